@@ -1,0 +1,3 @@
+from gpuqueue.cli import main
+
+main(prog_name="gpuqueue")

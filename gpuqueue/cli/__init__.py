@@ -1,0 +1,101 @@
+"""The `gpuqueue` command. A subcommand's module is imported only when it is used."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gpuqueue import __version__
+from gpuqueue.errors import GpuqueueError
+
+# section: {command: (module, summary)}
+COMMANDS = {
+    "Run jobs": {
+        "run": ("run", "Run a script's jobs on this machine, with no set-up."),
+        "submit": ("submit", "Queue a script's jobs, or one command."),
+        "shell": ("shell", "Wait for a GPU, and open a shell on it."),
+    },
+    "Watch": {
+        "ls": ("inspect", "List nodes, GPUs and jobs."),
+        "show": ("inspect", "Describe one job."),
+        "logs": ("inspect", "Print a job's output."),
+        "wait": ("wait", "Wait until jobs end."),
+        "top": ("top", "Watch the cluster in the terminal."),
+        "dashboard": ("dashboard", "Watch the cluster in a browser."),
+    },
+    "Steer": {
+        "cancel": ("steer", "End jobs, waiting or running."),
+        "retry": ("steer", "Queue ended jobs again."),
+        "hold": ("steer", "Keep waiting jobs from starting."),
+        "release": ("steer", "Let held jobs start."),
+        "priority": ("steer", "Reorder my waiting jobs."),
+    },
+    "This machine's GPUs": {
+        "gpus": ("gpus", "List GPUs and their processes."),
+        "pick": ("pick", "Choose GPUs for a command run by hand."),
+        "kill-gpu": ("kill_gpu", "End my processes on a GPU."),
+    },
+    "Run the cluster": {
+        "server": ("server", "Run the lab's Redis."),
+        "connect": ("server", "Check and save the lab's Redis URL."),
+        "worker": ("worker", "Offer this machine's GPUs to the queue."),
+        "drain": ("nodes", "Start no more jobs on a node."),
+        "resume": ("nodes", "Start jobs on a drained node again."),
+        "forget": ("nodes", "Give up on a dead node and settle its jobs."),
+        "clean": ("lab", "Delete old jobs and their logs."),
+        "doctor": ("doctor", "Check the set-up, and say what to fix."),
+        "key": ("lab", "Make the key that seals my jobs."),
+        "limit": ("lab", "Show or set the lab's limits."),
+        "usage": ("lab", "Show GPU time per user."),
+    },
+}
+MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{MODULES[cmd_name]}"), cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:9}", summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Turn every expected failure into a line or two and the documented exit status."""
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            path = (error.ctx or ctx).command_path
+            _fail(f"{error.format_message()}\nSee `{path} --help`.", 2)
+        except GpuqueueError as error:
+            _fail(str(error), error.exit_status)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)
+        except OSError as error:
+            _fail(f"{error}.\nFix that and try again; `gpuqueue doctor` checks the set-up.", 1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _fail(message: str, status: int) -> None:
+    from gpuqueue.cli.common import say
+
+    say(f"Error: {message}")
+    sys.exit(status)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
+@click.version_option(__version__, prog_name="gpuqueue")
+def main(url: str | None) -> None:
+    """A GPU job queue for research labs."""

@@ -1,0 +1,40 @@
+"""What the commands share: options, the client, and safe output."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gpuqueue.text import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+url_option = click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
+
+
+def given_url(url: str | None) -> str | None:
+    """`--url` may stand before or after the subcommand."""
+    return url or click.get_current_context().find_root().params.get("url")
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--url`, and pass a `Client` as the first argument. The client connects when it is first used."""
+
+    @url_option
+    @functools.wraps(command)
+    def run(url: str | None, **arguments: Any) -> None:
+        from gpuqueue.client import Client
+
+        command(Client(given_url(url)), **arguments)
+
+    return run
+
+
+def say(message: str) -> None:
+    """A message for the person, on standard error."""
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document))

@@ -1,0 +1,129 @@
+"""Where settings and state live."""
+
+import os
+import pwd
+import socket
+import stat
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.units import parse_duration
+
+SYSTEM_CONFIG = Path("/etc/gpuqueue/config.toml")
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "wekafs", "fuse.", "9p")
+
+
+class Timings(NamedTuple):
+    """The `[worker]` table of the config file, in seconds."""
+
+    offline_after: float = 30
+    kill_after: float = 10
+    keep: float = 30 * 86400
+
+
+def user_name(uid: int | None = None) -> str:
+    """From the uid: anyone can set $USER."""
+    uid = os.getuid() if uid is None else uid
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def config_dir() -> Path:
+    return Path.home() / ".config" / "gpuqueue"
+
+
+def config_file() -> Path:
+    return config_dir() / "config.toml"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}.\nFix the file (TOML, in UTF-8), or remove it.") from None
+
+
+def _files() -> list[dict[str, Any]]:
+    """The lab's file, then the user's. The lab's may be closed to some, since it holds the password."""
+    return [read_toml(path) for path in (SYSTEM_CONFIG, config_file()) if os.access(path, os.R_OK)]
+
+
+def table(name: str) -> dict[str, Any]:
+    """One table of the config files. The user's keys win over the lab's."""
+    merged: dict[str, Any] = {}
+    for settings in _files():
+        if not isinstance(settings.get(name, {}), dict):
+            raise InputError(f"{name} in the config file is not a table. Write it as [{name}] in {config_file()}.")
+        merged |= settings.get(name, {})
+    return merged
+
+
+def redis_url(given: str | None = None) -> str | None:
+    """None means this user's private Redis."""
+    url = given or os.environ.get("GPUQUEUE_URL") or next((f["url"] for f in _files()[::-1] if f.get("url")), None)
+    return str(url).strip() if url else None
+
+
+def timings() -> Timings:
+    given = {key.replace("-", "_"): value for key, value in table("worker").items()}
+    if unknown := given.keys() - Timings._fields:
+        raise InputError(f"[worker] in the config file has no {min(unknown)!r}. Use {', '.join(Timings._fields)}.")
+    return Timings(**{key: parse_duration(str(value)) for key, value in given.items()})
+
+
+def save(changes: Mapping[str, Any]) -> Path:
+    """Replace top-level keys of the user's config file."""
+    import tomli_w
+
+    write_private(config_file(), tomli_w.dumps(read_toml(config_file()) | dict(changes)).encode())
+    return config_file()
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def private_dir(path: Path) -> Path:
+    """Make a folder of this user's own in a place where anyone could have made it first."""
+    path.mkdir(mode=0o700, exist_ok=True)
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise GpuqueueError(f"{path} is not a private folder of yours.\nRemove it, or set GPUQUEUE_STATE_DIR.")
+    return path
+
+
+def on_network(path: Path) -> bool:
+    real = path.resolve()
+    mounts = [line.split()[1:3] for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+    holding = [(len(point), order, kind) for order, (point, kind) in enumerate(mounts) if real.is_relative_to(point)]
+    return bool(holding) and max(holding)[2].startswith(NETWORK_FILE_SYSTEMS)
+
+
+def state_dir() -> Path:
+    """Logs and node state. They need local disk: locks and pipes do not work across a network."""
+    if given := os.environ.get("GPUQUEUE_STATE_DIR"):
+        return Path(given).expanduser().absolute()
+    if on_network(Path.home()):
+        return private_dir(Path(f"/var/tmp/gpuqueue-{os.getuid()}"))
+    return Path.home() / ".local" / "state" / "gpuqueue" / host_name()

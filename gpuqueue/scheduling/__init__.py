@@ -1,0 +1,1 @@
+"""Pure decisions: no Redis, NVML or clock."""
