@@ -1,0 +1,238 @@
+"""Who has been promised memory on this machine's GPUs: a folder for each GPU, a file for each claim.
+
+Every user's workers and picks share it. A claim lives for as long as some process holds a shared lock on its file, so
+the kernel ends it with its processes. Anyone can write here, so no link is followed and no content is trusted.
+"""
+
+import fcntl
+import json
+import os
+import re
+import stat
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.hardware import Claim
+
+MACHINE_LEDGER_DIR = "/var/tmp/gpuqueue-ledger"
+LOCK_TIMEOUT_S = 5
+LOCK_POLL_S = 0.002
+COPY_BYTES = 1024  # a file holds its claim twice, so that one copy is whole while the other is being written
+MOST_NUMBER = 2**53
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+OPEN_ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+NOTHING = type(None)
+STORED: dict[str, tuple[type, ...]] = {
+    "key": (str,),
+    "user": (str,),
+    "reserved_mib": (int,),
+    "pid": (int,),
+    "since": (int, float),
+    "whole": (bool,),
+    "job": (int, NOTHING),
+    "batch": (int, NOTHING),
+    "jobs_per_gpu": (int, NOTHING),
+    "measuring": (bool,),
+    "util": (int, float, NOTHING),
+    "ends_at": (int, float, NOTHING),
+}
+
+
+def machine_ledger_dir() -> Path:
+    return Path(os.environ.get("GPUQUEUE_LEDGER_DIR") or MACHINE_LEDGER_DIR).absolute()
+
+
+class Entry:
+    """One claim's file, held open and locked."""
+
+    def __init__(self, path: Path, fd: int) -> None:
+        self.path, self.fd = path, fd
+
+    def update(self, claim: Claim) -> None:
+        copy = _encode(claim)
+        os.pwrite(self.fd, copy, 0)
+        os.pwrite(self.fd, copy, COPY_BYTES)
+
+    def release(self) -> None:
+        """End the claim, whoever else holds it."""
+        if self.fd < 0:
+            return
+        with suppress(OSError), _open_folder(self.path.parent) as folder:
+            os.unlink(self.path.name, dir_fd=folder)
+        self.close()
+
+    def close(self) -> None:
+        """Leave the claim to the other processes that hold it."""
+        if self.fd >= 0:
+            os.close(self.fd)
+        self.fd = -1
+
+
+class Ledger:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @contextmanager
+    def locked(self, uuids: Iterable[str]) -> Iterator[None]:
+        """Keep everyone else from adding to these GPUs. Not re-entrant."""
+        deadline = time.monotonic() + LOCK_TIMEOUT_S
+        with ExitStack() as stack:
+            for path in sorted({self._path(uuid) for uuid in uuids}):
+                with self._explained():
+                    folder = stack.enter_context(_open_folder(path, create=True))
+                while not _try_lock(folder):
+                    if time.monotonic() > deadline:
+                        raise GpuqueueError(
+                            f"another process has kept {path} locked for {LOCK_TIMEOUT_S} s.\n"
+                            "Try again; `lslocks` names the process."
+                        )
+                    time.sleep(LOCK_POLL_S)
+                stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # closing is not enough after a fork
+            yield
+
+    def claims(self, uuid: str) -> list[Claim]:
+        """The live claims, oldest first."""
+        with self._explained(), suppress(FileNotFoundError), _open_folder(self._path(uuid)) as folder:
+            found = [claim for name in os.listdir(folder) if (claim := _read_if_alive(folder, name))]
+            return sorted(found, key=lambda claim: (claim.since, claim.key))
+        return []
+
+    def add(self, uuid: str, claim: Claim) -> Entry:
+        # The random end keeps others from taking the name first, and a sweep from hitting a successor.
+        name = f"{_plain(claim.key)}_{os.urandom(6).hex()}"
+        path = self._path(uuid)
+        with self._explained(), _open_folder(path, create=True) as folder:
+            while True:
+                entry = Entry(
+                    path / name, os.open(name, os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_ENTRY, 0o600, dir_fd=folder)
+                )
+                if _take_hold(entry, claim):
+                    return entry
+
+    def reopen(self, uuid: str, claim: Claim) -> Entry:
+        """Hold this user's entry with the claim's key again, and write the claim to it. Add it if it is gone."""
+        path = self._path(uuid)
+        with self._explained(), _open_folder(path, create=True) as folder:
+            for name in os.listdir(folder):
+                if name.rpartition("_")[0] != _plain(claim.key):
+                    continue
+                try:
+                    entry = Entry(path / name, os.open(name, os.O_RDWR | OPEN_ENTRY, dir_fd=folder))
+                except OSError:
+                    continue
+                found = os.fstat(entry.fd)
+                if not (stat.S_ISREG(found.st_mode) and found.st_uid == os.geteuid() and found.st_nlink == 1):
+                    entry.close()
+                elif _take_hold(entry, claim):
+                    return entry
+        return self.add(uuid, claim)
+
+    def _path(self, uuid: str) -> Path:
+        return self.root / _plain(uuid)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise GpuqueueError(
+                f"cannot use the GPU ledger in {self.root} ({error.strerror}).\n"
+                "It and its subfolders must be plain folders that everyone can write to (mode 1777)."
+            ) from None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"^\.|^$|[^A-Za-z0-9.-]", "-", name)[:200]
+
+
+@contextmanager
+def _open_folder(path: Path, create: bool = False) -> Iterator[int]:
+    """One GPU's folder. Neither it nor the ledger above it may be a link."""
+    with ExitStack() as stack:
+        parent = None
+        for name in (str(path.parent), path.name):
+            made = False
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=parent)
+                    made = True
+            parent = os.open(name, OPEN_FOLDER, dir_fd=parent)
+            stack.callback(os.close, parent)
+            if made:
+                os.fchmod(parent, 0o1777)
+        assert parent is not None
+        yield parent
+
+
+def _try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _take_hold(entry: Entry, claim: Claim) -> bool:
+    """False, with the entry closed, if a reader found it unheld and is sweeping it away."""
+    try:
+        deadline = time.monotonic() + LOCK_TIMEOUT_S
+        while not (held := _try_lock(entry.fd, fcntl.LOCK_SH)) and time.monotonic() < deadline:
+            time.sleep(LOCK_POLL_S)
+        if held and os.fstat(entry.fd).st_nlink:
+            entry.update(claim)
+            os.fchmod(entry.fd, 0o644)
+            return True
+    except BaseException:
+        entry.release()
+        raise
+    entry.release()
+    return False
+
+
+def _read_if_alive(folder: int, name: str) -> Claim | None:
+    try:
+        fd = os.open(name, os.O_RDONLY | OPEN_ENTRY, dir_fd=folder)
+    except (FileNotFoundError, PermissionError):
+        return None
+    except OSError:
+        if stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode):
+            raise  # out of descriptors, say: to skip the claim would promise its memory twice
+        return None
+    try:
+        found = os.fstat(fd)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > 2 * COPY_BYTES:
+            return None
+        if _try_lock(fd):
+            with suppress(OSError):  # only its owner may remove it
+                os.unlink(name, dir_fd=folder)
+            return None
+        for offset in (0, COPY_BYTES) * 4:
+            if claim := _decode(os.pread(fd, COPY_BYTES, offset)):
+                return claim
+        return None
+    finally:
+        os.close(fd)
+
+
+def _encode(claim: Claim) -> bytes:
+    body = json.dumps({name: getattr(claim, name) for name in STORED}).encode()
+    return (b"%08x %s" % (zlib.crc32(body), body)).ljust(COPY_BYTES - 1) + b"\n"
+
+
+def _decode(copy: bytes) -> Claim | None:
+    checksum, _, body = copy.rstrip().partition(b" ")
+    if checksum != b"%08x" % zlib.crc32(body):
+        return None
+    try:
+        fields = {name: value for name, value in json.loads(body).items() if name in STORED}
+        sound = all(
+            isinstance(value, STORED[name]) and (not isinstance(value, int | float) or 0 <= value < MOST_NUMBER)
+            for name, value in fields.items()
+        )
+        return Claim(**fields) if sound else None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return None

@@ -1,0 +1,94 @@
+"""What the operating system knows about the process ids that a driver reports."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import psutil
+
+from gpuqueue.config import user_name
+from gpuqueue.hardware import Process
+from gpuqueue.text import shorten
+
+MOST_COMMAND_CHARS = 200
+DRIVER_FILES = ("/dev/nvidia", "/dev/dxg")
+RUN_UID_VARIABLE = "GPUQUEUE_RUN_UID"
+
+
+class Identity(NamedTuple):
+    process: psutil.Process  # equal only to the same pid with the same start time
+    user: str
+    command: str
+
+
+class Names:
+    """Fills in users and commands, and remembers them for as long as the processes stay listed."""
+
+    def __init__(self, must_hold_driver: bool = False) -> None:
+        self._must_hold_driver = must_hold_driver
+        self._known: dict[int, Identity] = {}
+
+    def fill(self, processes: Iterable[Process]) -> tuple[Process, ...]:
+        listed = sorted(processes, key=lambda process: process.pid)
+        self._known = {process.pid: found for process in listed if (found := self._identify(process.pid))}
+        return tuple(
+            replace(process, user=found.user, command=found.command)
+            if (found := self._known.get(process.pid))
+            else process
+            for process in listed
+        )
+
+    def _identify(self, pid: int) -> Identity | None:
+        known = self._known.get(pid)
+        try:
+            process = psutil.Process(pid)
+            if known and known.process == process:
+                return known
+            # In a container, the host's pid of a GPU process can be the pid of something else here.
+            if self._must_hold_driver and holds_driver(pid) is False:
+                return None
+            command = " ".join(process.cmdline()) or process.name()
+            return Identity(process, user_name(process.uids().real), shorten(command, MOST_COMMAND_CHARS))
+        except (psutil.Error, OSError):
+            return known  # the driver lists a process for a moment after its end
+
+
+def holds_driver(pid: int) -> bool | None:
+    """Whether the process has the GPU driver open. None where we may not look."""
+    try:
+        fds = os.listdir(f"/proc/{pid}/fd")
+    except OSError:
+        return None
+    for fd in fds:
+        with suppress(OSError):
+            if os.readlink(f"/proc/{pid}/fd/{fd}").startswith(DRIVER_FILES):
+                return True
+    return False
+
+
+class Origin(NamedTuple):
+    run_uid: str | None
+    leaders: tuple[int, ...]  # the process, its ancestors and their sessions, nearest first
+
+
+def origin(pid: int) -> Origin:
+    run_uid, leaders = None, []
+    with suppress(psutil.Error, OSError):
+        process: psutil.Process | None = psutil.Process(pid)
+        with suppress(psutil.Error, OSError):
+            run_uid = psutil.Process(pid).environ().get(RUN_UID_VARIABLE)
+        while process:
+            leaders += [process.pid, os.getsid(process.pid)]
+            process = process.parent()
+    # A session's leader is further off than any ancestor inside that session.
+    ancestors, sessions = leaders[::2], leaders[1::2]
+    return Origin(run_uid, tuple(ancestors + [session for session in sessions if session]))
+
+
+def resident_mib(pid: int) -> int:
+    try:
+        return psutil.Process(pid).memory_info().rss // 2**20
+    except (psutil.Error, OSError):
+        return 0

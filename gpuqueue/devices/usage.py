@@ -1,0 +1,117 @@
+"""How much of a GPU each claim has taken."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from gpuqueue.devices.processes import Origin, origin, resident_mib
+from gpuqueue.hardware import Claim, Gpu, Process
+
+OUTSIDER_MIB = 1024  # less than this, with no process to show for it, may be the driver's own
+READINGS_TO_BELIEVE = 2  # processes and memory are read apart, so one odd reading proves nothing
+
+
+class Usage:
+    """Follows one GPU from reading to reading.
+
+    Where the driver names no process of this machine with a figure (in containers, under WSL), it is blind, and it
+    guesses from the change in the GPU's own figure. `guessed` has the keys of the claims whose `used_mib` is a guess.
+    """
+
+    def __init__(self) -> None:
+        self.guessed: set[str] = set()
+        self._reading: Gpu | None = None
+        self._origins: dict[int, Origin] = {}
+        self._processes: tuple[Process, ...] = ()
+        self._sighted = False
+        self._blind_readings = 0
+        self._shares = _Shares()
+
+    def attach(self, gpu: Gpu, claims: Sequence[Claim], mine: Collection[str] = ()) -> Gpu:
+        """The reading with its claims, each process's claim, and `outsiders`. Only claims in `mine` get guesses."""
+        fresh, self._reading = gpu is not self._reading, gpu
+        if fresh:
+            self._origins = {p.pid: self._origins.get(p.pid) or origin(p.pid) for p in gpu.processes if _local(p)}
+        self._processes = tuple(self._with_claim(process, claims) for process in gpu.processes)
+        used = {claim.key: sum(p.mem_mib or 0 for p in self._processes if p.claim == claim.key) for claim in claims}
+        computing = [process for process in self._processes if not process.graphics]
+        self._sighted |= any(_local(process) and process.mem_mib for process in computing)
+        outsiders = any(not p.claim and (_local(p) or self._sighted or not claims) for p in computing)
+
+        self.guessed = set()
+        if not self._sighted and gpu.used_mib is not None:
+            hidden_mib = gpu.used_mib - sum(p.mem_mib or 0 for p in self._processes if p.graphics)
+            own = sorted((claim for claim in claims if claim.key in mine), key=lambda claim: claim.since)
+            self._shares.follow(hidden_mib, own, fresh)
+            if fresh and self._blind_readings < READINGS_TO_BELIEVE:
+                self._blind_readings = self._blind_readings + 1 if self._shares.total_mib else 0
+            if self._blind_readings >= READINGS_TO_BELIEVE:
+                self.guessed = {claim.key for claim in own}
+                used |= self._shares.mib
+            theirs_mib = sum(claim.reserved_mib for claim in claims if claim.key not in mine)
+            outsiders |= hidden_mib - self._shares.total_mib - theirs_mib > OUTSIDER_MIB
+
+        filled = tuple(replace(claim, used_mib=used[claim.key]) for claim in claims)
+        return replace(gpu, processes=self._processes, claims=filled, outsiders=outsiders)
+
+    def ram_mib(self, key: str) -> int:
+        """Host memory of the claim's processes on this GPU, as of the last `attach`."""
+        return sum(resident_mib(process.pid) for process in self._processes if process.claim == key)
+
+    def _with_claim(self, process: Process, claims: Sequence[Claim]) -> Process:
+        run_uid, leaders = self._origins.get(process.pid, Origin(None, ()))
+        by_pid = {claim.pid: claim for claim in claims}
+        named = [claim for claim in claims if claim.key == run_uid]
+        found = named or [by_pid[pid] for pid in leaders if pid in by_pid]
+        return replace(process, claim=found[0].key, job=found[0].job) if found else process
+
+
+def _local(process: Process) -> bool:
+    return process.user is not None
+
+
+class _Shares:
+    """Splits the changes in a GPU's memory between claims. One share may be off, but their sum is not."""
+
+    def __init__(self) -> None:
+        self.mib: dict[str, int] = {}
+        self._last_mib: int | None = None
+        self._left_mib = 0  # shares of ended claims, which the next readings should show as freed
+        self._left_readings = 0
+
+    @property
+    def total_mib(self) -> int:
+        return sum(self.mib.values()) + self._left_mib
+
+    def follow(self, hidden_mib: int, oldest_first: Sequence[Claim], fresh: bool) -> None:
+        kept = {claim.key: self.mib.pop(claim.key, 0) for claim in oldest_first}
+        if ended_mib := sum(self.mib.values()):
+            self._left_mib, self._left_readings = self._left_mib + ended_mib, 0
+        self.mib = kept
+        if not fresh:
+            return
+        change_mib, self._last_mib = 0 if self._last_mib is None else hidden_mib - self._last_mib, hidden_mib
+        if change_mib > 0:
+            self._give(change_mib, oldest_first[::-1])
+        else:
+            self._take(-change_mib, oldest_first[::-1])
+        self._left_readings += 1
+        if self._left_mib and self._left_readings >= READINGS_TO_BELIEVE:
+            self._give(self._left_mib, oldest_first)  # it was not freed, so it had been theirs all along
+            self._left_mib = 0
+
+    def _give(self, mib: int, claims: Sequence[Claim]) -> None:
+        for claim in claims:
+            part = min(mib, max(0, claim.reserved_mib - self.mib[claim.key]))
+            self.mib[claim.key] += part
+            mib -= part
+        if claims:
+            self.mib[claims[0].key] += mib
+
+    def _take(self, mib: int, claims: Sequence[Claim]) -> None:
+        part = min(mib, self._left_mib)
+        self._left_mib -= part
+        mib -= part
+        for claim in claims:
+            part = min(mib, self.mib[claim.key])
+            self.mib[claim.key] -= part
+            mib -= part
