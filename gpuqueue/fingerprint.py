@@ -1,0 +1,177 @@
+"""Names a job's kind: jobs of one kind are expected to need the same GPU memory."""
+
+import hashlib
+import itertools
+import os
+import re
+import stat
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+
+from gpuqueue.scheduling.kinds import Setting, config_essence, settings, simple_commands, variables
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
+PROGRAM_SUFFIXES = (".py", ".sh")
+HYDRA_FOLDER_OPTIONS = {"config_path", "config_dir", "cp", "cd"}
+OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # where runs leave copies of configs
+MOST_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
+MOST_FOLDER_ENTRIES = 500
+MOST_INCLUDES = 20
+INCLUDE_DEPTH = 3
+
+CONFIG_HINT = re.compile(r"conf|cfg")
+INCLUDED = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json|toml|gin|py)\b")
+HYDRA_FOLDER = re.compile(r"""(?:hydra\.main|initialize)\([^)]{0,300}?config_path\s*=\s*["']([^"']*)["']""")
+DECLARATION = re.compile(
+    r"^(?:(?:declare|export)(?: (-[-\w]+))? )?(\w+)=([^\n;]*|\"[^\"\n]*\"|'[^'\n]*')$", re.MULTILINE
+)
+REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+class Kinds:
+    """One per submit: each file is read once, so a later edit is not seen."""
+
+    def __init__(self, user: str, env: Mapping[str, str]) -> None:
+        self._user = user
+        self._env = dict(env)
+        self._worlds: dict[object, tuple[str, ChainMap[str, str], list[list[str]]]] = {}
+        self._commands: dict[tuple[str, tuple[Setting, ...]], str] = {}
+        self._files: dict[tuple[str, int], str | None] = {}
+        self._folders: dict[str, str] = {}
+        self._programs: dict[tuple[str, str], str] = {}
+
+    def of(self, command: str, cwd: str, prelude: str, env_changes: Mapping[str, str | None]) -> str:
+        """16 hex characters."""
+        key = (prelude, *env_changes.items())
+        if key not in self._worlds:
+            self._worlds[key] = self._world(prelude, env_changes)
+        world, values, functions = self._worlds[key]
+        parts, folder = [self._user, cwd, world], cwd
+        expands = "$" in command or "$" in prelude
+        if expands:
+            values = values.new_child()
+        for words in functions + simple_commands(command):
+            found = settings(words)
+            if expands:
+                found = tuple(tuple(_expand(word, values) for word in setting) for setting in found)
+                values.update(_expand(word, values).partition("=")[::2] for word in words if "=" in word)
+            if found[0][1:2] == ("cd",):
+                folder = self._path(folder, found[0][-1])
+            if (folder, found) not in self._commands:
+                self._commands[folder, found] = self._describe(found, folder)
+            parts.append(self._commands[folder, found])
+        return _digest("\0".join(parts))
+
+    def _world(
+        self, prelude: str, changes: Mapping[str, str | None]
+    ) -> tuple[str, ChainMap[str, str], list[list[str]]]:
+        """The variables that always count, those that count where a command names them, and the prelude's code."""
+        exported, local = dict(changes), {}
+        for match in DECLARATION.finditer(prelude):
+            local[match[2]] = match[3].strip("\"'")
+            if match[0].startswith("export ") or "x" in (match[1] or ""):
+                exported[match[2]] = local[match[2]]
+        code = DECLARATION.sub("", prelude).strip()
+        values = ChainMap(local, {name: value or "" for name, value in changes.items()}, self._env)
+        return _digest(repr(variables(self._env, exported))), values, simple_commands(code) if code else []
+
+    def _describe(self, found: tuple[Setting, ...], folder: str) -> str:
+        """One command's settings, with each config file's name replaced by its content."""
+        described, program = [], ""
+        # The plain words come first, and with them the program, unless it follows a launcher's option.
+        for name, *values in found:
+            described.append(f"\1{name}")
+            for value in values:
+                if name == "m" and not program and not value.startswith("torch."):
+                    program = value.replace(".", "/") + ".py"
+                elif value.endswith(PROGRAM_SUFFIXES) and not program and not _is_named_config(name, value):
+                    program = value
+                elif value.endswith(CONFIG_SUFFIXES) or value.startswith("@"):
+                    path = self._path(folder, value.removeprefix("@"))
+                    content = self._arguments(path, folder) if value[0] == "@" else self._config(path, INCLUDE_DEPTH)
+                    value = f"{os.path.dirname(value)}/{content}" if content else value
+                described.append(value)
+        described.append(self._hydra_folder_of(program, folder))
+        for setting in found:
+            if setting[0] in HYDRA_FOLDER_OPTIONS and setting[1:]:
+                beside_program = os.path.dirname(self._path(folder, program)) if program else folder
+                described += (self._folder(self._path(base, setting[1])) for base in (folder, beside_program))
+        return "\0".join(described)
+
+    def _path(self, folder: str, name: str) -> str:
+        if name.startswith("~/"):
+            name = self._env.get("HOME", "~") + name[1:]
+        return os.path.join(folder, name)
+
+    def _config(self, path: str, depth: int) -> str | None:
+        """A digest of a config file and of those beside it that it names, such as its `_base_`."""
+        if (path, depth) not in self._files:
+            essence = None if (text := _read(path)) is None else config_essence(text)
+            if essence is not None:
+                names = INCLUDED.findall(essence)[:MOST_INCLUDES] if depth else []
+                included = [self._config(self._path(os.path.dirname(path), name), depth - 1) for name in names]
+                essence = _digest(f"{essence}{included}")
+            self._files[path, depth] = essence
+        return self._files[path, depth]
+
+    def _arguments(self, path: str, folder: str) -> str | None:
+        """The same for an @file of further arguments."""
+        if (path, -1) not in self._files:
+            self._files[path, -1] = None  # in case it names itself
+            if (text := _read(path)) is not None:
+                words = (word for line in text.splitlines() for word in line.partition("#")[0].split())
+                self._files[path, -1] = _digest(self._describe(settings(words), folder))
+        return self._files[path, -1]
+
+    def _hydra_folder_of(self, program: str, folder: str) -> str:
+        if (folder, program) not in self._programs:
+            path = self._path(folder, program)
+            match = HYDRA_FOLDER.search(_read(path) or "")
+            self._programs[folder, program] = self._folder(self._path(os.path.dirname(path), match[1])) if match else ""
+        return self._programs[folder, program]
+
+    def _folder(self, folder: str) -> str:
+        if folder not in self._folders:
+            entries = itertools.islice(_walk(folder), MOST_FOLDER_ENTRIES)
+            configs = [(path, self._config(path, 0)) for path in entries if path.endswith((".yaml", ".yml"))]
+            self._folders[folder] = _digest(repr(configs))
+        return self._folders[folder]
+
+
+def _is_named_config(option: str, path: str) -> bool:
+    return bool(CONFIG_HINT.search(os.path.dirname(path).rpartition("/")[2])) or option in ("config", "cfg")
+
+
+def _expand(word: str, values: Mapping[str, str]) -> str:
+    """Fill in `$x` and `${x}`. Where bash would do more than that, add the value of every name in the word."""
+    if "$" not in word:
+        return word
+    filled = REFERENCE.sub(lambda match: values.get(match[1] or match[2], match[0]), word)
+    if "${" in filled or "$(" in filled:
+        filled += repr([values.get(name) for name in re.findall(r"[A-Za-z_]\w*", word)])
+    return filled
+
+
+def _walk(folder: str) -> Iterator[str]:
+    if "\0" in folder:
+        return
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in OUTPUT_FOLDERS and not name.startswith("."))
+        yield parent
+        yield from (os.path.join(parent, name) for name in sorted(files) if name.endswith(CONFIG_SUFFIXES))
+
+
+def _read(path: str) -> str | None:
+    """None unless it is a small regular file: a pipe or a device would hang the submit."""
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > MOST_FILE_BYTES:
+            return None
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(MOST_FILE_BYTES)
+    except (OSError, ValueError):
+        return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
