@@ -7,6 +7,7 @@ from gpuqueue.devices.processes import Origin, origin, resident_mib
 from gpuqueue.hardware import Claim, Gpu, Process
 
 OUTSIDER_MIB = 1024  # less than this, with no process to show for it, may be the driver's own
+NOISE_MIB = 32  # the figure of an idle GPU moves a little
 READINGS_TO_BELIEVE = 2  # processes and memory are read apart, so one odd reading proves nothing
 
 
@@ -43,7 +44,7 @@ class Usage:
             own = sorted((claim for claim in claims if claim.key in mine), key=lambda claim: claim.since)
             self._shares.follow(hidden_mib, own, fresh)
             if fresh and self._blind_readings < READINGS_TO_BELIEVE:
-                self._blind_readings = self._blind_readings + 1 if self._shares.total_mib else 0
+                self._blind_readings = self._blind_readings + 1 if self._shares.total_mib > NOISE_MIB else 0
             if self._blind_readings >= READINGS_TO_BELIEVE:
                 self.guessed = {claim.key for claim in own}
                 used |= self._shares.mib
