@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -47,7 +48,7 @@ class LabServer:
                     password = self._password()
                     url = self._url(password)
                     text = configuration(self.folder, {"bind": address[1], "requirepass": password, **listening})
-                    _serve(program, text, lock, lambda: on_ready(url), on_warning)
+                    _serve(program, text, lock, partial(on_ready, url), on_warning)
                     return
             time.sleep(POLL_S)
         raise GpuqueueError(f"a server already runs on {self.folder}.\nUse that one, stop it, or give another --dir.")
