@@ -57,8 +57,14 @@ CLOSING = _any(
     r"torch[./]distributed[./]elastic|\[launch\.py:|destroy_process_group|resource_tracker|^warnings\.warn",
     r"^[\W_]*$|^traceback \(most",
 )
-TELLING = _any(r"error|fatal|fail|abort|cannot|can't|could not|unable|not found|no such|denied|invalid|fault|killed")
-PROGRESS = _any(r"\d%\||\d ?(it/s|s/it)|\[=*>?\.*\] - |━", r"^\W{0,3}(train\w* )?(epoch|step|iter\w*|batch)\W{0,3}\d")
+TELLING = _any(
+    r"error(?!\W{0,3}\d\.)|fatal|fail|abort|\bfault|killed|invalid",  # but not a metric, as in error=0.3
+    r"cannot|can't|could not|unable|not found|no such|no space|denied",
+)
+PROGRESS = _any(
+    r"\d%\||\d ?(it/s|s/it)|\[=*>?\.*\] - |━",
+    r"^\W{0,3}(train\w* )?(epoch|step|iter\w*|batch)\W{0,3}\d|loss\W{1,4}\d",
+)
 IGNORED_BLOCKS = ("Exception ignored", "Error in atexit")
 CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 
@@ -100,11 +106,12 @@ class _Ending:
 def diagnose(tail: str, exit_code: int) -> Diagnosis:
     """`tail` is the end of a failed job's output."""
     ending = _read(tail)
-    if ending.oom:
-        return Diagnosis(_one_line(ending.oom), True, _requested_mib(ending.oom.lower()))
     stop = _signal_name(exit_code - 128) or _signal_name(-exit_code)
-    # Python exits 1 on an exception, so after another signal than these the exception was not the end.
-    if ending.exception and not (ending.progress_lines and stop not in (None, "SIGABRT", "SIGINT")):
+    # Only an exception can be the cause in spite of later progress, and not when a signal from outside ended the job.
+    outlived = ending.progress_lines and (not ending.exception or stop not in (None, "SIGABRT", "SIGINT"))
+    if ending.oom and not outlived:
+        return Diagnosis(_one_line(ending.oom), True, _requested_mib(ending.oom.lower()))
+    if ending.exception and not outlived:
         line, reason = ending.exception, _one_line(ending.exception)
     else:
         if ending.echo or "[launch.py:" in tail:
@@ -149,19 +156,31 @@ def _read(tail: str) -> _Ending:
             in_traceback = ignored = chained = False
         elif in_traceback and line.startswith(" "):
             continue  # a line of source code
-        elif _is_oom(lower) and not SURVIVABLE.search(lower):
-            ending.oom, ending.progress_lines = ending.oom or text, 0
-        elif (bar and not text) or PROGRESS.search(lower):
-            ending.progress_lines += 1
-            ending.messages.clear()
-            if ending.progress_lines >= SURVIVED_AFTER_LINES:
-                ending = _Ending()
-        elif not CLOSING.search(lower) and not ending.echo:
+        else:
             in_traceback = False
-            if ending.exception.endswith(":"):  # the message is on the next line
-                ending.exception += f" {text}"
-            ending.messages.append(text)
+            ending = _after_message(ending, text) if text or not bar else _after_progress(ending)
     return ending
+
+
+def _after_message(ending: _Ending, text: str) -> _Ending:
+    lower = text.lower()
+    if _is_oom(lower) and not SURVIVABLE.search(lower):
+        ending.oom, ending.progress_lines = ending.oom or text, 0
+    elif CLOSING.search(lower):
+        pass
+    elif PROGRESS.search(lower) and not TELLING.search(lower):
+        return _after_progress(ending)
+    elif not ending.echo:
+        if ending.exception.endswith(":"):  # its message is on this line
+            ending.exception += f" {text}"
+        ending.messages.append(text)
+    return ending
+
+
+def _after_progress(ending: _Ending) -> _Ending:
+    ending.progress_lines += 1
+    ending.messages.clear()
+    return _Ending() if ending.progress_lines >= SURVIVED_AFTER_LINES else ending
 
 
 def _is_oom(lower: str) -> bool:

@@ -21,7 +21,10 @@ HARMLESS = re.compile(
 HARMLESS_OPTIONS = {"name", "out", "output", "log", "save", "tag", "tags", "comment", "notes", "project"}
 HARMLESS_SWITCHES = re.compile(r"(?:^|_)wandb$|wandb_(?:offline|log|enabled?)$|^(?:log|save)$")  # may take no value
 HARMLESS_WORDS = {"nohup", "time", "exec", "env", "-u"}
-GPU_CHOICE = re.compile(r"(?:^|_)(?:gpu|device|(?:gpu|device)_?(?:ids?|index)|visible_devices|local_rank)$")
+GPU_CHOICE = re.compile(  # not `num_gpu` or `batch_per_device`
+    r"^(?:(?:train|trainer|training|run|model|cuda)_)?(?:gpu|device)$"
+    r"|(?:^|_)(?:(?:gpu|device)_?(?:ids?|index)|visible_devices|local_rank)$"
+)
 LOG_FILTERS = {"tee", "ts"}
 
 MEMORY_VARIABLES = re.compile(
@@ -38,7 +41,7 @@ WHOLE_GPU_PROGRAMS = {
     r"text-generation-launcher": r"cuda[-_]memory[-_]fraction",
     r"lmdeploy serve": r"cache[-_]max[-_]entry[-_]count",
     r"wandb (?:agent|launch-agent)|ollama serve|trtllm-serve": None,
-    r"auto[-_](?:find|scale)[-_]batch[-_]size|batch[-_]size[ =]auto\b": None,
+    r"auto[-_](?:find|scale)[-_]batch[-_]size(?![ =][Ff]alse)|batch[-_]size[ =]auto\b": None,
 }
 WHOLE_GPU_HINTS = ("llm", "sglang", "-launcher", "lmdeploy", "agent", "ollama", "auto")  # spares most lines the table
 
@@ -164,7 +167,7 @@ def _is_harmless(name: str) -> bool:
 def _read_name(name: str) -> tuple[str, str]:
     """An option's name in one spelling, and "switch" or "value" if it is harmless."""
     plain = _plain(name) if len(name) > 1 else name
-    if plain in HARMLESS_OPTIONS or HARMLESS.search(plain):
+    if name in HARMLESS_OPTIONS or HARMLESS.search(plain):
         return plain, "switch" if HARMLESS_SWITCHES.search(plain) else "value"
     return plain, ""
 
@@ -181,7 +184,7 @@ def _read_word(word: str) -> tuple[str, str | None, bool, str]:
 
 @functools.lru_cache(maxsize=4096)
 def _chooses_gpu(name: str) -> bool:
-    return bool(GPU_CHOICE.search(name)) and "per_" not in name
+    return bool(GPU_CHOICE.search(name))
 
 
 def _without_gpu_numbers(setting: list[str]) -> Setting:

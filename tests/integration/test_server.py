@@ -110,7 +110,7 @@ def test_connect_saves_only_a_url_that_works(lab):
 def test_connect_does_not_echo_the_url_that_it_asks_for(lab):
     terminal, line = pty.openpty()
     process = lab.start("connect", env=NO_URL, stdin=line, stdout=line, stderr=line)
-    shown = read_terminal(terminal, ": ")
+    shown = read_terminal(terminal, "not shown): ")
     os.write(terminal, f"{lab.url}\n".encode())
     shown += read_terminal(terminal, "saved")
     assert process.wait(30) == 0 and saved_url(lab) == lab.url and lab.password not in shown
