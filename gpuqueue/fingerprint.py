@@ -51,10 +51,10 @@ class Kinds:
         if expands:
             values = values.new_child()
         for words in functions + simple_commands(command):
-            found = settings(words)
             if expands:
-                found = tuple(tuple(_expand(word, values) for word in setting) for setting in found)
-                values.update(_expand(word, values).partition("=")[::2] for word in words if "=" in word)
+                words = [part for word in words for part in _expand(word, values)]
+                values.update(word.partition("=")[::2] for word in words if "=" in word)
+            found = settings(words)
             if found[0][1:2] == ("cd",):
                 folder = self._path(folder, found[0][-1])
             if (folder, found) not in self._commands:
@@ -142,14 +142,14 @@ def _is_named_config(option: str, path: str) -> bool:
     return bool(CONFIG_HINT.search(os.path.dirname(path).rpartition("/")[2])) or option in ("config", "cfg")
 
 
-def _expand(word: str, values: Mapping[str, str]) -> str:
+def _expand(word: str, values: Mapping[str, str]) -> list[str]:
     """Fill in `$x` and `${x}`. Where bash would do more than that, add the value of every name in the word."""
     if "$" not in word:
-        return word
+        return [word]
     filled = REFERENCE.sub(lambda match: values.get(match[1] or match[2], match[0]), word)
     if "${" in filled or "$(" in filled:
         filled += repr([values.get(name) for name in re.findall(r"[A-Za-z_]\w*", word)])
-    return filled
+    return filled.split() if word[0] == "$" and filled.startswith("-") else [filled]  # as in FLAGS="--seed 1"
 
 
 def _walk(folder: str) -> Iterator[str]:

@@ -210,7 +210,7 @@ class Lab:
         return self.workers[node]
 
     def add(self, node, gpus=None, *flags, env=None):
-        """Start a worker, and wait until its node is up."""
+        """Start a worker, and wait until its node is up. A node whose worker has only just ended is still up."""
         worker = self.start_worker(node, gpus, *flags, env=env)
 
         def is_up():
@@ -222,7 +222,7 @@ class Lab:
 
     def node(self, name):
         """The node as `ls --json` gives it, or {}."""
-        return next((node for node in self.json("ls")["nodes"] if node["name"] == name), {})
+        return next((node for node in self.client.cluster().to_json()["nodes"] if node["name"] == name), {})
 
     def power_off(self, node):
         """End the node's worker, supervisors, jobs and outsiders at once."""

@@ -98,6 +98,7 @@ def test_variables_count_if_the_script_changes_them_or_the_command_uses_them():
         assert kind(command, env={"W": "1"}) != kind(command, env={"W": "2"})
         assert kind(command, prelude='declare -- W="1"') != kind(command, prelude='declare -- W="2"')
     assert kind("t --seed $i", prelude="i=1") == kind("t --seed $i", prelude="i=2")
+    assert kind("t --gpu $i $F", prelude="i=1\nF='--seed 1 -x'") == kind("t -x")
     assert kind("go", prelude="go () {\n t --width 1\n}") != kind("go", prelude="go () {\n t --width 2\n}")
 
 
