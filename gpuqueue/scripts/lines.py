@@ -1,0 +1,93 @@
+"""Scripts that need no evaluation: bare lists of commands, and `--lines`."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from gpuqueue.scripts import programs
+from gpuqueue.scripts.hints import DEVICES, give_way
+from gpuqueue.scripts.jobs import MOST_JOBS, Command, Job, Notes, Parts, Place, command_of, too_many
+from gpuqueue.scripts.sweeps import FIELD, Sweep
+
+# A launcher and bare words, which mean to bash just what they look like.
+PLAIN = re.compile(r"[ \t]*(?:python[\d.]*|torchrun)(?:[ \t]+[\w@%+=:,./-]+){2,}[ \t]*")
+NOT_PLAIN = re.compile(r"^[ \t]*#\s*(?:SBATCH|gpuqueue)|-m[ \t]+(?:pip|venv)\b", re.MULTILINE)
+QUOTING = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\""""
+PIN = re.compile(rf"""{QUOTING}|(?P<pin>(?:\bexport +)?(?<![^\s;&(]){DEVICES}=(?P<choice>[\w,.$"'{{}}-]*)[ \t]*)""")
+COMMENT = re.compile(rf"{QUOTING}|(?P<comment>(?:^|(?<=[\s;&]))#.*)")
+
+
+def plain_lines(text: str, source: str, cwd: str) -> list[Job] | None:
+    """The jobs of a script that holds nothing but plain launches; None for any other script."""
+    if NOT_PLAIN.search(text):
+        return None
+    jobs = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if PLAIN.fullmatch(line):
+            command = Command(line.split())
+            jobs.append(Job([command], [command], Place(source, number), cwd))
+            if len(jobs) > MOST_JOBS:
+                raise too_many(jobs[-1].place)
+        elif line.lstrip(" \t")[:1] not in ("", "#"):
+            return None
+    return jobs
+
+
+def each_line(text: str, source: str, cwd: str, notes: Notes, sweep: Sweep) -> list[Job]:
+    jobs = []
+    for number, line in enumerate(text.split("\n"), 1):
+        place = Place(source, number)
+        if PLAIN.fullmatch(line):
+            command = Command(line.split())
+            jobs.append(Job([command], [command], place, cwd))
+        elif job := _job_of(line.strip(" \t"), place, cwd, notes, sweep):
+            jobs.append(job)
+        if len(jobs) > MOST_JOBS:
+            raise too_many(place)
+    return jobs
+
+
+def _job_of(line: str, place: Place, cwd: str, notes: Notes, sweep: Sweep) -> Job | None:
+    from gpuqueue.scripts.parser import Parser
+
+    parser = Parser(line, place.source, place.line)
+    if not (statements := parser.statements()):
+        return None
+    line = COMMENT.sub(lambda match: "" if match["comment"] else match[0], line).rstrip()
+    if (len(line) - len(line.rstrip("\\"))) % 2 or parser.documents:
+        raise place.refusal("this line goes on in the next, but --lines takes each alone.", "Drop --lines.")
+    if statements[-1].background:
+        line = line.removesuffix("&").rstrip() if len(statements) == 1 else line + " wait"
+    choices = [match["choice"].strip("'\"") for match in PIN.finditer(line) if match["pin"]]
+    line = PIN.sub(lambda match: _without_pin(match) if match["pin"] else match[0], line)
+    job = Job(_with_fields(line, sweep), _commands(line), place, cwd, options=parser.options.get(place.line, {}))
+    give_way(job, max(choices, key=len, default=None), notes)
+    return job
+
+
+def _without_pin(match: re.Match[str]) -> str:
+    rest = match.string[match.end() :]
+    return "true " if rest[:1] in ("", ";", "&") else "export " if match["pin"].startswith("export") else ""
+
+
+def _commands(line: str) -> list[Command]:
+    """A rough reading, good enough for names and hints."""
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        words = line.split()
+    command = command_of(words)
+    return [replace(command, words=programs.unwrapped(command.words))]
+
+
+def _with_fields(line: str, sweep: Sweep) -> Parts:
+    """The line, with each {KEY} taken out of its quotes so that the value can be quoted on its own."""
+    parts: Parts = []
+    start, inside = 0, ""
+    for match in re.finditer(rf"""\\[^']|['"]|{FIELD.pattern}""", line) if sweep.values else ():
+        if match[1] in sweep.values or match[1] == "id":
+            parts += [line[start : match.start()] + inside, Command([match[0]]), inside]
+            start = match.end()
+        elif match[0] in "'\"" and inside in ("", match[0]):
+            inside = "" if inside else match[0]
+    return [*parts, line[start:]]

@@ -1,0 +1,115 @@
+"""Names that tell a batch's jobs apart: what differs between their commands."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gpuqueue.scripts import paths, programs
+from gpuqueue.scripts.jobs import Job, Role, unmarked
+from gpuqueue.scripts.links import main_program
+from gpuqueue.scripts.secrets import is_secret_name
+from gpuqueue.text import printable, shorten
+
+MOST_CHARS = 80
+MOST_VALUE_CHARS = 32
+SHORT_KEYS = {"SLURM_ARRAY_TASK_ID": "task"}
+UNNAMED = programs.table("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
+
+
+def name_jobs(jobs: Sequence[Job]) -> list[str]:
+    groups: dict[str, list[int]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        groups[main_program(job) if job.role is Role.LAUNCH else ""].append(index)
+    names = [""] * len(jobs)
+    several = len(groups.keys() - {""}) > 1
+    for program, indexes in groups.items():
+        members = [jobs[index] for index in indexes]
+        differences = _differences(members) if program and len(members) > 1 else [""] * len(members)
+        for index, difference in zip(indexes, differences, strict=True):
+            name = f"{program} {difference}" if several and difference else difference
+            names[index] = shorten(printable(name or _short_form(jobs[index], program)), MOST_CHARS)
+    counts, seen = Counter(names), Counter[str]()
+    for index, name in enumerate(names):
+        if counts[name] > 1:
+            seen[name] += 1
+            names[index] = f"{name} #{seen[name]}"
+    return names
+
+
+def _short_form(job: Job, program: str) -> str:
+    """The program and its arguments, without the interpreter and the folders before it."""
+    for command in job.commands if program else ():
+        for position, word in enumerate(command.words):
+            if programs.base(word) == program.partition(" ")[0]:
+                pairs = paths.settings(command.words[position + 1 :])
+                secrets = {value for flag, value in pairs if is_secret_name(flag)}
+                rest = [word for word in command.words[position + 1 :] if word.rpartition("=")[2] not in secrets]
+                return " ".join(unmarked(" ".join([programs.base(word), *rest])).split())
+    return " ".join(str(job).split())
+
+
+def _settings(job: Job) -> dict[str, str]:
+    """A job's settings by key, the telling ones first. Keys of words without a flag start with a space."""
+    found: dict[str, str] = {}
+    for command in job.commands:
+        key, count = "", 0
+        for flag, value in paths.settings(command.words):
+            if flag:
+                key = flag.lstrip("-+")
+                found.setdefault(key, value)
+            elif key and found[key] and not programs.SCRIPT_FILE.fullmatch(value):
+                found[key] += "," + value
+            else:
+                count += 1
+                found.setdefault(f" {count}", value)
+        found.update(command.assigns)
+    for name, setting in job.env.items():
+        if setting and not is_secret_name(name):
+            found.setdefault(SHORT_KEYS.get(name, name), setting)
+    for command in job.commands:
+        if command.redirects or len(job.commands) > 1:
+            found.update((f" >{n}", file) for n, file in enumerate(paths.outputs(command)))
+    found[" cwd"] = job.cwd
+    return found
+
+
+def _differences(jobs: Sequence[Job]) -> list[str]:
+    rows = [_settings(job) for job in jobs]
+    columns: dict[str, dict[int, str]] = defaultdict(dict)
+    for index, row in enumerate(rows):
+        for key, value in row.items():
+            columns[key][index] = value
+    varying = [
+        key
+        for key, column in columns.items()
+        if (len(column) < len(rows) or len(set(column.values())) > 1) and key not in UNNAMED and not is_secret_name(key)
+    ]
+    # A key earns its place by telling more jobs apart. Paths come last: they mostly repeat the other settings.
+    varying.sort(key=lambda key: key.startswith((" >", " cwd")) or paths.looks_derived(key, columns[key].values()))
+    classes = [0] * len(rows)
+    sizes = Counter(classes)
+    words: list[list[str]] = [[] for _ in rows]
+    for key in varying:
+        column = columns[key]
+        parts = Counter((classes[index], value) for index, value in column.items())
+        if all(count == sizes[old] for (old, _), count in parts.items()):
+            continue
+        numbers = {part: len(sizes) + n for n, part in enumerate(parts)}
+        labels = _labels(key, set(column.values()))
+        for index, value in column.items():
+            sizes[classes[index]] -= 1
+            classes[index] = numbers[classes[index], value]
+            words[index].append(labels[value])
+        sizes.update({numbers[part]: count for part, count in parts.items()})
+    return [" ".join(row) for row in words]
+
+
+def _labels(key: str, values: set[str]) -> dict[str, str]:
+    """`key=value`, without the folders that all values share."""
+    low, high = min(values).split("/")[:-1], max(values).split("/")[:-1]
+    shared = next((n for n, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), min(len(low), len(high)))
+    labels = {}
+    for value in values:
+        text = unmarked(value.split("/", shared)[-1])
+        text = text if len(text) <= MOST_VALUE_CHARS else "…" + text[1 - MOST_VALUE_CHARS :]
+        labels[value] = text if key.startswith(" ") else f"{key}={text}" if value else key
+    return labels

@@ -1,0 +1,160 @@
+"""The files that a job is told to read and write, and who wrote what before it."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuqueue.scripts import programs
+from gpuqueue.scripts.jobs import Command, Job, Role, unmarked
+
+PLACE = r"(?:dir|directory|path|file|filename|folder|root|prefix|name|to|json|jsonl|csv|model|ckpt|checkpoint)"
+OUTPUT_FLAG = re.compile(
+    rf"o|(?:\w+_)?(?:out|output|outputs|save|dest|dst|dump|export|write)(?:_?{PLACE}){{0,2}}"
+    r"|(?:\w+_)?(?:log|logs|logging|work|exp|run|result|results|default_root)_?(?:dir|path|file|folder|root)"
+)
+INPUT_WORD = re.compile(r"(?:^|_)(?:load|resume|init|pretrained|input|from|restore|teacher)(?:_|$)")
+# A training run writes here, and a follow-up reads here.
+MODEL_FLAG = re.compile(r"(?:\w+_)?(?:checkpoints?|ckpt|model|train|snapshot)_?(?:dir|folder|root)")
+NOT_A_PATH = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|none|null|yes|no|", re.IGNORECASE)
+LOG_FILE = re.compile(r"(?:^|[/_.-])logs?(?:[/_.-]|$)|\.(?:out|err)$|^/dev/", re.IGNORECASE)
+RUN_NAME = re.compile(r"(?:^|run|exp|experiment|wandb|job)[-_.]?(?:name|id|tag)$", re.IGNORECASE)
+GLOB = re.compile(r"[*?]")
+WRITES_LAST = programs.table("cp ln rsync scp install")
+
+
+class Access(NamedTuple):
+    reads: list[str]
+    writes: list[str]
+
+
+@lru_cache(maxsize=2**16)
+def absolute(cwd: str, word: str) -> str:
+    return os.path.normpath(os.path.join(cwd, unmarked(word)))
+
+
+@lru_cache(maxsize=2**16)
+def parents(path: str) -> tuple[str, ...]:
+    folder = path.rpartition("/")[0]
+    return (folder, *parents(folder)) if folder else ()
+
+
+@lru_cache(maxsize=4096)
+def _is_output(flag: str, follow_up: bool) -> bool:
+    name = re.sub(r"[-.]", "_", flag.lstrip("-+").lower())
+    if INPUT_WORD.search(name):
+        return False
+    return bool(OUTPUT_FLAG.fullmatch(name) or (not follow_up and MODEL_FLAG.fullmatch(name)))
+
+
+def settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """(flag, value) for `--flag value`, `--flag=value` and `key=value`. Either may be empty."""
+    flag = ""
+    for word in words:
+        is_flag = word.startswith("-") and not word[1:2].isdigit() and word[1:2] != "."
+        key, has_value, value = word.partition("=")
+        has_key = has_value and " " not in key
+        if flag and (is_flag or has_key):
+            yield flag, ""
+        if has_key:
+            yield key, value
+        elif not is_flag:
+            yield flag, word
+        flag = word if is_flag and not has_key else ""
+    if flag:
+        yield flag, ""
+
+
+def outputs(command: Command) -> list[str]:
+    """The files that its output goes to."""
+    files = [r.file for r in command.redirects if r.file and not r.is_input]
+    if command.words and command.words[0] == "tee":
+        files += [word for word in command.words[1:] if not word.startswith(("-", "/dev/"))]
+    return files
+
+
+def access(job: Job) -> Access:
+    found = Access([], [])
+    for command in job.commands:
+        reads, writes = _words_of(command)
+        cwd = command.cwd or job.cwd
+        found.reads.extend(absolute(cwd, word) for word in reads if not NOT_A_PATH.fullmatch(word))
+        found.writes.extend(absolute(cwd, word) for word in writes)
+    return found
+
+
+def _words_of(command: Command) -> Access:
+    reads = [r.file for r in command.redirects if r.file and r.is_input]
+    writes = outputs(command)
+    role = programs.role_of(command)
+    if role is Role.LAUNCH:
+        follow_up = programs.named(programs.FOLLOW_UP, programs.program(command.words))
+        for flag, value in (*command.assigns, *settings(command.words)):
+            if flag and _is_output(flag, follow_up):
+                writes += [] if NOT_A_PATH.fullmatch(value) else [value]
+            else:
+                reads += value.replace(",", " ").split() + [value] if "," in value or " " in value else [value]
+    elif role is not Role.PRINT:
+        name, *rest = programs.unwrapped(command.words)
+        files = [word for word in rest if not word.startswith("-")]
+        reads += files
+        if role is Role.FILES:
+            writes += files[-1:] if name in WRITES_LAST else files
+    return Access(reads, writes)
+
+
+class Writers:
+    """Jobs by the paths that they write. A look-up costs the depth of the path, however many jobs there are."""
+
+    def __init__(self) -> None:
+        self.at: dict[str, list[int]] = defaultdict(list)
+        self.under: dict[str, list[int]] = defaultdict(list)
+        self.inside: dict[str, list[str]] = defaultdict(list)
+        self.matched: dict[str, tuple[int, list[int]]] = {}
+
+    def add(self, index: int, paths: Sequence[str], cwd: str) -> None:
+        for path in dict.fromkeys(paths):
+            if path == cwd or path in parents(cwd):  # `--output .` tells nothing
+                continue
+            self.at[path].append(index)
+            for folder in parents(path):
+                self.under[folder].append(index)
+                self.inside[folder].append(path)
+
+    def find(self, path: str, cwd: str, own: Sequence[str] = ()) -> Iterator[tuple[str, list[int]]]:
+        """(what was written, by whom) for all that reading `path` may touch.
+
+        A folder that the reader writes to as well is a shared home for outputs, not a result.
+        """
+        for written in (path, os.path.splitext(path)[0], *parents(path)):
+            if written in self.at and (written == path or written not in own):
+                yield written, self.at[written]
+        if GLOB.search(path):
+            if matched := self._matching(path):
+                yield path, matched
+        elif path in self.under and path != cwd and path not in parents(cwd):  # noqa: SIM102
+            if not any(path == mine or path in parents(mine) for mine in own):
+                yield path + "/", self.under[path]
+
+    def _matching(self, pattern: str) -> list[int]:
+        folder = next((folder for folder in parents(pattern) if not GLOB.search(folder)), "")
+        seen, found = self.matched.get(pattern, (0, []))
+        paths, depth = self.inside.get(folder, []), pattern.count("/")
+        for position in range(seen, len(paths)):
+            shared = min(depth, paths[position].count("/")) + 1
+            if all(map(fnmatchcase, paths[position].split("/")[:shared], pattern.split("/"))):
+                found.append(self.under[folder][position])
+        self.matched[pattern] = (len(paths), found)
+        return found
+
+
+def shown(path: str, cwd: str) -> str:
+    return path.removeprefix(cwd + "/") or path
+
+
+def looks_derived(flag: str, values: Iterable[str]) -> bool:
+    """Whether a setting is likely built from the others, as output paths and run names are."""
+    return _is_output(flag, False) or bool(RUN_NAME.search(flag)) or any(len(value) > 40 for value in values)

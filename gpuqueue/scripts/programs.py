@@ -1,0 +1,187 @@
+"""What a command is, judged by its name: the rules of thumb behind splitting and linking."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gpuqueue.scripts.jobs import ASSIGNMENT, Command, Role
+
+
+def table(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Builtins that change only the shell's own state.
+STATE = table(
+    "export local declare typeset readonly unset set shopt shift let read readarray mapfile getopts hash alias unalias"
+)
+JUMPS = table("exit return break continue")
+FOLDERS = table("cd pushd popd")
+LIMITS = table("ulimit umask")
+ACTIVATORS = table("conda mamba micromamba module ml spack pyenv nvm workon deactivate")
+NOT_ACTIVATING = table("run install create env update remove clean list info")
+TESTS = table("[ test")
+# These only make sense at a terminal, or pace launches that the queue now paces.
+IDLE = table("sleep usleep disown clear sync trap watch htop top nvtop nvitop tensorboard fg bg")
+KILLERS = table("kill pkill killall")
+TERMINALS = table("tmux screen byobu zellij gnome-terminal xterm konsole")
+SHELLS = table("bash sh dash zsh")
+ROLES = {
+    Role.PRINT: table(
+        """: true false echo printf pwd date hostname whoami id uname which whereis type env printenv nvidia-smi gpustat
+        nvcc free df nproc lscpu uptime seq yes basename dirname realpath readlink expr bc tput jobs ps pgrep tr
+        scontrol squeue sinfo getconf times lsof netstat ss dirs tee ts"""
+    ),
+    Role.READ: table(
+        """[ test cat ls head tail grep egrep fgrep rg wc sort uniq cut paste awk gawk sed jq yq find du stat diff cmp
+        column tree md5sum sha1sum sha256sum shuf rev tac nl comm join file zcat envsubst git less more fold base64"""
+    ),
+    Role.FILES: table("mkdir rm rmdir mv cp ln touch chmod chown chgrp truncate mktemp split install unlink dos2unix"),
+}
+ROLE_OF = {name: role for role, names in ROLES.items() for name in names}
+# File steps that may take long, so they are jobs even before the first launch.
+SLOW = table(
+    """wget curl gdown rsync scp tar zip unzip gzip gunzip bzip2 xz 7z unrar pip pip3 apt apt-get make cmake aws gsutil
+    rclone kaggle huggingface-cli hf conda mamba micromamba"""
+)
+SLOW_VERBS = {
+    "git": table("clone pull fetch checkout switch submodule lfs apply add commit push reset stash clean init"),
+    "uv": table("sync pip venv add"),
+    "poetry": table("install"),
+    "wandb": table("login online offline disabled enabled sync"),
+}
+WRITING_FLAGS = {
+    "sed": re.compile(r"-[a-zA-Z]*i.*|--in-place.*"),
+    "yq": re.compile(r"-i|--inplace"),
+    "awk": re.compile(r"inplace"),
+    "sort": re.compile(r"-o.*|--output.*"),
+    "find": re.compile(r"-delete"),
+}
+# Programs that run the rest of their words, with their flags that take a value and the plain words that they take.
+WRAPPERS = {
+    "env": (table("-u -C --unset"), 0),
+    "nohup": (table(""), 0),
+    "setsid": (table(""), 0),
+    "time": (table("-f -o"), 0),
+    "nice": (table("-n"), 0),
+    "ionice": (table("-c -n"), 0),
+    "stdbuf": (table("-i -o -e"), 0),
+    "unbuffer": (table(""), 0),
+    "sudo": (table("-u"), 0),
+    "timeout": (table("-s -k"), 1),
+    "taskset": (table(""), 1),
+    "numactl": (table("-C -N -m"), 0),
+    "xvfb-run": (table("-s -n"), 0),
+    "xargs": (table("-I -n -P -d -L -a"), 0),
+}
+RUNNERS = table("uv poetry pipenv pdm pixi hatch conda mamba micromamba")  # followed by `run`
+DISTRIBUTED = table("torchrun accelerate deepspeed mpirun mpiexec horovodrun srun colossalai")
+LAUNCHER_MODULES = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed\..*|paddle\.distributed\..*")
+INTERPRETER = re.compile(r"i?python[\d.]*|pypy3?|Rscript|julia|lua|th|node|perl|bash|sh|dash|zsh")
+SCRIPT_FILE = re.compile(r"[^-=][^=]*\.(?:py|sh|bash|R|jl|lua|js|pl|ipynb)")
+FOLLOW_UP = re.compile(r"eval\w*|test(?:s|ing|er)?|predict\w*|infer(?:ence)?|convert\w*|merge\w*|plot\w*")
+FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*")
+MAIN_STEP = re.compile(r"(?:pre)?train\w*|finetune\w*")
+SERVER = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
+QUERY = re.compile(r"get|parse\w*|config\w*|print|list|find|port|count|version|read|query|path|env|ya?ml|json|free")
+
+
+def base(word: str) -> str:
+    return word.rpartition("/")[2]
+
+
+def after_flags(words: Sequence[str], valued: frozenset[str]) -> Sequence[str]:
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        index += 2 if words[index] in valued else 1
+    return words[index:]
+
+
+def unwrapped(words: Sequence[str]) -> Sequence[str]:
+    """The command behind `timeout 1h`, `env A=1`, `uv run` and the like."""
+    while len(words) > 1:
+        name = base(words[0])
+        if name in WRAPPERS:
+            valued, plain = WRAPPERS[name]
+            rest = after_flags(words[1:], valued)[plain:]
+            while rest and ASSIGNMENT.match(rest[0]):
+                rest = rest[1:]
+        elif name in RUNNERS and words[1] == "run":
+            rest = after_flags(words[2:], table("-n -p -e --name --prefix --with --python --project --extra --group"))
+        else:
+            break
+        if not rest:
+            break
+        words = rest
+    return words
+
+
+def program(words: Sequence[str]) -> str:
+    """What the researcher would say that the command runs: a script, a module or a tool with its verb."""
+    words = unwrapped(words)
+    if not words:
+        return ""
+    name = base(words[0])
+    if name in DISTRIBUTED or INTERPRETER.fullmatch(name):
+        for index, word in enumerate(words[1:], 1):
+            if SCRIPT_FILE.fullmatch(word):
+                return base(word)
+            if words[index - 1] in ("-m", "--module") and not LAUNCHER_MODULES.fullmatch(word):
+                return word
+            if word == "-c":
+                break
+    elif len(words) > 1 and words[1].isalpha() and not SCRIPT_FILE.fullmatch(name):
+        return f"{name} {words[1]}"
+    return name
+
+
+@lru_cache(maxsize=4096)
+def named(pattern: re.Pattern[str], name: str) -> bool:
+    """Whether one of the words in a name such as `run_eval.py` or `plotLoss` fits."""
+    return any(pattern.fullmatch(word.lower()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
+
+
+def is_slow(words: Sequence[str]) -> bool:
+    words = unwrapped(words)
+    name = base(words[0]) if words else ""
+    if name in SLOW_VERBS:
+        return not SLOW_VERBS[name].isdisjoint(words[1:4])
+    return name in SLOW or list(words[1:3]) in (["-m", "pip"], ["-m", "venv"])
+
+
+def role_of(command: Command) -> Role:
+    """The role of the program itself, whatever its output is redirected to."""
+    words = unwrapped(command.words)
+    if not words or (len(words) == 2 and words[1] in ("--version", "-V")):
+        return Role.PRINT
+    name = base(words[0])
+    if "/" in words[0] and not words[0].startswith(("/bin/", "/usr/bin/")) and name not in SLOW:
+        return Role.FILES if is_slow(words) else Role.LAUNCH  # ./test is not test
+    if is_slow(words) or (name in WRITING_FLAGS and any(map(WRITING_FLAGS[name].fullmatch, words[1:]))):
+        return Role.FILES
+    if name == "find" and (runs := [i for i, word in enumerate(words) if word in ("-exec", "-execdir")]):
+        inner = role_of(Command(words[runs[0] + 1 :]))
+        return Role.READ if inner is Role.PRINT else inner
+    return Role.PRINT if name in IDLE or name == "xargs" else ROLE_OF.get(name, Role.LAUNCH)
+
+
+def is_query(command: Command) -> bool:
+    """Whether a program whose answer the script needs is light enough to run at submit."""
+    words = unwrapped(command.words)
+    if role_of(command) is not Role.LAUNCH:
+        return True
+    name, runs = base(words[0]), program(words)
+    if name in DISTRIBUTED or name in TERMINALS or name == "sbatch" or named(MAIN_STEP, runs) or named(FOLLOW_UP, runs):
+        return False
+    if name in SHELLS and "-c" in words:
+        return not re.search(r"\.py\b|\.sh\b|python|torchrun|\./", " ".join(words[1:]))
+    if INTERPRETER.fullmatch(name) and runs == name:
+        return len(words) == 1 or not {"-c", "-e", "-", "-pe", "-ne"}.isdisjoint(words)
+    return named(QUERY, runs) or name in QUERY_TOOLS or name in ACTIVATORS
+
+
+QUERY_TOOLS = table(
+    """getopt getent openssl uuidgen od xxd hexdump ip ifconfig host dig nslookup ping nc numfmt stty tty locale logname
+    groups arch sysctl lspci lsb_release ldconfig ldd gcc g++ pkg-config rocm-smi sacct flock mountpoint pidof dc cksum
+    shyaml iconv fmt strings perl hostnamectl shasum md5 lsblk vmstat"""
+)

@@ -1,0 +1,51 @@
+"""Keeps tokens and passwords out of the commands and names that everyone can read."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+from gpuqueue.scripts.jobs import CODE, Job, quote, variable
+
+SECRET_NAME = re.compile(
+    r"(?:^|[-_.])(?:(?:api|access|auth)?(?:token|key)|secret|password|passwd|pass|credentials?)\d*$|secret|password",
+    re.IGNORECASE,
+)
+# A loop's `key`, or a tokenizer's `eos_token`.
+HARMLESS_NAME = re.compile(r"^-*key$|(?:eos|bos|pad|mask|unk|sep|cls|max|num|sort|input|label|text|metric)[-_]", re.I)
+LEAST_CHARS = 4
+LEAST_UNNAMED_CHARS = 12
+
+
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    return bool(SECRET_NAME.search(name)) and (name == "KEY" or not HARMLESS_NAME.search(name))
+
+
+def hide_secrets(job: Job, values: Mapping[str, str], exported: Mapping[str, str]) -> Job:
+    """The same job, with a variable wherever the value of a secret one was filled in."""
+    known = {**{n: v for command in job.commands for n, v in command.assigns if is_secret_name(n)}, **values}
+    known |= {f"{n}_": v for command in job.commands for n, v in command.assigns if n in values and v != values[n]}
+    names = {value: name for name, value in known.items() if len(value) >= LEAST_CHARS and not CODE.search(value)}
+    if not names:
+        return job
+    pattern = re.compile(
+        "|".join([CODE.pattern, *(rf"(?<![^\W_]){re.escape(v)}(?![^\W_])" for v in sorted(names, key=len)[::-1])])
+    )
+    used: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        if match[0] not in names:
+            return match[0]
+        used[names[match[0]]] = match[0]
+        return variable(names[match[0]])
+
+    hidden = job.edited(lambda text: pattern.sub(hide, text))
+    text = str(hidden)
+    prelude = [f"{name}={quote(value)}" for name, value in used.items() if exported.get(name) != value and name in text]
+    return replace(hidden, cwd=job.cwd, env=job.env, prelude=(*job.prelude, *prelude))
+
+
+def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
+    """Secrets that the submitter's own shell may have filled in. A short value could be there by chance."""
+    return {n: v for n, v in env.items() if len(v) >= LEAST_UNNAMED_CHARS and is_secret_name(n) and n.isidentifier()}
