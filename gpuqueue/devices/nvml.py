@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,21 +14,20 @@ import pynvml
 from gpuqueue.devices.ledger import machine_ledger_dir
 from gpuqueue.devices.processes import Names, holds_driver
 from gpuqueue.devices.sensors import Sensors
+from gpuqueue.devices.source import MIG_PROBLEM, PROHIBITED_PROBLEM
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.hardware import Gpu, Process
 
 MIB = 2**20
 INIT_TIMEOUT_S = 30  # without persistence mode, the driver wakes each GPU in turn
-HUNG_AFTER_S = 5
+HUNG_AFTER_S = 4
 TOPOLOGY_WAIT_S = 0.5
 UTIL_WINDOW_S = 2
 NVLINK_DISTANCE, FAR_DISTANCE = 1, 60  # NVML's own levels go from 0, one board, to 50, across sockets
 NVLINK_CAPABILITY = 2
 # Errors that mean that the GPU is out of reach, not that it lacks one figure.
 GONE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_UNINITIALIZED)
-MIG_PROBLEM = "it is in MIG mode, so it cannot run a job as a whole"
-PROHIBITED_PROBLEM = "its compute mode forbids all processes"
 
 
 def _ask(function: str, *arguments: object) -> Any:
@@ -53,6 +53,7 @@ class _Card:
     names: Names
     handle: Any = None
     distances: dict[int, int] = field(default_factory=dict)
+    mapping: Future[None] | None = None
     lost: bool = False
     mig: bool = False
     reading_since: float | None = None
@@ -128,12 +129,19 @@ class Nvml:
         except pynvml.NVMLError:
             return Sensors()
 
+    def close(self) -> None:
+        """Leave nothing for a fork to inherit. No `read` or `sensors` may be under way."""
+        if all(card.mapping is None or card.mapping.done() for card in self._cards):
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+
     def _meet(self, card: _Card) -> None:
         handle = pynvml.nvmlDeviceGetHandleByIndex(card.facts.index)
         uuid, name = pynvml.nvmlDeviceGetUUID(handle), _ask("nvmlDeviceGetName", handle)
         card.handle, card.facts = handle, replace(card.facts, uuid=uuid, name=name or "")
         # This asks the other GPUs too, and one of those that hangs must not take this one with it.
-        wait([in_background(lambda: self._map_neighbours(card, handle))], TOPOLOGY_WAIT_S)
+        card.mapping = in_background(lambda: self._map_neighbours(card, handle))
+        wait([card.mapping], TOPOLOGY_WAIT_S)
 
     def _map_neighbours(self, card: _Card, handle: Any) -> None:
         card.distances[card.facts.index] = 0

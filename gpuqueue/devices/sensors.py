@@ -1,6 +1,9 @@
 """Figures that people like to see and that placement does not need."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuqueue.hardware import Gpu
 
 
 @dataclass(frozen=True)
@@ -14,3 +17,8 @@ class Sensors:
     max_clock_mhz: int | None = None
     driver_version: str | None = None
     cuda_version: str | None = None
+
+
+class Reading(NamedTuple):
+    gpu: Gpu
+    sensors: Sensors

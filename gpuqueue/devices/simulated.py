@@ -16,6 +16,7 @@ from pathlib import Path
 from gpuqueue.devices.processes import Names
 from gpuqueue.hardware import Gpu, Process
 
+FOLDER_VARIABLE = "GPUQUEUE_SIMULATED_GPUS"
 NEAR_DISTANCE, FAR_DISTANCE = 10, 50  # GPUs 0 and 1 are a close pair, then 2 and 3, and so on
 
 
@@ -23,7 +24,7 @@ class Simulated:
     def __init__(self, folder: Path, sizes_mib: Sequence[int]) -> None:
         folder = folder.resolve()
         self.count = len(sizes_mib)
-        self.job_env: Mapping[str, str] = {"GPUQUEUE_SIMULATED_GPUS": str(folder)}
+        self.job_env: Mapping[str, str] = {FOLDER_VARIABLE: str(folder)}
         self.ledger_dir = folder / "ledger"
         self._held = folder / "held"
         self._names = [Names() for _ in sizes_mib]
@@ -40,9 +41,15 @@ class Simulated:
         with suppress(FileExistsError):
             self._held.mkdir(parents=True)
             self._held.chmod(0o1777)
-        draft = folder / f".gpus-{os.getpid()}"
-        draft.write_text("".join(f"{gpu.uuid} {gpu.total_mib} {gpu.name}\n" for gpu in self._gpus))
-        draft.replace(folder / "gpus")
+        listing, path = "".join(f"{gpu.uuid} {gpu.total_mib} {gpu.name}\n" for gpu in self._gpus), folder / "gpus"
+        if not path.exists() or path.read_text() != listing:
+            draft = folder / f".gpus-{os.getpid()}"
+            draft.write_text(listing)
+            draft.replace(path)
+
+    @classmethod
+    def existing(cls, folder: Path) -> "Simulated":
+        return cls(folder, [int(line.split()[1]) for line in (folder / "gpus").read_text().splitlines()])
 
     def read(self, index: int) -> Gpu:
         gpu = self._gpus[index]

@@ -6,6 +6,9 @@ from typing import Protocol
 
 from gpuqueue.hardware import Gpu
 
+MIG_PROBLEM = "it is in MIG mode, so it cannot run a job as a whole"
+PROHIBITED_PROBLEM = "its compute mode forbids all processes"
+
 
 class Source(Protocol):
     count: int

@@ -1,0 +1,114 @@
+"""`gpuqueue pick`: choose GPUs for a command that is run by hand."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+import psutil
+
+from gpuqueue.cli.common import say
+from gpuqueue.devices import holder
+from gpuqueue.devices.ranking import rank
+from gpuqueue.devices.sensors import Reading
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.options import MOST_GPUS
+from gpuqueue.pick import Choice, Pick, Picker, in_job, selection
+from gpuqueue.units import parse_size
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--select", metavar="GPUS", help="'*' is the best GPU, '**' the best two, '6 7' those.")
+@click.option("--gpus", "count", metavar="N", type=click.IntRange(1, MOST_GPUS), help="The best N GPUs.")
+@click.option("--mem", metavar="SIZE", help="Hold only this much of each GPU, such as 8G. Default: all of it.")
+@click.option("--export", is_flag=True, help='Hold the GPUs for this shell: eval "$(gpuqueue pick --export)".')
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def pick(select: str | None, count: int | None, mem: str | None, export: bool, command: tuple[str, ...]) -> None:
+    """Run COMMAND on the best GPUs, which other picks and the queue then avoid. With no command, rank the GPUs."""
+    if select is not None and count:
+        raise InputError("--select and --gpus both say which GPUs to take. Give one of them.")
+    if export and command:
+        raise InputError("--export takes no command. Give one or the other.")
+    mem_mib = None if mem is None else parse_size(mem)
+    choose = selection("*" * (count or 1) if select is None else select, mem_mib)
+    shell_pid = _calling_shell() if export else None
+    with Picker(shell_pid) as picker:
+        if not (command or export):
+            click.echo(_overview(picker, choose, must_fit=(select, count, mem) != (None, None, None)))
+            return
+        if (select, count, mem) == (None, None, None) and os.isatty(0) and os.isatty(2) and not in_job():
+            say(_overview(picker, choose, must_fit=False))
+            taken = _ask(picker)
+        else:
+            taken = picker.take(choose, mem_mib)
+    say(f"Using GPU {', '.join(map(str, taken.indexes))}." + (f" Warning: {taken.warning}" if taken.warning else ""))
+    if shell_pid:
+        _hold_for(shell_pid, taken)
+        click.echo("\n".join(f"export {name}={shlex.quote(value)};" for name, value in taken.environ.items()))
+    else:
+        _become(command, taken)
+
+
+def _overview(picker: Picker, choose: Choice, must_fit: bool) -> str:
+    from gpuqueue.cli.render.gpu_tables import ranked_table
+
+    readings = picker.read()
+    offers = picker.offers([gpu for gpu, _ in readings])
+    shown = [picker.with_claims(readings[gpu.index].gpu) for gpu in rank(offers)]
+    table = ranked_table([Reading(gpu, readings[gpu.index].sensors) for gpu in shown])
+    try:
+        return f"{table}\nRecommended: GPU {', '.join(str(gpu.index) for gpu in choose(offers))}"
+    except GpuqueueError:
+        if must_fit:
+            raise
+        return f"{table}\nNo GPU has room now. `gpuqueue shell` waits for one."
+
+
+def _ask(picker: Picker) -> Pick:
+    while True:
+        click.echo("GPUs (* is the best, ** the best two, or ids) [*]: ", nl=False, err=True)
+        if not (answer := sys.stdin.readline()):
+            raise GpuqueueError("no GPU was chosen. Answer the question, or pass --select.")
+        try:
+            return picker.take(selection(answer.strip() or "*"))
+        except InputError as error:
+            say(str(error))
+
+
+def _become(command: tuple[str, ...], taken: Pick) -> NoReturn:
+    """The command takes this process's place, and with it the pick, the signals and the exit status."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, os.environ | taken.environ)
+    except (OSError, ValueError) as error:
+        say(f"Error: cannot run {command[0]!r} ({getattr(error, 'strerror', error)}). Check its name and PATH.")
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _calling_shell() -> int:
+    """The nearest ancestor that does not write to our pipe: `$(…)` may put a subshell or a wrapper in between."""
+    ours = os.readlink("/proc/self/fd/1")
+    for ancestor in psutil.Process().parents() if ours.startswith("pipe:") else ():
+        with suppress(OSError):
+            if os.readlink(f"/proc/{ancestor.pid}/fd/1") == ours:
+                continue
+        return ancestor.pid
+    return os.getppid()
+
+
+def _hold_for(shell_pid: int, taken: Pick) -> None:
+    if fds := [entry.fd for entry in taken.entries]:
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", holder.__file__, str(shell_pid), *map(str, fds)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=fds,
+            cwd="/",
+            start_new_session=True,
+        )

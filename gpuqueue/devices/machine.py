@@ -1,0 +1,76 @@
+"""All of this machine's GPUs at once, for the tools that work without a worker."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from gpuqueue.devices.ledger import Ledger
+from gpuqueue.devices.nvml import HUNG_AFTER_S, Nvml
+from gpuqueue.devices.sensors import Reading, Sensors
+from gpuqueue.devices.simulated import FOLDER_VARIABLE, Simulated
+from gpuqueue.devices.threads import in_background
+from gpuqueue.devices.usage import Usage
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.hardware import Gpu
+from gpuqueue.units import format_ids
+
+HUNG_PROBLEM = "the driver does not answer"
+
+
+def _source() -> Nvml | Simulated:
+    try:
+        return Nvml()
+    except GpuqueueError:
+        if folder := os.environ.get(FOLDER_VARIABLE):  # inside a job of `run --simulate`
+            return Simulated.existing(Path(folder))
+        raise
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.source = _source()
+        self.ledger = Ledger(self.source.ledger_dir)
+        self._calls: dict[int, Future[Reading]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if isinstance(self.source, Nvml) and all(call.done() for call in self._calls.values()):
+            self.source.close()
+
+    def read(self) -> list[Reading]:
+        """Each GPU, without its claims. One that hangs is unavailable, and is not asked again until it answers."""
+        due = [index for index in range(self.source.count) if index not in self._calls or self._calls[index].done()]
+        self._calls |= {index: in_background(partial(self._read_one, index)) for index in due}
+        wait([self._calls[index] for index in due], HUNG_AFTER_S)
+        return [
+            call.result() if call.done() else Reading(Gpu(index, f"unknown-{index}", problem=HUNG_PROBLEM), Sensors())
+            for index, call in self._calls.items()
+        ]
+
+    def with_claims(self, gpu: Gpu, but: str = "") -> Gpu:
+        return Usage().attach(gpu, [claim for claim in self.ledger.claims(gpu.uuid) if claim.key != but])
+
+    def survey(self) -> list[Reading]:
+        return [Reading(self.with_claims(gpu), sensors) for gpu, sensors in self.read()]
+
+    def _read_one(self, index: int) -> Reading:
+        gpu = self.source.read(index)
+        return Reading(gpu, self.source.sensors(index) if isinstance(self.source, Nvml) else Sensors())
+
+
+def by_index(gpus: Sequence[Gpu], indexes: Sequence[int]) -> list[Gpu]:
+    present = {gpu.index: gpu for gpu in gpus}
+    for index in indexes:
+        if index not in present:
+            raise InputError(f"there is no GPU {index} here. This machine has {format_ids(present) or 'none'}.")
+    return [present[index] for index in dict.fromkeys(indexes)]
+
+
+def as_idle(gpu: Gpu) -> Gpu:
+    return replace(gpu, used_mib=0, free_mib=gpu.total_mib, util=0, processes=(), claims=(), outsiders=False)
