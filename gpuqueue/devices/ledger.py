@@ -4,6 +4,7 @@ Every user's workers and picks share it. A claim lives for as long as some proce
 the kernel ends it with its processes. Anyone can write here, so no link is followed and no content is trusted.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -14,6 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import get_type_hints
 
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.hardware import Claim
@@ -21,25 +23,11 @@ from gpuqueue.hardware import Claim
 MACHINE_LEDGER_DIR = "/var/tmp/gpuqueue-ledger"
 LOCK_TIMEOUT_S = 5
 LOCK_POLL_S = 0.002
-COPY_BYTES = 1024  # a file holds its claim twice, so that one copy is whole while the other is being written
+COPY_BYTES = 2048  # a file holds its claim twice, so that one copy is whole while the other is being written
 MOST_NUMBER = 2**53
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-NOTHING = type(None)
-STORED: dict[str, tuple[type, ...]] = {
-    "key": (str,),
-    "user": (str,),
-    "reserved_mib": (int,),
-    "pid": (int,),
-    "since": (int, float),
-    "whole": (bool,),
-    "job": (int, NOTHING),
-    "batch": (int, NOTHING),
-    "jobs_per_gpu": (int, NOTHING),
-    "measuring": (bool,),
-    "util": (int, float, NOTHING),
-    "ends_at": (int, float, NOTHING),
-}
+STORED = {name: kind for name, kind in get_type_hints(Claim).items() if name != "used_mib"}
 
 
 def machine_ledger_dir() -> Path:
@@ -220,7 +208,10 @@ def _read_if_alive(folder: int, name: str) -> Claim | None:
 
 def _encode(claim: Claim) -> bytes:
     body = json.dumps({name: getattr(claim, name) for name in STORED}).encode()
-    return (b"%08x %s" % (zlib.crc32(body), body)).ljust(COPY_BYTES - 1) + b"\n"
+    copy = (b"%08x %s" % (zlib.crc32(body), body)).ljust(COPY_BYTES - 1) + b"\n"
+    if len(copy) > COPY_BYTES:
+        raise OSError(errno.EFBIG, f"the claim {claim.key} is too long")
+    return copy
 
 
 def _decode(copy: bytes) -> Claim | None:
@@ -229,10 +220,12 @@ def _decode(copy: bytes) -> Claim | None:
         return None
     try:
         fields = {name: value for name, value in json.loads(body).items() if name in STORED}
-        sound = all(
-            isinstance(value, STORED[name]) and (not isinstance(value, int | float) or 0 <= value < MOST_NUMBER)
-            for name, value in fields.items()
-        )
-        return Claim(**fields) if sound else None
+        return Claim(**fields) if all(_sound(name, value) for name, value in fields.items()) else None
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
+
+
+def _sound(name: str, value: object) -> bool:
+    if isinstance(value, int | float):  # whole and fractional numbers stand in for each other
+        return 0 <= value < MOST_NUMBER and (isinstance(0, STORED[name]) or isinstance(0.0, STORED[name]))
+    return isinstance(value, STORED[name])
