@@ -226,6 +226,7 @@ def _decode(copy: bytes) -> Claim | None:
 
 
 def _sound(name: str, value: object) -> bool:
-    if isinstance(value, int | float):  # whole and fractional numbers stand in for each other
-        return 0 <= value < MOST_NUMBER and (isinstance(0, STORED[name]) or isinstance(0.0, STORED[name]))
-    return isinstance(value, STORED[name])
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return isinstance(value, STORED[name])
+    # Whole and fractional numbers stand in for each other.
+    return 0 <= value < MOST_NUMBER and any(isinstance(zero, STORED[name]) for zero in (0, 0.0))
