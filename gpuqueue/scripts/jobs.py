@@ -19,6 +19,7 @@ BARE = re.compile(r"[\w@%+=:,./-]+")
 BARE_WORDS = re.compile(r"[\w@%+=:,./-]+(?:\0[\w@%+=:,./-]+)*")
 FLAG_PREFIX = re.compile(r"[\w.+-]+=")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
+NOT_FILES = ("/dev/", "\ud800<(", "\ud800>(")
 KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in"}
 KEYWORDS |= {"select", "function", "coproc"}
 
@@ -78,7 +79,7 @@ class Redirect(NamedTuple):
     def file(self) -> str:
         """The file that it opens, if it is one."""
         copies = self.operator.endswith("&") and re.fullmatch(r"\d*-?", self.target)
-        return "" if copies or "<<" in self.operator or self.target.startswith("/dev/") else self.target
+        return "" if copies or "<<" in self.operator or self.target.startswith(NOT_FILES) else self.target
 
     def __str__(self) -> str:
         return self.operator + ("" if self.operator.endswith("&") else " ") + quote(self.target)
@@ -152,9 +153,11 @@ class Job:
     env: Mapping[str, str | None] = field(default_factory=lambda: NOTHING)
     options: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
     hints: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+    inherited: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # what `env` holds changes to
     prelude: tuple[str, ...] = ()
     strict: bool = False  # under `set -e`
     background: bool = False
+    is_apart: bool = False  # it comes from another script, whose launches stay split
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))

@@ -70,7 +70,7 @@ def settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def outputs(command: Command) -> list[str]:
     """The files that its output goes to."""
-    files = [r.file for r in command.redirects if r.file and not r.is_input]
+    files = [r.file for r in command.redirects if r.file and (not r.is_input or ">" in r.operator)]
     if command.words and command.words[0] == "tee":
         files += [word for word in command.words[1:] if not word.startswith(("-", "/dev/"))]
     return files

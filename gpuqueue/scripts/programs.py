@@ -26,6 +26,8 @@ IDLE = table("sleep usleep disown clear sync trap watch htop top nvtop nvitop te
 KILLERS = table("kill pkill killall")
 TERMINALS = table("tmux screen byobu zellij gnome-terminal xterm konsole")
 SHELLS = table("bash sh dash zsh")
+CALLERS = SHELLS | table("xargs parallel find")
+FILE_TEST = re.compile(r"-[efdsrwxLh]")
 ROLES = {
     Role.PRINT: table(
         """: true false echo printf pwd date hostname whoami id uname which whereis type env printenv nvidia-smi gpustat

@@ -49,12 +49,13 @@ class Sweep:
         found = {key for text in texts for key in FIELD.findall(text)} if self.values else ()
         return [key for key in self.values if key in found]
 
-    def spread(self, job: Job) -> list[Job]:
+    def spread(self, job: Job, count: bool = True) -> list[Job]:
+        """`count` is off for set-up, which does not make a key used."""
         if not self.values:
             return [job]
         texts = [text for command in job.commands for text in command.texts()]
         keys = self.keys_in([*texts, job.cwd, *filter(None, job.env.values())])
-        self.used.update(keys)
+        self.used.update(keys if count else ())
         if math.prod(len(self.values[key]) for key in keys) > MOST_JOBS:
             raise too_many(job.place)
         rows = itertools.product(*(self.values[key] for key in keys))

@@ -1,5 +1,6 @@
 """The shape of a bash script: as much as it takes to tell statements and words apart."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 
@@ -81,3 +82,22 @@ class Statement:
     pipelines: list[Pipeline]
     operators: list[str]
     background: bool = False
+
+
+def words_of(stage: Stage) -> list[Word]:
+    """Its own words, without those of the statements in it."""
+    if isinstance(stage, Function):
+        return []
+    words = stage.assigns + stage.words if isinstance(stage, Simple) else stage.parts
+    return [word for word in words if isinstance(word, Word)] + [redirect.target for redirect in stage.redirects]
+
+
+def stages_in(statements: list[Statement]) -> Iterator[Stage]:
+    for stage in (stage for statement in statements for p in statement.pipelines for stage in p.stages):
+        yield stage
+        for part in stage.parts if isinstance(stage, Compound) else ():
+            yield from stages_in(part.statements) if isinstance(part, Block) else ()
+
+
+def names_in(statements: list[Statement]) -> set[str | None]:
+    return {stage.name for stage in stages_in(statements) if isinstance(stage, Simple)}

@@ -1,0 +1,125 @@
+"""The files as the script would see them: some are yet to be written by jobs, and a dry run only pretends."""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpuqueue.scripts import paths
+from gpuqueue.scripts.jobs import Command, Job, Notes, Place, Redirect, Role, quote, unmarked
+
+LATER_CURE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
+
+
+class Disk:
+    def __init__(self, shadow: str, notes: Notes) -> None:
+        self.shadow = shadow  # stands in for the root, for folders and files that are not really there
+        self.notes = notes
+        self.jobs: list[Job] = []
+        self.indexed = 0
+        self.writers = paths.Writers()
+
+    def writer(self, path: str, cwd: str, place: Place | None = None) -> Job | None:
+        """The latest job that is yet to write `path`.
+
+        Seen from a `place` at or above its line, a job that was merely given the folder around the path belongs to
+        the last round of a loop, and the script is checking what this round may skip.
+        """
+        for index in range(self.indexed, len(self.jobs)):
+            self.writers.add(index, paths.access(self.jobs[index]).writes, self.jobs[index].cwd)
+        self.indexed = len(self.jobs)
+        for written, indexes in self.writers.find(path, cwd):
+            job = self.jobs[indexes[-1]]
+            if not (place and written != path and job.role is Role.LAUNCH and _is_below(job.place, place)):
+                return job
+        return None
+
+    def is_moved(self, path: str, cwd: str) -> bool:
+        """Whether a file step that is yet to run changes it, or a folder above it."""
+        self.writer(path, cwd)
+        at = self.writers.at
+        return any(self.jobs[at[p][-1]].role is Role.FILES for p in (path, *paths.parents(path)) if p in at)
+
+    def check_read(self, place: Place, cwd: str, words: Iterable[str], how: str) -> None:
+        """Refuses a look at submit that bash would have taken after a job. `how` is `text`, `glob` or a test's flag."""
+        for word in words if self.jobs else ():
+            if word.startswith(("-", "/dev/")) or not word:
+                continue
+            path = paths.absolute(cwd, word)
+            if how in ("-d", "-e") and os.path.isdir(self.locate(path, cwd)) and not self.is_moved(path, cwd):
+                continue
+            if job := self.writer(path, cwd, place):
+                where = f"line {job.place.line}" if job.place.source == place.source else str(job.place)
+                cause = f"this reads {unmarked(word)} at submit, but the job of {where} is yet to write it."
+                raise place.refusal(cause, LATER_CURE)
+            if how == "text" or _is_below(self.jobs[-1].place, place):
+                continue
+            if how == "glob" and "*" not in word:
+                continue
+            if not os.path.lexists(self.locate(path, cwd)) and not next(glob.iglob(path), None):
+                if how in ("glob", "read"):
+                    cause = f"this reads {unmarked(word)} at submit, but it is not there until a job above writes it."
+                    raise place.refusal(cause, LATER_CURE)
+                text = (
+                    f"{unmarked(word)} was not there at submit. If a job above writes it, test it inside bash -c '...'."
+                )
+                self.notes.add("missing", place, text)
+
+    def is_pretended(self, folder: str) -> bool:
+        return not os.path.isdir(folder) and os.path.isdir(self.shadow + folder)
+
+    def locate(self, word: str, cwd: str) -> str:
+        """Where bash can really find what the script calls `word`."""
+        if not word or word.startswith("-") or not os.path.isdir(self.shadow):
+            return word
+        path = paths.absolute(cwd, word)
+        if os.path.exists(self.shadow + path) and not os.path.isdir(path):
+            return self.shadow + path
+        return path if self.is_pretended(cwd) and os.path.exists(path) else word
+
+    def located(self, command: Command, cwd: str) -> Command:
+        words = [*command.words[:1], *(self.locate(word, cwd) for word in command.words[1:])]
+        redirects = [r._replace(target=self.locate(r.target, cwd)) if r.file else r for r in command.redirects]
+        return replace(command, words=words, redirects=redirects)
+
+    def enter(self, folder: str) -> str:
+        """Code that changes to a folder, even to one that is not there yet."""
+        if os.path.isdir(folder):
+            return f"builtin cd {quote(folder)}"
+        os.makedirs(self.shadow + unmarked(folder), exist_ok=True)
+        return f"builtin cd {quote(self.shadow + unmarked(folder))} && PWD={quote(folder)}"
+
+    def pretend(self, job: Job, only_prints: bool) -> str:
+        """A dry run's code for set-up: the same in the shadow where that is simple, so that later lines can read it."""
+
+        def shadowed(word: str) -> str:
+            path = self.shadow + paths.absolute(job.cwd, word)
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            except OSError:
+                return os.devnull
+            return path
+
+        def moved(command: Command) -> Command:
+            files, found = paths.outputs(command), self.located(command, job.cwd)
+            if command.words and command.words[0] == "tee":
+                found.words = [shadowed(word) if word in files else word for word in command.words]
+            found.redirects = [
+                Redirect(old.operator, shadowed(old.target)) if old.file in files else new
+                for old, new in zip(command.redirects, found.redirects, strict=True)
+            ]
+            return found
+
+        name, *rest = job.commands[0].words or [""]
+        if name in ("mkdir", "touch") and len(job.commands) == 1:
+            files = [shadowed(word) for word in rest if not word.startswith("-")]
+            return str(Command([name, *["-p"] * (name == "mkdir"), *files]))
+        if name == "mktemp":
+            return str(Command([name, "-u", *rest]))
+        if not only_prints or "\ud800>(" in "".join(text for command in job.commands for text in command.texts()):
+            return ""
+        return "".join(str(moved(part) if isinstance(part, Command) else part) for part in job.parts)
+
+
+def _is_below(place: Place, other: Place) -> bool:
+    return place.source != other.source or place.line >= other.line
