@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 MARGIN_MIB = 256
@@ -34,6 +35,7 @@ class Claim:
     whole: bool = False  # nothing may join it
     job: int | None = None
     batch: int | None = None
+    kind: str = ""
     jobs_per_gpu: int | None = None
     measuring: bool = False
     util: int | None = None  # per cent of the GPU's compute that it is expected to use
@@ -66,7 +68,7 @@ class Gpu:
     def state(self) -> str:
         return "unavailable" if self.problem else "ok"
 
-    @property
+    @cached_property
     def room_mib(self) -> int:
         """What can still be promised. A job that is still loading has not taken its share yet."""
         if self.problem or self.free_mib is None or any(claim.whole for claim in self.claims):
