@@ -1,0 +1,7 @@
+-- How many jobs of these id ranges are in each state.
+local counts = {}
+for i, state in ipairs(a.states) do
+  counts[i] = 0
+  for _, span in ipairs(a.spans) do counts[i] = counts[i] + R('ZCOUNT', 'gq:state:' .. state, span[1], span[2]) end
+end
+return counts

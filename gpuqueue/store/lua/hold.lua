@@ -1,0 +1,4 @@
+return steer(function(job)
+  if job.state == 'queued' then move(job, 'held', {}) end
+  return job.state == 'held'
+end)

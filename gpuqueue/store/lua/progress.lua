@@ -1,0 +1,6 @@
+-- Note what a running job has been seen to use.
+local job = read_job(a.id)
+if job.state ~= 'running' or job.run ~= a.run then return 0 end
+write_job(job, {mem = a.mem or false, source = a.source or false, peak = a.peak or false, reason = a.note or false})
+R('SET', 'gq:samples:' .. job.id, a.samples)
+return 1

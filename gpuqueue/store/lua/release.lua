@@ -1,0 +1,5 @@
+return steer(function(job)
+  if job.state ~= 'held' then return job.state == 'queued' end
+  enqueue(job, {})
+  return true
+end)

@@ -1,0 +1,112 @@
+"""Writing a batch: in parts while it is hidden, then published in one step."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.model import Queue
+from gpuqueue.store import queues
+from gpuqueue.store.connection import CHUNK, Store, chunks
+from gpuqueue.text import printable
+from gpuqueue.units import format_ids
+
+PUBLISH_TRIES = 5
+SMALL_VALUE_BYTES = 64  # one longer value makes Redis store the whole hash at four times the size
+RQ_FIELDS = ("data", "created_at", "timeout", "result_ttl", "failure_ttl")
+
+
+@dataclass(frozen=True)
+class NewGate:
+    members: Sequence[int]  # job ids
+    reason: str
+    needs_success: bool
+
+
+@dataclass(frozen=True)
+class NewJob:
+    id: int
+    name: str
+    queue: Queue
+    gates: Sequence[int]
+    envelope: str
+
+
+def _flat(fields: Mapping[str, object]) -> list[object]:
+    return list(chain.from_iterable((name, value) for name, value in fields.items() if value))
+
+
+class Staging:
+    def __init__(self, store: Store, user: str, count: int, gates: int, details: Mapping[str, object]) -> None:
+        self.store, self.user, self.token = store, user, os.urandom(8).hex()
+        fields = _flat({"user": user, "token": self.token, **details})
+        self.batch, first = store.script("reserve", count=count, gates=gates, fields=fields)
+        self.ids = range(first, first + count)
+
+    def _rq_fields(self) -> dict[str, object]:
+        """What makes the hash an RQ job. The function is a label: nothing ever imports or calls it."""
+        from rq.job import Job
+        from rq.serializers import JSONSerializer
+
+        with self.store.session() as client:
+            job = Job.create(
+                "gpuqueue.job", connection=client, serializer=JSONSerializer, timeout=-1, result_ttl=-1, failure_ttl=-1
+            )
+        fields = job.to_dict()
+        fields["data"] = fields["data"].decode(errors="surrogateescape")
+        return {name: fields[name] for name in RQ_FIELDS}
+
+    def _stage(self, **part: Any) -> None:
+        if not self.store.script("stage", batch=self.batch, token=self.token, bulk=True, **part):
+            raise GpuqueueError(
+                "Redis lost the batch while it was being written. Nothing was queued.\nSubmit it again."
+            )
+
+    def publish(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
+        self._stage(context=context)
+        for numbers in chunks(range(len(gates))):
+            self._stage(gates=[self._gate(number, gates[number]) for number in numbers])
+        shared = _flat(self._rq_fields() | {"user": self.user, "token": self.token})
+        names: dict[Queue, str] = {}
+        rest = iter(jobs)
+        while part := list(islice(rest, CHUNK)):
+            new = {queue: queues.definition(queue) for queue in {job.queue for job in part} if queue not in names}
+            names |= {queue: definition["name"] for queue, definition in new.items()}
+            self._stage(
+                queues=list(new.values()), shared=shared, jobs=[self._row(job, names[job.queue]) for job in part]
+            )
+        outside = [
+            {"name": f"{self.batch}.{number}", "outside": list(gate.members)}
+            for number, gate in enumerate(gates)
+            if gate.members[0] not in self.ids
+        ]
+        self._commit(outside)
+
+    def _commit(self, outside: list[dict[str, Any]]) -> None:
+        for _ in range(PUBLISH_TRIES):
+            try:
+                if self.store.script("publish", batch=self.batch, token=self.token, gates=outside, bulk=True):
+                    return
+                raise GpuqueueError("Redis lost the batch before it was whole. Nothing was queued.\nSubmit it again.")
+            except Unreachable:
+                time.sleep(0.5)
+        raise Unreachable(
+            f"Redis at {self.store.address} went away in the last step, so the batch is queued whole or not at all.\n"
+            f"When it is back, see `gpuqueue ls --batch {self.batch}` before you submit again."
+        )
+
+    def _gate(self, number: int, gate: NewGate) -> dict[str, object]:
+        return {
+            "name": f"{self.batch}.{number}",
+            "inside": [member for member in gate.members if member in self.ids],
+            "members": format_ids(gate.members),
+            "strict": int(gate.needs_success),
+            "reason": printable(gate.reason),
+        }
+
+    def _row(self, job: NewJob, queue: str) -> tuple[object, ...]:
+        description = printable(job.name).encode()[:SMALL_VALUE_BYTES].decode(errors="ignore")
+        return (job.id, queue, description, " ".join(f"{self.batch}.{gate}" for gate in job.gates), job.envelope)
