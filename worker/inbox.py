@@ -1,0 +1,57 @@
+"""Listens for Redis's messages, off the main loop. It serves logs itself, and passes the rest on."""
+
+import json
+import shutil
+import threading
+from contextlib import suppress
+from typing import Any
+
+from gpuqueue import logfiles
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.store import messages
+from gpuqueue.store.connection import Store
+from gpuqueue.worker.state import State
+
+RECONNECT_S = 0.5
+WORDS = ("look", "dispatch", "sync")  # something waits for this node; for some node; a job of ours was changed
+
+
+class Inbox:
+    def __init__(self, store: Store, state: State) -> None:
+        self._store, self._state = store, state
+        self._words: set[str] = set()
+        self._closed = threading.Event()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def take(self) -> set[str]:
+        return {self._words.pop() for _ in range(len(self._words))}
+
+    def post(self, word: str) -> None:
+        self._words.add(word)
+        self._state.wake()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _listen(self) -> None:
+        while not self._closed.is_set():
+            with suppress(GpuqueueError, OSError, ValueError, AttributeError):  # the last two: closed under us
+                for message in messages.listen(self._store, self._state.id, self._closed.is_set):
+                    if message in WORDS:
+                        self.post(message)
+                    else:
+                        with suppress(ValueError, TypeError, LookupError):
+                            self._answer(json.loads(message))
+            self._closed.wait(RECONNECT_S)
+
+    def _answer(self, question: dict[str, Any]) -> None:
+        if "clean" in question:
+            for token in question["clean"]:
+                shutil.rmtree(self._state.batch_logs(token), ignore_errors=True)
+            return
+        try:
+            piece = logfiles.read(self._state.log_dir(*question["log"]), question["offset"], question["lines"])
+            answer = b"%d %d " % (piece.next, piece.end) + piece.data
+        except (OSError, OverflowError):
+            answer = b""
+        messages.reply(self._store, question, answer)

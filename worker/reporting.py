@@ -1,0 +1,137 @@
+"""Telling Redis how attempts ended, and agreeing with it on what runs here."""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from gpuqueue.model import Attempt
+from gpuqueue.scheduling import estimates, fit
+from gpuqueue.scheduling.outcomes import Ending, Setting, Verdict, judge
+from gpuqueue.store import jobs, nodes, queues, runs
+from gpuqueue.store.nodes import Pulse
+from gpuqueue.worker.run import Handle, Run, kill_strays
+from gpuqueue.worker.station import Station
+from gpuqueue.worker.watching import measurement
+
+KEEP_REPORTED_S = 20  # in case Redis loses its last writes
+
+log = logging.getLogger("gpuqueue.worker")
+
+
+class Reporter:
+    def __init__(self, station: Station) -> None:
+        self.station, self.store = station, station.store
+        self._reported: list[tuple[Handle, float]] = []
+
+    def report(self, handle: Handle) -> None:
+        run, ending = handle.run, handle.ending
+        assert ending
+        log_dir = self.station.state.log_dir(run.token, run.job_id, run.attempt)
+        setting = self._setting(run, ending)
+        verdict = judge(run.job_id, run.spec, run.queue.request, run.tally, ending, setting)
+        # What changes where the job goes next is learnt before it is queued again. Learning it twice does no harm.
+        if verdict.floor_mib and run.queue.kind:
+            queues.learn(self.store, run.queue.kind, partial(estimates.after_oom, floor_mib=verdict.floor_mib))
+        if ending.how == "trial":
+            queues.learn(self.store, run.queue.kind, partial(estimates.after_sighting, run=measurement(run)))
+        success = verdict.state == "succeeded" and not run.guessed and run.meter.saw_work(run.spec.probe_s)
+        if success and run.claim.measuring:
+            run.mem_mib, run.source = estimates.Estimate((run.meter.peak_mib,)).mib, "probe"
+        attempt = run.as_attempt(ending, str(log_dir))
+        if runs.finish(
+            self.store, run.job_id, run.key, run.queue, verdict, attempt, run.source, handle.tail, run.samples
+        ):
+            self._note(run, verdict, setting)
+            if success and run.spec.kind:
+                whole = run.given_mib >= 0.9 * run.card_mib
+                change = partial(
+                    estimates.after_success, run=measurement(run), seconds=ending.seconds, had_whole_gpu=whole
+                )
+                queues.learn(self.store, run.spec.kind, change)
+        with suppress(OSError):
+            os.utime(log_dir)
+        self._reported.append((self.station.handles.pop(run.key), time.monotonic()))
+        handle.ending, handle.tail = replace(ending, tail=""), b""
+
+    def _setting(self, run: Run, ending: Ending) -> Setting:
+        troubled = ending.how == "launch" or (ending.how == "exit" and ending.exit_code)
+        known = nodes.read(self.store).nodes if troubled else []
+        request = run.queue.request
+        others = [node for node in known if node.name != self.station.name and not fit.node_closed(run.queue, node)]
+        fits_elsewhere = fit.largest_card_mib(request, others) >= max(1, request.mem_mib or 0, run.meter.peak_mib)
+        return Setting(
+            node=self.station.name,
+            other_node=fits_elsewhere if request.gpus else any(not fit.node_mismatch(request, n) for n in others),
+            reserved_mib=run.claim.reserved_mib,
+            measuring=run.claim.measuring,
+            peak_mib=run.meter.peak_mib,
+            alone=not run.shared,
+            card_mib=run.card_mib,
+            largest_mib=fit.largest_card_mib(request, known),
+        )
+
+    def _note(self, run: Run, verdict: Verdict, setting: Setting) -> None:
+        outcome = "is queued again" if verdict.state == "queued" else verdict.state
+        log.info("job %d %s%s", run.job_id, outcome, f": {verdict.reason}" if verdict.reason else "")
+        if verdict.failure != "launch":
+            self.station.standing.launched(run.queue.batch)
+        elif self.station.standing.launch_failed(run.queue.batch, verdict.reason, setting.other_node):
+            log.warning("this node leaves batch %d to others for a while: its launches fail here", run.queue.batch)
+
+    def reconcile(self, pulse: Pulse) -> None:
+        """Make Redis and this node agree. After Redis restarts, that covers what was reported just before."""
+        station = self.station
+        if pulse.redis_run != station.redis_run:
+            while self._reported:
+                handle = self._reported.pop()[0]
+                if handle.folder.exists():
+                    handle.check()
+                station.handles[handle.run.key] = handle
+            for handle in station.handles.values():
+                handle.foreign = False
+        for handle in sorted(station.handles.values(), key=lambda handle: handle.run.attempt):
+            if handle.run.key in pulse.cancelled:
+                handle.stop("cancel")
+            elif handle.run.key not in pulse.running and not handle.foreign:
+                self._announce(handle)
+        for key in pulse.running.keys() - station.handles.keys():
+            if not kill_strays(key):
+                self._settle_unrecorded(pulse.running[key], key)
+        station.redis_run = pulse.redis_run
+        station.state.note_contact(self.store.address)
+        while self._reported and time.monotonic() - self._reported[0][1] > KEEP_REPORTED_S:
+            self._reported.pop(0)[0].delete()
+
+    def _announce(self, handle: Handle) -> None:
+        run = handle.run
+        answer = runs.adopt(self.store, run.job_id, run.token, run.key, run.as_attempt(), run.memory)
+        if handle.ending:
+            return
+        if answer == "superseded":
+            log.warning("job %d was settled while this node was away; ending its old run", run.job_id)
+            handle.stop("cancel")
+        elif answer == "foreign":
+            log.warning("Redis no longer has job %d (%s); it runs on to its end", run.job_id, run.spec.name)
+            handle.foreign = True
+        handle.update_claim(replace(run.claim, job=run.job_id if answer == "adopted" else None))
+
+    def _settle_unrecorded(self, job_id: int, key: str) -> None:
+        """A run is recorded before it is launched. But a power cut may take the record of one that had just begun."""
+        if not self.station.state.rebooted:
+            runs.unclaim(self.store, job_id, key)
+            return
+        for record in jobs.read(self.store, [job_id]):
+            queue = queues.by_name(self.store, [record.queue_name])[record.queue_name].queue
+            ending = Ending("lost", detail=f"{self.station.name} restarted")
+            verdict = judge(job_id, record.spec, queue.request, record.tally, ending, Setting())
+            runs.finish(
+                self.store,
+                job_id,
+                key,
+                queue,
+                verdict,
+                Attempt(record.attempt, record.placements, record.started_at or 0),
+            )
