@@ -2,14 +2,18 @@
 
 import functools
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from gpuqueue.errors import GpuqueueError
 from gpuqueue.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+batch_option = click.option("--batch", metavar="B", type=click.IntRange(1, 10**14), help="The jobs of this batch.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 url_option = click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
 
 
@@ -38,3 +42,13 @@ def say(message: str) -> None:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document))
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Ask before something that cannot be undone."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise GpuqueueError("nothing was changed: there is no terminal to ask on.\nPass --yes to go ahead.")
+    if not click.confirm(question, err=True):
+        raise GpuqueueError("nothing was changed.")

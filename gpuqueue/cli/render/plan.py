@@ -1,0 +1,27 @@
+"""What `--dry-run` prints."""
+
+import click
+
+from gpuqueue.cli.render.table import paint
+from gpuqueue.client.submission import Submission, working_directory
+from gpuqueue.text import printable
+from gpuqueue.units import format_ids, format_size, plural
+
+
+def print_plan(submission: Submission) -> None:
+    plan, here = submission.plan, working_directory()
+    links = [f"after {format_ids((m + 1 for m in gate.members), 6)}: {gate.reason}" for gate in plan.gates]
+    indent, lines = len(str(len(plan.steps))), []
+    for number, (step, options) in enumerate(zip(plan.steps, submission.options, strict=True), 1):
+        facts = [
+            f"line {step.line}" if step.line else "",
+            plural(options.gpus, "GPU") if options.gpus else "CPU",
+            format_size(options.mem) if options.mem and options.gpus else "",
+            f"in {step.cwd}" if step.cwd != here else "",
+        ]
+        first, *more = map(printable, step.command.split("\n"))
+        notes = [", ".join(filter(None, facts)), *(links[gate] for gate in step.after)]
+        lines.append(f"{number:{indent}}  {paint(first, None)}")
+        lines += [f"{'':{indent}}  {paint(text, None)}" for text in more]
+        lines += [f"{'':{indent}}    {paint(printable(note), 'dim')}" for note in notes]
+    click.echo("\n".join([*lines, f"{plural(len(plan.steps), 'job')}; nothing was queued."]))

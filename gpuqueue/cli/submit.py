@@ -1,0 +1,155 @@
+"""`gpuqueue submit`, and the options that it shares with `run`."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuqueue.cli.common import json_option, print_json, say, with_client
+from gpuqueue.errors import InputError, Unreachable
+from gpuqueue.options import SETTINGS, parse_settings
+from gpuqueue.units import format_ids, plural
+
+if TYPE_CHECKING:
+    from gpuqueue.client import Client
+    from gpuqueue.client.submission import Receipt, Submission
+    from gpuqueue.store.connection import Store
+
+WORDS_AFTER_OPTIONS = {"allow_interspersed_args": False}
+
+
+def job_options(command: Callable[..., None]) -> Callable[..., None]:
+    decorators = [
+        click.option("-f", "--file", metavar="FILE", help="A bash script, or - for standard input. WORDS are its $1…"),
+        *(
+            click.option(*setting.flags, key, metavar=setting.metavar, help=setting.help)
+            if setting.metavar
+            else click.option(*setting.flags, key, is_flag=True, default=None, help=setting.help)
+            for key, setting in SETTINGS.items()
+        ),
+        click.option("--sequential", is_flag=True, help="Run the jobs one after another."),
+        click.option("--lines", is_flag=True, help="Take each line as a job, with no evaluation."),
+        click.option("--sweep", metavar="KEY=a,b", multiple=True, help="One job per value of {KEY}; several multiply."),
+        click.option("--notify", metavar="URL", default="", help="Call this webhook when the batch ends."),
+        click.option("--dry-run", is_flag=True, help="List the jobs and their order; change nothing."),
+        click.option("--wait", is_flag=True, help="Wait until the jobs end."),
+        json_option,
+        click.argument("words", nargs=-1),
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
+def _read_script(file: str) -> bytes:
+    from gpuqueue.scripts import MOST_SCRIPT_BYTES
+
+    try:
+        with click.open_file(file, "rb") as stream:
+            data: bytes = stream.read(MOST_SCRIPT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {file} ({error.strerror}).\nGive -f the path of a bash script.") from None
+    return data
+
+
+def prepare(
+    file: str | None,
+    words: Sequence[str],
+    sequential: bool,
+    lines: bool,
+    sweep: Sequence[str],
+    notify: str,
+    dry_run: bool,
+    before_evaluating: Callable[[], None],
+    pool: str = "",
+    **settings: Any,
+) -> "Submission":
+    """A script's set-up lines run here, so all that can be checked is checked first."""
+    from gpuqueue import scripts
+    from gpuqueue.client.submission import Submission, check_webhook, defaults, working_directory
+
+    if file is None and not words:
+        raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
+    given, env = parse_settings(settings), dict(os.environ)
+    common: dict[str, Any] = {
+        "cwd": working_directory(),
+        "env": env,
+        "sequential": sequential,
+        "sweep": scripts.parse_sweeps(sweep),
+    }
+    defaults()
+    check_webhook(notify)
+    data = b"" if file is None else _read_script(file)
+    if not dry_run:
+        before_evaluating()
+    if file is None:
+        plan = scripts.plan_command(words, **common)
+    else:
+        plan = scripts.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
+    name = given.get("name") or (os.path.basename(file) if file and file != "-" else plan.steps[0].name)
+    return Submission(plan, given, env, name, notify, pool)
+
+
+def show_dry_run(submission: "Submission", as_json: bool) -> None:
+    from gpuqueue.cli.render.plan import print_plan
+
+    for note in submission.notes:
+        say(f"Note: {note}")
+    if as_json:
+        print_json({"batch": None, "jobs": [job.to_json() for job in submission.preview()]})
+    else:
+        print_plan(submission)
+
+
+def print_batch_json(store: "Store", batch: int, ids: range) -> None:
+    from gpuqueue.client.views import View
+    from gpuqueue.store import jobs
+
+    try:
+        found = View(store).describe(jobs.read(store, ids))
+    except Unreachable as error:
+        raise Unreachable(f"batch {batch} (job {format_ids(ids)}) is queued, but then: {error}") from None
+    print_json({"batch": batch, "jobs": [job.to_json() for job in found]})
+
+
+def announce(receipt: "Receipt", to_stderr: bool) -> None:
+    for note in receipt.notes:
+        say(f"Note: {note}")
+    ids = receipt.ids
+    what = f"job {ids[0]}" if len(ids) == 1 else f"{plural(len(ids), 'job')} ({ids[0]}-{ids[-1]})"
+    click.echo(f"Queued {what} as batch {receipt.batch}.", err=to_stderr)
+
+
+@click.command(context_settings=WORDS_AFTER_OPTIONS)
+@job_options
+@with_client
+def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> None:
+    """Queue a script's jobs, or one command.
+
+    \b
+      gpuqueue submit -f jobs.sh
+      gpuqueue submit --sweep lr=0.1,0.01 -- python train.py --lr {lr}
+    """
+    from gpuqueue.client import store_of
+
+    submission = prepare(before_evaluating=client.check, **arguments)
+    if arguments["dry_run"]:
+        show_dry_run(submission, as_json)
+        return
+    store = store_of(client)
+    receipt = submission.publish(store)
+    if as_json and not wait:
+        for note in receipt.notes:
+            say(f"Note: {note}")
+    else:
+        announce(receipt, to_stderr=as_json)
+    succeeded = True
+    if wait:
+        from gpuqueue.cli.wait import follow
+
+        succeeded = follow(store, [receipt.ids], None, to_stderr=as_json)
+    if as_json:
+        print_batch_json(store, receipt.batch, receipt.ids)
+    sys.exit(0 if succeeded else 1)

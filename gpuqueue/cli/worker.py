@@ -1,0 +1,110 @@
+"""`gpuqueue worker`."""
+
+import logging
+import os
+import re
+import signal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from gpuqueue import config
+from gpuqueue.cli.common import given_url, url_option
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.options import MOST_GPUS, parse_devices
+from gpuqueue.text import printable
+from gpuqueue.units import format_ids, format_size, parse_size, plural
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from gpuqueue.devices.source import Source
+
+NODE_NAME = r"[A-Za-z0-9][\w.-]{0,62}"
+
+simulate_option = click.option("--simulate", metavar="24G,12G", help="Pretend GPUs of these sizes, to try things out.")
+
+
+def simulated_sizes(text: str | None) -> list[int]:
+    sizes = [] if text is None else [parse_size(size) for size in text.split(",")]
+    if len(sizes) > MOST_GPUS:
+        raise InputError(f"--simulate: that is too many GPUs.\nGive at most {MOST_GPUS}.")
+    return sizes
+
+
+def open_source(folder: "Path", sizes_mib: Sequence[int]) -> "Source":
+    if sizes_mib:
+        from gpuqueue.devices.simulated import Simulated
+
+        return Simulated(folder / "gpus", sizes_mib)
+    from gpuqueue.devices.nvml import Nvml
+
+    return Nvml()
+
+
+class OneLine(logging.Formatter):
+    """Jobs' names and errors are other people's text."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def log_to_terminal(level: int) -> logging.Logger:
+    handler = logging.StreamHandler()
+    handler.setFormatter(OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log = logging.getLogger("gpuqueue.worker")
+    log.addHandler(handler)
+    log.setLevel(level)
+    return log
+
+
+@click.command()
+@click.option("--name", help="The node's name. Default: the host name.")
+@click.option("-d", "--devices", metavar="0,1", help="The GPUs that it may use. Default: all.")
+@click.option("-n", "--jobs-per-gpu", type=click.IntRange(1), default=3, show_default=True, help="Most jobs on a GPU.")
+@click.option("--avoid-outsiders", is_flag=True, help="Keep off GPUs that someone uses by hand.")
+@click.option("--multi-user", is_flag=True, help="As root: run each job as the person who submitted it.")
+@simulate_option
+@url_option
+def worker(
+    name: str | None,
+    devices: str | None,
+    jobs_per_gpu: int,
+    avoid_outsiders: bool,
+    multi_user: bool,
+    simulate: str | None,
+    url: str | None,
+) -> None:
+    """Offer this machine's GPUs to the queue.
+
+    Jobs go on when the worker stops, and it picks them up again when it is started under the same name.
+    """
+    from gpuqueue.store.connection import Store
+    from gpuqueue.worker.agent import Agent
+    from gpuqueue.worker.state import State, worker_dir
+    from gpuqueue.worker.station import Settings
+
+    name = config.host_name() if name is None else name
+    if not re.fullmatch(NODE_NAME, name, re.ASCII):
+        raise InputError(f"{name!r} cannot name a node.\nGive a --name of up to 63 letters, digits, '.', '_' and '-'.")
+    if multi_user and os.geteuid() != 0:
+        raise GpuqueueError("--multi-user runs jobs as other people, which only root can do.\nRun it as root.")
+    indexes, sizes_mib = () if devices is None else parse_devices(devices), simulated_sizes(simulate)
+    store, state = Store(config.redis_url(given_url(url))), State(worker_dir(name))
+    source = open_source(state.folder, sizes_mib)
+    log = log_to_terminal(logging.INFO)
+    agent = Agent(Settings(name, indexes, jobs_per_gpu, avoid_outsiders, multi_user), store, state, source)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, lambda *_: agent.stop())
+    agent.join()
+    gpus = agent.station.inventory.gpus.values()
+    offer = plural(len(gpus), "simulated GPU" if sizes_mib else "GPU")
+    sizes = ", ".join(format_size(gpu.total_mib) if gpu.total_mib else "?" for gpu in gpus)
+    log.info("%s offers %s (%s) to %s", name, offer, sizes, "your private Redis" if store.private else store.address)
+    agent.serve()
+    if running := [handle.run.job_id for handle in agent.station.running()]:
+        log.info("stopped; still running: job %s. Start the worker again to have them reported", format_ids(running))
+    else:
+        log.info("stopped; no job is running here")
