@@ -13,6 +13,7 @@ from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.units import parse_duration
 
 SYSTEM_CONFIG = Path("/etc/gpuqueue/config.toml")
+PRIVATE = "private"  # in place of a URL: the private Redis, even where a lab's is set
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "wekafs", "fuse.", "9p")
 
 
@@ -72,7 +73,7 @@ def table(name: str) -> dict[str, Any]:
 def redis_url(given: str | None = None) -> str | None:
     """None means this user's private Redis."""
     url = given or os.environ.get("GPUQUEUE_URL") or next((f["url"] for f in _files()[::-1] if f.get("url")), None)
-    return str(url).strip() if url else None
+    return str(url).strip() if url and url != PRIVATE else None
 
 
 def timings() -> Timings:

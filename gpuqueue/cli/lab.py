@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpuqueue import config, seal
+from gpuqueue import config, run_folders, seal
 from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
 from gpuqueue.client import Client, operations, store_of
@@ -25,6 +25,7 @@ def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool
     old = operations.cleanable(store_of(client), age_s, all_users)
     if not dry_run:
         operations.clean(store_of(client), old)
+        run_folders.delete_old(age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")
 

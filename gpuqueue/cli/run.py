@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from gpuqueue import config, server
+from gpuqueue import config, run_folders, server
 from gpuqueue.cli import submit as submitting
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import job_lines, node_lines
@@ -161,9 +161,10 @@ def _earlier_run(store: Store, number: int, more: object) -> Batch:
 
 
 def _agent(store: Store, pool: str, sizes_mib: Sequence[int], jobs_per_gpu: str | None) -> Agent:
-    folder = config.state_dir() / "runs" / pool
+    run_folders.delete_old(config.timings().keep)
+    folder = run_folders.of(pool)
     source = open_source(folder, sizes_mib)
     if sizes_mib:
-        say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}. The processes are real; the memory is not.")
+        say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}; the processes are real.")
     settings = Settings(config.host_name(), jobs_per_gpu=int(jobs_per_gpu or DEFAULT_JOBS_PER_GPU), pool=pool)
     return Agent(settings, store, State(folder), source)

@@ -47,7 +47,7 @@ def memory_bar(gpu: Gpu, width: int = BAR_WIDTH) -> Cell:
 def _tenants(gpu: Gpu) -> Cell:
     if gpu.problem:
         return [(f"unavailable: {gpu.problem}", "red")]
-    ids = [str(claim.job) for claim in gpu.claims if claim.job is not None]
+    ids = [str(job) for job in sorted(claim.job for claim in gpu.claims if claim.job is not None)]
     by_hand = {claim.user for claim in gpu.claims if claim.job is None}
     by_hand |= {p.user or "?" for p in gpu.processes if gpu.outsiders and not p.claim and not p.graphics}
     outside = f"({', '.join([*sorted(by_hand), 'outside'])})" if by_hand or gpu.outsiders else ""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from gpuqueue import config
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import counts_text, expected
 from gpuqueue.cli.render.job import code_changes
@@ -54,8 +55,10 @@ def _live(updates: Iterable[Progress], picture: Picture | None) -> Progress:
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as live:
         for progress in updates:
             ended, bar = progress.total - progress.open, Table.grid(padding=(0, 1))
+            for _ in range(3):
+                bar.add_column(no_wrap=True)
             bar.add_row(
-                ProgressBar(progress.total, ended, width=20), f"{ended:,}/{progress.total:,}", _status(progress)
+                ProgressBar(progress.total, ended, width=12), f"{ended:,}/{progress.total:,}", _status(progress)
             )
             above = [Text.from_ansi(text) for text in picture(console.width, console.height - 4)] if picture else []
             below = [Text(printable(progress.note), style="yellow")] if progress.note else []
@@ -77,6 +80,7 @@ def summary(store: Store, spans: Sequence[range], counts: Mapping[str, int]) -> 
     if len(groups) > MOST_CAUSES:
         lines.append(f"  and {plural(len(groups) - MOST_CAUSES, 'other cause')}")
     if first := next((record for record in bad if record.state == "failed"), None):
-        lines.append(f"See `gpuqueue logs {first.id}`.")
+        elsewhere = f" --url {config.PRIVATE}" if store.private and config.redis_url() else ""
+        lines.append(f"See `gpuqueue logs{elsewhere} {first.id}`.")
     ends = jobs.read(store, [job_id for span in spans[:MOST_CAUSES] for job_id in (span[0], span[-1])])
     return lines + [printable(f"Note: {note}") for note in code_changes(store, sorted({r.batch for r in ends}))]
