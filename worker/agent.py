@@ -97,6 +97,8 @@ class Agent:
                 inventory.job_ended(handle.run.placement.uuids)
             inventory.monitor.refresh()  # its memory is promised again only once it is seen to be free
         station.look()
+        for handle in ended:
+            watching.last_look(handle, inventory)
         running = station.running()
         strays = self.strays.find(inventory) if running else {}
         for handle in running:
@@ -146,12 +148,10 @@ class Agent:
         urgent |= any([self.teacher.teach(handle) for handle in station.running() if not handle.foreign])  # noqa: C419
         node = station.node()
         outline, self._outline = self._outline, _outline(node)
-        changed = outline != self._outline and self._jobs_wait
-        if urgent or changed or words - {"sync"} or time.monotonic() >= self.puller.due_at:
+        if urgent or outline != self._outline or words - {"sync"} or time.monotonic() >= self.puller.due_at:
             if self.puller.pull(for_others="dispatch" in words):
                 station.look()
                 urgent = True
-            self._jobs_wait = True
         words.clear()
         if urgent or (_figures(node) != _figures(self._advert) and time.monotonic() - self._beat_at >= ADVERT_EVERY_S):
             with suppress(OSError):

@@ -39,7 +39,7 @@ class Puller:
                 self._again(waiting.paused_s)
         started = False
         if useful or (for_others and snapshot.waiting):
-            started = self._act(decide(self._with_others(snapshot, useful), station.state.id), useful)
+            started = self._act(decide(self._with_others(snapshot, useful), station.state.id), useful, for_others)
         # What waits beyond the window gets its turn when nothing within it can start.
         self._page = self._page + 1 if snapshot.cut and not started else 0
         if self._page and any(map(fit.is_idle, station.inventory.gpus.values())):
@@ -71,17 +71,18 @@ class Puller:
         ]
         return replace(snapshot, nodes=[own, *others])
 
-    def _act(self, decisions: Decisions, useful: bool) -> bool:
+    def _act(self, decisions: Decisions, useful: bool, for_others: bool) -> bool:
         home, now, started = self.station.state.id, time.monotonic(), False
         ours = [place for place in decisions.starts if place.node.id == home]
         theirs = {place.node.id: place.need.waiting.head for place in decisions.starts if place.node.id != home}
-        for node in theirs:
+        # A node that has work of its own wakes nobody, or a large batch would have every node wake every other.
+        for node in theirs if for_others or not ours else ():
             if not messages.tell(self.station.store, node, "look"):
                 self._ignored[node] = now + IGNORE_S
-        self._left_to = {key: self._left_to.get(key, now) for key in theirs.items()}
+        self._left_to = {key: self._left_to.get(key, now) for key in theirs.items() if useful}
         self._ignored |= {node: now + IGNORE_S for (node, _), at in self._left_to.items() if now - at > HAND_OVER_S}
-        if theirs:
-            self._again(AGAIN_S if useful else 2 * AGAIN_S)
+        if theirs and useful:
+            self._again(AGAIN_S)
         for place in ours[:MOST_STARTS]:
             if self.starter.start(place):
                 self._again(AGAIN_S)  # the plan no longer holds

@@ -47,6 +47,12 @@ def sample(handle: Handle, inventory: Inventory, strays: Mapping[str, int]) -> N
     handle.note = f"also uses GPU {stray}, which it was not given" if stray is not None else ""
 
 
+def last_look(handle: Handle, inventory: Inventory) -> None:
+    """A neighbour that came between two looks may be why the job has just run out of memory."""
+    gpus = (gpu for uuid in handle.run.placement.uuids if (gpu := inventory.gpus.get(uuid)))
+    handle.run.shared |= any(gpu.claims or any(p.user and not p.graphics for p in gpu.processes) for gpu in gpus)
+
+
 def _adjust(handle: Handle) -> None:
     run, claim, peak_mib = handle.run, handle.run.claim, handle.run.meter.peak_mib
     request = run.queue.request

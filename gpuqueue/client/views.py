@@ -104,7 +104,7 @@ class View:
 
     def _ids(self, state: str, span: range, newest: bool, most: int | None, wanted: Filter) -> Iterator[int]:
         stored = "running" if state == "unknown" else state
-        filters = {"user": wanted.user, "node": wanted.node, "text": wanted.text.lower() if wanted.text else None}
+        filters = {"user": wanted.user, "node": wanted.node, "text": wanted.text or None}
         ids = jobs.find(self.store, stored, span, newest, most or jobs.SCAN_STEP, **filters)
         return (n for n in ids if stored != "running" or (n in self.roster.unknown) == (state == "unknown"))
 

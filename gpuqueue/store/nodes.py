@@ -51,7 +51,7 @@ def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> P
     return Pulse(
         redis_run,
         float(now),
-        {run: int(job_id) for job_id, run, _ in running},
+        {run: int(job_id) for job_id, run, _ in running if run},  # a job deleted behind our back has none
         {run for _, run, cancel in running if cancel},
         bool(jobs_wait),
         {int(batch): user for batch, user in pairs(notices).items()},

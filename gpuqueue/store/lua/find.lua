@@ -3,8 +3,10 @@ local key = 'gq:state:' .. a.state
 local ids = a.newest and R('ZREVRANGEBYSCORE', key, a.last, a.first, 'LIMIT', 0, a.step)
   or R('ZRANGEBYSCORE', key, a.first, a.last, 'LIMIT', 0, a.step)
 local function has_text(id)
-  local spec = cjson.decode((string.gsub(string.match(R('GET', 'gq:spec:' .. id), '[^\n]*'), '\\ud', 'ud')))
-  return id == a.text or string.find(string.lower(spec.command .. ' ' .. (spec.name or '')), a.text, 1, true)
+  local line = string.match(R('GET', 'gq:spec:' .. id), '[^\n]*')
+  local readable, spec = pcall(cjson.decode, line) -- not where the command has bytes that are no UTF-8
+  local text = readable and spec.command .. ' ' .. (spec.name or '') or line
+  return id == a.text or string.find(string.lower(text), string.lower(a.text), 1, true)
 end
 local found = {}
 for _, id in ipairs(ids) do

@@ -23,6 +23,11 @@ local function read_job(id)
   return job
 end
 
+-- Not while its batch is being written or deleted.
+local function is_visible(job)
+  return job.batch and R('HEXISTS', 'gq:batch:' .. job.batch, 'submitted') == 1
+end
+
 -- A field that is false is removed.
 local function write_job(job, fields)
   for name, value in pairs(fields) do
@@ -144,8 +149,10 @@ local function ripple(first)
         end
         for _, id in ipairs(flipped and R('LRANGE', key .. ':waiters', 0, -1) or {}) do
           local waiter = read_job(id)
-          if waiter.state == 'queued' or waiter.failure == 'dependency' then enqueue(waiter, {}) end
-          if waiter.state then work[#work + 1] = id end
+          if is_visible(waiter) then
+            if waiter.state == 'queued' or waiter.failure == 'dependency' then enqueue(waiter, {}) end
+            work[#work + 1] = id
+          end
         end
       end
     end
@@ -176,7 +183,7 @@ local function steer(change)
   local refused = {}
   for _, id in ipairs(a.ids) do
     local job = read_job(id)
-    if job.state and R('HEXISTS', 'gq:batch:' .. job.batch, 'submitted') == 1 and change(job) then
+    if is_visible(job) and change(job) then
       if a.forced and job.user ~= a.user then write_job(job, {forced = a.forced}) end
       ripple(id)
     else
