@@ -10,7 +10,7 @@ from gpuqueue.scripts.jobs import MOST_JOBS, NOTHING, Event, Job, Notes, Place, 
 from gpuqueue.scripts.plan import Gate, Plan, Step
 from gpuqueue.scripts.secrets import hide_secrets, secrets_in
 from gpuqueue.scripts.sweeps import Sweep, parse_sweeps
-from gpuqueue.text import printable
+from gpuqueue.text import printable, shorten
 
 __all__ = ["MOST_JOBS", "MOST_SCRIPT_BYTES", "Gate", "Plan", "Step", "parse_sweeps", "plan_command", "plan_script"]
 
@@ -34,6 +34,7 @@ def plan_script(
     text = decode(data, name)
     notes, swept = Notes(), Sweep(sweep)
     runs: Sequence[Sequence[Event]]
+    said = ""
     if lines:
         if args:
             raise InputError("--lines evaluates nothing, so the script's arguments would be lost. Drop one of the two.")
@@ -42,11 +43,13 @@ def plan_script(
         runs = [jobs]
     else:
         from gpuqueue.scripts.evaluate import evaluate
+        from gpuqueue.scripts.files import Call
 
-        runs = evaluate(text, name, args, cwd, env, notes, swept, dry_run)
+        runs, said = evaluate(Call(text, name, args), cwd, env, notes, swept, dry_run)
     if not any(isinstance(event, Job) for run in runs for event in run):
+        last = f" Its last words: {printable(shorten(said, 200))}" if said else ""
         raise InputError(
-            f"{printable(name)} launches nothing, so there is no job to queue.\n"
+            f"{printable(name)} launches nothing, so there is no job to queue.{last}\n"
             "Check the file and its arguments, or use --lines to make each line a job."
         )
     return build(runs, notes, swept, link=not lines, sequential=sequential)

@@ -17,22 +17,23 @@ class Disk:
         self.notes = notes
         self.jobs: list[Job] = []
         self.indexed = 0
+        self.first_looks: dict[Place, int] = {}  # how many jobs there were when a line first looked
+        self.looks: set[tuple[Place, str]] = set()
         self.writers = paths.Writers()
 
-    def writer(self, path: str, cwd: str, place: Place | None = None) -> Job | None:
-        """The latest job that is yet to write `path`.
-
-        Seen from a `place` at or above its line, a job that was merely given the folder around the path belongs to
-        the last round of a loop, and the script is checking what this round may skip.
-        """
+    def writer(self, path: str, cwd: str, since: int | None = None) -> Job | None:
+        """The latest job that is yet to write `path`. Launches from `since` on count only if they name it exactly."""
         for index in range(self.indexed, len(self.jobs)):
             self.writers.add(index, paths.access(self.jobs[index]).writes, self.jobs[index].cwd)
         self.indexed = len(self.jobs)
         for written, indexes in self.writers.find(path, cwd):
-            job = self.jobs[indexes[-1]]
-            if not (place and written != path and job.role is Role.LAUNCH and _is_below(job.place, place)):
-                return job
+            if since is None or written == path or indexes[0] < since or self.jobs[indexes[-1]].role is not Role.LAUNCH:
+                return self.jobs[indexes[-1]]
         return None
+
+    def is_ahead(self, job: Job) -> bool:
+        """Whether it reads what a job is yet to write."""
+        return any(self.writer(path, job.cwd) for path in paths.access(job).reads)
 
     def is_moved(self, path: str, cwd: str) -> bool:
         """Whether a file step that is yet to run changes it, or a folder above it."""
@@ -41,29 +42,34 @@ class Disk:
         return any(self.jobs[at[p][-1]].role is Role.FILES for p in (path, *paths.parents(path)) if p in at)
 
     def check_read(self, place: Place, cwd: str, words: Iterable[str], how: str) -> None:
-        """Refuses a look at submit that bash would have taken after a job. `how` is `text`, `glob` or a test's flag."""
-        for word in words if self.jobs else ():
-            if word.startswith(("-", "/dev/")) or not word:
+        """Refuses a look at submit that bash would have taken after a job.
+
+        `how` is a test's flag, or `read` for a file that must be there, `glob` for a pattern, `text` for any word.
+        """
+        for word in words:
+            if word.startswith(("-", "/dev/")) or not word or (how == "glob" and "*" not in word):
                 continue
             path = paths.absolute(cwd, word)
-            if how in ("-d", "-e") and os.path.isdir(self.locate(path, cwd)) and not self.is_moved(path, cwd):
+            # A line that asks about a new path each round checks what the round may skip, not the last one's result.
+            is_repeated = place in self.first_looks and (place, path) not in self.looks
+            since = self.first_looks.setdefault(place, len(self.jobs))
+            self.looks.add((place, path))
+            if not self.jobs:
                 continue
-            if job := self.writer(path, cwd, place):
+            found = self.locate(path, cwd)
+            if how in ("-d", "-e") and os.path.isdir(found) and not self.is_moved(path, cwd):
+                continue
+            if job := self.writer(path, cwd, since if is_repeated else None):
                 where = f"line {job.place.line}" if job.place.source == place.source else str(job.place)
                 cause = f"this reads {unmarked(word)} at submit, but the job of {where} is yet to write it."
                 raise place.refusal(cause, LATER_CURE)
-            if how == "text" or _is_below(self.jobs[-1].place, place):
+            if how == "text" or not since or os.path.lexists(found) or next(glob.iglob(path), None):
                 continue
-            if how == "glob" and "*" not in word:
-                continue
-            if not os.path.lexists(self.locate(path, cwd)) and not next(glob.iglob(path), None):
-                if how in ("glob", "read"):
-                    cause = f"this reads {unmarked(word)} at submit, but it is not there until a job above writes it."
-                    raise place.refusal(cause, LATER_CURE)
-                text = (
-                    f"{unmarked(word)} was not there at submit. If a job above writes it, test it inside bash -c '...'."
-                )
-                self.notes.add("missing", place, text)
+            if how in ("glob", "read"):
+                cause = f"this reads {unmarked(word)} at submit, when it is not there and no job above has run."
+                raise place.refusal(cause, LATER_CURE)
+            text = f"{unmarked(word)} was not there at submit. If a job above writes it, test it inside bash -c '...'."
+            self.notes.add("missing", place, text)
 
     def is_pretended(self, folder: str) -> bool:
         return not os.path.isdir(folder) and os.path.isdir(self.shadow + folder)
@@ -73,7 +79,7 @@ class Disk:
         if not word or word.startswith("-") or not os.path.isdir(self.shadow):
             return word
         path = paths.absolute(cwd, word)
-        if os.path.exists(self.shadow + path) and not os.path.isdir(path):
+        if os.path.lexists(self.shadow + path) and not os.path.isdir(path):
             return self.shadow + path
         return path if self.is_pretended(cwd) and os.path.exists(path) else word
 
@@ -119,7 +125,3 @@ class Disk:
         if not only_prints or "\ud800>(" in "".join(text for command in job.commands for text in command.texts()):
             return ""
         return "".join(str(moved(part) if isinstance(part, Command) else part) for part in job.parts)
-
-
-def _is_below(place: Place, other: Place) -> bool:
-    return place.source != other.source or place.line >= other.line

@@ -1,307 +1,221 @@
-"""Lets bash evaluate a script and the scripts that it calls, and answers its questions about their structure."""
+"""Lets bash evaluate a script and the scripts that it calls, and answers its questions."""
 
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from gpuqueue.scripts import paths, programs, slurm
-from gpuqueue.scripts.decode import MOST_SCRIPT_BYTES, decode
+from gpuqueue.scripts import paths, programs, runner, slurm
+from gpuqueue.scripts.builtins import builtin
+from gpuqueue.scripts.files import OTHER_LANGUAGE, TRUSTED_FILE, TRUSTED_HOOK, Call, Sources, called_script, read_script
 from gpuqueue.scripts.hints import DEVICES
-from gpuqueue.scripts.jobs import Command, Event, Notes, Place, Role, quote, unmarked
-from gpuqueue.scripts.parser import Parser
-from gpuqueue.scripts.rewrite import CHECKED_ROUNDS, DO, Rewriter
-from gpuqueue.scripts.runner import Runner, Script, returning
-from gpuqueue.scripts.scopes import Scope, Scopes
-from gpuqueue.scripts.shell import MOST_SILENCE_S, Outcome, Request, check_syntax, exported, late, run_shell, to_bytes
+from gpuqueue.scripts.jobs import Command, Event, Notes, Place, Role, quote
+from gpuqueue.scripts.loops import LoopWatch
+from gpuqueue.scripts.queries import query
+from gpuqueue.scripts.scopes import Scope
+from gpuqueue.scripts.shell import DO, MOST_SILENCE_S, Outcome, Request, as_text, exported, late, run_shell
 from gpuqueue.scripts.sites import Expanded, Site, expand
+from gpuqueue.scripts.state import Script, State, returning
 from gpuqueue.scripts.sweeps import Sweep
 from gpuqueue.text import shorten
 
 MOST_DEPTH = 20
 MOST_ERROR_NOTES = 3
-SCRIPT_NAME = re.compile(r".*\.(?:sh|bash|slurm|sbatch)")
-OTHER_LANGUAGE = re.compile(r"#!.*\b(?:python[\d.]*|perl|Rscript|ruby|node|t?csh|fish)\b")
-# Files and hooks that only set an environment up. They run as they are, with all that they call.
-TRUSTED_FILE = re.compile(
-    r"(?:^|/)(?:(?:de)?activate|conda\.sh|mamba\.sh|\.bashrc|\.bash_profile|\.profile|\.zshrc|setvars\.sh|nvm\.sh"
-    r"|virtualenvwrapper\.sh|setup-env\.sh|set_env\.sh)$|^/etc/|/profile\.d/|/(?:lmod|[Mm]odules)/.*init/|^/opt/ros/"
-)
-TRUSTED_HOOK = re.compile(r"[(`].*(?:conda|mamba|pyenv|direnv|modulecmd|lmod|spack|brew|pixi)", re.IGNORECASE)
-CHANGING = re.compile(rb"^declare -\S+ (?:BASH\w*|S?RANDOM|SECONDS|EPOCH\w+|LINENO|PIPESTATUS|_|__gq\w*)=.*\n", re.M)
 
 
 def evaluate(
-    text: str,
-    source: str,
-    args: Sequence[str],
-    cwd: str,
-    env: Mapping[str, str],
-    notes: Notes,
-    sweep: Sweep,
-    dry_run: bool,
-) -> list[list[Event]]:
-    """The script's jobs: one list for each task of a Slurm array, or else one in all."""
-    if OTHER_LANGUAGE.match(text):
+    call: Call, cwd: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool
+) -> tuple[list[list[Event]], str]:
+    """The script's jobs, in one list for each task of a Slurm array or else one in all; and its last message."""
+    if OTHER_LANGUAGE.match(call.text):
         cure = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
-        raise Place(source, 1).refusal("this is not a bash script.", cure)
-    env = {name: value for name, value in env.items() if name != DEVICES}
+        raise Place(call.source, 1).refusal("this is not a bash script.", cure)
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
-        evaluation = Evaluation(folder, env, notes, sweep, dry_run)
-        batch = slurm.read_batch(text, source, cwd, notes)
+        state = State(os.path.join(folder, "root"), env, notes, sweep, dry_run)
+        evaluation = Evaluation(state, Sources(folder, bool(sweep.values)), Place(call.source, 1))
+        batch = slurm.read_batch(call.text, call.source, cwd, notes)
         runs = []
         try:
-            for task in batch.tasks or [None]:
-                evaluation.runner.restart()
-                evaluation.run(text, source, args, cwd, env, batch, task, "")
-                runs.append(evaluation.scopes.finish())
+            for task in batch.tasks:
+                state.restart()
+                evaluation.run(call, cwd, {name: value for name, value in env.items() if name != DEVICES}, batch, task)
+                runs.append(state.scopes.finish())
         except RecursionError:
             raise evaluation.place.refusal("the script is nested too deeply.", "Flatten it.") from None
-        return runs
+        return runs, evaluation.said
 
 
 class Evaluation:
-    def __init__(self, folder: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool) -> None:
-        self.folder = folder
-        self.sites: list[Site] = []
-        self.files: dict[tuple[str, Place], str] = {}  # rewritten, by text and origin
-        self.runner = Runner(os.path.join(folder, "root"), env, notes, sweep, dry_run)
-        self.place = Place("", 0)
-        self.rounds: dict[int, tuple[object, ...]] = {}
+    def __init__(self, state: State, sources: Sources, place: Place) -> None:
+        self.state = state
+        self.sources = sources
+        self.place = place  # of the latest question
+        self.loops = LoopWatch()
         self.depth = 0
-
-    @property
-    def scopes(self) -> Scopes:
-        return self.runner.scopes
-
-    def rewritten(self, text: str, start: Place, ending: str = "") -> str:
-        """The path of a file that holds the rewritten text."""
-        if (text, start) not in self.files:
-            self.place = self.place if self.place.source else start
-            check_syntax(text, *start)
-            swept = bool(self.runner.sweep.values)
-            rewriter = Rewriter(Parser(text, *start), self.sites, swept=swept)
-            self.files[text, start] = path = os.path.join(self.folder, f"{len(self.files)}.sh")
-            with open(path, "wb") as file:
-                file.write(to_bytes(rewriter.rewritten() + ending))
-        return self.files[text, start]
+        self.said = ""
+        self.errors: set[str] = set()
 
     def run(
-        self,
-        text: str,
-        source: str,
-        args: Sequence[str],
-        cwd: str,
-        env: Mapping[str, str],
-        batch: slurm.Batch,
-        task: int | None,
-        flags: str,
+        self, call: Call, cwd: str, env: Mapping[str, str], batch: slurm.Batch, task: int | None, may_fail: bool = False
     ) -> int:
-        path = self.rewritten(text, Place(source, 1), ending=f"__gq end 0; {DO} && :; exit")
+        state = self.state
+        path = self.sources.file(call.text, call.source, ending=f"__gq end 0; {DO} && :; exit")
         variables = batch.variables | {name: late(name) for name in ("GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT")}
+        if DEVICES in state.inherited and DEVICES not in env:  # the script may read it, but it is not its choice
+            variables[DEVICES] = state.inherited[DEVICES]
         setup = [f"unset {' '.join(variables)}", *(f"{name}={quote(value)}" for name, value in variables.items())]
         setup += [] if task is None else [f"export SLURM_ARRAY_TASK_ID={task}"]
-        setup += [self.runner.disk.enter(paths.absolute(cwd, batch.folder))]
-        if match := re.match(r"#!\S*sh +-([eux]+)", text):
-            flags += match[1]
-        setup += [f"set -{flags}"] if flags else []
-        outer = self.runner.script
-        self.runner.script = script = Script({**outer.hints, **batch.hints}, list(outer.limits))
+        setup += [state.disk.enter(paths.absolute(cwd, batch.folder))]
+        flags = [*call.flags, *re.findall(r"\A#!\S*sh +(-\w+)", call.text)]
+        setup += [f"set -{letter}" for letter in "eu" if any(re.match(rf"-\w*{letter}", flag) for flag in flags)]
+        outer, state.script = state.script, Script({**state.script.hints, **batch.hints}, list(state.script.limits))
         self.depth += 1
         try:
-            outcome = run_shell("; ".join([*setup, f"source {quote(path)}"]), [source, *args], "/", env, self.answer)
+            code = "; ".join([*setup, f"source {quote(path)}"])
+            outcome = run_shell(code, [call.source, *call.args], env, self.answer)
         except TimeoutError:
             cause = f"what runs at submit from here on gave no answer in {MOST_SILENCE_S} s."
             raise self.place.refusal(cause, "Take slow work out of $(...) and the set-up lines.") from None
         self.depth -= 1
-        self.runner.script = outer
-        self._report(outcome, script)
+        script, state.script = state.script, outer
+        self._report(outcome, script, may_fail)
         return outcome.status
 
-    def _report(self, outcome: Outcome, script: Script) -> None:
-        errors = [self._error(line) for line in outcome.errors if re.match(r"\S+: ", line)]
-        if outcome.status and not script.has_ended:
-            place, said = errors[-1] if errors and not script.has_exited else (None, script.said)
-            cause = f"the script stops here with status {outcome.status}" + (f": {shorten(said, 200)}" if said else ".")
-            raise (place or self.place).refusal(cause, "Nothing was queued. Correct that, or end it with `exit 0`.")
-        for place, message in list(dict.fromkeys(errors))[:MOST_ERROR_NOTES]:
-            text = f"at submit, bash went on after: {shorten(message, 200)}. Correct it if it matters."
-            if sum(kind.startswith("error") for kind in self.runner.notes.texts) < MOST_ERROR_NOTES:
-                self.runner.notes.add(f"error {message}", place, text)
-
-    def _error(self, line: str) -> tuple[Place | None, str]:
-        """Bash's own message, with the script's line in place of the rewritten one."""
-        match = re.fullmatch(r"(\S+): (?:eval: )?line (\d+): (.*)", line)
-        for (_, start), path in self.files.items() if match else ():
-            if match and path == match[1]:
-                with open(path, "rb") as file:
-                    above = b"".join(file.readlines()[: int(match[2])])
-                marks = re.findall(rb"^#@(\d+)$", above, re.MULTILINE)
-                return Place(start.source, int(marks[-1]) if marks else start.line), match[3]
-        return None, match[3] if match else line
+    def _report(self, outcome: Outcome, script: Script, may_fail: bool) -> None:
+        errors = [self.sources.error(line) for line in dict.fromkeys(outcome.errors) if re.match(r"\S+: ", line)]
+        place, self.said = errors[-1] if errors and not (script.has_exited and script.said) else (None, script.said)
+        if outcome.status and not script.has_ended and not may_fail:
+            said = f" after: {shorten(self.said, 200)}" if self.said else "."
+            cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
+            raise (place or self.place).refusal(f"the script stops here with status {outcome.status}{said}", cure)
+        for place, message in errors:
+            if len(self.errors) < MOST_ERROR_NOTES:
+                self.errors.add(message)
+                text = f"bash went on after `{shorten(message, 200)}`. Cancel the jobs if they need that line."
+                self.state.notes.add(message, place, text)
 
     def answer(self, request: Request) -> str:
         """The code that bash is to run next."""
-        runner, kind, words = self.runner, request.kind, request.words
+        state, kind, words = self.state, request.kind, request.words
         if kind == "end":
-            runner.script.has_ended = True
+            state.script.has_ended = True
             return returning(request.status)
-        site = self.sites[request.site]
+        site = self.sources.sites[request.site]
         self.place = site.place
         if kind == "run":
             return self._pipeline(site, request, expand(site, request))
         if kind == "child":
             return returning(self._child(site, request))
         if kind == "input":
-            runner.look(site, request, words, "read")
-            return f"builtin printf %s {quote(runner.disk.locate(' '.join(words), request.cwd))}"
+            state.look(site, request, words, "read")
+            return f"builtin printf %s {quote(state.disk.locate(' '.join(words), request.cwd))}"
+        if kind == "define":
+            state.script.functions[words[0]] = site.text
+            return ""
         if kind == "look":
-            runner.look(site, request, words[1:], words[0])
-        elif kind == "define":
-            runner.script.functions[words[0]] = site.text
+            state.look(site, request, words[1:], words[0])
         elif kind in ("round", "endless"):
-            self._check_loop(site, request)
+            self.loops.check(site, request, state.job_count, state.sleep_count)
         elif request.in_query:
             pass
         elif kind == "status":
-            runner.check_status(site)
+            state.check_status(site, words[0])
         elif kind == "open":
-            self.scopes.stack.append(Scope(site))
+            state.scopes.stack.append(Scope(site))
         elif kind == "then":
-            status = self.scopes.then(site, request.status, *words)
-            failure = f"__gq_failure={late('?')}; " if self.scopes.stack[-1].operators else ""
-            return failure + returning(status)
+            status = state.scopes.then(site, request.status, *words)
+            return (f"__gq_failure={late('?')}; " if state.scopes.stack[-1].operators else "") + returning(status)
         elif kind == "close":
-            return runner.close(site, request)
+            return runner.close(state, site, request)
         return returning(request.status)
 
-    def _check_loop(self, site: Site, request: Request) -> None:
-        count = int(request.words[0])
-        cure = "Give it a list to go through, as in: for seed in {1..100}"
-        if request.kind == "endless":
-            raise site.place.refusal(f"this loop is endless, or has more than {count:,} rounds.", cure)
-        state = (CHANGING.sub(b"", request.dump), request.words[1], self.runner.count, self.runner.naps)
-        last, self.rounds[site.number] = self.rounds.get(site.number, state), state
-        if count == CHECKED_ROUNDS[0] and state[2] == last[2] and state[3] != last[3]:
-            cause = "this loop is endless at submit: it waits for something that jobs or time would bring."
-            raise site.place.refusal(cause, "Drop it: the queue waits for free GPUs, and `wait` for earlier lines.")
-        if count == CHECKED_ROUNDS[1] and state[:2] == last[:2]:
-            raise site.place.refusal("this loop is endless: nothing changes from round to round.", cure)
-
     def _pipeline(self, site: Site, request: Request, expanded: Expanded) -> str:
-        """Steps into the stage that is the script's own code, if there is one."""
-        self.runner.strip(site, request, expanded)
-        commands = expanded.commands
-        bodies = [shape.body or self._call(site, request, c) for shape, c in zip(site.stages, commands, strict=True)]
-        if not any(bodies):
-            return self.runner.run(site, request, expanded)
-        self.runner.last_job = None
+        state, commands = self.state, expanded.commands
+        if not request.in_query:
+            runner.drop_prefixes(state, site, expanded)
+        bodies = [
+            shape.body or self._call(site, request, c, expanded) for shape, c in zip(site.stages, commands, strict=True)
+        ]
+        last = state.last
+        if any(bodies):
+            answer = self._step_into(site, request, commands, bodies) + "\nexit" * expanded.ends
+        elif len(commands) > 1 or (found := builtin(state, site, request, commands[0])) is None:
+            answer = runner.run(state, site, request, expanded)
+        else:
+            answer = found
+        if state.last is last and programs.JUMPS.isdisjoint(commands[0].words[:1]):
+            state.last = None
+        return answer
+
+    def _step_into(self, site: Site, request: Request, commands: list[Command], bodies: list[str]) -> str:
+        """Runs the last stage that is the script's own code. Those before it feed it; those after it get its jobs."""
+        state = self.state
         last = len(commands) - 1 if request.in_query else max(n for n, body in enumerate(bodies) if body)
         stages = []
         for index, (command, body) in enumerate(zip(commands[: last + 1], bodies, strict=False)):
             if not body:
-                stages.append(self.runner.query(site, request, [command], feeds=not request.in_query))
+                stages.append(query(state, site, request, [command]) or ":")
                 continue
-            kept = [r for r in command.redirects if r.is_input or (request.in_query and not r.file)]
-            self.runner.look(site, request, [r.file for r in kept if r.file], "read")
-            redirects = self.runner.disk.located(Command([], (), kept), request.cwd)
+            is_query = request.in_query or index < last
+            kept = [r for r in command.redirects if r.is_input or (is_query and not (r.file and state.dry_run))]
+            state.look(site, request, [r.file for r in kept if r.file and r.is_input], "read")
+            redirects = state.disk.located(Command([], (), kept), request.cwd)
             stages.append(f"{{ {'__gq_enter; ' * (index < last)}{body}\n}} {redirects}")
-        if request.in_query:
-            return " | ".join(stages)
-        own = [r for r in commands[last].redirects if not (r.is_input and site.stages[last].body)]
-        scope = Scope(site, stages=[Command([], (), own), *commands[last + 1 :]])
-        scope.around = self.runner.job_of(site, request, [], Role.PRINT)
-        self.scopes.stack.append(scope)
         text = " | ".join(stages)
-        return (
-            f"{f'( {text} )' if len(commands) > 1 else text}; __gq close {site.number}; {DO}" + "\nexit" * expanded.ends
-        )
+        if request.in_query:
+            return text
+        own = [r for r in commands[last].redirects if not (r.is_input and (site.stages[last].body or not r.file))]
+        around = state.job_of(site, request, [], Role.PRINT)
+        state.scopes.stack.append(Scope(site, [], around, [Command([], (), own), *commands[last + 1 :]]))
+        return f"{f'( {text} )' if len(commands) > 1 else text}; __gq close {site.number}; {DO}"
 
-    def _call(self, site: Site, request: Request, command: Command) -> str:
+    def _call(self, site: Site, request: Request, command: Command, expanded: Expanded) -> str:
         """Code that runs a function, `eval`, `source` or another script. Empty for any other command."""
-        if not command.words:
-            return ""
-        name, *rest = command.words
-        call = replace(command, redirects=())
-        if name in self.runner.script.functions:
-            return str(call)
+        state = self.state
+        name, *rest = command.words or [""]
+        if name in state.script.functions and not expanded.skips_functions:
+            return str(replace(command, redirects=()))
         if name == "eval":
-            text = to_text(" ".join(rest))
-            if TRUSTED_HOOK.search(site.text) and not re.search(r"\.py\b", text):
-                return f"eval {quote(text)}"
-            body = Rewriter(Parser(text, *site.place), self.sites, swept=bool(self.runner.sweep.values)).rewritten()
-            return str(replace(call, words=["eval", body]))
-        if name in ("source", ".") and rest:
-            self.runner.look(site, request, rest[:1], "text")
-            path = self.runner.disk.locate(rest[0], request.cwd)
-            if self.runner.dry_run:
-                self.runner.note_dry_run(site)
-            if TRUSTED_FILE.search(rest[0]):
-                return str(replace(call, words=["source", path, *rest[1:]]))
-            folders = (
-                [request.cwd] if "/" in path else [*exported(request.dump).get("PATH", "").split(":"), request.cwd]
-            )
-            for folder in folders:
-                if (text := self._read(paths.absolute(folder, path), rest[0])) is not None:
-                    return str(replace(call, words=["source", self.rewritten(text, Place(rest[0], 1)), *rest[1:]]))
-            return f"echo {quote(f'source: {rest[0]}: No such file')} >&2; false"
-        if not request.in_query and self._script_of(command.words, request):
-            child = replace(call, words=["__gq", "child", str(site.number), *command.words])
-            return f"{child}; {DO}"
-        return ""
+            text = as_text(" ".join(rest))
+            words = ["eval", text if TRUSTED_HOOK.search(text) else self.sources.code(text, site.place)]
+        elif name in ("source", ".") and rest:
+            words = self._source(site, request, rest[0], rest[1:])
+        elif name and not request.in_query and called_script(command.words, request.cwd, state.disk):
+            return f"{Command(['__gq', 'child', str(site.number), *command.words], command.assigns)}; {DO}"
+        else:
+            return ""
+        return str(Command(words, command.assigns))
 
-    def _read(self, path: str, name: str) -> str | None:
-        try:
-            if not os.path.isfile(path):
-                return None
-            with open(path, "rb") as file:
-                return decode(file.read(MOST_SCRIPT_BYTES + 1), name)
-        except OSError:
-            return None
-
-    def _script_of(self, words: Sequence[str], request: Request) -> tuple[str, Sequence[str], Sequence[str]] | None:
-        """The text, the flags and the words of a shell script that the command runs, if it can be read now."""
-        name, rest = programs.base(words[0]), words
-        if name == "sbatch":
-            rest = slurm.split_flags(words[1:])[1]
-        elif name in programs.SHELLS:
-            rest = programs.after_flags(words[1:], programs.table("-o -eo -euo"))
-        elif not ("/" in words[0] and SCRIPT_NAME.fullmatch(name)):
-            return None
-        flags = words[1 : len(words) - len(rest)]
-        if not rest or (name != "sbatch" and any(re.fullmatch(r"-\w*[cns]\w*", flag) for flag in flags)):
-            return None
-        path = paths.absolute(request.cwd, rest[0])
-        if self.runner.disk.is_moved(path, request.cwd):
-            return None
-        text = self._read(self.runner.disk.locate(path, request.cwd), rest[0])
-        return None if text is None or OTHER_LANGUAGE.match(text) else (text, flags, rest)
+    def _source(self, site: Site, request: Request, name: str, args: list[str]) -> list[str]:
+        self.state.look(site, request, [name], "text")
+        self.state.note_queries(site)
+        if TRUSTED_FILE.search(name):
+            return ["source", self.state.disk.locate(name, request.cwd), *args]
+        for folder in [*([] if "/" in name else exported(request.dump).get("PATH", "").split(":")), request.cwd]:
+            path = self.state.disk.locate(paths.absolute(folder, name), request.cwd)
+            if (text := read_script(path, name)) is not None:
+                return ["source", self.sources.file(text, name), *args]
+        return ["__gq_fail", f"source: {name}: No such file"]
 
     def _child(self, site: Site, request: Request) -> int:
-        if not (found := self._script_of(request.words, request)):
+        state, scopes = self.state, self.state.scopes
+        if not (call := called_script(request.words, request.cwd, state.disk)):
             return 127
-        text, flags, (source, *args) = found
         if self.depth >= MOST_DEPTH:
             raise site.place.refusal(f"scripts call each other more than {MOST_DEPTH} deep.", "End the recursion.")
+        env = {n: v for n, v in state.inherited.items() if not n.isidentifier()} | exported(request.dump)
         batch = slurm.Batch()
-        if is_batch := programs.base(request.words[0]) == "sbatch":
-            batch = slurm.read_batch(text, source, request.cwd, self.runner.notes)
-            batch.add(slurm.split_flags(flags)[0], site.place, self.runner.notes)
-        env = {n: v for n, v in self.runner.inherited.items() if not n.isidentifier()} | exported(request.dump)
-        env |= dict(re.findall(r"(\w+)=([^,]*)", slurm.split_flags(flags)[0].get("--export", ""))) if is_batch else {}
-        letters = "" if is_batch else "".join(set("eu") & set("".join(f for f in flags if re.match(r"-\w", f))))
+        if programs.base(request.words[0]) == "sbatch":
+            flags = slurm.split_flags(call.flags)[0]
+            env |= dict(re.findall(r"(\w+)=([^,]*)", flags.pop("--export", "")))
+            batch = slurm.read_batch(call.text, call.source, request.cwd, state.notes)
+            batch.add(flags, site.place, state.notes)
+            call = call._replace(flags=())
         status = 0
-        for task in batch.tasks or [None]:
-            self.scopes.stack.append(scope := Scope(replace(site, is_subshell=True), is_script=True))
-            status = self.run(text, source, args, request.cwd, env, batch, task, letters)
-            while self.scopes.stack[-1] is not scope:
-                self.scopes.stack[-2].events += self.scopes.pop()
-            events = self.scopes.pop()
-            self.scopes.stack[-1].events += events
+        for task in batch.tasks:
+            scopes.stack.append(scope := Scope(replace(site, is_subshell=True), is_script=True))
+            status = self.run(call, request.cwd, env, batch, task, may_fail=site.is_tested)
+            while any(open_scope is scope for open_scope in scopes.stack):
+                scopes.close_top()
         return status
-
-
-def to_text(word: str) -> str:
-    """A word as bash would hold it: patterns are text again, and late variables their stand-ins."""
-    return unmarked(re.sub('\ud800"\\$\\{([\\w?]+)\\}"\ud801', lambda match: late(match[1]), word))

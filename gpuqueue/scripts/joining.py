@@ -104,7 +104,7 @@ def appending(command: Command) -> Command:
         return re.sub(r"^(\ud800>\(.*?\btee) (?!-\w*a|--append)", r"\1 -a ", text)
 
     words = command.words
-    if words and words[0] == "tee" and not any(re.fullmatch(r"-\w*a\w*|--append", word) for word in words):
+    if words and words[0] == "tee" and not any(map(paths.APPEND_FLAG.fullmatch, words)):
         words = ["tee", "-a", *words[1:]]
     redirects = [
         Redirect(r.operator, target(r.target))

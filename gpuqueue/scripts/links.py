@@ -21,26 +21,28 @@ class Linker:
         self.unwaited: list[int] = []  # jobs since the last barrier
         self.strict = False  # whether one of those must succeed
         self.prepared: list[int] = []
-        self.preparing: list[int] = []  # first steps in a row, of one program
+        self.preparing: list[int] = []  # a first step, or several that the script starts side by side
         self.preparer = ""
         self.run: list[int] = []  # launches in a row that are not follow-ups
         self.followed: int | None = None
         self.writers = paths.Writers()
-        self.notes: dict[str, int] = {}  # log file -> the last job that put a line in it
+        self.turns: dict[str, int] = {}  # file -> the last job that had to write it alone
+        self.inputs: dict[int, list[str]] = {}
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.read: dict[str, tuple[int, int, int]] = {}  # path -> how many writers, their gate, its last user
 
     def link(self, events: Sequence[Event]) -> list[tuple[int, ...]]:
         after = []
         waiting: Wait | None = None
-        for event in events:
+        headings = _headings(events)
+        for position, event in enumerate(events):
             if isinstance(event, Wait):
                 waiting = waiting if waiting and waiting.strict else event
                 continue
             if waiting:
                 self._bar(*waiting)
             waiting = None
-            after.append(self._gates_of(event))
+            after.append(self._gates_of(event, position in headings))
             self.unwaited.append(self.index)
             self.strict |= event.strict
             self.index += 1
@@ -49,69 +51,74 @@ class Linker:
         return after
 
     def _gate(self, members: Sequence[int], reason: str, needs_success: bool) -> int:
-        return self.gates.setdefault(Gate(tuple(members), reason, needs_success), len(self.gates))
+        return self.gates.setdefault(Gate(tuple(members), printable(reason), needs_success), len(self.gates))
 
     def _bar(self, reason: str, strict: bool, after_files: bool = False) -> None:
         if self.unwaited:
             self.barrier = [self._gate(self.unwaited, reason, strict or (self.strict and not after_files))]
             self.unwaited, self.strict = [], False
 
-    def _gates_of(self, job: Job) -> tuple[int, ...]:
+    def _gates_of(self, job: Job, is_heading: bool) -> tuple[int, ...]:
         if job.role is Role.FILES:
             self._bar(f"{_label(job)} changes files after the lines above", job.strict)
         gates = self._by_name(job) if job.role is Role.LAUNCH else []
         if job.role is not Role.FILES:
-            gates += self._by_path(job)
+            gates += self._by_path(job, is_heading)
         if job.role is Role.READ and not gates:
             self._bar(f"{_label(job)} shows what the lines above leave", job.strict)
         return tuple(dict.fromkeys(self.barrier + gates))
 
     def _by_name(self, job: Job) -> list[int]:
         name = main_program(job)
-        main = programs.named(programs.MAIN_STEP, name)
-        first = programs.named(programs.FIRST_STEP, name)
-        if self.preparing and name != self.preparer:
-            self.prepared = [self._gate(self.preparing, f"{printable(self.preparer)} is a first step", True)]
+        if self.preparing and not (job.background and name == self.preparer):
+            self.prepared = [self._gate(self.preparing, f"{self.preparer} is a first step", True)]
             self.preparing = []
         gates = list(self.prepared)
-        if first:
+        if programs.named(programs.FIRST_STEP, name):
             self.preparer = name
             self.preparing.append(self.index)
-        elif programs.named(programs.FOLLOW_UP, name) and not (main and _trains_first(name)):
+        elif programs.is_follow_up(name):
             if self.run:
-                self.followed = self._gate(self.run, f"{printable(name)} follows up on the launches before it", True)
+                self.followed = self._gate(self.run, f"{name} follows up on the launches before it", True)
                 self.run = []
             gates += [] if self.followed is None else [self.followed]
         else:
             self.run.append(self.index)
         return gates
 
-    def _by_path(self, job: Job) -> list[int]:
+    def _by_path(self, job: Job, is_heading: bool) -> list[int]:
         reads, writes = paths.access(job)
         gates = []
-        for path in dict.fromkeys(reads) if self.writers.at else ():
+        for path in reads if self.writers.at else ():
             for written, writers in self.writers.find(path, job.cwd, writes):
-                gates.append(self._reading(written, writers, job))
-                self.readers[written.rstrip("/")].append(self.index)
+                # What the writer of a folder was itself told to read there is an input, such as a config file.
+                if written == path or written not in writes or path not in self.inputs[writers[-1]]:
+                    gates.append(self._reading(written, writers, job))
+                    self.readers[written.rstrip("/")].append(self.index)
+        replaced = paths.replaced(job) if writes else []
         for path in writes:
-            name = printable(paths.shown(path, job.cwd))
             if readers := [index for index in self.readers.pop(path, ()) if index != self.index]:
-                gates.append(self._gate(readers, f"overwrites {name}, which is read first", False))
-            if path in self.notes:
-                gates.append(self._gate([self.notes[path]], f"writes to {name} next", False))
-            if job.role is Role.LOG:
-                last = self.notes.get(path, -1)
-                earlier = _above(self.writers.at.get(path, []), last) or ([] if ": >" in str(job) else self.run[-1:])
-                gates += [self._gate(earlier, f"adds to {name} after it", job.strict)] if earlier else []
-                self.notes[path] = self.index
-        self.writers.add(self.index, writes, job.cwd)
+                gates.append(
+                    self._gate(readers, f"overwrites {paths.shown(path, job.cwd)}, which is read first", False)
+                )
+            # Jobs may add to a file side by side, but not while another empties it or puts a heading in it.
+            earlier = [self.turns[path]] if path in self.turns else []
+            if job.role is Role.LOG or (path in replaced and not job.background):
+                added = _above(self.writers.at.get(path, []), self.turns.get(path, -1))
+                earlier += added or ([] if is_heading or job.role is not Role.LOG else self.run[-1:])
+                self.turns[path] = self.index
+            if earlier := sorted(set(earlier) - {self.index}):
+                gates.append(self._gate(earlier, f"writes to {paths.shown(path, job.cwd)} next", False))
+        if writes:
+            self.writers.add(self.index, writes, job.cwd)
+            self.inputs[self.index] = reads
         return gates
 
     def _reading(self, path: str, writers: list[int], job: Job) -> int:
         count, gate, user = self.read.get(path, (0, 0, 0))
         if count != len(writers):
             members = sorted({user, *writers[count:]} if count > MOST_REPEATED else set(writers))
-            gate = self._gate(members, f"reads {printable(paths.shown(path, job.cwd))}, which is written first", True)
+            gate = self._gate(members, f"reads {paths.shown(path, job.cwd)}, which is written first", True)
         self.read[path] = (len(writers), gate, self.index)
         return gate
 
@@ -122,9 +129,17 @@ def main_program(job: Job) -> str:
     return programs.program((launches or commands)[0].words) if commands else ""
 
 
-def _trains_first(name: str) -> bool:
-    """`train_and_eval.py` trains; `eval_pretrained.py` does not."""
-    return programs.named(programs.MAIN_STEP, name[: programs.FOLLOW_UP.search(name.lower()).start()])  # type: ignore[union-attr]
+def _headings(events: Sequence[Event]) -> set[int]:
+    """The positions of log lines that open the output of the next launch, and so do not report on the last."""
+    found: set[int] = set()
+    launch: Job | None = None
+    for position in reversed(range(len(events))):
+        job = events[position]
+        if isinstance(job, Job) and job.role is Role.LAUNCH:
+            launch = job
+        elif isinstance(job, Job) and job.role is Role.LOG and launch:
+            found |= {position} if set(paths.access(job).writes) & set(paths.access(launch).writes) else set()
+    return found
 
 
 def _above(indexes: list[int], least: int) -> list[int]:
@@ -135,4 +150,4 @@ def _above(indexes: list[int], least: int) -> list[int]:
 
 
 def _label(job: Job) -> str:
-    return f"`{shorten(printable(main_program(job).partition(' ')[0] or str(job)), 30)}` on line {job.place.line}"
+    return f"`{shorten(main_program(job).partition(' ')[0] or str(job), 30)}` on line {job.place.line}"

@@ -11,6 +11,8 @@ from gpuqueue.text import printable, shorten
 
 MOST_CHARS = 80
 MOST_VALUE_CHARS = 32
+LEAST_SETTINGS = 3  # shown if they differ, even where fewer would tell the jobs apart
+LAST_KEYS = (" >", " cwd", " script")
 SHORT_KEYS = {"SLURM_ARRAY_TASK_ID": "task"}
 UNNAMED = programs.table("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
 
@@ -25,7 +27,7 @@ def name_jobs(jobs: Sequence[Job]) -> list[str]:
         members = [jobs[index] for index in indexes]
         differences = _differences(members) if program and len(members) > 1 else [""] * len(members)
         for index, difference in zip(indexes, differences, strict=True):
-            name = f"{program} {difference}" if several and difference else difference
+            name = f"{program} {difference}" if difference and (several or "=" not in difference) else difference
             names[index] = shorten(printable(name or _short_form(jobs[index], program)), MOST_CHARS)
     counts, seen = Counter(names), Counter[str]()
     for index, name in enumerate(names):
@@ -51,12 +53,16 @@ def _settings(job: Job) -> dict[str, str]:
     """A job's settings by key, the telling ones first. Keys of words without a flag start with a space."""
     found: dict[str, str] = {}
     for command in job.commands:
+        if len(job.commands) > 1 and programs.role_of(command) is not Role.LAUNCH:
+            continue
         key, count = "", 0
         for flag, value in paths.settings(command.words):
             if flag:
                 key = flag.lstrip("-+")
                 found.setdefault(key, value)
-            elif key and found[key] and not programs.SCRIPT_FILE.fullmatch(value):
+            elif value.endswith(".py"):
+                found.setdefault(" script", value)
+            elif key and found[key]:
                 found[key] += "," + value
             else:
                 count += 1
@@ -83,23 +89,26 @@ def _differences(jobs: Sequence[Job]) -> list[str]:
         for key, column in columns.items()
         if (len(column) < len(rows) or len(set(column.values())) > 1) and key not in UNNAMED and not is_secret_name(key)
     ]
-    # A key earns its place by telling more jobs apart. Paths come last: they mostly repeat the other settings.
-    varying.sort(key=lambda key: key.startswith((" >", " cwd")) or paths.looks_derived(key, columns[key].values()))
-    classes = [0] * len(rows)
+    # Paths and run names come last, as they mostly repeat the other settings.
+    derived = {key for key in varying if key.startswith(LAST_KEYS) or paths.looks_derived(key, columns[key].values())}
+    varying.sort(key=derived.__contains__)
+    classes = [0] * len(rows)  # jobs that the keys so far cannot tell apart share a number
     sizes = Counter(classes)
     words: list[list[str]] = [[] for _ in rows]
     for key in varying:
         column = columns[key]
         parts = Counter((classes[index], value) for index, value in column.items())
-        if all(count == sizes[old] for (old, _), count in parts.items()):
-            continue
         numbers = {part: len(sizes) + n for n, part in enumerate(parts)}
         labels = _labels(key, set(column.values()))
+        tells = any(count < sizes[old] for (old, _), count in parts.items())
+        least = 1 if key in derived else LEAST_SETTINGS
         for index, value in column.items():
-            sizes[classes[index]] -= 1
-            classes[index] = numbers[classes[index], value]
-            words[index].append(labels[value])
-        sizes.update({numbers[part]: count for part, count in parts.items()})
+            if tells or len(words[index]) < least:
+                words[index].append(labels[value])
+            if tells:
+                sizes[classes[index]] -= 1
+                classes[index] = numbers[classes[index], value]
+        sizes.update({numbers[part]: count for part, count in parts.items() if tells})
     return [" ".join(row) for row in words]
 
 

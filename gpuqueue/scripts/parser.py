@@ -70,7 +70,7 @@ class Parser(WordReader):
 
     def statements(self, *closers: str) -> list[Statement]:
         """Up to one of the closers, which is left unread."""
-        found = []
+        found: list[Statement] = []
         while True:
             self.skip(lines=True)
             closer = CLOSER.match(self.text, self.at)

@@ -13,8 +13,8 @@ from gpuqueue.scripts.jobs import Command, Job, Role, unmarked
 
 PLACE = r"(?:dir|directory|path|file|filename|folder|root|prefix|name|to|json|jsonl|csv|model|ckpt|checkpoint)"
 OUTPUT_FLAG = re.compile(
-    rf"o|(?:\w+_)?(?:out|output|outputs|save|dest|dst|dump|export|write)(?:_?{PLACE}){{0,2}}"
-    r"|(?:\w+_)?(?:log|logs|logging|work|exp|run|result|results|default_root)_?(?:dir|path|file|folder|root)"
+    rf"o|log|(?:\w+_)?(?:out|output|outputs|save|dest|dst|dump|export|write)(?:_?{PLACE}){{0,2}}"
+    r"|(?:\w+_)?(?:log|logs|logging|work|exp|run|results?|answers?|pred|predictions?|default_root)_?(?:dir|path|file|folder|root)"
 )
 INPUT_WORD = re.compile(r"(?:^|_)(?:load|resume|init|pretrained|input|from|restore|teacher)(?:_|$)")
 # A training run writes here, and a follow-up reads here.
@@ -22,6 +22,7 @@ MODEL_FLAG = re.compile(r"(?:\w+_)?(?:checkpoints?|ckpt|model|train|snapshot)_?(
 NOT_A_PATH = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|none|null|yes|no|", re.IGNORECASE)
 LOG_FILE = re.compile(r"(?:^|[/_.-])logs?(?:[/_.-]|$)|\.(?:out|err)$|^/dev/", re.IGNORECASE)
 RUN_NAME = re.compile(r"(?:^|run|exp|experiment|wandb|job)[-_.]?(?:name|id|tag)$", re.IGNORECASE)
+APPEND_FLAG = re.compile(r"-\w*a\w*|--append")
 GLOB = re.compile(r"[*?]")
 WRITES_LAST = programs.table("cp ln rsync scp install")
 
@@ -55,6 +56,7 @@ def settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     flag = ""
     for word in words:
         is_flag = word.startswith("-") and not word[1:2].isdigit() and word[1:2] != "."
+        is_flag = is_flag or word == "OUTPUT_DIR"  # as yacs takes it
         key, has_value, value = word.partition("=")
         has_key = has_value and " " not in key
         if flag and (is_flag or has_key):
@@ -76,6 +78,18 @@ def outputs(command: Command) -> list[str]:
     return files
 
 
+def replaced(job: Job) -> list[str]:
+    """The files that its output empties first."""
+    commands = [c for c in job.commands if c.redirects or (c.words and c.words[0] == "tee")]
+    return [
+        absolute(command.cwd or job.cwd, file)
+        for command in commands
+        for file in outputs(command)
+        if not any(r.target == file and ">>" in r.operator for r in command.redirects)
+        and not (file in command.words and any(map(APPEND_FLAG.fullmatch, command.words)))
+    ]
+
+
 def access(job: Job) -> Access:
     found = Access([], [])
     for command in job.commands:
@@ -91,12 +105,12 @@ def _words_of(command: Command) -> Access:
     writes = outputs(command)
     role = programs.role_of(command)
     if role is Role.LAUNCH:
-        follow_up = programs.named(programs.FOLLOW_UP, programs.program(command.words))
+        follow_up = programs.is_follow_up(programs.program(command.words))
         for flag, value in (*command.assigns, *settings(command.words)):
             if flag and _is_output(flag, follow_up):
                 writes += [] if NOT_A_PATH.fullmatch(value) else [value]
             else:
-                reads += value.replace(",", " ").split() + [value] if "," in value or " " in value else [value]
+                reads += [value, *re.split("[, ]", value)] if "," in value or " " in value else [value]
     elif role is not Role.PRINT:
         name, *rest = programs.unwrapped(command.words)
         files = [word for word in rest if not word.startswith("-")]
@@ -127,10 +141,10 @@ class Writers:
     def find(self, path: str, cwd: str, own: Sequence[str] = ()) -> Iterator[tuple[str, list[int]]]:
         """(what was written, by whom) for all that reading `path` may touch.
 
-        A folder that the reader writes to as well is a shared home for outputs, not a result.
+        A folder above the reader's `own` outputs is a shared home for them, not a result.
         """
         for written in (path, os.path.splitext(path)[0], *parents(path)):
-            if written in self.at and (written == path or written not in own):
+            if written in self.at:
                 yield written, self.at[written]
         if GLOB.search(path):
             if matched := self._matching(path):

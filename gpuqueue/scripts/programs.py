@@ -13,13 +13,16 @@ def table(text: str) -> frozenset[str]:
 
 # Builtins that change only the shell's own state.
 STATE = table(
-    "export local declare typeset readonly unset set shopt shift let read readarray mapfile getopts hash alias unalias"
+    "export local declare typeset readonly unset set shopt shift let read readarray mapfile getopts hash unalias"
 )
 JUMPS = table("exit return break continue")
 FOLDERS = table("cd pushd popd")
 LIMITS = table("ulimit umask")
-ACTIVATORS = table("conda mamba micromamba module ml spack pyenv nvm workon deactivate")
-NOT_ACTIVATING = table("run install create env update remove clean list info")
+ACTIVATORS = table("module ml workon deactivate")
+MANAGERS = table("conda mamba micromamba spack pyenv nvm")
+ACTIVATING = table("activate deactivate load unload shell use")
+LISTING = table("info list freeze show init shell.bash shell.posix shell root prefix which")
+GPU_MONITORS = table("nvidia-smi gpustat")
 TESTS = table("[ test")
 # These only make sense at a terminal, or pace launches that the queue now paces.
 IDLE = table("sleep usleep disown clear sync trap watch htop top nvtop nvitop tensorboard fg bg")
@@ -43,7 +46,7 @@ ROLES = {
 ROLE_OF = {name: role for role, names in ROLES.items() for name in names}
 # File steps that may take long, so they are jobs even before the first launch.
 SLOW = table(
-    """wget curl gdown rsync scp tar zip unzip gzip gunzip bzip2 xz 7z unrar pip pip3 apt apt-get make cmake aws gsutil
+    """wget curl gdown rsync scp tar zip unzip gzip gunzip bzip2 xz 7z unrar pip pip3 apt apt-get cmake aws gsutil
     rclone kaggle huggingface-cli hf conda mamba micromamba"""
 )
 SLOW_VERBS = {
@@ -76,7 +79,7 @@ WRAPPERS = {
     "xvfb-run": (table("-s -n"), 0),
     "xargs": (table("-I -n -P -d -L -a"), 0),
 }
-RUNNERS = table("uv poetry pipenv pdm pixi hatch conda mamba micromamba")  # followed by `run`
+RUNNERS = table("uv poetry pipenv pdm pixi hatch pyenv conda mamba micromamba")  # followed by `run`
 DISTRIBUTED = table("torchrun accelerate deepspeed mpirun mpiexec horovodrun srun colossalai")
 LAUNCHER_MODULES = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed\..*|paddle\.distributed\..*")
 INTERPRETER = re.compile(r"i?python[\d.]*|pypy3?|Rscript|julia|lua|th|node|perl|bash|sh|dash|zsh")
@@ -85,7 +88,12 @@ FOLLOW_UP = re.compile(r"eval\w*|test(?:s|ing|er)?|predict\w*|infer(?:ence)?|con
 FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*")
 MAIN_STEP = re.compile(r"(?:pre)?train\w*|finetune\w*")
 SERVER = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
-QUERY = re.compile(r"get|parse\w*|config\w*|print|list|find|port|count|version|read|query|path|env|ya?ml|json|free")
+QUERY = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
+QUERY_TOOLS = table(
+    """getopt getent openssl uuidgen od xxd hexdump ip ifconfig host dig nslookup ping nc numfmt stty tty locale logname
+    groups arch sysctl lspci lsb_release ldconfig ldd gcc g++ pkg-config rocm-smi sacct flock mountpoint pidof dc cksum
+    shyaml iconv fmt strings perl hostnamectl shasum md5 lsblk vmstat"""
+)
 
 
 def base(word: str) -> str:
@@ -108,7 +116,7 @@ def unwrapped(words: Sequence[str]) -> Sequence[str]:
             rest = after_flags(words[1:], valued)[plain:]
             while rest and ASSIGNMENT.match(rest[0]):
                 rest = rest[1:]
-        elif name in RUNNERS and words[1] == "run":
+        elif name in RUNNERS and words[1] in ("run", "exec"):
             rest = after_flags(words[2:], table("-n -p -e --name --prefix --with --python --project --extra --group"))
         else:
             break
@@ -137,10 +145,21 @@ def program(words: Sequence[str]) -> str:
     return name
 
 
+def _words_in(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
 @lru_cache(maxsize=4096)
 def named(pattern: re.Pattern[str], name: str) -> bool:
     """Whether one of the words in a name such as `run_eval.py` or `plotLoss` fits."""
-    return any(pattern.fullmatch(word.lower()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
+    return any(map(pattern.fullmatch, _words_in(name)))
+
+
+@lru_cache(maxsize=4096)
+def is_follow_up(name: str) -> bool:
+    """The first telling word decides: `train_and_eval.py` trains, and `eval_pretrained.py` does not."""
+    telling = (word for word in _words_in(name) if FOLLOW_UP.fullmatch(word) or MAIN_STEP.fullmatch(word))
+    return bool(FOLLOW_UP.fullmatch(next(telling, "")))
 
 
 def is_slow(words: Sequence[str]) -> bool:
@@ -148,6 +167,10 @@ def is_slow(words: Sequence[str]) -> bool:
     name = base(words[0]) if words else ""
     if name in SLOW_VERBS:
         return not SLOW_VERBS[name].isdisjoint(words[1:4])
+    if name == "make":
+        return not any(named(MAIN_STEP, word) or named(FOLLOW_UP, word) for word in words[1:])
+    if len(words) > 1 and words[1] in LISTING and name in MANAGERS | {"pip", "pip3"}:
+        return False
     return name in SLOW or list(words[1:3]) in (["-m", "pip"], ["-m", "venv"])
 
 
@@ -157,6 +180,8 @@ def role_of(command: Command) -> Role:
     if not words or (len(words) == 2 and words[1] in ("--version", "-V")):
         return Role.PRINT
     name = base(words[0])
+    if len(words) > 1 and words[1] in LISTING and name in MANAGERS | {"pip", "pip3"}:
+        return Role.FILES if words[1] == "init" and name != "pyenv" else Role.PRINT
     if "/" in words[0] and not words[0].startswith(("/bin/", "/usr/bin/")) and name not in SLOW:
         return Role.FILES if is_slow(words) else Role.LAUNCH  # ./test is not test
     if is_slow(words) or (name in WRITING_FLAGS and any(map(WRITING_FLAGS[name].fullmatch, words[1:]))):
@@ -167,23 +192,28 @@ def role_of(command: Command) -> Role:
     return Role.PRINT if name in IDLE or name == "xargs" else ROLE_OF.get(name, Role.LAUNCH)
 
 
+def activates(words: Sequence[str]) -> bool:
+    """As `conda activate` and `module load` do."""
+    return bool(words) and (words[0] in ACTIVATORS or (words[0] in MANAGERS and not ACTIVATING.isdisjoint(words[1:2])))
+
+
+def is_server(words: Sequence[str], in_background: bool) -> bool:
+    name = program(words)
+    return name == "ray start" or (in_background and named(SERVER, name))
+
+
 def is_query(command: Command) -> bool:
     """Whether a program whose answer the script needs is light enough to run at submit."""
     words = unwrapped(command.words)
     if role_of(command) is not Role.LAUNCH:
         return True
     name, runs = base(words[0]), program(words)
+    if "CUDA_VISIBLE_DEVICES" in dict(command.assigns) and "-c" not in words:
+        return False
     if name in DISTRIBUTED or name in TERMINALS or name == "sbatch" or named(MAIN_STEP, runs) or named(FOLLOW_UP, runs):
         return False
     if name in SHELLS and "-c" in words:
         return not re.search(r"\.py\b|\.sh\b|python|torchrun|\./", " ".join(words[1:]))
     if INTERPRETER.fullmatch(name) and runs == name:
         return len(words) == 1 or not {"-c", "-e", "-", "-pe", "-ne"}.isdisjoint(words)
-    return named(QUERY, runs) or name in QUERY_TOOLS or name in ACTIVATORS
-
-
-QUERY_TOOLS = table(
-    """getopt getent openssl uuidgen od xxd hexdump ip ifconfig host dig nslookup ping nc numfmt stty tty locale logname
-    groups arch sysctl lspci lsb_release ldconfig ldd gcc g++ pkg-config rocm-smi sacct flock mountpoint pidof dc cksum
-    shyaml iconv fmt strings perl hostnamectl shasum md5 lsblk vmstat"""
-)
+    return named(QUERY, runs) or name in QUERY_TOOLS

@@ -3,13 +3,14 @@
 # so bash expands the words, and the planner answers with the code that is to run in its place.
 # The planner sets __gq_request (a file) and the descriptors __gq_ask, __gq_answer, __gq_turn and __gq_free.
 
-__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_kept=() __gq_dirs=() __gq_secrets=()
+__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_kept=() __gq_dirs=()
+declare -A __gq_secrets=()
 FUNCNEST=500
 
 __gq() {
     local __gq_status=$? __gq_name
     [[ -z $__gq_held ]] || __gq_release
-    for __gq_name in "${__gq_secrets[@]}"; do __gq_kept+=("$__gq_name=${!__gq_name-}"); done
+    for __gq_name in "${!__gq_secrets[@]}"; do __gq_kept+=("$__gq_name=${!__gq_name-}"); done
     # Stages of a pipeline run side by side, so they take turns.
     builtin read -r -N 1 -u "$__gq_turn" __gq_name
     {
@@ -56,6 +57,8 @@ __gq_enter() {
 }
 
 __gq_return() { return "$1"; }
+
+__gq_fail() { builtin printf '%s\n' "$1" >&2 && return 1; }
 
 # A script's shell knows `conda activate` only once conda's hook has run.
 __gq_activate() {

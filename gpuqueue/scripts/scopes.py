@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuqueue.scripts import joining, paths
+from gpuqueue.scripts import joining
 from gpuqueue.scripts.jobs import Command, Event, Job, Role, Wait
 from gpuqueue.scripts.sites import Site
 
@@ -51,7 +51,7 @@ class Scopes:
             return status
         if not scope.operators and (len(jobs_in(jobs, Role.LAUNCH)) > 1 or not _can_join(scope.events)):
             # A loop or a function with several launches stays split.
-            if operator == "||" and effect == "state":
+            if operator == "||" and effect != "tell":
                 raise site.place.refusal("`||` needs the exit status of several launches at once.", SPLIT_CURE)
             if operator == "&&":
                 scope.events.append(Wait(f"`&&` on line {site.place.line}", True))
@@ -73,7 +73,11 @@ class Scopes:
 
     def close_above(self, number: int) -> None:
         while len(self.stack) > 1 and self.stack[-1].site.number != number:
-            self.stack[-2].events += self.pop()
+            self.close_top()
+
+    def close_top(self) -> None:
+        events = self.pop()
+        self.stack[-1].events += events
 
     def pop(self) -> list[Event]:
         scope = self.stack.pop()
@@ -98,20 +102,12 @@ class Scopes:
         return [e for e in self.stack[0].events if isinstance(e, Wait) or e.role is not Role.PRINT]
 
 
-def role_with_output(role: Role, commands: Sequence[Command]) -> Role:
-    """A command that only prints is a file step once its output goes to a file."""
-    files = [file for command in commands for file in paths.outputs(command)]
-    if not files or role.value > Role.LOG.value:
-        return role
-    return Role.LOG if role is Role.PRINT and all(map(paths.LOG_FILE.search, files)) else Role.FILES
-
-
 def _can_join(events: Sequence[Event]) -> bool:
     return not any(isinstance(event, Wait) for event in events)
 
 
 def _is_one_job(events: Sequence[Event]) -> bool:
-    """`( a; b ) &` is; a loop or another script in the background is one lane of a sweep, and the queue packs better."""
+    """`( a; b ) &` is. A loop or another script in the background is a lane of a sweep, which packs better split."""
     jobs = jobs_in(events)
     places = [job.place for job in jobs if job.role is Role.LAUNCH]
     repeats = len({id(place) for place in places}) < len(places)

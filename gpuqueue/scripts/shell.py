@@ -16,12 +16,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.scripts.jobs import Place, quote, variable
+from gpuqueue.scripts.jobs import Place, quote, unmarked, variable
 
 MOST_SILENCE_S = 120
 POLL_S = 0.1
+MOST_PID = 2**22
+DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_JOB_ID|GPUQUEUE_ATTEMPT|MASTER_PORT|CUDA_VISIBLE_DEVICES|\?)\x1f")
+LATE_CODE = re.compile('\ud800"\\$\\{([\\w?]+)\\}"\ud801')
 DECLARED = re.compile(
     rb"""^(?:declare -\w+|export) (\w+)=(?:"((?:[^"\\]|\\.)*)"|\$'((?:[^'\\]|\\.)*)')$""", re.M | re.S
 )
@@ -32,13 +35,23 @@ def late(name: str) -> str:
     return f"\x1e{name}\x1f"
 
 
+def ask(kind: str, site: int, *words: str) -> str:
+    """Code for a question that leaves `$?` to the answer, and cannot end a script that has `set -e`."""
+    return f"__gq {kind} {site} {' '.join(words)}; {DO} && :"
+
+
 def _text(data: bytes) -> str:
     text = data.decode("utf-8", "surrogateescape")
     return LATE.sub(lambda match: variable(match[1]), text) if "\x1e" in text else text
 
 
+def as_text(word: str) -> str:
+    """A word as bash would hold it: patterns are text again, and late variables their stand-ins."""
+    return unmarked(LATE_CODE.sub(lambda match: late(match[1]), word))
+
+
 def to_bytes(text: str) -> bytes:
-    return re.sub('\ud800"\\$\\{([\\w?]+)\\}"\ud801', lambda m: late(m[1]), text).encode("utf-8", "surrogateescape")
+    return (as_text(text) if "\ud800" in text else text).encode("utf-8", "surrogateescape")
 
 
 class Request(NamedTuple):
@@ -87,11 +100,11 @@ def bash() -> str:
     return path
 
 
-def check_syntax(text: str, source: str, first_line: int) -> None:
+def check_syntax(text: str, source: str) -> None:
     result = subprocess.run([bash(), "-n", "-O", "extglob"], input=to_bytes(text), capture_output=True, env={})
     for line, message in re.findall(r"line (\d+): (.*)", result.stderr.decode(errors="replace")):
         if result.returncode and not message.startswith("warning"):
-            raise Place(source, first_line - 1 + int(line)).refusal(f"{message}.", "Correct the line.")
+            raise Place(source, int(line)).refusal(f"{message}.", "Correct the line.")
 
 
 class Outcome(NamedTuple):
@@ -99,9 +112,7 @@ class Outcome(NamedTuple):
     errors: list[str]
 
 
-def run_shell(
-    code: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], answer: Callable[[Request], str]
-) -> Outcome:
+def run_shell(code: str, argv: Sequence[str], env: Mapping[str, str], answer: Callable[[Request], str]) -> Outcome:
     """Raises TimeoutError if bash asks nothing for too long. No process outlives the call."""
     with contextlib.ExitStack() as stack:
         requests = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))
@@ -118,7 +129,7 @@ def run_shell(
         try:
             process = subprocess.Popen(
                 [bash(), "--norc", "-O", "extglob", "-c", to_bytes(setup), *map(to_bytes, argv)],
-                cwd=cwd,
+                cwd="/",
                 env={to_bytes(name): to_bytes(value) for name, value in env.items()},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

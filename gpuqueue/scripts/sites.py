@@ -27,7 +27,7 @@ class Shape:
 
     assigns: Sequence[str] = ()
     words: Sequence[Slot] = ()
-    redirects: Sequence[tuple[str, Slot]] = ()
+    redirects: list[tuple[str, Slot]] = field(default_factory=list)
     body: str = ""  # the rewritten code of a loop or a group
 
 
@@ -52,6 +52,7 @@ class Expanded:
     sizes: list[str]  # of the loops that are sure to repeat it
     hints: Mapping[str, Any] = field(default_factory=dict)  # from the flags of `srun`
     ends: bool = False  # it is run by `exec`
+    skips_functions: bool = False  # as after `command`
 
 
 def expand(site: Site, request: Request) -> Expanded:

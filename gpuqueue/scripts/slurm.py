@@ -40,7 +40,7 @@ def split_flags(words: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]:
 class Batch:
     hints: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)  # not exported: frameworks would look for Slurm's ranks
-    tasks: Sequence[int] = ()
+    tasks: Sequence[int | None] = (None,)
     folder: str = ""
 
     def add(self, flags: Mapping[str, str], place: Place, notes: Notes) -> None:
@@ -61,10 +61,10 @@ class Batch:
         elif flag == "--job-name":
             self.hints["name"] = self.variables["SLURM_JOB_NAME"] = SETTINGS["name"].parse(value)
         elif flag == "--array":
-            self.tasks = _tasks(value.partition("%")[0])
-            self.variables["SLURM_ARRAY_TASK_COUNT"] = str(len(self.tasks))
-            self.variables["SLURM_ARRAY_TASK_MIN"] = str(min(self.tasks))
-            self.variables["SLURM_ARRAY_TASK_MAX"] = str(max(self.tasks))
+            self.tasks = tasks = _tasks(value.partition("%")[0])
+            self.variables["SLURM_ARRAY_TASK_COUNT"] = str(len(tasks))
+            self.variables["SLURM_ARRAY_TASK_MIN"] = str(min(tasks))
+            self.variables["SLURM_ARRAY_TASK_MAX"] = str(max(tasks))
         elif flag == "--cpus-per-task":
             self.variables["SLURM_CPUS_PER_TASK"] = value
         elif flag == "--chdir":

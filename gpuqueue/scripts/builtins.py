@@ -1,0 +1,113 @@
+"""Commands that act on the shell itself. Each function returns the code that bash runs in their place."""
+
+import math
+import os
+import re
+from dataclasses import replace
+
+from gpuqueue.scripts import paths, programs
+from gpuqueue.scripts.jobs import Command, Role, Wait, quote
+from gpuqueue.scripts.runner import close
+from gpuqueue.scripts.scopes import Scope, jobs_in
+from gpuqueue.scripts.shell import MOST_PID, Request, exported
+from gpuqueue.scripts.sites import Site
+from gpuqueue.scripts.state import State, needs_status
+
+
+def builtin(state: State, site: Site, request: Request, command: Command) -> str | None:
+    """None for any other command."""
+    name, *rest = command.words or [""]
+    bare = replace(command, redirects=[r for r in command.redirects if r.is_input or not r.file])
+    if name in programs.STATE or (name, *rest[:1]) in (("printf", "-v"), ("command", "-v"), ("command", "-V")):
+        return str(bare if state.dry_run else command)
+    if not name and not paths.outputs(command):
+        return str(command)
+    if name in programs.JUMPS:
+        return str(bare) if request.in_query else _jump(state, site, request, bare)
+    if name in programs.FOLDERS:
+        return _change_folder(state, site, request, name, [word for word in rest if not re.match(r"-.", word)])
+    if programs.activates(command.words):
+        return str(replace(bare, words=["__gq_activate", *command.words]))
+    if name in programs.LIMITS:
+        if rest and not rest[-1].startswith("-") and not request.in_query:
+            state.script.limits.append(str(Command(command.words)))
+        return str(bare) if name == "umask" or request.in_query else ""
+    if name == "exec" and not rest:
+        outputs = [r for r in command.redirects if not r.is_input]
+        if outputs and not request.in_query:  # this scope ends only with the script or the subshell around it
+            around = state.job_of(site, request, [], Role.PRINT)
+            state.scopes.stack.append(Scope(Site(-2, site.place), [], around, [Command([], (), outputs)]))
+        return str(replace(command, redirects=[r for r in command.redirects if r.is_input]))
+    if name == "wait":
+        if "-n" not in rest and not request.in_query:  # `wait -n` only paces launches
+            state.last = Wait(f"`wait` on line {site.place.line}", "e" in request.flags or site.is_tested)
+            state.scopes.add(state.last)
+        return ""
+    if name == "alias":
+        if "expand_aliases" in request.shopts:
+            raise site.place.refusal("an alias cannot be handed to a job.", "Write it as a function.")
+        return ""
+    return _kill(state, site, name, rest) if name in programs.KILLERS else None
+
+
+def _kill(state: State, site: Site, name: str, words: list[str]) -> str:
+    if "-0" in words:
+        return "false"  # the script asks whether a job has ended, to start the next
+    if any(word.isdecimal() and int(word[:9]) > MOST_PID for word in words) or any(w.startswith("%") for w in words):
+        cure = "Run the whole script as one job: gpuqueue submit -- bash FILE"
+        raise site.place.refusal("this ends a background launch, such as a server that later lines use.", cure)
+    state.notes.add("kill", site.place, f"`{name}` is left out. End jobs with `gpuqueue cancel`.")
+    return ""
+
+
+def _scopes_left(state: State, site: Site, name: str, levels: str) -> list[Scope]:
+    """The scopes that a jump leaves, from the inside out."""
+    left: list[Scope] = []
+    if name == "exit":
+        for scope in reversed(state.scopes.stack):
+            if scope.site.is_subshell:
+                break
+            left.append(scope)
+        return left
+    loops = math.inf if name == "return" else int(levels) if levels.isdecimal() else 1
+    for mark in reversed(site.enclosing):
+        if not (loops := loops - (mark == "loop")):
+            break
+        left += [scope for scope in state.scopes.stack if scope.site.number == mark][-1:]
+    return left
+
+
+def _jump(state: State, site: Site, request: Request, command: Command) -> str:
+    name, *rest = command.words
+    left = _scopes_left(state, site, name, "".join(rest[:1]))
+    if chain := next((scope for scope in left if scope.operators), None):
+        if chain.operators[-1] == "&&" or name in ("break", "continue") or rest == ["0"]:
+            raise needs_status(site.place, jobs_in(chain.elements[0])[0])
+        job = state.job_of(site, request, [Command(["exit", *rest])], Role.PRINT)  # `launch || exit 1`
+        state.scopes.add(replace(job, strict=True))
+        return ""
+    state.script.has_exited |= name == "exit"
+    closing = close(state, left[-1].site, request._replace(status=0)) if left and name != "exit" else ""
+    return f"{closing}\n__gq_return {request.status} && :; {command}"
+
+
+def _change_folder(state: State, site: Site, request: Request, name: str, words: list[str]) -> str:
+    disk, home = state.disk, exported(request.dump).get("HOME", "")
+    target = request.pushed_cwd if name == "popd" else request.last_cwd if words == ["-"] else (words or [home])[0]
+    if "\ud800" in target or len(words) > 1:
+        state.look(site, request, words, "glob")
+        return str(Command(["builtin", "cd", *words]))
+    folder = paths.absolute(request.cwd, target)
+    if not os.path.isdir(folder) and not disk.is_pretended(folder):
+        writer = disk.writer(folder, request.cwd)
+        is_coming = writer or state.scopes.chain or any(job.role is Role.FILES for job in disk.jobs)
+        if not is_coming and not state.sweep.keys_in([folder]) and not state.has_pretended:
+            if disk.jobs and not request.in_query:
+                cause = f"the folder {target} is not there at submit."
+                raise site.place.refusal(cause, "Correct the name, or make the folder with `mkdir -p` first.")
+            return f"builtin cd -- {quote(target)}"
+        if writer and not state.scopes.chain and not request.in_query:
+            state.scopes.add(Wait(f"`cd` on line {site.place.line} enters a folder that is written first", True))
+    if name == "popd":
+        return f"{disk.enter(folder)} && unset '__gq_dirs[-1]'" if target else "false"
+    return disk.enter(folder) + (f" && __gq_dirs+=({quote(request.cwd)})" if name == "pushd" else "")

@@ -1,0 +1,98 @@
+"""What can be told of a piece of a script from its text alone."""
+
+import re
+from collections.abc import Sequence
+
+from gpuqueue.scripts import programs
+from gpuqueue.scripts.syntax import (
+    Block,
+    Compound,
+    Pipeline,
+    Simple,
+    Stage,
+    Statement,
+    Word,
+    names_in,
+    stages_in,
+    words_of,
+)
+
+STATUS = re.compile(r"\$\?|\$\{\?\}|PIPESTATUS")
+SIDE_EFFECT = re.compile(r"\$(?:\(\(|\[).*(?:\+\+|--|[^=!<>]=[^=])|\$\{\w+(?::?=|\[[^\]]*(?:\+\+|--))")
+NEVER_A_JOB = programs.STATE | programs.JUMPS | programs.FOLDERS | programs.TESTS | {""}
+TELLING = programs.table("echo printf : true date")
+
+
+def runs_in_place(stage: Simple | Compound) -> bool:
+    """Whether it only changes the shell's state, or steers other commands whose output stays where it is."""
+    outputs = [redirect for redirect in stage.redirects if ">" in redirect.operator]
+    if isinstance(stage, Compound):
+        return not outputs and stage.keyword != "("
+    if stage.name in programs.STATE:
+        return all(r.operator.endswith("&") or r.target.text == "/dev/null" for r in outputs)
+    return not outputs and not stage.words
+
+
+def may_launch(stage: Simple) -> bool:
+    return stage.name not in programs.ROLE_OF and stage.name not in NEVER_A_JOB and stage.name != "eval"
+
+
+def is_never_a_job(pipeline: Pipeline) -> bool:
+    stage = pipeline.stages[0]
+    if isinstance(stage, Simple) and len(pipeline.stages) == 1:
+        return stage.name in NEVER_A_JOB and bool(stage.words or not stage.redirects)
+    return isinstance(stage, Compound) and len(pipeline.stages) == 1 and stage.keyword in ("[[", "((")
+
+
+def effect(pipeline: Pipeline) -> str:
+    """`state` if it changes the script's variables or folder, `tell` if it only prints and ends, else `other`."""
+    statements = [Statement([pipeline], [])]
+    counts = any(isinstance(stage, Compound) and stage.keyword == "((" for stage in stages_in(statements))
+    if counts or names_in(statements) & (programs.STATE | programs.FOLDERS | {""}):
+        return "state"
+    return "tell" if names_in(statements) <= TELLING | {"exit", "return"} else "other"
+
+
+def runs_through(loop: Compound) -> bool:
+    return not any(programs.JUMPS & names_in(part.statements) for part in loop.parts if isinstance(part, Block))
+
+
+def _only_tells(stage: Stage) -> bool:
+    return isinstance(stage, Simple) and stage.name in TELLING and all(r.operator[-1] == "&" for r in stage.redirects)
+
+
+def needs_status(pipeline: Pipeline) -> bool:
+    """Whether it reads `$?` for more than a message or its own exit status."""
+    texts = (word.parts for stage in pipeline.stages for word in words_of(stage))
+    if not any(STATUS.search("".join(p for p in parts if isinstance(p, str) and p[:1] != "'")) for parts in texts):
+        return False
+    first = pipeline.stages[0]
+    ends = isinstance(first, Simple) and first.name in ("exit", "return", "trap")
+    return len(pipeline.stages) > 1 or not (ends or _only_tells(first))
+
+
+def status_use(node: Compound) -> str:
+    """What the branches of an `if` do: only `tell`, also `stop` the script with an error, or something `other`."""
+    blocks = [part for part in node.parts if isinstance(part, Block) and not part.is_condition]
+    rest = [stage for block in blocks for stage in stages_in(block.statements) if not _only_tells(stage)]
+    stops = all(
+        isinstance(s, Simple) and re.fullmatch(r"exit -?[1-9]\d*", " ".join(w.text for w in s.words)) for s in rest
+    )
+    return "tell" if not rest else "stop" if stops else "other"
+
+
+def has_side_effects(pipeline: Pipeline) -> bool:
+    """As `$((n++))` has. Bash expands the words of a pipeline or a background command in a subshell."""
+    simple = (stage for stage in pipeline.stages if isinstance(stage, Simple))
+    return any(SIDE_EFFECT.search(word.text) for stage in simple for word in words_of(stage))
+
+
+def can_expand_twice(word: Word) -> bool:
+    return bool(word.text) and not re.search(r"\$\([^(]|`|<\(", word.text) and not SIDE_EFFECT.search(word.text)
+
+
+def plain_stages(body: Sequence[Statement]) -> list[Stage]:
+    """The stages of code that is one pipeline of simple commands."""
+    is_plain = len(body) == 1 and not body[0].operators
+    stages = body[0].pipelines[0].stages if is_plain else []
+    return stages if all(isinstance(stage, Simple) for stage in stages) else []

@@ -1,0 +1,63 @@
+"""Commands that run at submit because the script needs their answer: tests, and all in $(...)."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from gpuqueue.scripts import paths, programs
+from gpuqueue.scripts.disk import LATER_CURE
+from gpuqueue.scripts.jobs import Command, Job, Role, piped
+from gpuqueue.scripts.shell import Request
+from gpuqueue.scripts.sites import Site
+from gpuqueue.scripts.state import State
+from gpuqueue.text import shorten
+
+READS_ALL_WORDS = programs.table("cat ls head tail wc")
+QUOTED = re.compile(r"""['"]([^'"\s]+)['"]""")
+
+
+def query(state: State, site: Site, request: Request, commands: Sequence[Command]) -> str:
+    """Code that runs the pipeline now."""
+    for command in commands:
+        check_query(state, site, request, command)
+    if request.in_query:
+        state.note_queries(site)
+    name = commands[0].words[0] if commands[0].words else ""
+    if name == "pwd" and state.disk.is_pretended(request.cwd):
+        commands = [Command(["echo", request.cwd], (), commands[0].redirects), *commands[1:]]
+    if name == "scontrol" and "localhost" in commands[0].words:
+        commands = [Command(["echo", "localhost"]), *commands[1:]]
+    changes = any(programs.role_of(c) is Role.FILES and not programs.is_slow(c.words) for c in commands)
+    if state.dry_run and (changes or any(map(paths.outputs, commands))):
+        return state.disk.pretend(Job(piped(commands), commands, site.place, request.cwd), only_prints=not changes)
+    if changes and state.disk.jobs and name not in ("mkdir", "mktemp"):
+        raise site.place.refusal("this changes files at submit, before the jobs above have run.", LATER_CURE)
+    return "".join(map(str, piped([state.disk.located(command, request.cwd) for command in commands])))
+
+
+def check_query(state: State, site: Site, request: Request, command: Command) -> None:
+    """Refuses a launch, and a look at what a job is yet to write."""
+    if not programs.is_query(command):
+        cause = f"the script needs the output of `{shorten(str(command), 60)}` at once, but that is a launch."
+        raise site.place.refusal(cause, "Send its output to a file, and let a later launch read the file.")
+
+    def look(words: Sequence[str], how: str) -> None:
+        state.look(site, request, words, how)
+
+    name, *words = programs.unwrapped(command.words) or [":"]
+    role = programs.role_of(command)
+    look([r.file for r in command.redirects if r.file and r.is_input], "read")
+    if name in programs.TESTS:
+        look(words, "value")
+        for flag, word in itertools.pairwise(words):
+            look([word] if programs.FILE_TEST.fullmatch(flag) else [], flag)
+    elif role is Role.PRINT:
+        look(words if name != "echo" else [], "value")
+        look([word for word in words if "\ud800*" in word], "glob")
+    else:
+        files = [word for word in words if not word.lstrip("+").isdecimal()]
+        look(files, "read" if name in READS_ALL_WORDS else "text")
+        look(QUOTED.findall(" ".join(words)) if role is Role.LAUNCH else [], "text")  # paths inside `python -c`
+    if name in programs.GPU_MONITORS:
+        text = f"`{name}` ran here at submit, not on the job's node. The queue picks GPUs: ask for several with --gpus."
+        state.notes.add("monitor", site.place, text)
