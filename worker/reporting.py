@@ -16,7 +16,7 @@ from gpuqueue.worker.run import Handle, Run, kill_strays
 from gpuqueue.worker.station import Station
 from gpuqueue.worker.watching import measurement
 
-KEEP_REPORTED_S = 20  # in case Redis loses its last writes
+KEEP_REPORTED_S, MOST_REPORTED = 600, 200  # outcomes are kept for a while, in case Redis loses its last writes
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -25,10 +25,19 @@ class Reporter:
     def __init__(self, station: Station) -> None:
         self.station, self.store = station, station.store
         self._reported: list[tuple[Handle, float]] = []
+        self._killed: set[str] = set()  # runs that had processes but no record
+        self._since = time.time()
 
     def report(self, handle: Handle) -> None:
         run, ending = handle.run, handle.ending
         assert ending
+        self.station.standing.superseded.pop(run.key, None)
+        if handle.never_launched:
+            if run.claim.since > self._since:  # otherwise the last worker was killed as it launched
+                self.station.standing.node_failed("cannot launch jobs: a supervisor ended before it began")
+            runs.unclaim(self.store, run.job_id, run.key)
+            self.station.handles.pop(run.key).delete()
+            return
         log_dir = self.station.state.log_dir(run.token, run.job_id, run.attempt)
         setting = self._setting(run, ending)
         verdict = judge(run.job_id, run.spec, run.queue.request, run.tally, ending, setting)
@@ -51,6 +60,10 @@ class Reporter:
                     estimates.after_success, run=measurement(run), seconds=ending.seconds, had_whole_gpu=whole
                 )
                 queues.learn(self.store, run.spec.kind, change)
+        elif handle.foreign:
+            log.warning(
+                "job %d, unknown to Redis, ended with %s; its log is in %s", run.job_id, ending.exit_code, log_dir
+            )
         with suppress(OSError):
             os.utime(log_dir)
         self._reported.append((self.station.handles.pop(run.key), time.monotonic()))
@@ -98,11 +111,14 @@ class Reporter:
             elif handle.run.key not in pulse.running and not handle.foreign:
                 self._announce(handle)
         for key in pulse.running.keys() - station.handles.keys():
-            if not kill_strays(key):
-                self._settle_unrecorded(pulse.running[key], key)
+            if kill_strays(key):
+                self._killed.add(key)
+            else:
+                self._settle_unrecorded(pulse.running[key], key, pulse.now)
         station.redis_run = pulse.redis_run
         station.state.note_contact(self.store.address)
-        while self._reported and time.monotonic() - self._reported[0][1] > KEEP_REPORTED_S:
+        too_old_at = time.monotonic() - KEEP_REPORTED_S
+        while self._reported and (len(self._reported) > MOST_REPORTED or self._reported[0][1] < too_old_at):
             self._reported.pop(0)[0].delete()
 
     def _announce(self, handle: Handle) -> None:
@@ -111,27 +127,30 @@ class Reporter:
         if handle.ending:
             return
         if answer == "superseded":
-            log.warning("job %d was settled while this node was away; ending its old run", run.job_id)
+            if run.key not in self.station.standing.superseded:
+                log.warning("job %d was settled while this node was away; ending its old run", run.job_id)
+            self.station.standing.superseded[run.key] = run.queue.batch
             handle.stop("cancel")
         elif answer == "foreign":
             log.warning("Redis no longer has job %d (%s); it runs on to its end", run.job_id, run.spec.name)
             handle.foreign = True
         handle.update_claim(replace(run.claim, job=run.job_id if answer == "adopted" else None))
 
-    def _settle_unrecorded(self, job_id: int, key: str) -> None:
-        """A run is recorded before it is launched. But a power cut may take the record of one that had just begun."""
-        if not self.station.state.rebooted:
-            runs.unclaim(self.store, job_id, key)
-            return
+    def _settle_unrecorded(self, job_id: int, key: str, now: float) -> None:
+        """A run is recorded before it is launched, so as a rule this is a claim whose reply was lost.
+
+        But a power cut can take a record, and a Redis restored from an old copy can list a run that is long over.
+        """
+        state = self.station.state
         for record in jobs.read(self.store, [job_id]):
+            wrote = any(state.log_dir(record.token, job_id, record.attempt).glob("*.log"))
+            if not (wrote or state.rebooted or key in self._killed):
+                runs.unclaim(self.store, job_id, key)
+                continue
             queue = queues.by_name(self.store, [record.queue_name])[record.queue_name].queue
-            ending = Ending("lost", detail=f"{self.station.name} restarted")
+            started_at = record.started_at or now
+            # The longest that it can have run, since a restart may destroy work.
+            ending = Ending("lost", now - started_at, detail=f"{self.station.name} has no record of how it ended")
             verdict = judge(job_id, record.spec, queue.request, record.tally, ending, Setting())
-            runs.finish(
-                self.store,
-                job_id,
-                key,
-                queue,
-                verdict,
-                Attempt(record.attempt, record.placements, record.started_at or 0),
-            )
+            runs.finish(self.store, job_id, key, queue, verdict, Attempt(record.attempt, record.placements, started_at))
+        self._killed.discard(key)

@@ -90,6 +90,7 @@ class Handle:
         self.entries: list[Entry] = []
         self.ending: Ending | None = None
         self.tail = b""
+        self.never_launched = False
         self.foreign = False  # this Redis has never heard of it
         self.note = ""
         self.sampled_at = time.monotonic()
@@ -139,9 +140,12 @@ class Handle:
             except BlockingIOError:
                 alive = True
             touched_at = os.fstat(file.fileno()).st_mtime
+            header = file.read(HEADER_BYTES)
             with suppress(ValueError):
-                status = json.loads(file.read(HEADER_BYTES))
+                status = json.loads(header)
             self.tail = file.read(status.get("tail_bytes", 0))
+            # A supervisor writes here before it launches. Only a power cut can take that back.
+            self.never_launched = header.isspace() and touched_at > psutil.boot_time()
         if "seconds" not in status:
             if alive or kill_strays(self.run.key):
                 return False

@@ -15,6 +15,7 @@ class Standing:
         self._failures: Counter[int] = Counter()
         self._refusals: dict[str, tuple[str, float]] = {}
         self._problem: tuple[str, float] = ("", 0)
+        self.superseded: dict[str, int] = {}  # batches, by the old run that must end before the job starts here again
 
     @property
     def problem(self) -> str | None:
@@ -23,7 +24,8 @@ class Standing:
     @property
     def refusals(self) -> dict[str, str]:
         self._refusals = {key: found for key, found in self._refusals.items() if time.monotonic() < found[1]}
-        return {key: why for key, (why, _) in self._refusals.items()}
+        ending = {batch_key(batch): f"is ending an old run of batch {batch}" for batch in self.superseded.values()}
+        return ending | {key: why for key, (why, _) in self._refusals.items()}
 
     def node_failed(self, why: str) -> None:
         self._problem = (why, time.monotonic() + NODE_PAUSE_S)

@@ -47,6 +47,10 @@ class Log:
         self.starts = sorted(int(name[:-4]) for name in os.listdir(folder) if name[:-4].isdigit())
         self.offset = self.starts[-1] + os.stat(f"{self.starts[-1]}.log", dir_fd=folder).st_size if self.starts else 0
         self.written = self.offset
+        if self.starts:  # we take over from a process that was killed
+            with suppress(OSError), open(os.open(f"{self.starts[-1]}.log", os.O_RDONLY, dir_fd=folder), "rb") as last:
+                last.seek(max(0, self.offset - self.starts[-1] - TAIL_BYTES))
+                self.tail = last.read(TAIL_BYTES)
 
     def write(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-TAIL_BYTES:]
@@ -67,7 +71,7 @@ class Log:
             if empty:
                 os.unlink(f"{self.starts.pop()}.log", dir_fd=self.folder)
         self.fd = os.open(f"{self.offset}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self.folder)
-        self.starts.append(self.offset)
+        self.starts = sorted({*self.starts, self.offset})
         while len(self.starts) > 1 + LATE_SEGMENTS:
             os.unlink(f"{self.starts.pop(1)}.log", dir_fd=self.folder)
 
@@ -103,16 +107,20 @@ class Supervisor:
     def save(self, **changes: object) -> None:
         self.state |= changes
         with suppress(OSError):
-            os.pwrite(self.status, json.dumps(self.state).encode().ljust(HEADER_BYTES), 0)
+            self.write_state()
+
+    def write_state(self) -> None:
+        os.pwrite(self.status, json.dumps(self.state).encode().ljust(HEADER_BYTES), 0)
 
     def run(self) -> None:
+        self.write_state()  # a blank status tells the worker that nothing was launched, so this one must not fail
+        self.adopt_orphans()
         try:
             self.prepare()
         except (OSError, ValueError) as error:
             self.conclude(b"", stopped="launch", detail=str(error)[:200])
             return
         if child := os.fork():
-            self.adopt_orphans()
             os.close(self.writing)
             if os.waitpid(child, 0)[1]:
                 with suppress(ValueError):
@@ -216,18 +224,19 @@ class Supervisor:
         """Whether any process of the job is left."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                # Only a look: should we be killed before the status is saved, our parent can still collect it.
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
                 return False
-            if not pid:
+            if not ended:
                 return True
-            if pid == self.state["pid"]:
-                code = os.waitstatus_to_exitcode(status)
-                code = 128 - code if code < 0 else code
+            if ended.si_pid == self.state["pid"] and "exit_code" not in self.state:
+                code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
                 # A machine that shuts down sends TERM to the job and to us alike. That is no fault of the job's.
-                if code in (128 + signal.SIGTERM, 128 + signal.SIGKILL) and time.monotonic() - shutdown_at < SHUTDOWN_S:
+                if code and time.monotonic() - shutdown_at < SHUTDOWN_S:
                     self.state.setdefault("stopped", "shutdown")
                 self.save(exit_code=code)
+            os.waitpid(ended.si_pid, 0)
 
     def conclude(self, tail: bytes, **changes: object) -> None:
         with suppress(OSError):
