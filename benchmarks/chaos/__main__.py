@@ -1,0 +1,52 @@
+"""python -m benchmarks.chaos"""
+
+import os
+import shutil
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
+
+import click
+
+from benchmarks.chaos import storm
+from benchmarks.chaos.faults import KINDS
+from tests.lab import Lab
+
+
+@click.command()
+@click.argument("seeds", nargs=-1, type=int)
+@click.option("--jobs", type=click.IntRange(1), default=500, show_default=True, help="At least this many, per seed.")
+@click.option("--faults", type=click.IntRange(0), default=65, show_default=True, help="Per seed.")
+@click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Copy each run's records here.")
+def main(seeds: tuple[int, ...], jobs: int, faults: int, keep: Path | None) -> None:
+    """Run jobs on three simulated nodes under random faults, for each of SEEDS (by default 1 to 5)."""
+    struck, reruns, clean = Counter[str](), Counter[str](), True
+    click.echo("SEED  JOBS  FAULTS  RERUNS  VIOLATIONS  SECONDS")
+    for seed in seeds or range(1, 6):
+        began = time.monotonic()
+        with Lab() as lab, patch.dict(os.environ, lab.env, clear=True):
+            audit = storm.run(lab, seed, jobs, faults)
+            if keep:
+                (keep / str(seed)).mkdir(parents=True, exist_ok=True)
+                (keep / str(seed) / "faults").write_text("".join(f"{fault}\n" for fault in audit.faults))
+                for path in (lab.events_file, *lab.root.glob("*.log")):
+                    shutil.copy(path, keep / str(seed))
+        click.echo(
+            f"{seed:4}  {len(audit.orders):4}  {len(audit.faults):6}  {audit.reruns.total():6}  "
+            f"{len(audit.violations):10}  {time.monotonic() - began:7.0f}"
+        )
+        for violation in audit.violations:
+            click.echo(f"      {violation}")
+        struck.update(fault.kind for fault in audit.faults)
+        reruns += audit.reruns
+        clean &= not audit.violations
+    click.echo(f"\n{'FAULT':32}  TIMES  RERUNS")
+    for kind in KINDS:
+        click.echo(f"{kind:32}  {struck[kind]:5}  {reruns[kind]:6}")
+    sys.exit(0 if clean else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The cluster that the faults strike, and the work that it is given."""
+
+import random
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.chaos.link import Link
+from tests.lab import Lab
+
+NODES = {"a": (24576, 12288), "b": (24576,), "c": (16384,)}  # MiB of each GPU
+SIZES_MIB = (3000, 5000, 7000, 10000, 14000)
+SECONDS = (0.2, 0.3, 0.5, 0.8, 1.2, 3)
+BATCH_JOBS = 10
+FAILING_EXIT = 7
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a job was asked to do."""
+
+    exit_code: int
+    after: tuple[int, ...]
+
+
+class Cluster:
+    def __init__(self, lab: Lab, seed: int) -> None:
+        self.lab, self._random = lab, random.Random(f"work {seed}")
+        self.orders: dict[int, Order] = {}
+        self.broken: set[str] = set()  # the parts that a fault holds
+        shutil.copy(Path(__file__).with_name("job.py"), lab.work)
+        (lab.work / "running").mkdir()
+        lab.start_redis()
+        self.links = {node: Link(lab.url, lab.port, seed) for node in NODES}
+        for node in NODES:
+            self.start_worker(node)
+
+    def start_worker(self, node: str) -> None:
+        gpus = ",".join(f"{mib}M" for mib in NODES[node])
+        self.lab.start_worker(node, gpus, env={"GPUQUEUE_URL": self.links[node].url})
+
+    def submit(self, most: int) -> None:
+        """One batch: plain, with no memory declared, with failing jobs, as a chain, or after earlier jobs."""
+        choose = self._random.choice
+        shape = choose(("plain", "plain", "undeclared", "failing", "chain", "after"))
+        count = min(most, 3 if shape == "chain" else BATCH_JOBS)
+        sound = [job for job, order in self.orders.items() if not order.exit_code][-3 * BATCH_JOBS :]
+        after = self._random.sample(sound, min(2, len(sound))) if shape == "after" else []
+        exit_codes = [choose((0, FAILING_EXIT)) if shape == "failing" else 0 for _ in range(count)]
+        lines = []
+        for seed, exit_code in enumerate(exit_codes):
+            mib, seconds = (SIZES_MIB[1], 0.8) if shape == "undeclared" else (choose(SIZES_MIB), choose(SECONDS))
+            words = f"python -S job.py --seed {seed} --mib {mib} --delay 0.2 --seconds {seconds} --exit {exit_code}"
+            lines.append(f"{words}  # gpuqueue: {'-t 0.5' if shape == 'undeclared' else f'--mem {mib}M'}\n")
+        options = {"after": ",".join(map(str, after))} if after else {}
+        jobs = self.lab.client.submit_script(
+            "".join(lines), cwd=self.lab.work, env=self.lab.env, lines=True, sequential=shape == "chain", **options
+        )
+        for job, exit_code in zip(jobs, exit_codes, strict=True):
+            self.orders[job.id] = Order(exit_code, tuple(after))
+            after = [job.id] if shape == "chain" else after
+
+    def close(self) -> None:
+        for link in self.links.values():
+            link.close()

@@ -1,0 +1,91 @@
+"""One run. The seed fixes the jobs and the faults, in order; when each lands is up to the machine."""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from benchmarks.chaos.audit import Audit
+from benchmarks.chaos.cluster import BATCH_JOBS, NODES, Cluster
+from benchmarks.chaos.faults import KINDS, Fault
+from gpuqueue.model import OPEN_STATES
+from tests.lab import Lab, until
+
+# The lab's workers are offline after 3 s, and give up on a reply after 3.5 s.
+OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
+BACKLOG = 4 * BATCH_JOBS
+LAST_FAULT_AT = 0.85  # of the jobs, so that the last fault still finds work
+STUCK_S = 60
+TICK_S = 0.05
+
+
+def draw_faults(seed: int, count: int, outages_s: Sequence[float]) -> list[Fault]:
+    """Shuffled decks of all kinds, so that a short run has many kinds too."""
+    chance = random.Random(f"faults {seed}")
+    kinds = [kind for _ in range(0, count, len(KINDS)) for kind in chance.sample(list(KINDS), len(KINDS))]
+    return [Fault(kind, chance.choice(list(NODES)), chance.choice(outages_s)) for kind in kinds[:count]]
+
+
+class Storm:
+    def __init__(self, cluster: Cluster, jobs: int, faults: Sequence[Fault]) -> None:
+        self.cluster, self.jobs, self.faults = cluster, jobs, faults
+        self.struck = 0
+        self._lasting: dict[str, tuple[Fault, Iterator[float], float]] = {}  # with its next step's time, by part
+
+    def blow(self) -> None:
+        """Until all jobs have ended and all is mended, or nothing has started for a long time."""
+        cluster, started, moved_at = self.cluster, 0, time.monotonic()
+        while time.monotonic() - moved_at < STUCK_S:
+            if (count := cluster.lab.events_file.read_bytes().count(b'"event": "start"')) > started:
+                started, moved_at = count, time.monotonic()
+            to_come = self.struck < len(self.faults) or "supervisors" in cluster.broken
+            if "redis" not in cluster.broken:
+                if len(cluster.orders) < self.jobs and len(cluster.orders) - started < BACKLOG:
+                    cluster.submit(self.jobs - len(cluster.orders))
+                elif to_come and len(cluster.orders) - started < BATCH_JOBS / 2:
+                    cluster.submit(BATCH_JOBS)  # no fault is wasted on an idle cluster
+                elif not (to_come or cluster.broken) and started >= self.jobs and self._all_ended():
+                    return
+            if self.struck < len(self.faults) and started > self.struck / len(self.faults) * self.jobs * LAST_FAULT_AT:
+                self._strike(self.faults[self.struck])
+            self._advance()
+            time.sleep(TICK_S)
+
+    def _all_ended(self) -> bool:
+        counts = self.cluster.lab.client.cluster(limit=1).counts
+        return not any(counts[state] for state in OPEN_STATES)
+
+    def _strike(self, fault: Fault) -> None:
+        if fault.part not in self._lasting:
+            fault.began_at = time.time()
+            self._lasting[fault.part] = (fault, fault.steps(self.cluster), 0)
+            self.cluster.broken.add(fault.part)
+            self.struck += 1
+
+    def _advance(self) -> None:
+        for part, (fault, steps, due_at) in list(self._lasting.items()):
+            if time.monotonic() < due_at:
+                continue
+            if (seconds := next(steps, None)) is None:
+                fault.mended_at = time.time()
+                del self._lasting[part]
+                self.cluster.broken.remove(part)
+            else:
+                self._lasting[part] = (fault, steps, time.monotonic() + seconds)
+
+
+def run(lab: Lab, seed: int, jobs: int, faults: int, outages_s: Sequence[float] = OUTAGES_S) -> Audit:
+    """The calling process must be on the lab's login node, with its environment."""
+    with closing(Cluster(lab, seed)) as cluster:
+        until(lambda: all(lab.log(node).count(" offers ") for node in NODES), what="the workers to join")
+        storm = Storm(cluster, jobs, draw_faults(seed, faults, outages_s))
+        storm.blow()
+        found = {job.id: job for job in lab.client.jobs()}
+        attempts = {job: lab.client.attempts(job) for job in found}
+        audit = Audit(cluster.orders, storm.faults[: storm.struck], lab.events(), found, attempts)
+        if storm.struck < faults or cluster.broken:
+            audit.violations.append(f"the cluster got stuck after {storm.struck} faults")
+        for node in NODES:
+            if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
+                audit.violations.append(f"the worker of {node} crashed")
+        return audit
