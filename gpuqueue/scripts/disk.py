@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuqueue.scripts import paths
+from gpuqueue.scripts import paths, programs
 from gpuqueue.scripts.jobs import Command, Job, Notes, Place, Redirect, Role, quote, unmarked
 
 LATER_CURE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
@@ -84,7 +84,12 @@ class Disk:
         return path if self.is_pretended(cwd) and os.path.exists(path) else word
 
     def located(self, command: Command, cwd: str) -> Command:
-        words = [*command.words[:1], *(self.locate(word, cwd) for word in command.words[1:])]
+        name, *rest = command.words or [""]
+        words = command.words
+        if programs.role_of(command) is Role.READ:
+            words = [name, *(self.locate(word, cwd) for word in rest)]
+        elif name in ("realpath", "readlink") and self.is_pretended(cwd):
+            words = ["realpath", "-m", *(paths.absolute(cwd, word) for word in rest if not word.startswith("-"))]
         redirects = [r._replace(target=self.locate(r.target, cwd)) if r.file else r for r in command.redirects]
         return replace(command, words=words, redirects=redirects)
 

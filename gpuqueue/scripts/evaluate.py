@@ -85,6 +85,8 @@ class Evaluation:
     def _report(self, outcome: Outcome, script: Script, may_fail: bool) -> None:
         errors = [self.sources.error(line) for line in dict.fromkeys(outcome.errors) if re.match(r"\S+: ", line)]
         place, self.said = errors[-1] if errors and not (script.has_exited and script.said) else (None, script.said)
+        if any("nesting level exceeded" in message for _, message in errors):
+            raise self.place.refusal("functions are nested without end.", "End the recursion.")
         if outcome.status and not script.has_ended and not may_fail:
             said = f" after: {shorten(self.said, 200)}" if self.said else "."
             cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."

@@ -20,6 +20,7 @@ class Linker:
         self.barrier: list[int] = []  # gates that hold every later job
         self.unwaited: list[int] = []  # jobs since the last barrier
         self.strict = False  # whether one of those must succeed
+        self.shown = 0  # the last job that only shows files, and so holds nothing up
         self.prepared: list[int] = []
         self.preparing: list[int] = []  # a first step, or several that the script starts side by side
         self.preparer = ""
@@ -64,8 +65,9 @@ class Linker:
         gates = self._by_name(job) if job.role is Role.LAUNCH else []
         if job.role is not Role.FILES:
             gates += self._by_path(job, is_heading)
-        if job.role is Role.READ and not gates:
-            self._bar(f"{_label(job)} shows what the lines above leave", job.strict)
+        if job.role is Role.READ and not gates and (above := _above(self.unwaited, self.shown - 1)):
+            gates.append(self._gate(above, f"{_label(job)} shows what the lines above leave", job.strict))
+            self.shown = self.index
         return tuple(dict.fromkeys(self.barrier + gates))
 
     def _by_name(self, job: Job) -> list[int]:

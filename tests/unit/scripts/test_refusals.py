@@ -1,0 +1,89 @@
+import pytest
+
+from gpuqueue.scripts import MOST_JOBS, MOST_SCRIPT_BYTES
+
+REFUSED = {
+    "syntax": ("python a.py\nfor s in 1; do python a.py\ndone done", 3, "syntax error"),
+    "open quote": ("python a.py\npython a.py 'x", 2, "EOF"),
+    "if launch": ("\nif python a.py; then python b.py; fi", 2, "exit status"),
+    "if function": ("f() { python a.py; }\nif f; then python b.py; fi", 1, "exit status"),
+    "retry loop": ("until python a.py; do sleep 1; done", 1, "exit status"),
+    "negated": ("! python a.py", 1, "exit status"),
+    "status": ("python a.py\nif [ $? = 0 ]; then python b.py; fi", 2, "exit status"),
+    "saved status": ("python a.py | tee a.log\nrc=${PIPESTATUS[0]}", 2, "exit status"),
+    "or continue": ("for s in 1 2; do\npython a.py || continue\npython b.py; done", 2, "exit status"),
+    "or variable": ("python a.py || failed=1", 1, "exit status"),
+    "output": ("best=$(python train.py)", 1, "is a launch"),
+    "output through a variable": ("P=python\nf() { $P main.py; }\necho `f`", 2, "is a launch"),
+    "output of a program": ("x=$(./run)", 1, "is a launch"),
+    "output into a loop": ("python make.py | while read x; do python a.py $x; done", 1, "is a launch"),
+    "output into a list": ("mapfile x < <(ls | xargs python main.py)", 1, "is a launch"),
+    "reads a result": ("python a.py --out_dir r\nx=$(cat r/best.txt)", 2, "job of line 1"),
+    "reads in a function": ("last() { ls r/*.pt; }\npython a.py --out_dir r\nx=$(last)", 1, "job of line 2"),
+    "reads the last round": ("for s in 1 2; do x=$(ls r/*.pt)\npython a.py --out_dir r; done", 1, "job of line 2"),
+    "tests a result": ("python a.py > r.txt\n[[ -s r.txt ]] && python b.py", 2, "yet to write"),
+    "greps a result": ("python a.py > r.txt\nif grep -q ok r.txt; then python b.py; fi", 2, "yet to write"),
+    "loops over results": ("python a.py --save_dir r\nfor f in r/*.pt; do python b.py $f; done", 2, "yet to write"),
+    "loops over unnamed results": ("python a.py\nfor f in r/*.pt; do python b.py $f; done", 2, "not there"),
+    "reads results by line": ("python a.py > r.txt\nwhile read x; do :; done < r.txt", 2, "yet to write"),
+    "sources a result": ("python a.py > r.env\nsource r.env", 2, "yet to write"),
+    "server": ("python -m vllm.entrypoints.openai.api_server &\nsleep 9\npython ask.py", 1, "server"),
+    "killed": ("python a.py &\npid=$!\npython b.py\nkill $pid", 4, "background"),
+    "tmux": ("\ntmux send-keys 'python a.py' Enter", 2, "tmux"),
+    "the same for ever": ("\nwhile true; do python a.py; done", 2, "endless"),
+    "no step": ("i=0\nwhile [ $i -lt 5 ]; do python a.py $i; done", 2, "endless"),
+    "counting for ever": ("while :; do n=$((n + 1)); done", 1, "endless"),
+    "wrong counter": ("for ((i = 0; i < 5; j++)); do :; done", 1, "endless"),
+    "polling": ("until [ -e ready ]; do sleep 9; ((++n)); done\npython a.py", 1, "waits"),
+    "recursion": ("python a.py\nf() { f; }\nf", 2, "nest"),
+    "too many": (f"for s in {{0..{MOST_JOBS}}}; do\npython a.py $s; done", 2, "100,000 jobs"),
+    "too long": ("python a.py --x " + "y" * 130_000, 1, "longer"),
+    "unset": ("set -u\npython a.py\npython b.py $nothing", 3, "nothing: unbound"),
+    "usage": ('[ $# = 1 ] || { echo "Usage: $0 DATA"; exit 1; }', 1, "Usage: jobs.sh DATA"),
+    "failed set-up": ("set -e\ncd nowhere\npython a.py", 2, "nowhere"),
+    "no file name": ("python a.py > $nothing", 1, "file name"),
+    "bad option": ("\npython a.py  # gpuqueue: --mem 8", 2, "--mem"),
+    "stray options": ("# gpuqueue: --mem 8G\npython a.py", 1, "no command"),
+    "bad array": ("#SBATCH --array=5-1\npython a.py", 1, "--array"),
+    "python": ("#!/usr/bin/env python3\nprint(1)", 1, "not a bash script"),
+    "alias": ("shopt -s expand_aliases\nalias p=python\np a.py", 2, "function"),
+    "sorted output": ("for s in 1 2; do python a.py $s; done | sort > all.txt", 1, "several launches"),
+}
+
+
+@pytest.mark.parametrize(("text", "line", "cause"), REFUSED.values(), ids=REFUSED)
+def test_what_cannot_be_kept_is_refused_with_its_line_and_nothing_is_launched(desk, text, line, cause):
+    message = desk.refusal(text)
+    assert message.startswith(f"jobs.sh, line {line}: ")
+    assert cause in message
+
+
+def test_a_refusal_in_a_called_script_names_that_script(desk):
+    desk.reset({"inner.sh": "\nif python a.py; then :; fi"})
+    assert desk.refusal("bash inner.sh").startswith("inner.sh, line 2: ")
+
+
+def test_a_script_that_calls_itself_is_refused(desk):
+    desk.reset({"again.sh": "bash again.sh"})
+    assert "deep" in desk.refusal("bash again.sh")
+
+
+@pytest.mark.parametrize("text", ["", "# only this\n", "x=1\necho hello"])
+def test_a_script_without_launches_is_refused(desk, text):
+    assert "launches nothing" in desk.refusal(text)
+
+
+def test_a_binary_or_huge_file_is_refused(desk):
+    assert "binary" in desk.refusal(b"\x7fELF\x02\x01\x01\0\0\0\0")
+    assert "larger" in desk.refusal(b"#" * (MOST_SCRIPT_BYTES + 1))
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["exec -a x python a.py", "command -p python a.py", "env A=1 python a.py", "eval 'python a.py'", ". ./inner.sh",
+     "find . -exec python {} +", "echo a | xargs python", "pyenv exec python a.py", "echo a > >(python a.py)"],
+)  # fmt: skip
+def test_a_launch_behind_another_command_is_a_job_too(desk, line):
+    desk.reset({"inner.sh": "python a.py"})
+    (command,) = desk.commands(line)
+    assert "python" in command
