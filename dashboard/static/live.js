@@ -1,0 +1,56 @@
+// Reading from the dashboard, again and again.
+
+import { useEffect, useState } from "./ui.js";
+
+const REFRESH_MS = 1500;
+const REST_FACTOR = 5; // a slow read, such as a search of 100,000 jobs, is repeated less often
+const LONGEST_REST_MS = 15000;
+const TIMEOUT_MS = 60000;
+const GONE = "The dashboard does not answer. Is `gpuqueue dashboard` still running?";
+const SIGNED_OUT = "The dashboard has a new token. Open the link that it printed, or reload this page to give it.";
+
+// Failures carry `status` (0 if nothing answered) and the fields of the reply.
+export async function ask(path, options = {}) {
+  const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), options.signal].filter(Boolean));
+  const reply = await fetch(`internal/${path}`, { ...options, signal }).catch(() => null);
+  if (reply?.ok) return reply;
+  const fields = (await reply?.json().catch(() => null)) ?? {};
+  const message = reply?.status === 401 ? SIGNED_OUT : (fields.error ?? GONE);
+  throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), fields, { status: reply?.status ?? 0 });
+}
+
+export const refreshNow = () => dispatchEvent(new Event("refresh"));
+document.addEventListener("visibilitychange", refreshNow);
+
+// Calls `step` until it returns true, never two at once, and not in a hidden tab. Returns the way to stop.
+export function repeat(step) {
+  const stopped = new AbortController();
+  let wake = () => {};
+  let due = false;
+  addEventListener("refresh", () => ((due = true), wake()), { signal: stopped.signal });
+  (async () => {
+    for (let first = true; !stopped.signal.aborted; first = false) {
+      const began = performance.now();
+      due = false;
+      if ((first || !document.hidden) && (await step(stopped.signal))) return;
+      const rest = Math.min(LONGEST_REST_MS, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
+      if (!due) await new Promise((resolve) => setTimeout((wake = resolve), rest));
+    }
+  })();
+  return () => stopped.abort();
+}
+
+// The last document stays through an error, and while that of a new path loads. `path` null pauses.
+export function useLive(path) {
+  const [live, setLive] = useState({});
+  useEffect(() => {
+    if (path === null) return undefined;
+    return repeat(async (signal) => {
+      const found = await ask(path, { signal })
+        .then(async (reply) => ({ data: await reply.json(), error: null }))
+        .catch((error) => ({ error }));
+      if (!signal.aborted) setLive((last) => ({ ...last, ...found, path }));
+    });
+  }, [path]);
+  return { ...live, loading: live.path !== path };
+}
