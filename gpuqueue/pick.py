@@ -13,8 +13,8 @@ import psutil
 from gpuqueue.config import user_name
 from gpuqueue.devices.ledger import Entry
 from gpuqueue.devices.machine import Machine, as_idle, by_index
-from gpuqueue.devices.processes import RUN_UID_VARIABLE
 from gpuqueue.devices.ranking import best
+from gpuqueue.environment import RUN_VARIABLE
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.hardware import Claim, Gpu
 from gpuqueue.options import parse_devices, parse_settings
@@ -115,7 +115,7 @@ class Picker(Machine):
         claimed = [self.with_claims(gpu, but=self._key) for gpu in gpus]
         if not in_job():
             return claimed
-        run_uid = os.environ.get(RUN_UID_VARIABLE)
+        run_uid = os.environ.get(RUN_VARIABLE)
         variable = _job_devices.setdefault(os.environ["GPUQUEUE_JOB_ID"], os.environ.get(VISIBLE, ""))
         own = [gpu for gpu in claimed if any(claim.key == run_uid for claim in gpu.claims)]
         return [as_idle(gpu) for gpu in own or visible(claimed, variable)]

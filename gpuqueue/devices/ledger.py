@@ -129,7 +129,7 @@ class Ledger:
         except OSError as error:
             raise GpuqueueError(
                 f"cannot use the GPU ledger in {self.root} ({error.strerror}).\n"
-                "It and its subfolders must be plain folders that everyone can write to (mode 1777)."
+                "Make it and its subfolders plain folders of mode 1777, or set GPUQUEUE_LEDGER_DIR for all users."
             ) from None
 
 

@@ -1,7 +1,9 @@
-"""What the operating system knows about the process ids that a driver reports."""
+"""The processes behind the ids that a driver reports: who they are, and how to end them."""
 
 import os
-from collections.abc import Iterable
+import signal
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,12 +11,14 @@ from typing import NamedTuple
 import psutil
 
 from gpuqueue.config import user_name
+from gpuqueue.environment import RUN_VARIABLE
 from gpuqueue.hardware import Process
 from gpuqueue.text import shorten
 
 MOST_COMMAND_CHARS = 200
 DRIVER_FILES = ("/dev/nvidia", "/dev/dxg")
-RUN_UID_VARIABLE = "GPUQUEUE_RUN_UID"
+KILLED_WITHIN_S = 5
+POLL_S = 0.02
 
 
 class Identity(NamedTuple):
@@ -78,7 +82,7 @@ def origin(pid: int) -> Origin:
     with suppress(psutil.Error, OSError):
         process: psutil.Process | None = psutil.Process(pid)
         with suppress(psutil.Error, OSError):
-            run_uid = psutil.Process(pid).environ().get(RUN_UID_VARIABLE)
+            run_uid = psutil.Process(pid).environ().get(RUN_VARIABLE)
         while process:
             leaders += [process.pid, os.getsid(process.pid)]
             process = process.parent()
@@ -92,3 +96,27 @@ def resident_mib(pid: int) -> int:
         return psutil.Process(pid).memory_info().rss // 2**20
     except (psutil.Error, OSError):
         return 0
+
+
+def end(processes: Sequence[psutil.Process], kill_after_s: float) -> list[psutil.Process]:
+    """TERM, then KILL. Returns those that still live. psutil sends nothing to a pid that has been reused."""
+    for number, patience_s in ((signal.SIGTERM, kill_after_s), (signal.SIGKILL, KILLED_WITHIN_S)):
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        processes = wait_for_end(processes, patience_s)
+    return list(processes)
+
+
+def wait_for_end(processes: Sequence[psutil.Process], timeout_s: float) -> list[psutil.Process]:
+    """Those that still live after the timeout. Unlike in `psutil.wait_procs`, another's zombie has ended."""
+    deadline = time.monotonic() + timeout_s
+    while (alive := list(filter(_lives, processes))) and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+    return alive
+
+
+def _lives(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

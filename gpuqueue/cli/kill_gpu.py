@@ -1,0 +1,134 @@
+"""`gpuqueue kill-gpu`: end what runs on a GPU."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import click
+import psutil
+
+from gpuqueue import config
+from gpuqueue.cli.common import confirm, given_url, say, url_option, yes_option
+from gpuqueue.cli.render.gpu_tables import process_table
+from gpuqueue.devices.machine import Machine, by_index
+from gpuqueue.devices.processes import KILLED_WITHIN_S, end, wait_for_end
+from gpuqueue.devices.usage import Usage
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.hardware import Claim, Gpu, Process
+from gpuqueue.options import parse_devices
+from gpuqueue.text import printable
+from gpuqueue.units import format_ids, plural
+
+EVERY_GPU = ("all", "-1")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is a word
+@click.argument("which", metavar="N|all")
+@click.option("--all-users", is_flag=True, help="Everyone's processes and jobs. For root.")
+@yes_option
+@url_option
+def kill_gpu(which: str, all_users: bool, yes: bool, url: str | None) -> None:
+    """End my processes, and cancel my jobs, on GPU N of this machine. It lists them and asks first."""
+    indexes = _indexes(which)
+    if all_users and os.geteuid() != 0:
+        raise InputError("only root may pass --all-users. Leave it out to end your own processes.")
+    with Machine() as machine:
+        gpus = [gpu for gpu, _ in machine.survey()]
+    of_jobs = {claim.key: claim for gpu in gpus for claim in gpu.claims if claim.job is not None}
+    # A job may have strayed onto a GPU that it was not given. Killing its process there would only restart it.
+    gpus = [
+        replace(gpu, processes=Usage().attach(gpu, list(of_jobs.values())).processes)
+        for gpu in (gpus if indexes is None else by_index(gpus, indexes))
+    ]
+    me, where = config.user_name(), f"GPU {format_ids(gpu.index for gpu in gpus)}"
+    here = {claim.key for gpu in gpus for claim in gpu.claims} | {p.claim for gpu in gpus for p in gpu.processes}
+    jobs = {key: claim for key, claim in of_jobs.items() if key in here and (all_users or claim.user == me)}
+
+    def doomed(process: Process) -> bool:
+        if process.claim in of_jobs:
+            return process.claim in jobs
+        return not process.graphics and process.user is not None and (all_users or process.user == me)
+
+    everything = {process.pid: process for gpu in gpus for process in gpu.processes}
+    # Found before the question: by the time of the answer, a pid may belong to another process.
+    by_hand = _find([pid for pid, process in everything.items() if doomed(process) and process.claim not in jobs])
+    if spared := [pid for pid, process in everything.items() if process.user and not doomed(process)]:
+        say(f"Sparing {plural(len(spared), 'process')} of other people or of the desktop.")
+    failures = _out_of_reach(gpus, jobs)
+
+    if by_hand or jobs:
+        if table := process_table([replace(gpu, processes=tuple(filter(doomed, gpu.processes))) for gpu in gpus]):
+            click.echo(table)
+        for claim in jobs.values():
+            click.echo(f"Job {claim.job}, of {printable(claim.user)}, will be cancelled.")
+        confirm(f"End these on {where}?", yes)
+        failures += _end(by_hand, list(jobs.values()), given_url(url))
+    elif not failures:
+        click.echo(f"Nothing {'' if all_users else 'of yours '}runs on {where}.")
+    if failures:
+        raise GpuqueueError("\n".join(failures))
+
+
+def _indexes(which: str) -> Sequence[int] | None:
+    if which.lower() in EVERY_GPU:
+        return None
+    try:
+        return parse_devices(which)
+    except InputError:
+        raise InputError(f"there is no GPU {which!r}. Give an index such as 0, a list such as 0,1, or all.") from None
+
+
+def _find(pids: Sequence[int]) -> list[psutil.Process]:
+    found = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
+    return found
+
+
+def _out_of_reach(gpus: Sequence[Gpu], jobs: dict[str, Claim]) -> list[str]:
+    failures = []
+    for gpu in gpus:
+        unnamed = [process for process in gpu.processes if process.user is None and not process.graphics]
+        if gpu.problem and gpu.free_mib is None:
+            failures.append(f"cannot tell what runs on GPU {gpu.index}: {gpu.problem}. See `nvidia-smi`.")
+        elif len(unnamed) > sum(claim.key in jobs for claim in gpu.claims) or (gpu.outsiders and not gpu.processes):
+            failures.append(f"something on GPU {gpu.index} cannot be seen from here. In a container, ask the host.")
+    return failures
+
+
+def _end(processes: Sequence[psutil.Process], jobs: Sequence[Claim], url: str | None) -> list[str]:
+    """What could not be done."""
+    kill_after_s = config.timings().kill_after
+    refusals = {claim: _cancel(claim, url) for claim in jobs}
+    alive = end(processes, kill_after_s)
+    if processes:
+        click.echo(f"Ended {plural(len(processes) - len(alive), 'process')}.")
+    # A job's supervisor leaves once the job's processes are gone, and then the GPU is free.
+    if wait_for_end(_find([claim.pid for claim in jobs if not refusals[claim]]), kill_after_s + KILLED_WITHIN_S):
+        say("Note: a cancelled job has not ended yet. It will when this machine's worker hears of the cancel.")
+    survivors = [f"process {process.pid} survives KILL; the driver may be stuck." for process in alive]
+    return [*filter(None, refusals.values()), *survivors]
+
+
+def _cancel(claim: Claim, url: str | None) -> str | None:
+    """Why the job could not be cancelled, if so. Its number means another job in another Redis; its run does not."""
+    from gpuqueue.client import Client, store_of
+    from gpuqueue.server import private_url
+    from gpuqueue.store import jobs
+
+    assert claim.job is not None
+    cause = "it is in another queue"
+    # The jobs of `gpuqueue run` are in the private Redis. Naming that by its URL does not start it.
+    for place in filter(None, (private_url(), config.redis_url(url))):
+        client = Client(place)
+        try:
+            if any(record.run == claim.key for record in jobs.read(store_of(client), [claim.job])):
+                client.cancel([claim.job])
+                click.echo(f"Cancelled job {claim.job}.")
+                return None
+        except GpuqueueError as error:
+            if place != private_url():
+                cause = str(error).splitlines()[0].rstrip(".")
+    return f"job {claim.job} runs on: {cause}. Give its Redis with --url, or ask {claim.user} to cancel it."
