@@ -32,11 +32,8 @@ class Reporter:
         run, ending = handle.run, handle.ending
         assert ending
         self.station.standing.superseded.pop(run.key, None)
-        if handle.never_launched:
-            if run.claim.since > self._since:  # otherwise the last worker was killed as it launched
-                self.station.standing.node_failed("cannot launch jobs: a supervisor ended before it began")
-            runs.unclaim(self.store, run.job_id, run.key)
-            self.station.handles.pop(run.key).delete()
+        if ending.how in ("unseen", "unbegun"):
+            self._put_back(run, ending)
             return
         log_dir = self.station.state.log_dir(run.token, run.job_id, run.attempt)
         setting = self._setting(run, ending)
@@ -68,6 +65,16 @@ class Reporter:
             os.utime(log_dir)
         self._reported.append((self.station.handles.pop(run.key), time.monotonic()))
         handle.ending, handle.tail = replace(ending, tail=""), b""
+
+    def _put_back(self, run: Run, ending: Ending) -> None:
+        """Nothing of the job ran, so it was no attempt."""
+        if ending.how == "unseen":
+            self.station.standing.directory_gone(run.queue)
+        elif run.claim.since > self._since:  # otherwise the last worker was killed as it launched
+            self.station.standing.node_failed("cannot launch jobs: a supervisor ended before it began")
+        runs.unclaim(self.store, run.job_id, run.key)
+        log.info("job %d could not be launched, and is queued again", run.job_id)
+        self.station.handles.pop(run.key).delete()
 
     def _setting(self, run: Run, ending: Ending) -> Setting:
         troubled = ending.how == "launch" or (ending.how == "exit" and ending.exit_code)

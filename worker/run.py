@@ -90,7 +90,6 @@ class Handle:
         self.entries: list[Entry] = []
         self.ending: Ending | None = None
         self.tail = b""
-        self.never_launched = False
         self.foreign = False  # this Redis has never heard of it
         self.note = ""
         self.sampled_at = time.monotonic()
@@ -145,7 +144,8 @@ class Handle:
                 status = json.loads(header)
             self.tail = file.read(status.get("tail_bytes", 0))
             # A supervisor writes here before it launches. Only a power cut can take that back.
-            self.never_launched = header.isspace() and touched_at > psutil.boot_time()
+            if header.isspace() and touched_at > psutil.boot_time():
+                status = {"stopped": "unbegun"}
         if "seconds" not in status:
             if alive or kill_strays(self.run.key):
                 return False

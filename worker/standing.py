@@ -3,7 +3,8 @@
 import time
 from collections import Counter
 
-from gpuqueue.scheduling.fit import batch_key
+from gpuqueue.model import Queue
+from gpuqueue.scheduling.fit import batch_key, directory_key
 
 FAILED_LAUNCHES = 3  # of one batch, in a row
 BATCH_PAUSE_S = 600
@@ -29,6 +30,11 @@ class Standing:
 
     def node_failed(self, why: str) -> None:
         self._problem = (why, time.monotonic() + NODE_PAUSE_S)
+
+    def directory_gone(self, queue: Queue) -> None:
+        """Since the last look at it."""
+        why = f"cannot see the directory {queue.cwd}"
+        self._refusals[directory_key(queue)] = (why, time.monotonic() + NODE_PAUSE_S)
 
     def launched(self, batch: int) -> None:
         self._failures.pop(batch, None)

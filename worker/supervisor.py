@@ -118,7 +118,8 @@ class Supervisor:
         try:
             self.prepare()
         except (OSError, ValueError) as error:
-            self.conclude(b"", stopped="launch", detail=str(error)[:200])
+            unseen = not os.path.isdir(f"{self.order['cwd']}/.")
+            self.conclude(b"", stopped="unseen" if unseen else "launch", detail=str(error)[:200])
             return
         if child := os.fork():
             os.close(self.writing)
@@ -233,7 +234,7 @@ class Supervisor:
             if ended.si_pid == self.state["pid"] and "exit_code" not in self.state:
                 code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
                 # A machine that shuts down sends TERM to the job and to us alike. That is no fault of the job's.
-                if code and time.monotonic() - shutdown_at < SHUTDOWN_S:
+                if code in (128 + signal.SIGTERM, 128 + signal.SIGKILL) and time.monotonic() - shutdown_at < SHUTDOWN_S:
                     self.state.setdefault("stopped", "shutdown")
                 self.save(exit_code=code)
             os.waitpid(ended.si_pid, 0)
