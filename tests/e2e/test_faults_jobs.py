@@ -1,0 +1,84 @@
+"""Jobs that misbehave."""
+
+import os
+import subprocess
+from contextlib import ExitStack, closing
+
+import psutil
+
+from gpuqueue import logfiles
+from gpuqueue.worker.launcher import Launcher
+from gpuqueue.worker.run import Handle
+from gpuqueue.worker.state import open_fifo
+from tests.gated import Gated
+from tests.lab import GPUQUEUE, alive, until
+
+STUBBORN = "trap '' TERM; (setsid env -u GPUQUEUE_RUN_UID python train.py --stray --mib 20000 --seconds 600 &)"
+HOLDS = 'until [ "$(ls $GPUQUEUE_SIMULATED_GPUS/held)" ]; do sleep 0.05; done'
+
+
+def test_cancel_ends_a_child_that_detaches_and_ignores_term_before_its_memory_is_promised_again(lab):
+    lab.add("a")
+    job = lab.client.submit(["bash", "-c", f"{STUBBORN}; sleep 600"], mem="20G")
+    stray = lab.started("--stray")["pid"]
+    following = lab.client.submit(["python", "train.py", "--next", "--mib", "20000"], mem="20G")
+    lab.client.cancel(job)
+    lab.started("--next")
+    assert not alive(stray)
+    assert [one.state for one in lab.client.wait([job, following], timeout=30)] == ["cancelled", "succeeded"]
+
+
+def test_what_a_job_leaves_behind_is_ended_and_the_log_says_so(lab):
+    lab.add("a")
+    (job,) = lab.client.wait(lab.client.submit(["bash", "-c", f"{STUBBORN}; {HOLDS}"], mem="20G"), timeout=30)
+    assert job.state == "succeeded" and not alive(lab.started("--stray")["pid"])
+    assert "ending the processes that the job left behind" in lab.client.logs(job)
+
+
+def test_binary_output_and_progress_bars_arrive_as_they_were_written(lab):
+    lab.add("a")
+    output = bytes(range(256)) * 4000 + b"".join(b"\r%3d%%|\xe2\x96\x88|" % n for n in range(101))
+    (lab.work / "output").write_bytes(output)
+    (job,) = lab.client.wait(lab.client.submit(["bash", "-c", "cat output; exit 1"], mem="1G"), timeout=30)
+    assert subprocess.run([*GPUQUEUE, "logs", str(job.id)], capture_output=True).stdout == output
+    assert job.reason.isprintable() and len(job.reason) < 400
+
+
+def test_a_flood_of_output_swells_neither_worker_nor_redis(lab):
+    worker = psutil.Process(lab.add("a").pid)
+    job = Gated(lab).submit().started()
+    before = worker.memory_info().rss, lab.redis.info()["used_memory"]
+    job.end("yes 'one more line' | head -c 140M; echo; echo the end")
+    job.reaches("succeeded")
+    assert lab.client.logs(job.id, tail=1) == "the end\n"
+    assert worker.memory_info().rss - before[0] < 20 * 2**20 and lab.redis.info()["used_memory"] - before[1] < 2**20
+
+
+def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(tmp_path):
+    (folder := tmp_path / "log").mkdir()
+    order = {"command": "seq 300000", "prelude": "", "cwd": "/", "env": {"PATH": os.environ["PATH"]}, "umask": 0o77}
+    order |= {"output": "", "limit_s": None, "kill_after_s": 1, "account": None, "segment_bytes": 100_000}
+    with closing(Launcher()) as launcher, ExitStack() as stack:
+        fds = [Handle(None, tmp_path).open_status(), open_fifo(tmp_path / "stop"), open_fifo(tmp_path / "wake")]
+        fds.append(os.open(folder, os.O_RDONLY))
+        for fd in fds:
+            stack.callback(os.close, fd)
+        pid = launcher.ready()
+        launcher.hand_over(order, fds)
+        until(lambda: not alive(pid))
+    text, offset = b"", 0
+    while (piece := logfiles.read(folder, offset)).data:
+        text, offset = text + piece.data, piece.next
+    assert len(list(folder.iterdir())) == 4 and text.count(b"bytes of output were not kept") == 1
+    assert text.startswith(b"1\n2\n") and text.endswith(b"\n300000\n")
+
+
+def test_the_end_of_a_log_can_be_read_after_its_node_is_gone(lab):
+    lab.add("a")
+    job = Gated(lab).submit().started()
+    job.end("seq 100000")
+    job.reaches("succeeded")
+    lab.power_off("a")
+    lab.state("a").rename(lab.root / "gone")
+    done = lab.run("logs", job.id)
+    assert done.stdout.endswith("99999\n100000\n") and "this is the end of it" in done.stderr
