@@ -80,7 +80,13 @@ def timings() -> Timings:
     given = {key.replace("-", "_"): value for key, value in table("worker").items()}
     if unknown := given.keys() - Timings._fields:
         raise InputError(f"[worker] in the config file has no {min(unknown)!r}. Use {', '.join(Timings._fields)}.")
-    return Timings(**{key: parse_duration(str(value)) for key, value in given.items()})
+    try:
+        found = Timings(**{key: parse_duration(str(value)) for key, value in given.items()})
+        if found.offline_after < 1:
+            raise InputError("offline_after is too short. Give 1s or more.")
+    except InputError as error:
+        raise InputError(f"[worker] in the config file: {error}") from None
+    return found
 
 
 def save(changes: Mapping[str, Any]) -> Path:

@@ -148,10 +148,10 @@ class Agent:
         urgent |= any([self.teacher.teach(handle) for handle in station.running() if not handle.foreign])  # noqa: C419
         node = station.node()
         outline, self._outline = self._outline, _outline(node)
-        if urgent or outline != self._outline or words - {"sync"} or time.monotonic() >= self.puller.due_at:
-            if self.puller.pull(for_others="dispatch" in words):
-                station.look()
-                urgent = True
+        due = urgent or outline != self._outline or words - {"sync"} or time.monotonic() >= self.puller.due_at
+        if due and self.puller.pull(for_others="dispatch" in words):
+            station.look()
+            urgent = True
         words.clear()
         if urgent or (_figures(node) != _figures(self._advert) and time.monotonic() - self._beat_at >= ADVERT_EVERY_S):
             with suppress(OSError):

@@ -133,6 +133,7 @@ class Submission:
         details = {
             "name": printable(self.name),
             "pool": self.pool,
+            "notify": int(bool(self.notify)),  # the address itself is in the sealed context
             "cwd": steps[0].cwd,
             "code_version": code_version(steps[0].cwd),
             "expected_s": _expected_s(store, kinds),
