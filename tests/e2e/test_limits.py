@@ -1,0 +1,32 @@
+"""The lab's limits, usage, and a plain worker with a key."""
+
+from tests.lab import until
+
+
+def test_a_limit_applies_live_and_says_so(lab):
+    lab.add("a", "24G,24G")
+    assert lab.json("limit", "--gpus", 1) == {"max_gpus": 1, "time_limit_s": None}
+    jobs = lab.client.submit_script("python train.py --seconds 600\n" * 2, exclusive=True)
+    lab.started()
+    until(lambda: "limit of 1 GPU per user" in lab.client.job(jobs[1]).reason)
+    lab.run("limit", "--gpus", "none", "--time-limit", "1s")
+    assert lab.client.wait(jobs[1], timeout=30)[0].failure == "time_limit"
+    assert lab.client.job(jobs[0]).state == "running"
+
+
+def test_usage_counts_gpus_times_hours(lab):
+    lab.add("a", "24G,24G")
+    (job,) = lab.client.wait(lab.client.submit(["python", "train.py", "--seconds", "2"], gpus=2, mem="4G"))
+    (user,) = lab.json("usage", "--since", "2d")["users"]
+    gpu_s = 2 * lab.client.attempts(job)[0].seconds
+    assert abs(user["gpu_hours"] * 3600 - gpu_s) <= 1 and abs(user["gib_hours"] * 3600 - 4 * gpu_s) <= 1
+    assert job.user in lab.run("usage").stdout
+
+
+def test_a_worker_with_a_key_takes_only_sealed_jobs(lab):
+    unsealed = lab.client.submit(["true"])
+    lab.run("key")
+    sealed = lab.client.submit(["true"])
+    lab.add("a")
+    before, after = lab.client.wait([unsealed, sealed])
+    assert "not sealed" in before.reason and after.state == "succeeded"

@@ -1,0 +1,111 @@
+"""Memory with nothing declared."""
+
+import pytest
+
+from tests import fake_nvml
+from tests.lab import until
+
+
+def seeds(count, flags):
+    return "".join(f"python train.py {flags} --seed {seed}\n" for seed in range(count))
+
+
+def run(lab, script, **options):
+    return lab.client.wait(lab.client.submit_script(script, **{"probe_time": 0.5} | options), timeout=90)
+
+
+def test_one_probe_serves_its_kind_now_and_later(lab):
+    lab.add("a")
+    first = run(lab, seeds(3, "--mib 4000 --seconds 3"))
+    assert [(job.mem_mib, job.mem_source, job.peak_mib) for job in first] == [(5000, "probe", 4000)] * 3
+    lab.run("drain", "a")
+    known, changed = lab.client.submit_script(seeds(1, "--mib 4000 --seconds 3") + seeds(1, "--mib 4001 --seconds 3"))
+    assert (known.mem_mib, known.mem_source, changed.mem_source) == (4200, "history", None)
+    assert lab.client.submit_script(seeds(1, "--mib 4000 --seconds 3"), remeasure=True)[0].mem_mib is None
+
+
+def test_history_gives_a_batch_an_expected_finish(lab):
+    lab.add("a", "24G", "-n", 1)
+    run(lab, seeds(1, "--seconds 1.5"))
+    lab.client.submit_script(seeds(20, "--seconds 1.5"))
+    (batch,) = until(lambda: [batch for batch in lab.client.cluster().batches if batch.expected_finish_at])
+    assert batch.expected_finish_at - batch.submitted_at > 25
+
+
+@pytest.mark.parametrize("start", ["--delay 2", "--plateau 2"])
+def test_a_slow_or_flat_start_is_not_taken_for_the_peak(lab, start):
+    lab.add("a")
+    assert {job.state for job in run(lab, seeds(2, f"--mib 15000 {start} --seconds 1"))} == {"succeeded"}
+    assert not lab.events("oom")
+
+
+def test_memory_not_yet_taken_is_not_promised_twice(lab):
+    lab.add("a")
+    run(lab, seeds(2, "--mib 14000 --delay 1"), mem="14G")
+    assert lab.most_at_once() == 1
+
+
+def test_late_growth_ends_in_success_and_is_remembered(lab):
+    lab.add("a")
+    script = seeds(3, "--mib 6000 --late-mib 8000 --seconds 3")
+    assert {job.state for job in run(lab, script)} == {"succeeded"}
+    lab.run("drain", "a")
+    assert lab.client.submit_script(script)[0].mem_mib >= 14000
+
+
+def test_a_job_moves_up_to_a_larger_card_and_fails_for_good_on_the_largest(lab):
+    lab.add("a", "12G,24G")
+    (fits,) = run(lab, seeds(1, "--mib 16000"), mem="4G", retries=0)
+    assert (fits.state, fits.devices, fits.attempts, fits.mem_source) == ("succeeded", [1], 2, "oom")
+    (never,) = run(lab, seeds(1, "--mib 30000"), retries=5)
+    assert (never.failure, never.attempts) == ("oom", 1) and "largest GPU" in never.reason
+
+
+def test_restart_never_fails_at_once_and_retry_gets_more(lab):
+    lab.add("a")
+    lab.outsider("a", 0, 10000)
+    (job,) = run(lab, seeds(1, "--mib 20000"), mem="4G", restart="never")
+    assert (job.failure, job.attempts) == ("oom", 1) and f"gpuqueue retry {job.id}" in job.reason
+    lab.run("drain", "a")
+    lab.client.retry(job)
+    assert (lab.client.job(job).mem_mib >= 8192, lab.client.job(job).mem_source) == (True, "oom")
+
+
+def test_a_trial_is_stopped_and_the_job_then_runs_whole(lab):
+    lab.add("a")
+    (job,) = run(lab, seeds(1, "--seconds 4"), probe="trial")
+    assert (job.state, job.mem_source, len(lab.events("start")), len(lab.events("end"))) == ("succeeded", "probe", 2, 1)
+
+
+def test_probe_off_takes_a_whole_gpu(lab):
+    lab.add("a")
+    run(lab, seeds(2, "--seconds 1.5"), probe="off")
+    assert lab.most_at_once() == 1
+
+
+@pytest.mark.parametrize("fault", ["", "host-pids", "no-usage", "no-processes"])
+def test_gpus_are_shared_through_nvml_even_where_it_says_less(lab, fault):
+    env = fake_nvml.environment(lab.root / "gpus", [24576])
+    fake_nvml.set_faults(lab.root / "gpus", *fault.split())
+    lab.start("worker", node="a", env=env)
+    jobs = lab.client.submit_script(seeds(3, "--mib 9000 --seconds 600"), probe_time=0.5, env=lab.env | env)
+    lab.started(times=2)
+    until(lambda: "needs 11.0 GiB; most room is" in lab.client.job(jobs[2]).reason)
+    assert len(lab.events()) == 2
+
+
+def test_outsiders_count_and_can_be_avoided(lab):
+    lab.add("a", "24G", "--avoid-outsiders")
+    outsider = lab.outsider("a", 0, 700)
+    job = lab.client.submit(["python", "train.py"], mem="1G")
+    until(lambda: "in use by hand" in lab.client.job(job).reason)
+    assert "outside" in lab.run("ls").stdout
+    outsider.kill()
+    assert lab.client.wait(job, timeout=30)[0].state == "succeeded"
+
+
+def test_a_job_on_a_gpu_that_it_was_not_given_is_flagged(lab):
+    lab.add("a", "24G,24G")
+    lab.client.submit(["sh", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py --seconds 600"], devices=[0])
+    until(lambda: "GPU 1, which it was not given" in lab.client.job(1).reason)
+    assert "not given" in lab.run("ls").stdout

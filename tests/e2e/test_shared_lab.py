@@ -1,0 +1,151 @@
+"""Several people on one cluster. These tests add system accounts for their duration."""
+
+import base64
+import fcntl
+import json
+import os
+import pwd
+import secrets
+import subprocess
+import zlib
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.lab import GPUQUEUE, until
+
+pytestmark = pytest.mark.root
+
+# A checkout may be closed to other users, so they get the code after root has imported it.
+AS_USER = """
+import importlib, os, pkgutil, pwd, sys, gpuqueue, rq, cryptography.hazmat.primitives.ciphers.aead
+from gpuqueue.store import connection
+for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
+    if "__main__" not in module.name and "dashboard" not in module.name:
+        importlib.import_module(module.name)
+for script in connection.LUA.glob("*.lua"):
+    connection._script(script.stem)
+account = pwd.getpwnam(sys.argv.pop(1))
+os.initgroups(account.pw_name, account.pw_gid), os.setgid(account.pw_gid), os.setuid(account.pw_uid)
+gpuqueue.cli.main(prog_name="gpuqueue")
+"""
+
+
+class Person:
+    def __init__(self, lab):
+        self.lab, self.name = lab, f"gq-{secrets.token_hex(4)}"
+        self.home = lab.root / self.name
+        self.key = self.home / ".config/gpuqueue/key"
+        with one_at_a_time():
+            subprocess.run(["useradd", "-m", "-d", self.home, "-G", "users", self.name], check=True)
+        self.uid = pwd.getpwnam(self.name).pw_uid
+
+    def run(self, *args, code=0, env=None):
+        env = self.lab.env | {"HOME": str(self.home), "PATH": os.defpath, "USER": "someone-else"} | (env or {})
+        argv = [GPUQUEUE[0], "-c", AS_USER, self.name, *map(str, args)]
+        done = subprocess.run(argv, cwd=self.home, env=env, capture_output=True, text=True, umask=0o027)
+        assert done.returncode == code, done.stderr
+        return done
+
+    def submit(self, line, *flags, **options):
+        return json.loads(self.run("submit", "--json", *flags, "--", "sh", "-c", line, **options).stdout)["jobs"][0][
+            "id"
+        ]
+
+
+@contextmanager
+def one_at_a_time():
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture
+def people(lab):
+    both = [Person(lab), Person(lab)]
+    yield both
+    lab.power_off("a")
+    with one_at_a_time():
+        for person in both:
+            subprocess.run(["userdel", "--force", person.name], check=True)
+
+
+def test_a_job_runs_as_its_submitter_and_so_does_all_that_it_opens(lab, people):
+    one, two = people
+    lab.add("a", "24G", "--multi-user")
+    (lab.root / "roots").write_text("untouched")
+    good = one.submit(
+        'id -un; id -Gn; umask; echo "$HOME"; grep ^Uid /proc/$PPID/status | cut -f 2', "--output", "out.log"
+    )
+    bad = two.submit("true", "--output", lab.root / "roots")
+    assert [(job.user, job.failure) for job in lab.client.wait([good, bad])] == [(one.name, None), (two.name, "launch")]
+    assert lab.client.logs(good).split() == [one.name, one.name, "users", "0027", str(one.home), str(one.uid)]
+    assert (one.home / "out.log").stat().st_uid == one.uid and (lab.root / "roots").read_text() == "untouched"
+    assert one.key.stat().st_mode & 0o777 == 0o600
+    assert "may run root's jobs" in lab.client.submit(["true"]).reason
+
+
+def test_a_plain_worker_leaves_other_peoples_jobs(lab, people):
+    lab.add("a")
+    theirs = people[0].submit("true")
+    lab.client.wait(lab.client.submit(["true"]))
+    assert f"a worker that may run {people[0].name}'s jobs" in lab.client.job(theirs).reason
+
+
+@pytest.mark.parametrize("change", ["command", "user", "seal", "key", "context"])
+def test_a_job_that_was_tampered_with_fails_with_a_reason(lab, people, change):
+    one, two = people
+    for person in people:
+        person.run("key")
+    job, other = one.submit("echo honest"), one.submit("true")
+    spec = lab.redis.get(f"gq:spec:{job}")
+    if change == "command":
+        lab.redis.set(f"gq:spec:{job}", spec.replace(b"honest", b"forged"))
+    elif change == "user":
+        lab.redis.hset(f"rq:job:{job}", "user", two.name)
+    elif change == "seal":
+        lab.redis.set(f"gq:spec:{job}", spec.partition(b"\n")[0] + b"\nplain ")
+    elif change == "key":
+        one.key.write_bytes(two.key.read_bytes())
+    else:
+        lab.redis.copy(f"gq:batch:{other}:context", f"gq:batch:{job}:context", replace=True)
+    lab.add("a", "24G", "--multi-user")
+    (ended,) = lab.client.wait(job)
+    assert ended.failure == "launch" and "seal" in ended.reason and not lab.client.logs(job)
+
+
+def test_secrets_are_in_no_redis_value_open_file_or_command_line(lab, people):
+    lab.add("a", "24G", "--multi-user")
+    job = people[0].submit("sleep 600", "--notify", "http://127.0.0.1:9/s3cr3t", env={"HF_TOKEN": "s3cr3t"})
+    until(lambda: lab.client.job(job).state == "running")
+    form, _, sealed = lab.redis.get(f"gq:batch:{job}:context").partition(b" ")
+    assert form == b"sealed"
+    with pytest.raises(zlib.error):
+        zlib.decompress(base64.b64decode(sealed))
+    files = [path for folder in ("redis", "state") for path in Path(lab.root, folder).rglob("*") if path.is_file()]
+    assert files and not any(b"s3cr3t" in path.read_bytes() for path in files)
+    seen = lab.log("a") + " ".join(word for pid in lab.pids("a") for word in psutil.Process(pid).cmdline())
+    assert "s3cr3t" not in seen and lab.password not in seen
+
+
+def test_people_steer_only_their_own_jobs_unless_they_force_it(lab, people):
+    one, two = people
+    job = one.submit("true")
+    assert "--force" in two.run("cancel", job, code=1).stderr
+    one.run("hold", job)
+    assert (lab.client.job(job).state, lab.client.job(job).forced) == ("held", None)
+    two.run("cancel", "--force", job)
+    assert (lab.client.job(job).state, lab.client.job(job).forced) == ("cancelled", f"cancel by {two.name}")
+
+
+def test_a_newcomer_does_not_wait_behind_a_sweep(lab, people):
+    one, two = people
+    for person in people:
+        person.run("key")
+    one.run("submit", "--sweep", "n=1,2,3,4,5", "--exclusive", "--", "echo", "{n}")
+    newcomer = two.submit("true", "--exclusive")
+    lab.add("a", "24G", "--multi-user")
+    order = [job.id for job in sorted(lab.client.wait(range(1, 7)), key=lambda job: job.started_at)]
+    assert order.index(newcomer) == 1

@@ -1,0 +1,199 @@
+"""Each change of a job's state, on a real Redis."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import rq
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from rq.serializers import JSONSerializer
+
+from gpuqueue import GpuqueueError, Unreachable
+from gpuqueue.client import operations, store_of
+from gpuqueue.store import accounts, queues, runs, staging
+from tests.by_hand import ByHand
+
+RQ_STATUS = {"running": "started", "succeeded": "finished", "failed": "failed", "cancelled": "canceled"}
+
+
+def lines(count):
+    return "".join(f"python train.py --seed {n}\n" for n in range(count))
+
+
+def submit(lab, script, **options):
+    return [job.id for job in lab.client.submit_script(script, **{"mem": "1G"} | options)]
+
+
+def seen_by_rq(lab):
+    """{id: where RQ's own API finds it}."""
+    found = {}
+    for queue in rq.Queue.all(lab.redis, serializer=JSONSerializer):
+        places = {
+            "queued": queue,
+            **{s: getattr(queue, f"{s}_job_registry") for s in ("deferred", *RQ_STATUS.values())},
+        }
+        for status, place in places.items():
+            for job_id in place.get_job_ids():
+                assert int(job_id) not in found
+                found[int(job_id)] = status
+                assert rq.job.Job.fetch(job_id, lab.redis, serializer=JSONSerializer).get_status() == status
+    return found
+
+
+def test_rq_reads_back_every_state(lab):
+    worker, ids = ByHand(lab.client), submit(lab, lines(6))
+    for state in ("succeeded", "failed"):
+        worker.finish(worker.start_next(), state)
+    worker.start_next()
+    lab.client.cancel(ids[3])
+    lab.client.hold(ids[4])
+    assert list(map(seen_by_rq(lab).get, ids)) == ["finished", "failed", "started", "canceled", "deferred", "queued"]
+    assert rq.job.Job.fetch(str(ids[0]), lab.redis, serializer=JSONSerializer).description == "seed=0"
+
+
+def test_racing_workers_claim_each_job_once(lab):
+    ids = submit(lab, lines(200))
+    workers = [ByHand(lab.client, name) for name in "abcdefgh"]
+    (queue,) = workers[0].ready().values()
+    with ThreadPoolExecutor(8) as pool:
+        taken = pool.map(lambda worker: list(iter(lambda: worker.claim(queue), "gone")), workers)
+    assert sorted(job_id for part in taken for job_id in part) == ids
+
+
+def test_a_report_counts_once_and_only_for_its_own_run(lab):
+    worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
+    first_run = worker.runs[worker.start_next()]
+    assert worker.finish(job, "queued") and not worker.finish(job, "queued")
+    worker.start_next()
+    second_run, worker.runs[job] = worker.runs[job], first_run
+    assert not worker.finish(job, "failed")
+    worker.runs[job] = second_run
+    assert worker.finish(job) and [attempt.number for attempt in lab.client.attempts(job)] == [1, 2]
+
+
+def test_a_claim_that_was_never_launched_is_no_attempt(lab):
+    worker, ids = ByHand(lab.client), submit(lab, lines(2))
+    runs.unclaim(worker.store, ids[0], worker.runs[worker.start_next()][0])
+    assert (lab.client.job(ids[0]).attempts, list(worker.ready())) == (0, [ids[0]])
+
+
+def test_a_cancelled_job_is_not_queued_again_by_its_verdict(lab):
+    worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
+    lab.client.cancel(worker.start_next())
+    assert lab.client.job(job).state == "running"
+    worker.finish(job, "queued")
+    assert lab.client.job(job).state == "cancelled"
+
+
+def test_a_submit_that_breaks_off_queues_nothing_and_is_swept_away(lab, monkeypatch):
+    def break_off(*_):
+        raise Unreachable("gone")
+
+    worker = ByHand(lab.client)
+    before = set(lab.redis.keys())
+    monkeypatch.setattr(staging.Staging, "_commit", break_off)
+    with pytest.raises(Unreachable):
+        submit(lab, lines(1500) + "wait\n" + lines(2))
+    assert not lab.client.jobs() and not worker.ready() and not seen_by_rq(lab)
+    with pytest.raises(GpuqueueError, match="no job 1"):
+        lab.client.job(1)
+    lab.redis.zadd("gq:batches:hidden", {"1": 0})
+    operations.clean(worker.store, [])
+    assert set(lab.redis.keys()) - before == {b"gq:last_batch", b"gq:last_job"}
+
+
+def test_a_barrier_costs_one_link_for_each_job(lab):
+    worker = ByHand(lab.client)
+    submit(lab, lines(1000) + "wait\n" + lines(1000))
+    links = sum(lab.redis.scard(key) for key in lab.redis.keys("gq:feeds:*"))
+    links += sum(lab.redis.llen(key) for key in lab.redis.keys("gq:gate:*:waiters"))
+    assert links == 2000 and list(worker.ready()) == [1]
+    assert "1,000 of 1,000 jobs" in lab.client.job(1001).reason and len(lab.client.job(1001).after) == 1000
+
+
+def test_a_failure_cancels_the_chain_behind_it_and_a_retry_revives_it(lab):
+    worker, ids = ByHand(lab.client), submit(lab, lines(1))
+    for _ in range(3):
+        ids += submit(lab, lines(1), after=ids[-1])
+    worker.finish(worker.start_next(), "failed")
+    assert [job.failure for job in lab.client.jobs()] == ["exit", "dependency", "dependency", "dependency"]
+    with pytest.raises(GpuqueueError, match=f"job {ids[0]}, which it needs"):
+        lab.client.retry(ids[1])
+    lab.client.cancel(ids[3])
+    lab.client.retry(ids[0])
+    assert worker.states(ids) == ["queued", "queued", "queued", "cancelled"] and list(worker.ready()) == ids[:1]
+
+
+def test_a_job_after_one_that_has_ended_is_settled_at_once(lab):
+    worker, (good, bad) = ByHand(lab.client), submit(lab, lines(2))
+    worker.finish(worker.start_next())
+    worker.finish(worker.start_next(), "failed")
+    later = submit(lab, lines(1), after=good) + submit(lab, lines(1), after=[good, bad])
+    assert worker.states(later) == ["queued", "cancelled"] and list(worker.ready()) == later[:1]
+
+
+def test_cancelling_the_middle_of_a_sequence_does_not_let_its_end_overtake(lab):
+    worker, ids = ByHand(lab.client), submit(lab, "wait\n".join([lines(1)] * 3))
+    worker.start_next()
+    lab.client.cancel(ids[1])
+    assert not worker.ready()
+    worker.finish(ids[0])
+    assert list(worker.ready()) == ids[2:]
+
+
+def test_the_limit_is_checked_again_in_the_claim(lab):
+    one, other = ByHand(lab.client, "a"), ByHand(lab.client, "b")
+    submit(lab, lines(3))
+    accounts.set_limit(one.store, "max_gpus", 1)
+    assert [one.start_next(), other.start_next(), one.start_next()] == [1, "limit", 2]
+
+
+def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
+    ids = [job.id for job in lab.client.submit_script("".join(f"python a.py --width {n}\n" for n in range(150)))]
+    pages = [queues.snapshot(store_of(lab.client), page=page) for page in range(3)]
+    assert all(page.cut and len(page.waiting) <= queues.WINDOW for page in pages)
+    assert [waiting.head for page in pages for waiting in page.waiting] == ids
+
+
+@pytest.mark.parametrize("flag", ["--seed", "--width"], ids=["one kind", "all kinds differ"])
+def test_a_waiting_job_takes_under_3_kib_whatever_the_environment(lab, flag):
+    script = "".join(f"python train.py --model resnet50 --output_dir runs/{n} {flag} {n}\n" for n in range(2000))
+    before = lab.redis.info("memory")["used_memory"]
+    lab.submit(script, env={"EXP_PADDING": os.urandom(30_000).hex()})
+    assert (lab.redis.info("memory")["used_memory"] - before) / 2000 < 3072
+
+
+ACTIONS = ("start", "start", "succeeded", "succeeded", "failed", "queued", "cancel", "retry", "hold", "release", "up")
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+@given(
+    parents=st.tuples(*(st.sets(st.integers(1, n), max_size=2) for n in range(1, 5))),
+    steps=st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(1, 5)), min_size=10, max_size=30),
+)
+def test_any_history_keeps_the_indexes_true_and_the_order_kept(lab, parents, steps):
+    lab.redis.flushdb()
+    client, worker = lab.client, ByHand(lab.client)
+    needs = dict(enumerate([set(), *parents], 1))
+    for after in needs.values():
+        submit(lab, "python train.py\n", after=sorted(after))
+    for action, job_id in steps:
+        states = dict(zip(needs, worker.states(list(needs)), strict=True))
+        if action == "start":
+            assert all(states[parent] == "succeeded" for parent in needs.get(worker.start_next(), ()))
+        elif action in ("succeeded", "failed", "queued"):
+            for running in [n for n in needs if states[n] == "running"][:1]:
+                worker.finish(running, action)
+        else:
+            try:
+                client.set_priority(job_id, job_id) if action == "up" else getattr(client, action)(job_id)
+            except GpuqueueError as error:
+                assert error.exit_status == 1 and "Redis" not in str(error)
+    cluster = client.cluster()
+    states = {job.id: job.state for job in cluster.jobs}
+    free = {n for n in needs if states[n] == "queued" and all(states[parent] == "succeeded" for parent in needs[n])}
+    assert set(worker.ready()) == free
+    assert seen_by_rq(lab) == {n: RQ_STATUS.get(states[n], "queued" if n in free else "deferred") for n in needs}
+    assert cluster.counts == {state: list(states.values()).count(state) for state in cluster.counts}
+    assert {batch.id for batch in cluster.batches} == {n for n in needs if states[n] in ("queued", "held", "running")}
