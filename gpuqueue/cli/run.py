@@ -1,5 +1,6 @@
 """`gpuqueue run`: a private Redis, a worker and a wait, in one command."""
 
+import errno
 import logging
 import os
 import signal
@@ -94,6 +95,16 @@ def _watch(store: Store, batch: Batch) -> Iterator[waiting.Progress]:
         yield progress
 
 
+def _follow(store: Store, batch: Batch) -> waiting.Progress:
+    while True:
+        try:
+            return show_progress(_watch(store, batch), partial(_picture, store, batch))
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            _hang_up()
+
+
 def _picture(store: Store, batch: Batch, width: int, height: int) -> list[str]:
     with suppress(GpuqueueError):
         cluster = View(store).cluster(Filter(("running",), batch=batch.id), max(1, height))
@@ -142,7 +153,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
         else:
             _steer(store, "retry", batch)
         try:
-            last = show_progress(_watch(store, batch), partial(_picture, store, batch))
+            last = _follow(store, batch)
         except KeyboardInterrupt:
             _stop(store, batch, simulate)
             raise

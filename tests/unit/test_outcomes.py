@@ -92,7 +92,9 @@ def test_an_estimate_is_provisional_until_a_success_and_follows_runs_down():
     assert (known.mib, known.provisional) == (10000, True)
     known = succeeded(known, 8000)
     assert (known.mib, known.provisional) == (8400, False)
-    assert [(known := succeeded(known, 2000)).mib for _ in range(3)] == [8400, 8400, 2100]
+    for expected_mib in (8400, 8400, 2100):
+        known = succeeded(known, 2000)
+        assert known.mib == expected_mib
 
 
 def test_a_raise_outlasts_the_success_of_a_run_that_started_before_it():
