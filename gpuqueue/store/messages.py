@@ -10,7 +10,7 @@ from typing import Any
 from gpuqueue.errors import Unreachable
 from gpuqueue.store.connection import Store, to_bytes
 
-PING_S = 20
+PING_S = 10
 REPLY_S = 5
 
 Ask = Callable[[dict[str, Any]], bytes | None]

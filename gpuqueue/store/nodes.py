@@ -12,6 +12,7 @@ class Roster:
     now: float
     nodes: list[Node]
     unknown: dict[int, str]  # jobs of offline workers: the worker's id, by the job's
+    awaited: int  # workers that have not reported since Redis restarted
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Pulse:
 
 
 def read(store: Store) -> Roster:
-    now, rows, drained = store.script("nodes")
+    now, rows, drained, awaited = store.script("nodes")
     nodes = []
     unknown: dict[int, str] = {}
     for advert, seen_at, silent, job_ids in rows:
@@ -35,7 +36,7 @@ def read(store: Store) -> Roster:
         state = "offline" if silent else "draining" if node.problem or node.name in drained else "up"
         nodes.append(replace(node, state=state, seen_at=float(seen_at)))
         unknown |= dict.fromkeys(map(int, job_ids), node.id)
-    return Roster(float(now), sorted(nodes, key=lambda node: (node.name, node.id)), unknown)
+    return Roster(float(now), sorted(nodes, key=lambda node: (node.name, node.id)), unknown, awaited)
 
 
 def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> Pulse:
