@@ -1,5 +1,7 @@
 """The `gpuqueue` command. A subcommand's module is imported only when it is used."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -51,10 +53,17 @@ COMMANDS = {
         "usage": ("lab", "Show GPU time per user."),
     },
 }
+GC_THRESHOLD = 100_000
 MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
 
 
 class Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Most commands are over in a moment, and would spend a fifth of it looking for garbage among their imports.
+        gc.set_threshold(GC_THRESHOLD)
+        atexit.register(gc.freeze)
+        return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(MODULES)
 
