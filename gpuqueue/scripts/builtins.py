@@ -6,16 +6,19 @@ import re
 from dataclasses import replace
 
 from gpuqueue.scripts import paths, programs
-from gpuqueue.scripts.jobs import Command, Role, Wait, quote
+from gpuqueue.scripts.jobs import Command, Redirect, Role, Wait, quote
 from gpuqueue.scripts.runner import close
 from gpuqueue.scripts.scopes import Scope, jobs_in
 from gpuqueue.scripts.shell import MOST_PID, Request, exported
-from gpuqueue.scripts.sites import Site
+from gpuqueue.scripts.sites import Expanded, Site
 from gpuqueue.scripts.state import State, needs_status
 
 
-def builtin(state: State, site: Site, request: Request, command: Command) -> str | None:
+def builtin(state: State, site: Site, request: Request, expanded: Expanded) -> str | None:
     """None for any other command."""
+    if len(expanded.commands) > 1:
+        return None
+    command = expanded.commands[0]
     name, *rest = command.words or [""]
     bare = replace(command, redirects=[r for r in command.redirects if r.is_input or not r.file])
     if name in programs.STATE or (name, *rest[:1]) in (("printf", "-v"), ("command", "-v"), ("command", "-V")):
@@ -33,21 +36,40 @@ def builtin(state: State, site: Site, request: Request, command: Command) -> str
             state.script.limits.append(str(Command(command.words)))
         return str(bare) if name == "umask" or request.in_query else ""
     if name == "exec" and not rest:
-        outputs = [r for r in command.redirects if not r.is_input]
-        if outputs and not request.in_query:  # this scope ends only with the script or the subshell around it
-            around = state.job_of(site, request, [], Role.PRINT)
-            state.scopes.stack.append(Scope(Site(-2, site.place), [], around, [Command([], (), outputs)]))
-        return str(replace(command, redirects=[r for r in command.redirects if r.is_input]))
+        return _redirect_script(state, site, request, expanded)
     if name == "wait":
         if "-n" not in rest and not request.in_query:  # `wait -n` only paces launches
             state.last = Wait(f"`wait` on line {site.place.line}", "e" in request.flags or site.is_tested)
             state.scopes.add(state.last)
         return ""
+    if name == "mkfifo":
+        command.words = ["touch", *rest[-1:]]  # see `_redirect_script`
     if name == "alias":
         if "expand_aliases" in request.shopts:
             raise site.place.refusal("an alias cannot be handed to a job.", "Write it as a function.")
         return ""
     return _kill(state, site, name, rest) if name in programs.KILLERS else None
+
+
+def _redirect_script(state: State, site: Site, request: Request, expanded: Expanded) -> str:
+    redirects = expanded.commands[0].redirects
+    outputs = [r for r in redirects if not r.is_input and not r.operator.endswith("<>")]
+    if outputs and not request.in_query:  # this scope ends only with the script or the subshell around it
+        around = state.job_of(site, request, [], Role.PRINT)
+        stages = _as_pipeline(outputs, expanded.inner)
+        state.scopes.stack.append(Scope(Site(-2, site.place), [], around, stages, is_log=True))
+    # `exec 6<> fifo` opens a pool of tokens that paces launches. The queue does that, so the pool never runs dry.
+    pools = [f"{r.operator[:-1]} <(yes 0)" for r in redirects if r.operator.endswith("<>")]
+    return " ".join(["exec", *(str(r) for r in redirects if r.is_input), *pools])
+
+
+def _as_pipeline(outputs: list[Redirect], inner: list[Command]) -> list[Command]:
+    """`&> >(tee log)` as `2>&1 | tee log`: bash waits for a pipeline, so the log is whole when the job ends."""
+    both = [Redirect("2>&", "1")]
+    (operator, target), *rest = outputs
+    if inner and target.startswith("\ud800>(") and operator in (">", "1>", "&>", ">&") and rest in ([], both):
+        return [Command([], (), both if rest or "&" in operator else []), *inner]
+    return [Command([], (), outputs)]
 
 
 def _kill(state: State, site: Site, name: str, words: list[str]) -> str:

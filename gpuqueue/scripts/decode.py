@@ -1,6 +1,7 @@
 """A script's bytes as text, however an editor saved them."""
 
 import codecs
+import re
 
 from gpuqueue.errors import InputError
 from gpuqueue.text import printable
@@ -12,6 +13,8 @@ MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+# Blanks after a backslash are invisible, and would cut a command in two. A new command below them is left alone.
+BLANKS_AFTER_BACKSLASH = re.compile(r"(?<=[^\\]\\)[ \t]+(?=\n(?![ \t]*(?:python|torchrun|echo\b|done\b|fi\b|CUDA_)))")
 
 
 def decode(data: bytes, source: str) -> str:
@@ -28,6 +31,7 @@ def decode(data: bytes, source: str) -> str:
     text = text.removeprefix("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n")
     if "\n" not in text.rstrip("\n"):
         text = text.replace("\r", "\n")
+    text = BLANKS_AFTER_BACKSLASH.sub("", text) if "\\" in text else text
     return text.replace("\n\ufeff", "\n").removesuffix("\x1a").removesuffix("\r")
 
 

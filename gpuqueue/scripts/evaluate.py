@@ -142,7 +142,7 @@ class Evaluation:
         last = state.last
         if any(bodies):
             answer = self._step_into(site, request, commands, bodies) + "\nexit" * expanded.ends
-        elif len(commands) > 1 or (found := builtin(state, site, request, commands[0])) is None:
+        elif (found := builtin(state, site, request, expanded)) is None:
             answer = runner.run(state, site, request, expanded)
         else:
             answer = found

@@ -76,7 +76,9 @@ def called_script(words: Sequence[str], cwd: str, disk: Disk) -> Call | None:
     """The shell script that the command runs, if it can be read now."""
     name, rest = programs.base(words[0]), words
     if name == "sbatch":
-        rest = slurm.split_flags(words[1:])[1]
+        given, rest = slurm.split_flags(words[1:])
+        if "--wrap" in given:
+            return Call(given["--wrap"], "sbatch --wrap", (), words[1:])
     elif name in programs.SHELLS:
         rest = programs.after_flags(words[1:], programs.table("-o -eo -euo -euxo"))
     elif not ("/" in words[0] and SCRIPT_NAME.fullmatch(name)):

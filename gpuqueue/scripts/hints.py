@@ -13,7 +13,7 @@ from gpuqueue.text import shorten
 
 DEVICES = "CUDA_VISIBLE_DEVICES"
 STAGGER_S = 2
-COUNT_FLAG = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]processes)")
+COUNT_FLAG = re.compile(r"-*nproc[-_]per[-_]node", re.IGNORECASE)
 COUNT_FLAG_OF = {
     "deepspeed": "--num_gpus",
     "mpirun": "-np",
@@ -76,13 +76,19 @@ class Adviser:
         tool, count = programs.base(words[0]), 0
         script = next((n for n, word in enumerate(words) if programs.SCRIPT_FILE.fullmatch(word)), len(words))
         launcher = dict(paths.settings(words[1:script]))
+        is_launcher = tool in programs.DISTRIBUTED or any(map(programs.LAUNCHER_MODULES.fullmatch, words[:4]))
 
         def warn(kind: str, flag: str, value: str, text: str) -> None:
             self.notes.add(kind, job.place, f"`{shorten(unmarked(f'{flag} {value}'.strip()), 50)}` {text}")
 
         for flag, value in (*command.assigns, *paths.settings(words)):
             in_launcher = flag in launcher
-            if value.isdecimal() and in_launcher and (COUNT_FLAG.fullmatch(flag) or flag == COUNT_FLAG_OF.get(tool)):
+            counts = (
+                is_launcher
+                and in_launcher
+                and (flag in ("--num_processes", "--num-processes", COUNT_FLAG_OF.get(tool)))
+            )
+            if value.isdecimal() and (counts or COUNT_FLAG.fullmatch(flag)):
                 count = int(value[:9])
             if tool == "deepspeed" and in_launcher and flag in ("--num_gpus", "--include", "-i", "--exclude"):
                 count = count or (value.count(",") + 1 if flag != "--exclude" else 0)
@@ -90,9 +96,9 @@ class Adviser:
             elif tool == "accelerate" and in_launcher and flag == "--gpu_ids" and value != "all":
                 count = count or value.count(",") + 1
                 warn("launcher", flag, value, "makes accelerate ignore the queue's GPUs. Drop it, and use --gpus N.")
-            elif re.search(r"\bcuda:[1-9]", value):
+            elif _beyond(re.findall(r"\bcuda:(\d+)", value), count or job.hints.get("gpus", 1)):
                 warn("cuda", flag, value, f"picks a card by number, {GPU_CURE} Write cuda or cuda:0.")
-            elif GPU_FLAG.fullmatch(flag) and re.fullmatch(r"[\d,]*[1-9][\d,]*", value):
+            elif GPU_FLAG.fullmatch(flag) and _beyond(value.split(","), count or job.hints.get("gpus", 1)):
                 warn("gpu", flag, value, f"picks a card by number, {GPU_CURE} Write 0, or drop the flag.")
             elif PORT_FLAG.fullmatch(flag) and FIXED_PORT.fullmatch(value):
                 warn("port", flag, value, f"fixes a port: {PORT_CURE}")
@@ -109,6 +115,10 @@ class Adviser:
                 flag = "--master_port" if tool == "deepspeed" else "--main_process_port"
                 warn("port", tool, "", f'listens on port 29500, so jobs on one node clash. Add {flag} "$MASTER_PORT".')
         return count
+
+
+def _beyond(indexes: list[str], gpus: int) -> bool:
+    return any(index.isdecimal() and int(index[:9]) >= max(1, gpus) for index in indexes)
 
 
 def _framework_in(path: str) -> bytes:

@@ -73,7 +73,7 @@ class Redirect(NamedTuple):
 
     @property
     def is_input(self) -> bool:
-        return "<" in self.operator
+        return ">" not in self.operator
 
     @property
     def file(self) -> str:

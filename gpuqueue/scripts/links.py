@@ -28,6 +28,7 @@ class Linker:
         self.followed: int | None = None
         self.writers = paths.Writers()
         self.turns: dict[str, int] = {}  # file -> the last job that had to write it alone
+        self.opened: dict[str, int] = {}  # and the one that launches wait for
         self.inputs: dict[int, list[str]] = {}
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.read: dict[str, tuple[int, int, int]] = {}  # path -> how many writers, their gate, its last user
@@ -63,7 +64,7 @@ class Linker:
         if job.role is Role.FILES:
             self._bar(f"{_label(job)} changes files after the lines above", job.strict)
         gates = self._by_name(job) if job.role is Role.LAUNCH else []
-        if job.role is not Role.FILES:
+        if job.role is not Role.FILES and (self.writers.at or paths.may_write(job)):
             gates += self._by_path(job, is_heading)
         if job.role is Role.READ and not gates and (above := _above(self.unwaited, self.shown - 1)):
             gates.append(self._gate(above, f"{_label(job)} shows what the lines above leave", job.strict))
@@ -103,18 +104,24 @@ class Linker:
                 gates.append(
                     self._gate(readers, f"overwrites {paths.shown(path, job.cwd)}, which is read first", False)
                 )
-            # Jobs may add to a file side by side, but not while another empties it or puts a heading in it.
-            earlier = [self.turns[path]] if path in self.turns else []
-            if job.role is Role.LOG or (path in replaced and not job.background):
-                added = _above(self.writers.at.get(path, []), self.turns.get(path, -1))
-                earlier += added or ([] if is_heading or job.role is not Role.LOG else self.run[-1:])
-                self.turns[path] = self.index
-            if earlier := sorted(set(earlier) - {self.index}):
+            if earlier := sorted(set(self._before_writing(path, job, path in replaced, is_heading)) - {self.index}):
                 gates.append(self._gate(earlier, f"writes to {paths.shown(path, job.cwd)} next", False))
         if writes:
             self.writers.add(self.index, writes, job.cwd)
             self.inputs[self.index] = reads
         return gates
+
+    def _before_writing(self, path: str, job: Job, empties: bool, is_heading: bool) -> list[int]:
+        """Launches add to a file side by side, once it is emptied and has its heading. All else takes turns."""
+        if job.role is not Role.LOG and (not empties or job.background):
+            return [self.opened[path]] if path in self.opened else []
+        turn = self.turns.get(path, -1)
+        added = _above(self.writers.at.get(path, []), turn)
+        reported = self.run[-1:] if job.role is Role.LOG and not added and not is_heading else []
+        if empties or (not added and not reported and turn == self.opened.get(path, -1)):
+            self.opened[path] = self.index
+        self.turns[path] = self.index
+        return [turn] * (turn >= 0) + added + reported
 
     def _reading(self, path: str, writers: list[int], job: Job) -> int:
         count, gate, user = self.read.get(path, (0, 0, 0))

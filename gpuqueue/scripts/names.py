@@ -12,7 +12,7 @@ from gpuqueue.text import printable, shorten
 MOST_CHARS = 80
 MOST_VALUE_CHARS = 32
 LEAST_SETTINGS = 3  # shown if they differ, even where fewer would tell the jobs apart
-LAST_KEYS = (" >", " cwd", " script")
+LAST_KEYS = ("$", " >", " cwd", " script")
 SHORT_KEYS = {"SLURM_ARRAY_TASK_ID": "task"}
 UNNAMED = programs.table("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
 
@@ -70,7 +70,7 @@ def _settings(job: Job) -> dict[str, str]:
         found.update(command.assigns)
     for name, setting in job.env.items():
         if setting and not is_secret_name(name):
-            found.setdefault(SHORT_KEYS.get(name, name), setting)
+            found.setdefault(SHORT_KEYS.get(name, f"${name}"), setting)
     for command in job.commands:
         if command.redirects or len(job.commands) > 1:
             found.update((f" >{n}", file) for n, file in enumerate(paths.outputs(command)))
@@ -120,5 +120,5 @@ def _labels(key: str, values: set[str]) -> dict[str, str]:
     for value in values:
         text = unmarked(value.split("/", shared)[-1])
         text = text if len(text) <= MOST_VALUE_CHARS else "…" + text[1 - MOST_VALUE_CHARS :]
-        labels[value] = text if key.startswith(" ") else f"{key}={text}" if value else key
+        labels[value] = text if key.startswith(" ") else f"{key.lstrip('$')}={text}" if value else key
     return labels

@@ -72,10 +72,18 @@ def settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def outputs(command: Command) -> list[str]:
     """The files that its output goes to."""
-    files = [r.file for r in command.redirects if r.file and (not r.is_input or ">" in r.operator)]
+    files = [r.file for r in command.redirects if r.file and not r.is_input]
     if command.words and command.words[0] == "tee":
         files += [word for word in command.words[1:] if not word.startswith(("-", "/dev/"))]
     return files
+
+
+def may_write(job: Job) -> bool:
+    """A quick look, which spares most long sweeps the full one."""
+    command = job.commands[0]
+    if len(job.commands) > 1 or command.redirects or command.assigns or job.role is not Role.LAUNCH:
+        return True
+    return any(_is_output(word.partition("=")[0], False) for word in command.words if not word[:1].isdigit())
 
 
 def replaced(job: Job) -> list[str]:
@@ -101,9 +109,9 @@ def access(job: Job) -> Access:
 
 
 def _words_of(command: Command) -> Access:
+    role = programs.role_of(command)
     reads = [r.file for r in command.redirects if r.file and r.is_input]
     writes = outputs(command)
-    role = programs.role_of(command)
     if role is Role.LAUNCH:
         follow_up = programs.is_follow_up(programs.program(command.words))
         for flag, value in (*command.assigns, *settings(command.words)):

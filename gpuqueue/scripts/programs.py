@@ -25,7 +25,8 @@ LISTING = table("info list freeze show init shell.bash shell.posix shell root pr
 GPU_MONITORS = table("nvidia-smi gpustat")
 TESTS = table("[ test")
 # These only make sense at a terminal, or pace launches that the queue now paces.
-IDLE = table("sleep usleep disown clear sync trap watch htop top nvtop nvitop tensorboard fg bg")
+LEFT_OUT = table("trap watch tensorboard shutdown poweroff reboot")
+IDLE = table("sleep usleep disown clear sync htop top nvtop nvitop vmstat fg bg") | LEFT_OUT
 KILLERS = table("kill pkill killall")
 TERMINALS = table("tmux screen byobu zellij gnome-terminal xterm konsole")
 SHELLS = table("bash sh dash zsh")
@@ -34,8 +35,9 @@ FILE_TEST = re.compile(r"-[efdsrwxLh]")
 ROLES = {
     Role.PRINT: table(
         """: true false echo printf pwd date hostname whoami id uname which whereis type env printenv nvidia-smi gpustat
-        nvcc free df nproc lscpu uptime seq yes basename dirname realpath readlink expr bc tput jobs ps pgrep tr
-        scontrol squeue sinfo getconf times lsof netstat ss dirs tee ts"""
+        free df nproc lscpu uptime seq yes basename dirname realpath readlink expr bc tput jobs ps pgrep tr
+        scontrol squeue sinfo getconf times lsof netstat ss dirs tee ts uuidgen
+        tty locale groups lspci lsb_release nc"""
     ),
     Role.READ: table(
         """[ test cat ls head tail grep egrep fgrep rg wc sort uniq cut paste awk gawk sed jq yq find du stat diff cmp
@@ -46,20 +48,21 @@ ROLES = {
 ROLE_OF = {name: role for role, names in ROLES.items() for name in names}
 # File steps that may take long, so they are jobs even before the first launch.
 SLOW = table(
-    """wget curl gdown rsync scp tar zip unzip gzip gunzip bzip2 xz 7z unrar pip pip3 apt apt-get cmake aws gsutil
-    rclone kaggle huggingface-cli hf conda mamba micromamba"""
+    """mail sendmail wget curl gdown rsync scp tar zip unzip gzip gunzip bzip2 xz 7z unrar pip pip3 apt apt-get
+    cmake nvcc gcc g++ aws gsutil rclone kaggle huggingface-cli hf conda mamba micromamba"""
 )
 SLOW_VERBS = {
-    "git": table("clone pull fetch checkout switch submodule lfs apply add commit push reset stash clean init"),
     "uv": table("sync pip venv add"),
     "poetry": table("install"),
     "wandb": table("login online offline disabled enabled sync"),
 }
+GIT_READING = table("rev-parse log show status diff describe branch ls-files rev-list symbolic-ref")
 WRITING_FLAGS = {
     "sed": re.compile(r"-[a-zA-Z]*i.*|--in-place.*"),
     "yq": re.compile(r"-i|--inplace"),
     "awk": re.compile(r"inplace"),
     "sort": re.compile(r"-o.*|--output.*"),
+    "shuf": re.compile(r"-o.*|--output.*"),
     "find": re.compile(r"-delete"),
 }
 # Programs that run the rest of their words, with their flags that take a value and the plain words that they take.
@@ -85,14 +88,13 @@ LAUNCHER_MODULES = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed
 INTERPRETER = re.compile(r"i?python[\d.]*|pypy3?|Rscript|julia|lua|th|node|perl|bash|sh|dash|zsh")
 SCRIPT_FILE = re.compile(r"[^-=][^=]*\.(?:py|sh|bash|R|jl|lua|js|pl|ipynb)")
 FOLLOW_UP = re.compile(r"eval\w*|test(?:s|ing|er)?|predict\w*|infer(?:ence)?|convert\w*|merge\w*|plot\w*")
-FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*")
+FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*|setup|install")
 MAIN_STEP = re.compile(r"(?:pre)?train\w*|finetune\w*")
 SERVER = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
 QUERY = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
 QUERY_TOOLS = table(
-    """getopt getent openssl uuidgen od xxd hexdump ip ifconfig host dig nslookup ping nc numfmt stty tty locale logname
-    groups arch sysctl lspci lsb_release ldconfig ldd gcc g++ pkg-config rocm-smi sacct flock mountpoint pidof dc cksum
-    shyaml iconv fmt strings perl hostnamectl shasum md5 lsblk vmstat"""
+    """getopt getent openssl od xxd hexdump ip ifconfig host dig nslookup ping numfmt stty logname arch sysctl ldconfig
+    ldd pkg-config rocm-smi sacct mountpoint pidof dc cksum shyaml iconv fmt strings hostnamectl shasum md5 lsblk"""
 )
 
 
@@ -128,6 +130,8 @@ def unwrapped(words: Sequence[str]) -> Sequence[str]:
 
 def program(words: Sequence[str]) -> str:
     """What the researcher would say that the command runs: a script, a module or a tool with its verb."""
+    if len(words) > 1 and words[0] == "python" and words[1].endswith(".py"):  # by far the most common
+        return base(words[1])
     words = unwrapped(words)
     if not words:
         return ""
@@ -167,6 +171,8 @@ def is_slow(words: Sequence[str]) -> bool:
     name = base(words[0]) if words else ""
     if name in SLOW_VERBS:
         return not SLOW_VERBS[name].isdisjoint(words[1:4])
+    if name == "git":
+        return GIT_READING.isdisjoint(words[1:4])
     if name == "make":
         return not any(named(MAIN_STEP, word) or named(FOLLOW_UP, word) for word in words[1:])
     if len(words) > 1 and words[1] in LISTING and name in MANAGERS | {"pip", "pip3"}:

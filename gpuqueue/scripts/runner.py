@@ -11,13 +11,14 @@ from gpuqueue.scripts.links import main_program
 from gpuqueue.scripts.queries import check_query, query
 from gpuqueue.scripts.scopes import jobs_in
 from gpuqueue.scripts.secrets import hide_secrets
-from gpuqueue.scripts.shell import Request, exported
+from gpuqueue.scripts.shell import MOST_PID, Request, exported
 from gpuqueue.scripts.sites import Expanded, Site
 from gpuqueue.scripts.state import State, needs_status, returning
 from gpuqueue.text import shorten
 
 DROPPED_PREFIXES = programs.table("nohup setsid time command builtin exec")
 GLOB_OPTIONS = ("nullglob", "dotglob", "globstar", "nocaseglob")
+PID = re.compile(r"\b\d{7}\b")
 SILENT = programs.table(": true echo printf")
 
 
@@ -73,8 +74,6 @@ def close(state: State, site: Site, request: Request) -> str:
     events = scopes.pop()
     output = events.pop() if only_printed else None
     scopes.stack[-1].events += events
-    if scope.takes_output:
-        state.disk.jobs += jobs_in(events)  # now they have their redirections
     if scope.operators:
         return "__gq_failure="
     if isinstance(output, Job):  # as in `{ echo a; echo b; } > file`
@@ -93,10 +92,7 @@ def _settle(state: State, site: Site, request: Request, job: Job) -> str:
     only_prints = job.role.value <= Role.READ.value
     if (files := [file for c in job.commands for file in paths.outputs(c)]) and only_prints:
         job.role = Role.LOG if job.role is Role.PRINT and all(map(paths.LOG_FILE.search, files)) else Role.FILES
-    if job.role is not Role.LAUNCH and (name in programs.IDLE or (name == "tail" and {"-f", "-F"} & set(words))):
-        state.sleep_count += 1
-        if name in ("trap", "tensorboard", "watch"):
-            state.notes.add(name, site.place, f"`{name}` is left out, as the script ends once its jobs are queued.")
+    if _is_left_out(state, job, name, words):
         return ""
     if job.role is Role.LAUNCH or (state.scopes.chain and not state.is_condition(site)):
         return _defer(state, site, request, job)
@@ -114,6 +110,23 @@ def _settle(state: State, site: Site, request: Request, job: Job) -> str:
         if not is_tested and (is_collected or job.strict or site.background or name in programs.GPU_MONITORS):
             return ""
     return "" if name in SILENT and len(stages) == 1 else query(state, site, request, stages)
+
+
+def _is_left_out(state: State, job: Job, name: str, words: list[str]) -> bool:
+    if name.startswith("-") or name.isspace():
+        text = f"`{name}` is no command, so the line is left out. Check that the line above ends in a backslash."
+        state.notes.add("no command", job.place, text)
+        return True
+    if job.role is Role.LAUNCH:
+        return False
+    is_recorder = name in programs.GPU_MONITORS and job.role.value >= Role.LOG.value
+    if is_recorder or name in programs.LEFT_OUT:
+        state.notes.add(
+            name, job.place, f"`{name}` is left out, as the script ends once its jobs are queued. Run it by hand."
+        )
+    state.sleep_count += name == "sleep"
+    tells_pid = name in SILENT and any(MOST_PID < int(n) <= MOST_PID + MOST_JOBS for n in PID.findall(" ".join(words)))
+    return is_recorder or tells_pid or name in programs.IDLE or (name == "tail" and not {"-f", "-F"}.isdisjoint(words))
 
 
 def _file_step(state: State, site: Site, request: Request, job: Job, only_prints: bool) -> str:
@@ -159,7 +172,7 @@ def _defer(state: State, site: Site, request: Request, job: Job) -> str:
         state.notes.add("in turn", site.place, f"{text} Join it to its launch with && to run them side by side.")
     state.scopes.add(job)
     if job.role is not Role.PRINT:
-        state.disk.jobs.append(job)
+        state.disk.jobs.append(state.scopes.as_written(job))
         state.job_count += not state.scopes.chain
         state.last = None if site.background else job
     if state.job_count > MOST_JOBS:

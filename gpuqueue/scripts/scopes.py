@@ -17,6 +17,7 @@ class Scope:
     around: Job | None = None  # the folder and environment in which it was entered
     stages: Sequence[Command] = ()  # its redirections, and the pipeline that its output goes to
     is_script: bool = False
+    is_log: bool = False  # it takes all of the script's output, whose own messages are left out
     # For a chain whose job has begun: its elements so far, and the operator after each.
     elements: list[list[Event]] = field(default_factory=list)
     operators: list[str] = field(default_factory=list)
@@ -38,6 +39,11 @@ class Scopes:
     def chain(self) -> Scope | None:
         """The chain that a job has begun in, so that what follows belongs to that job."""
         return next((scope for scope in reversed(self.stack) if scope.operators), None)
+
+    def as_written(self, job: Job) -> Job:
+        """The job, with the redirections that the open scopes will give it."""
+        outer = [replace(c, cwd=s.around.cwd) for s in self.stack if s.around and s.takes_output for c in s.stages]
+        return replace(job, commands=[*job.commands, *outer]) if outer else job
 
     def add(self, event: Event) -> None:
         self.stack[-1].events.append(event)
@@ -90,6 +96,8 @@ class Scopes:
                 job.background |= scope.site.background
         if scope.is_script:
             events = [replace(event, is_apart=True) if isinstance(event, Job) else event for event in events]
+        if scope.is_log:
+            events = [event for event in events if isinstance(event, Wait) or event.role is not Role.PRINT]
         if scope.around and scope.takes_output:
             return joining.share_output(events, scope.stages, scope.around)
         if scope.around and scope.stages[0].redirects:

@@ -19,8 +19,9 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.scripts.jobs import Place, quote, unmarked, variable
 
 MOST_SILENCE_S = 120
+MOST_REQUEST_BYTES = 2**23
 POLL_S = 0.1
-MOST_PID = 2**22
+MOST_PID = 7_654_000  # Linux's process ids end below it
 DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_JOB_ID|GPUQUEUE_ATTEMPT|MASTER_PORT|CUDA_VISIBLE_DEVICES|\?)\x1f")
@@ -118,7 +119,7 @@ def run_shell(code: str, argv: Sequence[str], env: Mapping[str, str], answer: Ca
         requests = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))
         errors = stack.enter_context(tempfile.TemporaryFile())
         (asked, ask), (hear, tell), (turn, free) = _pipe(), _pipe(), _pipe()
-        for descriptor in (asked, hear, tell, turn, free):
+        for descriptor in (asked, tell, turn, free):
             stack.callback(os.close, descriptor)
         os.write(free, b".")
         setup = (
@@ -139,13 +140,16 @@ def run_shell(code: str, argv: Sequence[str], env: Mapping[str, str], answer: Ca
             )
         finally:
             os.close(ask)
+            os.close(hear)
         stack.callback(_end, process)
         while _has_asked(asked, process):
-            data = os.pread(requests.fileno(), os.fstat(requests.fileno()).st_size, 0)
-            requests.truncate(0)
-            reply = to_bytes(answer(_request(data))) + b"\0"
-            while reply:
-                reply = reply[os.write(tell, reply) :]
+            request = _request(requests.read())
+            if requests.tell() > MOST_REQUEST_BYTES:  # truncating is slow on some file systems
+                requests.truncate(requests.seek(0))
+            reply = to_bytes(answer(request)) + b"\0"
+            with contextlib.suppress(BrokenPipeError):
+                while reply:
+                    reply = reply[os.write(tell, reply) :]
         status = process.wait(MOST_SILENCE_S)
         errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2**16))
         return Outcome(status, errors.read().decode(errors="replace").splitlines())

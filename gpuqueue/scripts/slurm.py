@@ -73,7 +73,7 @@ class Batch:
             if value not in ("1", "1-1"):
                 text = f"{flag}={value} is ignored: a launch runs once, on one node. Start several ranks with torchrun."
                 notes.add("ranks", place, text)
-        else:
+        elif flag != "--wrap":
             text = f"{flag} and other Slurm options are ignored, but for GPUs, time, name and arrays."
             notes.add("slurm", place, f"{text} See `gpuqueue submit --help` for the queue's own.")
 

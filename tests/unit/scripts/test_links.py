@@ -27,6 +27,8 @@ ORDERS = {
     "first steps": ("python download.py\npython prepare.py\npython a.py\npython b.py", [[], [0], [1], [1]]),
     "first steps at once": ("python prepare.py 1 &\npython prepare.py 2 &\npython a.py", [[], [], [0, 1]]),
     "logs of their own": ("for s in 1 2; do echo go >> $s.log; python a.py >> $s.log; done", [[], [], [-2]]),
+    "shared log": ("python a.py >> a.log\necho go >> a.log\npython b.py >> a.log", [[], [-1], []]),
+    "saved pid": ("for s in 1 2; do python a.py & echo $! > pid; done", [[], []]),
     "shown result": ("python a.py\npython b.py\ncat result\npython c.py", [[], [], [-2, -1], []]),
     "skip what is done": ("for s in 1 2; do [ -f r/$s ] || python a.py --out r --s $s; done", [[], []]),
 }

@@ -35,12 +35,16 @@ STATE = [
 ]  # fmt: skip
 LAUNCHES = [
     "python a.py {}", "python \\\n  a.py {}", 'EXP_INLINE="$y" EXP_N=$n python3 -m a {}', "nohup python a.py {} &",
-    "python a.py {} > out-@.txt 2>&1", "python a.py {} 2>> all.txt", "python a.py {} 2>&1 | tee -a all.txt", "fit $x {}",
+    "python a.py {} > out-@.txt 2>&1", "python a.py {} 2>> all.txt",
+    "python a.py {} 2>&1 | tee -a all.txt", "fit $x {}",
     "python a.py {} && python b.py $x", "python a.py --fail {} || python b.py", "python a.py {} || python b.py",
     "python a.py --fail {} && python b.py", "[ $n -lt 2 ] && python a.py {}", "[[ $x = plain ]] || python a.py {}",
-    "fit {} >> all.txt", 'bash "$top/child.sh" {}', "line='python a.py'; $line {}", "eval python a.py '$x' $n",
-    "( python a.py {}; export EXP_D=1; python b.py ) &", "python a.py --stdin {} <<END\n$y\nEND", "time python a.py {}",
-    'python a.py --stdin {} < "$top/list.txt"', "python a.py {} && x=next && python b.py $x", "echo $y | python a.py --stdin",
+    "fit {} >> all.txt", 'bash "$top/child.sh" {}',
+    "line='python a.py'; $line {}", "eval python a.py '$x' $n",
+    "( python a.py {}; export EXP_D=1; python b.py ) &",
+    "python a.py --stdin {} <<END\n$y\nEND", "time python a.py {}",
+    'python a.py --stdin {} < "$top/list.txt"', "python a.py {} && x=next && python b.py $x",
+    "echo $y | python a.py --stdin",
 ]  # fmt: skip
 BLOCKS = [
     "for i in 1 'a b'; do\n{}\ndone", "for ((i = 0; i < 2; i++)) do\n{}\ndone", "if [ $((n % 2)) = 0 ]; then\n{}\nfi",

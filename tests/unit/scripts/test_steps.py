@@ -21,6 +21,7 @@ def one(desk, *words, **options):
         THREE.encode("utf-8-sig"),
         THREE.replace("\n", "\r\n").encode("utf-16"),
         THREE.encode("utf-16-le"),
+        THREE.replace("\n", "  \n").encode(),
         THREE.rstrip().replace(" --", "\t--").encode(),
     ],
 )
@@ -53,6 +54,7 @@ def test_set_up_runs_at_submit_and_later_file_steps_are_cpu_jobs(desk):
 
 def test_a_dry_run_changes_nothing_and_finds_the_same_jobs(desk):
     text = """rm -r keep; mkdir -p a/b; echo x=1 > a/e; . a/e; seq 2 | tee a/n; t=$(mktemp -p .); declare -p > vars
+        mkfifo pool; exec 6<> pool; rm pool; read -u 6
         cd a/b; { echo 3; } > m; while read n; do python a.py $x $n $(cat m) "$(pwd)" > $n; done < ../n"""
     desk.reset({"keep/it": "results"})
     before = desk.files()
@@ -76,9 +78,20 @@ def test_a_set_up_line_that_fails_is_reported(desk):
     assert "nowhere" in note
 
 
+def test_flags_cut_off_by_a_comment_are_no_job(desk):
+    plan = desk.plan("python a.py \\\n  # --old 1 \\\n  --new 2")
+    assert [step.command for step in plan.steps] == ["python a.py"]
+    assert "line 3" in plan.notes[0]
+
+
+def test_a_log_of_the_whole_script_becomes_a_pipeline(desk):
+    assert desk.commands("exec &> >(tee -a l)\necho go\npython a.py") == ["python a.py 2>&1 | tee -a l"]
+
+
 def test_secrets_reach_the_job_but_not_its_command_or_name(desk):
     desk.env["HF_TOKEN"] = "hunter2"
-    text = 'API_KEY="s3 cret"\nflags="--a $HF_TOKEN"\nfor s in 1 2; do EXP_SECRET=swordfish$s python a.py $flags "$API_KEY"; done'
+    text = 'API_KEY="s3 cret"\nflags="--a $HF_TOKEN"\n'
+    text += 'for s in 1 2; do EXP_SECRET=swordfish$s python a.py $flags "$API_KEY"; done'
     for step in desk.plan(text).steps:
         assert not any(secret in step.command + step.name for secret in ("hunter2", "s3 cret", "swordfish"))
     desk.assert_same_as_bash(text)
