@@ -1,18 +1,18 @@
 """May this job start on this GPU? Placement and the reasons that users read both come from here."""
 
+import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from gpuqueue.hardware import Gpu, Node
 from gpuqueue.model import Queue, Request
-from gpuqueue.scheduling.snapshot import Waiting
+from gpuqueue.scheduling.meter import FULL_UTIL
+from gpuqueue.scheduling.need import Manner, Need
 
 PROBE_SHARE = 0.5  # of the card
-PROBE_PATIENCE_S = 600  # then a probe takes the most there is,
-LEAST_PROBE_MIB = 1024  # down to this
-PATIENCE_S = 1800  # then a job shares full compute, and the front job has a GPU drained
+LEAST_PROBE_MIB = 1024  # for a probe that has run out of patience
 PRECIOUS_AGE_S = 3600  # an unproven estimate may not put an older job at risk
+EMPTY_SHARE = 0.9  # the driver and a plain desktop take the rest
 
 
 class Obstacle(IntEnum):
@@ -22,6 +22,7 @@ class Obstacle(IntEnum):
     NODE_NAME = auto()
     USER = auto()
     AVOIDED = auto()
+    TOO_FEW = auto()
     DEVICE = auto()
     GPU_TYPE = auto()
     TOO_SMALL = auto()
@@ -41,53 +42,20 @@ class Obstacle(IntEnum):
     BUSY = auto()
 
 
-@dataclass(frozen=True)
-class Need:
-    """A queue's request and its kind's estimate, put together."""
-
-    waiting: Waiting
-    mib: int | None  # to reserve; None takes all the room
-    least_mib: int  # an empty card of this size will do
-    source: str | None
-    provisional: bool
-
-    @property
-    def request(self) -> Request:
-        return self.waiting.queue.request
-
-    @property
-    def whole(self) -> bool:
-        return self.request.whole or self.request.alone
-
-    @property
-    def probes(self) -> bool:
-        return self.mib is None and bool(self.waiting.queue.kind)
-
-
-def need_of(waiting: Waiting, largest_mib: int) -> Need:
-    """No margin or doubling may ask for more than the largest card there is."""
-    request, estimate = waiting.queue.request, waiting.estimate
-    if request.mem_mib is not None:
-        least_mib = min(request.mem_mib, largest_mib) if request.raised else request.mem_mib
-        return Need(waiting, request.mem_mib, least_mib, "oom" if request.raised else "declared", False)
-    if estimate.mib is None:
-        return Need(waiting, None, min(estimate.floor_mib, largest_mib), None, True)
-    own = estimate.batch == waiting.queue.batch
-    source = "oom" if estimate.mib == estimate.floor_mib else "probe" if own else "history"
-    unproven_mib = estimate.mib if estimate.provisional else estimate.floor_mib
-    least_mib = max(estimate.peak_mib, min(unproven_mib, largest_mib))
-    return Need(waiting, estimate.mib, least_mib, source, estimate.provisional)
+def card_sizes(request: Request, nodes: Iterable[Node]) -> list[list[int]]:
+    """For each live node that has enough GPUs for the job, the sizes of those that it may use, largest first."""
+    found = []
+    for node in nodes:
+        if request.gpus and node.state != "offline" and not node_mismatch(request, node):
+            sizes = [gpu.total_mib or 0 for gpu in node.gpus if not gpu.problem and not _wrong_card(request, gpu)]
+            if len(sizes) >= request.gpus:
+                found.append(sorted(sizes, reverse=True))
+    return found
 
 
 def largest_card_mib(request: Request, nodes: Iterable[Node]) -> int:
     """The largest size of which one live node has as many GPUs as the job needs."""
-    best = 0
-    for node in nodes:
-        if request.gpus and node.state != "offline" and not node_mismatch(request, node):
-            usable = (gpu for gpu in node.gpus if not gpu.problem and not _wrong_card(request, gpu))
-            sizes = sorted((gpu.total_mib or 0 for gpu in usable), reverse=True)
-            best = max([best, *sizes[request.gpus - 1 :]])
-    return best
+    return max((sizes[request.gpus - 1] for sizes in card_sizes(request, nodes)), default=0)
 
 
 def directory_key(queue: Queue) -> str:
@@ -126,16 +94,21 @@ def node_closed(queue: Queue, node: Node) -> Obstacle | None:
 
 def node_full(need: Need, node: Node) -> Obstacle | None:
     # What a kind took on a larger node must not keep it off an empty one for ever.
-    expected_mib = need.waiting.estimate.ram_mib if any(gpu.claims for gpu in node.gpus) else 0
-    if node.ram_room_mib is not None and node.ram_room_mib <= expected_mib:
+    room_mib = node.ram_room_mib
+    short = room_mib is not None and room_mib <= need.waiting.estimate.ram_mib
+    if short and ((room_mib or 0) <= 0 or any(gpu.claims for gpu in node.gpus)):
         return Obstacle.RAM
     return Obstacle.CPU_SLOTS if not need.request.gpus and node.cpu_slots <= 0 else None
+
+
+def node_obstacle(need: Need, node: Node) -> Obstacle | None:
+    return node_mismatch(need.request, node) or node_closed(need.waiting.queue, node) or node_full(need, node)
 
 
 def _wrong_card(request: Request, gpu: Gpu) -> Obstacle | None:
     if request.devices and gpu.index not in request.devices:
         return Obstacle.DEVICE
-    return None if request.gpu_type.lower() in gpu.name.lower() else Obstacle.GPU_TYPE
+    return Obstacle.GPU_TYPE if request.gpu_type and request.gpu_type.lower() not in gpu.name.lower() else None
 
 
 def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
@@ -152,42 +125,61 @@ def is_idle(gpu: Gpu) -> bool:
 
 
 def is_empty(gpu: Gpu) -> bool:
-    """Idle, with no more in use than the driver and a plain desktop take."""
-    return is_idle(gpu) and gpu.room_mib >= 0.9 * (gpu.total_mib or 0)
+    return is_idle(gpu) and gpu.room_mib >= EMPTY_SHARE * (gpu.total_mib or 0)
+
+
+def load(gpu: Gpu) -> int:
+    """Per cent of its compute that its jobs are expected to want. The driver's figure trails, and stops at 100."""
+    return sum([claim.util or 0 for claim in gpu.claims])
+
+
+def _half_mib(gpu: Gpu) -> int:
+    return int(PROBE_SHARE * (gpu.total_mib or 0))
 
 
 def room_wanted_mib(need: Need, gpu: Gpu) -> int:
-    if need.mib is not None:
-        return need.mib
-    patient = need.waiting.waited_s < PROBE_PATIENCE_S
-    return max(need.least_mib, int(PROBE_SHARE * (gpu.total_mib or 0)) if patient else LEAST_PROBE_MIB)
+    if need.mib is None:
+        return max(need.least_mib, _half_mib(gpu) if need.wants_half else LEAST_PROBE_MIB)
+    if need.source in ("probe", "history") and is_idle(gpu):
+        # The margin is for neighbours. It must not shut a kind out of the card, desktop and all, that it ran on.
+        return need.waiting.estimate.peak_mib
+    return need.mib
+
+
+def has_room(need: Need, gpu: Gpu) -> bool:
+    return gpu.room_mib >= room_wanted_mib(need, gpu) or is_empty(gpu)
+
+
+def most_on(manner: Manner, gpu: Gpu) -> float:
+    """No larger job has room here. It rules out most nodes at little cost."""
+    if is_idle(gpu):
+        return math.inf
+    return 0 if manner.wants_half and gpu.room_mib < _half_mib(gpu) else gpu.room_mib
+
+
+def gpu_taken(manner: Manner, node: Node, gpu: Gpu, now: float) -> Obstacle | None:
+    """What keeps a job of any size off the GPU, for now."""
+    if is_idle(gpu):
+        return None
+    if gpu.outsiders and node.avoid_outsiders:
+        return Obstacle.OUTSIDERS
+    if manner.whole or gpu.one_process:
+        return Obstacle.NOT_EMPTY
+    limits = [node.jobs_per_gpu, manner.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
+    if len(gpu.claims) >= min(filter(None, limits)):
+        return Obstacle.JOB_COUNT
+    user = manner.unproven_for
+    if user is not None and any(claim.user != user or now - claim.since > PRECIOUS_AGE_S for claim in gpu.claims):
+        return Obstacle.PRECIOUS
+    if manner.probed_elsewhere:
+        return Obstacle.PROBE_RUNNING
+    return Obstacle.BUSY if manner.minds_busy and (gpu.busy or load(gpu) >= FULL_UTIL) else None
 
 
 def gpu_full(need: Need, node: Node, gpu: Gpu, now: float, probing: Collection[str] = ()) -> Obstacle | None:
     """What keeps the job off a GPU that suits it, for now."""
-    request = need.request
-    if gpu.outsiders and node.avoid_outsiders:
-        return Obstacle.OUTSIDERS
-    if (need.whole or gpu.one_process) and not is_idle(gpu):
-        return Obstacle.NOT_EMPTY
-    if gpu.room_mib < room_wanted_mib(need, gpu) and not is_empty(gpu):
-        return Obstacle.ROOM
-    if is_idle(gpu):
-        return None
-    if len(gpu.claims) >= most_jobs(request, node, gpu):
-        return Obstacle.JOB_COUNT
-    if need.provisional and any(c.user != request.user or now - c.since > PRECIOUS_AGE_S for c in gpu.claims):
-        return Obstacle.PRECIOUS
-    if need.probes and need.waiting.queue.kind in probing:
-        return Obstacle.PROBE_RUNNING
-    if gpu.busy and request.jobs_per_gpu is None and need.waiting.waited_s < PATIENCE_S:
-        return Obstacle.BUSY
-    return None
-
-
-def most_jobs(request: Request, node: Node, gpu: Gpu) -> int:
-    limits = (node.jobs_per_gpu, request.jobs_per_gpu, *(claim.jobs_per_gpu for claim in gpu.claims))
-    return min(limit for limit in limits if limit)
+    taken = gpu_taken(need.manner(probing), node, gpu, now)
+    return taken if has_room(need, gpu) else min(taken or Obstacle.ROOM, Obstacle.ROOM)
 
 
 def reservation_mib(need: Need, gpu: Gpu) -> int:

@@ -1,0 +1,145 @@
+import pytest
+
+from gpuqueue.scheduling.estimates import Estimate
+from gpuqueue.scheduling.fit import directory_key
+from gpuqueue.scheduling.reasons import Reasons
+from tests.unit.scheduling.world import GIB, OVERDUE_S, gpu, jobs, measured, node, running, snapshot
+
+FREE = node(gpu())
+SMALL = jobs(1, 2)
+NEVER = [
+    (FREE, jobs(1, 2, nodes=("y", "z")), "waits for node y or z, which has no worker"),
+    (node(gpu(), user="bob"), SMALL, "waits for a worker that may run ada's jobs"),
+    (FREE, jobs(1, 2, user="root"), "waits for a worker that may run root's jobs"),
+    (FREE, jobs(1, 2, avoid=("a",)), "could not be launched on a; waits for another node"),
+    (FREE, jobs(1, 2, devices=(2, 3)), "waits for GPU 2 or 3, which no worker offers"),
+    (FREE, jobs(1, 2, gpu_type="H100"), "no GPU's model name contains 'H100'"),
+    (node(gpu(12), gpu(24)), jobs(1, 60), "needs 60.0 GiB; the largest GPU has 24.0 GiB"),
+    (FREE, jobs(1, larger_than_mib=24 * GIB), "needs over 24.0 GiB; the largest GPU has 24.0 GiB"),
+    (
+        [node(gpu(), gpu(), gpu(), gpu()), node(gpu(), gpu(), name="b")],
+        jobs(1, 2, gpus=3, nodes=("b",)),
+        "needs 3 GPUs on one node; the most is 2, on b",
+    ),
+    (
+        node(gpu(12), gpu(24)),
+        jobs(1, 20, gpus=2),
+        "needs 20.0 GiB on each of 2 GPUs; the most that one node has on each is 12.0 GiB",
+    ),
+    (
+        node(gpu(12), gpu(24)),
+        jobs(1, 2, gpus=2, gpu_type="24"),
+        "needs 2 GPUs on one node; too few have '24' in their model name",
+    ),
+    (
+        node(gpu(), gpu()),
+        jobs(1, 2, gpus=2, devices=(1, 2)),
+        "needs 2 GPUs on one node; no worker offers that many of GPU 1 or 2",
+    ),
+]
+UNTIL_SOMEONE_ACTS = [
+    ([], SMALL, "no worker is up; start one on each GPU server with `gpuqueue worker`"),
+    (node(gpu(), pool="run"), SMALL, "no worker is up; start one on each GPU server with `gpuqueue worker`"),
+    ([node(gpu(12)), node(gpu(), name="b", state="offline")], jobs(1, 20), "waits for b, which is offline"),
+    (node(gpu(), state="draining"), SMALL, "waits for a, which is draining"),
+    (node(gpu(), refusals={directory_key(SMALL.queue): "cannot see /work"}), SMALL, "a cannot see /work"),
+    (node(gpu(problem="GPU is lost")), SMALL, "a:0 is unavailable: GPU is lost"),
+]
+FOR_NOW = [
+    (
+        [node(gpu(24, running(20))), node(gpu(24, running(16)), gpu(24, running(12.55)), name="b")],
+        jobs(1, 20),
+        "needs 20.0 GiB; most room is 11.2 GiB on b:1",
+    ),
+    (node(gpu(24, running(15.75))), jobs(1), "needs 12.0 GiB to be measured in; most room is 8.0 GiB on a:0"),
+    (
+        node(gpu(), gpu(24, running(15.75)), gpu(24, running(20))),
+        jobs(1, 20, gpus=2),
+        "needs 20.0 GiB on each of 2 GPUs; a comes closest, with 8.0 GiB on a:1",
+    ),
+    (node(gpu(24, running(2))), jobs(1, 2, whole=True), "needs a GPU to itself; each one is in use"),
+    (
+        node(gpu(), gpu(24, running(2))),
+        jobs(1, 2, gpus=2, whole=True),
+        "needs 2 GPUs to itself on one node; too many are in use",
+    ),
+    (
+        node(gpu(24, running(2), one_process=True)),
+        SMALL,
+        "GPUs in exclusive compute mode take one job; each one is in use",
+    ),
+    (
+        node(gpu(24, outside_gib=1), avoid_outsiders=True),
+        SMALL,
+        "a:0 is in use by hand, and its worker avoids outsiders",
+    ),
+    (
+        node(gpu(24, running(2, jobs_per_gpu=2), running(2))),
+        SMALL,
+        "a:0 has room, but already runs 2 jobs, the most allowed",
+    ),
+    (
+        node(gpu(24, running(2, user="bob"))),
+        jobs(1, Estimate(seen_mib=GIB)),
+        "its memory is not yet proven, so it keeps away from the older or other user's job on a:0",
+    ),
+    (
+        node(gpu(24, running(23, kind="k", measuring=True, whole=True))),
+        jobs(1, kind="k"),
+        "waits while a job of its kind is measured",
+    ),
+    (node(gpu(24, running(2), busy=True, util=98)), SMALL, "a:0 has room, but its compute is full (98%)"),
+    (node(gpu(24, running(2, util=96), util=0)), SMALL, "a:0 has room, but its compute is full (96%)"),
+    (
+        node(gpu(24, running(2)), ram_room_mib=3 * GIB),
+        jobs(1, measured(2, ram_mib=8 * GIB)),
+        "a is short of host memory (3.0 GiB to spare; needs 8.0 GiB)",
+    ),
+    (node(gpu(), ram_room_mib=-5), SMALL, "a is short of host memory (0.0 GiB to spare)"),
+    (node(cpu_slots=0), jobs(1, 0, gpus=0), "every CPU core of a has a CPU job"),
+    (FREE, jobs(1, 2, stagger_s=2, paused_s=1), "its batch starts a job every 2 s"),
+    (FREE, SMALL, "there is room; waits for its turn"),
+]
+
+
+def said(nodes, waiting, *others, **fields):
+    reasons = Reasons(snapshot(nodes, waiting, *others, **fields))
+    return reasons.why(waiting), reasons.lasting(waiting), reasons.never(waiting)
+
+
+@pytest.mark.parametrize(("nodes", "waiting", "text"), NEVER)
+def test_a_job_that_no_node_could_ever_take_says_why(nodes, waiting, text):
+    assert said(nodes, waiting) == (text, text, text)
+
+
+@pytest.mark.parametrize(("nodes", "waiting", "text"), UNTIL_SOMEONE_ACTS)
+def test_a_job_that_waits_for_someone_to_act_says_why(nodes, waiting, text):
+    assert said(nodes, waiting) == (text, text, None)
+
+
+@pytest.mark.parametrize(("nodes", "waiting", "text"), FOR_NOW)
+def test_a_job_that_waits_for_other_jobs_says_why(nodes, waiting, text):
+    assert said(nodes, waiting) == (text, None, None)
+
+
+def test_the_limit_is_named_when_only_it_keeps_a_job_off_an_idle_gpu():
+    why, lasting, _ = said(node(gpu(24, running(20)), gpu()), jobs(2, 20), max_gpus=1)
+    assert (why, lasting) == ("waits on the lab's limit of 1 GPU per user (ada has 1)", None)
+
+
+def test_a_job_larger_than_the_limit_is_warned_about():
+    text = "needs 2 GPUs; the lab's limit is 1 per user"
+    assert said(node(gpu(), gpu()), jobs(1, 2, gpus=2), max_gpus=1) == (text, text, None)
+
+
+def test_a_job_that_would_fit_names_the_job_that_the_room_is_kept_for():
+    overdue = jobs(7, 20, batch=2, waited_s=OVERDUE_S)
+    why, _, _ = said(node(gpu(24, running(22)), gpu(24, running(12, left_s=9))), jobs(8, 6, batch=3), overdue)
+    assert why == "the room on a:1 is kept for job 7"
+
+
+def test_a_job_names_the_job_that_its_users_limit_is_kept_for():
+    cluster = [node(gpu(24, running(2)), gpu()), node(gpu(24, running(2)), name="b")]
+    overdue = jobs(7, 20, gpus=2, batch=2, waited_s=OVERDUE_S)
+    why, _, _ = said(cluster, jobs(8, 6, batch=3), overdue, max_gpus=2)
+    assert why == "what the lab's limit allows its user is kept for job 7"
