@@ -4,7 +4,7 @@ import { ask, refreshNow } from "./live.js";
 import { html, plural, Prose, render } from "./ui.js";
 
 const NOTICE_MS = 6000;
-export const ACTIONS = {
+const ACTIONS = {
   hold: { label: "Hold", done: "Held", states: ["queued"] },
   release: { label: "Release", done: "Released", states: ["held"] },
   retry: { label: "Retry", done: "Queued again:", states: ["failed", "cancelled"] },

@@ -2,9 +2,9 @@
 
 import { Actions } from "./actions.js";
 import { MemoryChart } from "./chart.js";
-import { useLive } from "./live.js";
+import { isRefusal, useLive } from "./live.js";
 import { Log } from "./log.js";
-import { closeJob } from "./route.js";
+import { closeJob, showJobs } from "./route.js";
 import { clock, duration, html, place, plural, Prose, ranFor, size, State, useState } from "./ui.js";
 
 const SOURCES = { declared: "declared", history: "from earlier runs", probe: "measured in this batch", oom: "raised after running out" };
@@ -12,7 +12,7 @@ const SOURCES = { declared: "declared", history: "from earlier runs", probe: "me
 function Facts({ job, now }) {
   const facts = {
     User: job.user,
-    Batch: html`<a href="#batch=${job.batch}">${job.batch}</a>`,
+    Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
     Where: place(job) || `needs ${job.gpus ? plural(job.gpus, "GPU") : "no GPU"}`,
     Memory: job.mem_mib && `${size(job.mem_mib)}, ${SOURCES[job.mem_source] ?? "reserved"}`,
     Peak: job.peak_mib && size(job.peak_mib),
@@ -92,8 +92,8 @@ function Details({ job, attempts, samples, now }) {
 export function JobPage({ id }) {
   const { data, error } = useLive(`jobs/${encodeURIComponent(id)}`);
   return html`<div class="job" id="job" tabindex="-1">
-    <button class="link back" onClick=${closeJob}>← Cluster</button>
-    ${[400, 404].includes(error?.status)
+    <button class="link" onClick=${closeJob}>← Cluster</button>
+    ${isRefusal(error)
       ? html`<p class="panel empty"><${Prose} text=${error.message} /></p>`
       : data && html`<${Details} ...${data} />`}
   </div>`;

@@ -1,7 +1,7 @@
 // The list of jobs, with its filter. The server searches and cuts it, so its cost does not grow with the queue.
 
 import { Actions } from "./actions.js";
-import { useLive } from "./live.js";
+import { isRefusal, useLive } from "./live.js";
 import { jobLink, narrow, query } from "./route.js";
 import { ENDED, gib, holdsSelection, html, number, place, plural, Prose, ranFor, size, State, STATES, sum } from "./ui.js";
 import { useEffect, useRef, useState } from "./ui.js";
@@ -83,7 +83,7 @@ export function JobList({ filter, counts, paused }) {
   const [limit, setLimit] = useState(LIMITS[0]);
   const [ids, setIds] = useState(new Set());
   const { data, error, loading } = useLive(paused ? null : `jobs?${query({ ...filter, limit })}`);
-  const refused = error?.status === 400;
+  const refused = isRefusal(error);
   const body = useRef();
   const jobs = useOrder(refused ? [] : (data?.jobs ?? []), body.current);
   const chosen = jobs.filter((job) => ids.has(job.id));

@@ -19,6 +19,9 @@ export async function ask(path, options = {}) {
   throw Object.assign(new Error(message[0].toUpperCase() + message.slice(1)), fields, { status: reply?.status ?? 0 });
 }
 
+// As against an outage, which the frame reports and which leaves the last figures standing.
+export const isRefusal = (error) => Boolean(error) && ![0, 401, 502, 503, 504].includes(error.status);
+
 export const refreshNow = () => dispatchEvent(new Event("refresh"));
 document.addEventListener("visibilitychange", refreshNow);
 

@@ -18,7 +18,7 @@ export function useRoute() {
 }
 
 // Unlike setting location.hash, this never scrolls.
-export function go(fields, method = "pushState") {
+function go(fields, method = "pushState") {
   history[method](null, "", `#${query(fields)}`);
   dispatchEvent(new Event("hashchange"));
 }
@@ -26,10 +26,12 @@ export function go(fields, method = "pushState") {
 export const narrow = (changes) => go({ ...read(), ...changes }, "replaceState");
 export const closeJob = () => go({ ...read(), job: "" });
 
-// From a panel above the list: a new filter, and the list brought into view.
+// A new filter, and the list brought into view once the page has been drawn with it.
 export function showJobs(filter) {
-  go(filter, "replaceState");
-  const list = document.getElementById("jobs");
-  list.focus({ preventScroll: true });
-  list.scrollIntoView();
+  go(filter);
+  requestAnimationFrame(() => {
+    const list = document.getElementById("jobs");
+    list.focus({ preventScroll: true });
+    list.scrollIntoView();
+  });
 }
