@@ -39,7 +39,7 @@ def plan_script(
         if args:
             raise InputError("--lines evaluates nothing, so the script's arguments would be lost. Drop one of the two.")
         runs = [each_line(text, name, cwd, notes, swept)]
-    elif (jobs := plain_lines(text, name, cwd)) is not None:
+    elif (jobs := plain_lines(text, name, cwd, notes)) is not None:
         runs = [jobs]
     else:
         from gpuqueue.scripts.evaluate import evaluate

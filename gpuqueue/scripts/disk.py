@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuqueue.scripts import paths, programs
-from gpuqueue.scripts.jobs import Command, Job, Notes, Place, Redirect, Role, quote, unmarked
+from gpuqueue.scripts.jobs import Command, FileFault, Job, Notes, Place, Redirect, Role, quote, unmarked
 
 LATER_CURE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
 
@@ -67,7 +67,7 @@ class Disk:
                 continue
             if how in ("glob", "read"):
                 cause = f"this reads {unmarked(word)} at submit, when it is not there and no job above has run."
-                raise place.refusal(cause, LATER_CURE)
+                raise place.refusal(cause, LATER_CURE, FileFault)
             text = f"{unmarked(word)} was not there at submit. If a job above writes it, test it inside bash -c '...'."
             self.notes.add("missing", place, text)
 

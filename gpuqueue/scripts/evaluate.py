@@ -1,5 +1,7 @@
 """Lets bash evaluate a script and the scripts that it calls, and answers its questions."""
 
+import contextlib
+import functools
 import os
 import re
 import tempfile
@@ -10,7 +12,7 @@ from gpuqueue.scripts import paths, programs, runner, slurm
 from gpuqueue.scripts.builtins import builtin
 from gpuqueue.scripts.files import OTHER_LANGUAGE, TRUSTED_FILE, TRUSTED_HOOK, Call, Sources, called_script, read_script
 from gpuqueue.scripts.hints import DEVICES
-from gpuqueue.scripts.jobs import Command, Event, Notes, Place, Role, quote
+from gpuqueue.scripts.jobs import Command, Event, FileFault, Notes, Place, Role, quote
 from gpuqueue.scripts.loops import LoopWatch
 from gpuqueue.scripts.queries import query
 from gpuqueue.scripts.scopes import Scope
@@ -31,8 +33,16 @@ def evaluate(
     if OTHER_LANGUAGE.match(call.text):
         cure = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
         raise Place(call.source, 1).refusal("this is not a bash script.", cure)
+
+    @functools.cache
+    def rehearse() -> None:
+        """A script that will be refused must not delete or overwrite anything first."""
+        with contextlib.suppress(FileFault):
+            evaluate(call, cwd, env, Notes(), Sweep(sweep.values), dry_run=True)
+
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
         state = State(os.path.join(folder, "root"), env, notes, sweep, dry_run)
+        state.rehearse = rehearse
         evaluation = Evaluation(state, Sources(folder, bool(sweep.values)), Place(call.source, 1))
         batch = slurm.read_batch(call.text, call.source, cwd, notes)
         runs = []
@@ -90,7 +100,9 @@ class Evaluation:
         if outcome.status and not script.has_ended and not may_fail:
             said = f" after: {shorten(self.said, 200)}" if self.said else "."
             cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
-            raise (place or self.place).refusal(f"the script stops here with status {outcome.status}{said}", cure)
+            raise (place or self.place).refusal(
+                f"the script stops here with status {outcome.status}{said}", cure, FileFault
+            )
         for place, message in errors:
             if len(self.errors) < MOST_ERROR_NOTES:
                 self.errors.add(message)

@@ -56,6 +56,10 @@ def _quote_text(text: str) -> str:
     return flag + "'" + rest.replace("'", "'\\''") + "'"
 
 
+class FileFault(InputError):
+    """A refusal that may only be for want of a file, which a dry run has not made."""
+
+
 class Place(NamedTuple):
     source: str
     line: int
@@ -63,8 +67,8 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return f"{printable(self.source)}, line {self.line}" if self.line else printable(self.source)
 
-    def refusal(self, cause: str, cure: str) -> InputError:
-        return InputError(f"{self}: {printable(cause)}\n{cure}")
+    def refusal(self, cause: str, cure: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(f"{self}: {printable(cause)}\n{cure}")
 
 
 class Redirect(NamedTuple):

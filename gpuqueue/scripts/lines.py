@@ -6,31 +6,54 @@ from dataclasses import replace
 
 from gpuqueue.scripts import programs
 from gpuqueue.scripts.hints import DEVICES, give_way
-from gpuqueue.scripts.jobs import MOST_JOBS, Command, Job, Notes, Parts, Place, command_of, too_many
+from gpuqueue.scripts.jobs import MOST_JOBS, Command, Job, Notes, Parts, Place, Redirect, command_of, too_many
 from gpuqueue.scripts.sweeps import FIELD, Sweep
 
-# A launcher and bare words, which mean to bash just what they look like.
-PLAIN = re.compile(r"[ \t]*(?:python[\d.]*|torchrun)(?:[ \t]+[\w@%+=:,./-]+){2,}[ \t]*")
-NOT_PLAIN = re.compile(r"^[ \t]*#\s*(?:SBATCH|gpuqueue)|-m[ \t]+(?:pip|venv)\b", re.MULTILINE)
+# A launcher and literal words, which mean to bash just what they look like.
+LAUNCHER = r"(?:python[\d.]*|torchrun)"
+PLAIN = re.compile(rf"[ \t]*{LAUNCHER}(?:[ \t]+[\w@%+=:,./-]+){{2,}}[ \t]*")
+QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
+WORD = re.compile(rf"(?:[\w@%+=:,./-]++|{QUOTED.pattern})++")
+LITERAL = re.compile(
+    rf"[ \t]*(?:{DEVICES}=(?P<choice>[\d,]+) +)?(?:nohup +)?(?P<words>{LAUNCHER}(?:[ \t]+{WORD.pattern}){{2,}})"
+    r"(?: +(?P<operator>&?>>?) *(?P<file>[\w@%+=:,./-]+)(?P<errors> +2>&1)?)?(?P<background> *&)?(?:[ \t]+(?:#.*)?)?"
+)
+NOT_PLAIN = re.compile(r"#\s*(?:SBATCH|gpuqueue)|-m[ \t]+(?:pip|venv)\b")
 QUOTING = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\""""
-PIN = re.compile(rf"""{QUOTING}|(?P<pin>(?:\bexport +)?(?<![^\s;&(]){DEVICES}=(?P<choice>[\w,.$"'{{}}-]*)[ \t]*)""")
+CHOICE = r"""(?:\$\([^)]*\)+|[\w,.$"'{}-])*"""
+PIN = re.compile(rf"{QUOTING}|(?P<pin>(?:\bexport +)?(?<![^\s;&(]){DEVICES}=(?P<choice>{CHOICE})[ \t]*)")
 COMMENT = re.compile(rf"{QUOTING}|(?P<comment>(?:^|(?<=[\s;&]))#.*)")
 
 
-def plain_lines(text: str, source: str, cwd: str) -> list[Job] | None:
-    """The jobs of a script that holds nothing but plain launches; None for any other script."""
+def plain_lines(text: str, source: str, cwd: str, notes: Notes) -> list[Job] | None:
+    """The jobs of a script that holds nothing but literal launches; None for any other script."""
     if NOT_PLAIN.search(text):
         return None
-    jobs = []
+    jobs, found = [], Notes()
     for number, line in enumerate(text.split("\n"), 1):
         if PLAIN.fullmatch(line):
             command = Command(line.split())
             jobs.append(Job([command], [command], Place(source, number), cwd))
-            if len(jobs) > MOST_JOBS:
-                raise too_many(jobs[-1].place)
+        elif match := LITERAL.fullmatch(line):
+            command = _literal(match)
+            jobs.append(Job([command], [command], Place(source, number), cwd, background=bool(match["background"])))
+            give_way(jobs[-1], match["choice"], found)
+            if programs.is_server(command.words, jobs[-1].background):
+                return None
         elif line.lstrip(" \t")[:1] not in ("", "#"):
             return None
+        if len(jobs) > MOST_JOBS:
+            raise too_many(jobs[-1].place)
+    notes.texts |= found.texts
     return jobs
+
+
+def _literal(match: re.Match[str]) -> Command:
+    words = WORD.findall(match["words"])
+    if QUOTED.search(match["words"]):
+        words = [QUOTED.sub(lambda quoted: quoted[0][1:-1], word) for word in words]
+    redirects = [Redirect(match["operator"], match["file"])] if match["file"] else []
+    return Command(words, (), redirects + [Redirect("2>&", "1")] * bool(match["errors"]))
 
 
 def each_line(text: str, source: str, cwd: str, notes: Notes, sweep: Sweep) -> list[Job]:

@@ -1,6 +1,8 @@
 """Decides what becomes of a pipeline that bash meets: it runs now, it is dropped, or it is a job."""
 
+import glob
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -117,6 +119,9 @@ def _is_left_out(state: State, job: Job, name: str, words: list[str]) -> bool:
         text = f"`{name}` is no command, so the line is left out. Check that the line above ends in a backslash."
         state.notes.add("no command", job.place, text)
         return True
+    if "\ud800" not in name and not name.isprintable():
+        cause = f"the command {name!a} holds an invisible character."
+        raise job.place.refusal(cause, "Type the line again: such characters come with pasted text.")
     if job.role is Role.LAUNCH:
         return False
     is_recorder = name in programs.GPU_MONITORS and job.role.value >= Role.LOG.value
@@ -132,7 +137,8 @@ def _is_left_out(state: State, job: Job, name: str, words: list[str]) -> bool:
 def _file_step(state: State, site: Site, request: Request, job: Job, only_prints: bool) -> str:
     disk = state.disk
     is_slow = any(programs.is_slow(command.words) for command in job.commands)
-    if disk.jobs and all(command.words[:1] == ["mkdir"] for command in job.commands):
+    is_mkdir = all(command.words[:1] == ["mkdir"] for command in job.commands)
+    if disk.jobs and is_mkdir:
         is_later = any(disk.is_moved(path, job.cwd) for path in paths.access(job).writes)
         is_later |= disk.is_pretended(job.cwd) and not state.dry_run
     else:
@@ -150,11 +156,17 @@ def _file_step(state: State, site: Site, request: Request, job: Job, only_prints
         state.has_pretended = True
         text = f"a dry run skips set-up such as `{shorten(str(_finished(state, request, job)), 40)}`."
         state.notes.add("set-up", site.place, f"{text} A real submit runs it at once.")
+    elif not is_mkdir and any(map(_is_there, (path for step in steps for path in paths.access(step).writes))):
+        state.rehearse()
     codes = [disk.pretend(step, only_prints) if state.dry_run else str(step) for step in steps]
     return "\n".join(
         code if step.cwd == request.cwd else f"( {disk.enter(step.cwd)} && {{ {code or ':'}; }} )"
         for step, code in zip(steps, codes, strict=True)
     )
+
+
+def _is_there(path: str) -> bool:
+    return os.path.lexists(path) or any(glob.iglob(path))
 
 
 def _defer(state: State, site: Site, request: Request, job: Job) -> str:

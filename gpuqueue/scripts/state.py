@@ -1,6 +1,6 @@
 """What the planner knows while bash evaluates a script."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,7 @@ class State:
         self.env: Mapping[str, str | None] = NOTHING
         self.job_count = self.sleep_count = 0
         self.has_pretended = False
+        self.rehearse: Callable[[], None] = lambda: None  # is called before set-up changes a file that exists
         self.restart()
 
     def restart(self) -> None:

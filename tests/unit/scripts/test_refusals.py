@@ -46,6 +46,7 @@ REFUSED = {
     "bad option": ("\npython a.py  # gpuqueue: --mem 8", 2, "--mem"),
     "stray options": ("# gpuqueue: --mem 8G\npython a.py", 1, "no command"),
     "bad array": ("#SBATCH --array=5-1\npython a.py", 1, "--array"),
+    "pasted": ("python\xa0a.py", 1, "invisible"),
     "python": ("#!/usr/bin/env python3\nprint(1)", 1, "not a bash script"),
     "alias": ("shopt -s expand_aliases\nalias p=python\np a.py", 2, "function"),
     "sorted output": ("for s in 1 2; do python a.py $s; done | sort > all.txt", 1, "several launches"),
@@ -57,6 +58,17 @@ def test_what_cannot_be_kept_is_refused_with_its_line_and_nothing_is_launched(de
     message = desk.refusal(text)
     assert message.startswith(f"jobs.sh, line {line}: ")
     assert cause in message
+
+
+def test_a_refused_script_deletes_and_overwrites_nothing(desk):
+    desk.reset({"results/a": "kept", "log": "kept"})
+    desk.refusal("rm -r results/*\necho new > log\nif python a.py; then :; fi")
+    assert desk.files() == {"results": False, "results/a": ["kept"], "log": ["kept"]}
+
+
+def test_set_up_that_a_dry_run_cannot_follow_is_no_reason_to_refuse(desk):
+    desk.reset({"a.env": "x=1"})
+    assert desk.commands("set -e\nmv a.env b.env\nsource b.env\npython a.py $x") == ["python a.py 1"]
 
 
 def test_a_refusal_in_a_called_script_names_that_script(desk):

@@ -48,7 +48,8 @@ LAUNCHES = [
 ]  # fmt: skip
 BLOCKS = [
     "for i in 1 'a b'; do\n{}\ndone", "for ((i = 0; i < 2; i++)) do\n{}\ndone", "if [ $((n % 2)) = 0 ]; then\n{}\nfi",
-    "if false; then :; elif [[ $y == t* ]]; then\n{}\nelse python c.py; fi", "case $x in p*|q)\n{}\n;; *) python c.py; esac",
+    "if false; then :; elif [[ $y == t* ]]; then\n{}\nelse python c.py; fi",
+    "case $x in p*|q)\n{}\n;; *) python c.py; esac",
     "(\n{}\n)", "{{\n{}\n}}", 'while read -r i; do\n{}\ndone < "$top/list.txt"', "f@() {{\n{}\n}}; f@ 1 2",
     'cat "$top/list.txt" | while read i; do\n{}\ndone', "for i in 1 2 3; do [ $i = 2 ] && continue\n{}\ndone",
     "true && {{\n{}\n}}", "for i in 1 2; do\n{}\npython d.py $i; break; done",

@@ -35,6 +35,15 @@ def test_a_command_reads_as_typed_and_needs_no_prelude(desk):
     assert step.env == {"EXP_A": "1", "EXP_GIVEN": None}
 
 
+def test_a_list_of_literal_lines_gives_the_plan_that_bash_gives(desk):
+    text = """# a list
+        python a.py --x 1
+        CUDA_VISIBLE_DEVICES=1,2 nohup python3 -u a.py --x='a "b' "it's"c '' > a.log 2>&1 &
+        torchrun eval.py 2 a.log >>b.log # why
+    """
+    assert desk.plan(text) == desk.plan(text + "x=1")
+
+
 def test_steps_with_equal_environments_share_one(desk):
     first, _, third = desk.plan("for a in 1 2 1; do export EXP_A=$a; python a.py; done").steps
     assert first.env is third.env
