@@ -22,15 +22,15 @@ class ByHand:
 
     def ready(self):
         """The first job of each queue."""
-        return {waiting.head: waiting.queue for waiting in queues.snapshot(self.store).waiting}
+        return {waiting.head: waiting for waiting in queues.snapshot(self.store).waiting}
 
-    def claim(self, queue):
+    def claim(self, waiting):
         """The job's id, or the word for why there is none."""
         run = os.urandom(8).hex()
-        claimed = runs.claim(self.store, queue, run, self.placement, runs.Memory(), self.redis_run)
+        claimed = runs.claim(self.store, waiting, run, self.placement, runs.Memory(), self.redis_run)
         if isinstance(claimed, str):
             return claimed
-        self.runs[claimed.record.id] = (run, queue, claimed.record)
+        self.runs[claimed.record.id] = (run, waiting.queue, claimed.record)
         return claimed.record.id
 
     def start_next(self):

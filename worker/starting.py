@@ -69,7 +69,7 @@ class Starter:
             station.name, station.state.id, station.host, tuple(g.index for g in gpus), tuple(g.uuid for g in gpus)
         )
         memory = runs.Memory(need.mib, need.source)
-        claimed = runs.claim(station.store, need.waiting.queue, claim.key, placement, memory, station.redis_run)
+        claimed = runs.claim(station.store, need.waiting, claim.key, placement, memory, station.redis_run)
         if isinstance(claimed, str):
             return claimed
         record = claimed.record

@@ -91,7 +91,7 @@ def _watch(store: Store, batch: Batch) -> Iterator[waiting.Progress]:
             snapshot = replace(queues.snapshot(store), nodes=nodes.read(store).nodes)
             for stuck in snapshot.waiting:
                 if stuck.queue.batch == batch.id and (why := Reasons(snapshot).never(stuck)):
-                    queues.give_up(store, stuck.queue, why)
+                    queues.give_up(store, stuck, why)
         yield progress
 
 

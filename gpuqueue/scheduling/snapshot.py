@@ -20,6 +20,7 @@ class Waiting:
     waited_s: float = 0  # since it last started a job
     estimate: Estimate = UNKNOWN
     paused_s: float = 0  # until its stagger lets the next one start
+    name: str = ""  # in the store
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict
     waiting = {}
     for name, doc, count, head, since, estimate, paused_ms in rows:
         waited_s, paused_s = float(now) - float(since), max(0, paused_ms) / 1000
-        waiting[name] = Waiting(_parse(doc), count, int(head), waited_s, codec.loads(Estimate, estimate), paused_s)
+        known = codec.loads(Estimate, estimate)
+        waiting[name] = Waiting(_parse(doc), count, int(head), waited_s, known, paused_s, name)
     return waiting, Snapshot(
         nodes=[replace(own, state="draining" if own.name in drained else "up")] if own else [],
         waiting=list(waiting.values()),
@@ -67,8 +68,8 @@ def by_name(store: Store, names: Collection[str]) -> dict[str, Waiting]:
     return found
 
 
-def give_up(store: Store, queue: Queue, reason: str) -> None:
-    store.script("give_up", bulk=True, queue=definition(queue)["name"], reason=printable(reason))
+def give_up(store: Store, waiting: Waiting, reason: str) -> None:
+    store.script("give_up", bulk=True, queue=waiting.name, reason=printable(reason))
 
 
 def estimates(store: Store, kinds: Iterable[str]) -> dict[str, Estimate]:

@@ -8,6 +8,7 @@ from typing import Any
 from gpuqueue import codec
 from gpuqueue.model import Attempt, Placement, Queue
 from gpuqueue.scheduling.outcomes import Verdict
+from gpuqueue.scheduling.snapshot import Waiting
 from gpuqueue.store import accounts, queues
 from gpuqueue.store.connection import Store, pairs
 from gpuqueue.store.jobs import Record
@@ -43,13 +44,15 @@ def _start_fields(run: str, placement: Placement, memory: Memory) -> dict[str, A
     }
 
 
-def claim(store: Store, queue: Queue, run: str, placement: Placement, memory: Memory, redis_run: str) -> Claimed | str:
+def claim(
+    store: Store, waiting: Waiting, run: str, placement: Placement, memory: Memory, redis_run: str
+) -> Claimed | str:
     """The queue's first job, or a word for why not: gone, closed, limit, paused or restarted."""
     reply = store.script(
         "claim",
-        queue=queues.definition(queue)["name"],
+        queue=waiting.name,
         uuids=placement.uuids,
-        stagger_ms=math.ceil(queue.request.stagger_s * 1000),
+        stagger_ms=math.ceil(waiting.queue.request.stagger_s * 1000),
         redis_run=redis_run,
         **_start_fields(run, placement, memory),
     )
