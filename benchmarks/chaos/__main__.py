@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
 from collections import Counter
@@ -22,6 +23,7 @@ from tests.lab import Lab
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Copy each run's records here.")
 def main(seeds: tuple[int, ...], jobs: int, faults: int, keep: Path | None) -> None:
     """Run jobs on three simulated nodes under random faults, for each of SEEDS (by default 1 to 5)."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
     struck, reruns, clean = Counter[str](), Counter[str](), True
     click.echo("SEED  JOBS  FAULTS  RERUNS  VIOLATIONS  SECONDS")
     for seed in seeds or range(1, 6):

@@ -15,6 +15,7 @@ from tests.lab import Lab, until
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
 BACKLOG = 4 * BATCH_JOBS
 LAST_FAULT_AT = 0.85  # of the jobs, so that the last fault still finds work
+MOST_EXTRA_JOBS = 100
 STUCK_S = 60
 TICK_S = 0.05
 
@@ -42,7 +43,7 @@ class Storm:
             if "redis" not in cluster.broken:
                 if len(cluster.orders) < self.jobs and len(cluster.orders) - started < BACKLOG:
                     cluster.submit(self.jobs - len(cluster.orders))
-                elif to_come and len(cluster.orders) - started < BATCH_JOBS / 2:
+                elif to_come and len(cluster.orders) < min(started + BATCH_JOBS / 2, self.jobs + MOST_EXTRA_JOBS):
                     cluster.submit(BATCH_JOBS)  # no fault is wasted on an idle cluster
                 elif not (to_come or cluster.broken) and started >= self.jobs and self._all_ended():
                     return
