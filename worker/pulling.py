@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from gpuqueue.scheduling import fit
-from gpuqueue.scheduling.placement import Decisions, decide, has_work_for
+from gpuqueue.scheduling.placement import MOST_PLANNED, Decisions, decide, has_work_for
 from gpuqueue.scheduling.snapshot import Snapshot
 from gpuqueue.store import messages, nodes, queues
 from gpuqueue.worker.access import Access
@@ -39,7 +39,12 @@ class Puller:
                 self._again(waiting.paused_s)
         started = False
         if useful or (for_others and snapshot.waiting):
-            started = self._act(decide(self._with_others(snapshot, useful), station.state.id), useful, for_others)
+            whole = self._with_others(snapshot, useful)
+            decisions = decide(whole, station.state.id)
+            if for_others and len(decisions.starts) == MOST_PLANNED:  # there may be work for all
+                for node in whole.nodes[1:]:
+                    messages.tell(station.store, node.id, "look")
+            started = self._act(decisions, useful, for_others)
         # What waits beyond the window gets its turn when nothing within it can start.
         self._page = self._page + 1 if snapshot.cut and not started else 0
         if self._page and any(map(fit.is_idle, station.inventory.gpus.values())):
