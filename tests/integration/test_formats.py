@@ -1,0 +1,33 @@
+"""What a release stored opens whole in every later one. The frozen copies are never edited; a new format adds one."""
+
+import json
+from pathlib import Path
+
+from gpuqueue import config
+
+FROZEN = Path(__file__).with_name("frozen")
+
+
+def restore(lab, name):
+    frozen = json.loads((FROZEN / name).read_text().replace("@USER@", config.user_name()))
+    for key, (command, *values) in frozen["redis"].items():
+        lab.redis.execute_command(command, key, *(value.encode("latin-1") for value in values))
+    for path, text in frozen["state"].items():
+        config.write_private(lab.state("a") / path, text.encode("latin-1"))
+
+
+def test_format_1_opens_and_its_jobs_run_on(bare_lab):
+    lab = bare_lab
+    lab.config.write_text('[worker]\nkeep = "3650d"\n')
+    lab.start_redis()
+    restore(lab, "format1.json")
+    jobs = lab.client.jobs()
+    assert [job.state for job in jobs] == ["succeeded", "failed", "cancelled", "unknown", "queued", "queued", "held"]
+    assert (jobs[0].name, jobs[1].exit_code, jobs[2].failure, jobs[5].after) == ("done", 3, "dependency", [5])
+    assert (jobs[4].mem_mib, jobs[6].mem_mib, jobs[6].priority) == (2048, 4200, 2)
+    assert lab.json("limit")["max_gpus"] == 4
+
+    lab.add("a")
+    assert [(job.state, job.attempts) for job in lab.client.wait("4-6")] == [("succeeded", 1)] * 3
+    assert [lab.client.logs(job) for job in (1, 4, 6)] == ["first output\n", "unreported\n", "kept\n"]
+    assert lab.client.submit(["true"]).id == 8
