@@ -48,7 +48,7 @@ async function act(action, target) {
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify({ ...target, force }),
     });
-  const ending = "What runs is stopped, and loses the work that it has not saved.";
+  const ending = "A running job is stopped, and loses what it has not saved.";
   if (action === "cancel" && !(await confirmed(`Cancel ${what}?`, ending, `Cancel ${what}`))) return;
   try {
     const reply = await send(false).catch(async (error) => {

@@ -15,7 +15,12 @@ function options(box) {
   };
   const font = `12px ${getComputedStyle(box).fontFamily}`;
   const axis = { font, stroke: colour("muted"), grid: { stroke: colour("line"), width: 1 }, ticks: { show: false } };
-  const series = { width: 2, paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, value: (_, v) => size(v && v * 1024) };
+  const series = {
+    width: 2,
+    paths: uPlot.paths.stepped({ align: 1 }),
+    points: { show: (plot) => plot.data[0].length === 1 }, // one sample makes no line
+    value: (_, gib) => size(gib && gib * 1024),
+  };
   return {
     width: box.clientWidth,
     height: HEIGHT_PX,

@@ -74,7 +74,7 @@ function Batch({ batch, now }) {
       )}
     </div>
     <span class="detail">
-      <span>${batch.user}${counts.failed > 0 && html`, <span class="bad">${number(counts.failed)} failed</span>`}</span>
+      <span>#${batch.id} ${batch.user}${counts.failed > 0 && html`, <span class="bad">${number(counts.failed)} failed</span>`}</span>
       <span>${outlook(batch, now)}</span>
     </span>
   </li>`;
