@@ -126,6 +126,8 @@ class Supervisor:
             if os.waitpid(child, 0)[1]:
                 with suppress(ValueError):
                     self.state = json.loads(os.pread(self.status, HEADER_BYTES, 0))
+                if orphans := descendants():  # it may have been killed before it could say what it had spawned
+                    self.state.setdefault("pid", orphans[0])
                 if "pid" in self.state and "seconds" not in self.state:
                     self.watch()
             return

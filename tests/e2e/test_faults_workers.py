@@ -46,7 +46,7 @@ def test_jobs_outlive_their_worker_and_are_reported_with_logs_and_true_exit_code
 def test_a_time_limit_and_a_cancel_hold_while_the_worker_is_away(lab):
     lab.add("a")
     cancelled = Gated(lab, "cancelled").submit().started()
-    limited = Gated(lab, "limited").submit(time_limit="1s").started()
+    limited = Gated(lab, "limited").submit(time_limit="2s").started()
     end_worker(lab, "a", signal.SIGKILL)
     lab.run("cancel", cancelled.id)
     until(lambda: not alive(limited.pid))
