@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -73,6 +74,12 @@ def clean(store: Store, old: Sequence[Batch]) -> None:
     if tokens := batches.delete(store, old):
         for node in nodes.read(store).nodes:
             messages.tell(store, node.id, json.dumps({"clean": tokens}))
+        # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
+        gone = set(tokens)
+        for pattern in ("runs/*/logs/*", "workers/*/logs/*"):
+            for folder in list(config.state_dir().glob(pattern)):
+                if folder.name in gone:
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def usage(store: Store, period_s: float) -> list[Usage]:
