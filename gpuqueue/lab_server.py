@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from gpuqueue import config
 from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.listening import listen
 from gpuqueue.redis_program import find_redis
 from gpuqueue.server import POLL_S, configuration, folder_lock, last_words
 
@@ -36,7 +37,6 @@ class LabServer:
 
     def run(self, on_ready: Callable[[str], None], on_warning: Callable[[str], None]) -> None:
         """Serve until TERM, INT or HUP. `on_ready` gets the URL, with its password."""
-        address = self._address()
         listening = self._listening()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         program = find_redis()
@@ -44,31 +44,15 @@ class LabServer:
         while time.monotonic() < deadline:
             with folder_lock(self.folder) as lock:
                 if lock is not None:
-                    self._check_port(address)
+                    with listen(self.bind, self.port) as trial:
+                        address = trial.getsockname()[0]
                     password = self._password()
                     url = self._url(password)
-                    text = configuration(self.folder, {"bind": address[1], "requirepass": password, **listening})
+                    text = configuration(self.folder, {"bind": address, "requirepass": password, **listening})
                     _serve(program, text, lock, partial(on_ready, url), on_warning)
                     return
             time.sleep(POLL_S)
         raise GpuqueueError(f"a server already runs on {self.folder}.\nUse that one, stop it, or give another --dir.")
-
-    def _address(self) -> tuple[socket.AddressFamily, str]:
-        try:
-            found = socket.getaddrinfo(self.bind, self.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
-            raise InputError(f"--bind: {self.bind!r} is not an address.\nGive one of this machine's.") from None
-        family, _, _, _, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
-        return family, str(address[0])
-
-    def _check_port(self, address: tuple[socket.AddressFamily, str]) -> None:
-        try:
-            socket.create_server((address[1], self.port), family=address[0]).close()
-        except OSError as error:
-            raise GpuqueueError(
-                f"cannot listen on {self.bind} port {self.port} ({os.strerror(error.errno or 0).lower()}).\n"
-                "Give another --port or --bind."
-            ) from None
 
     def _listening(self) -> dict[str, object]:
         if not self.tls_cert and not self.tls_key:

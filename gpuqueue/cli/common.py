@@ -17,6 +17,13 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 url_option = click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
 
 
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    state = click.option("--state", metavar="S", help="Only jobs in this state; several with commas.")
+    user = click.option("--user", metavar="U", help="Only this user's jobs.")
+    node = click.option("--node", metavar="N", help="Only jobs that run or ran on this node.")
+    return state(user(batch_option(node(command))))
+
+
 def given_url(url: str | None) -> str | None:
     """`--url` may stand before or after the subcommand."""
     return url or click.get_current_context().find_root().params.get("url")

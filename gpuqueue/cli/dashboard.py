@@ -15,26 +15,14 @@ import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import say, with_client
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
+from gpuqueue.errors import InputError, Unreachable
+from gpuqueue.listening import listen
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
 
 TOKEN_VARIABLE = "GPUQUEUE_DASHBOARD_TOKEN"
 THREADS = 16  # a request for the log of a node that hangs keeps one for some seconds
-
-
-def _listen(bind: str, port: int) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(bind, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        raise InputError(f"--bind: {bind!r} is not an address.\nGive one of this machine's.") from None
-    family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno or 0).lower()
-        raise GpuqueueError(f"cannot listen on {bind} port {port} ({cause}).\nGive another --port or --bind.") from None
 
 
 def _announce(listener: socket.socket, made_token: str | None) -> None:
@@ -71,7 +59,7 @@ def dashboard(client: "Client", bind: str, port: int) -> None:
     if not re.fullmatch(r"[!-~]*", given):
         raise InputError(f"{TOKEN_VARIABLE} has a space or is not ASCII.\nMake one with `openssl rand -hex 24`.")
     token = given or secrets.token_urlsafe(24)
-    with _listen(bind, port) as listener:
+    with listen(bind, port) as listener:
         try:
             client.check()
         except Refused:

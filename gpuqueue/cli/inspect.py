@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuqueue.cli.common import batch_option, json_option, print_json, say, with_client
+from gpuqueue.cli.common import filter_options, json_option, print_json, say, with_client
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
@@ -17,10 +17,7 @@ STEERING = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
 
 @click.command()
 @click.option("-a", "--all", "whole", is_flag=True, help="Do not cut a long list.")
-@click.option("--state", metavar="S", help="Only jobs in this state; several with commas.")
-@click.option("--user", metavar="U", help="Only this user's jobs.")
-@batch_option
-@click.option("--node", metavar="N", help="Only jobs that run or ran on this node.")
+@filter_options
 @json_option
 @with_client
 def ls(client: "Client", whole: bool, as_json: bool, **filters: Any) -> None:

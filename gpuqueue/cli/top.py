@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuqueue.cli.common import batch_option, with_client
+from gpuqueue.cli.common import filter_options, with_client
 from gpuqueue.cli.render.cluster import ORDER, cluster_lines, job_lines, node_lines, summary_lines
 from gpuqueue.cli.render.table import line, terminal_width
 from gpuqueue.devices.threads import in_background
@@ -127,10 +127,7 @@ def _watch(read: Callable[[], Cluster], screen: Screen, keyboard: int) -> None:
 
 
 @click.command()
-@click.option("--state", metavar="S", help="Only jobs in this state; several with commas.")
-@click.option("--user", metavar="U", help="Only this user's jobs.")
-@batch_option
-@click.option("--node", metavar="N", help="Only jobs that run or ran on this node.")
+@filter_options
 @with_client
 def top(client: "Client", **filters: Any) -> None:
     """Watch the cluster in the terminal: `ls`, live. q quits. With no terminal it prints once."""

@@ -9,7 +9,8 @@ from gpuqueue.hardware import Gpu, Node
 from gpuqueue.model import ENDED_STATES, Batch, Cluster, Job
 from gpuqueue.units import format_duration, format_size
 
-BAR_WIDTH = 16
+BAR_WIDTHS = (6, 30)  # least and most; it takes a third of what is beyond the other columns
+OTHER_COLUMNS_WIDTH = 38
 MAKERS_WORDS = re.compile(r"^(NVIDIA |GeForce |Tesla )+")
 ORDER = ("running", "unknown", "queued", "held", "succeeded", "failed", "cancelled")
 JOB_COLUMNS_WIDTH = 46  # about what stands before a job's name
@@ -27,7 +28,7 @@ def where(job: Job) -> str:
     return f"{job.node}:{','.join(map(str, job.devices)) or 'cpu'}" if job.node else ""
 
 
-def memory_bar(gpu: Gpu, width: int = BAR_WIDTH) -> Cell:
+def memory_bar(gpu: Gpu, width: int) -> Cell:
     """The queue's jobs, what others hold, what is reserved but not yet taken, and room."""
     if not gpu.total_mib or gpu.used_mib is None:
         return ""
@@ -66,11 +67,17 @@ def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
         Column("UTIL", right=True),
         Column("JOBS", flexible=True),
     ]
+    bar_width = min(BAR_WIDTHS[1], max(BAR_WIDTHS[0], (width - OTHER_COLUMNS_WIDTH) // 3))
     rows: list[list[Cell]] = []
     for node in nodes:
         first = len(rows)
         for gpu in node.gpus:
-            figures = [memory_bar(gpu), gib(gpu.free_mib), "-" if gpu.util is None else f"{gpu.util}%", _tenants(gpu)]
+            figures = [
+                memory_bar(gpu, bar_width),
+                gib(gpu.free_mib),
+                "-" if gpu.util is None else f"{gpu.util}%",
+                _tenants(gpu),
+            ]
             if node.state == "offline":
                 figures = [[("offline", "red")], "", "", ""]
             rows.append(["", str(gpu.index), MAKERS_WORDS.sub("", gpu.name), *figures])
