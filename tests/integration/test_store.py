@@ -149,6 +149,17 @@ def test_the_limit_is_checked_again_in_the_claim(lab):
     assert [one.start_next(), other.start_next(), one.start_next()] == [1, "limit", 2]
 
 
+def test_an_outage_of_redis_does_not_make_a_worker_offline(lab):
+    worker = ByHand(lab.client)
+    long_ago = lab.redis.time()[0] - 7200
+    lab.redis.hset("gq:meta", "last_beat", long_ago)
+    lab.redis.hset(f"gq:node:{worker.node.id}", "seen", long_ago)
+    lab.redis.zadd("gq:beats", {worker.node.id: long_ago + 3600})
+    assert lab.node("a")["state"] == "offline"
+    lab.restart_redis()
+    assert lab.node("a")["state"] == "up"
+
+
 def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
     ids = [job.id for job in lab.client.submit_script("".join(f"python a.py --width {n}\n" for n in range(150)))]
     pages = [queues.snapshot(store_of(lab.client), page=page) for page in range(3)]
