@@ -41,6 +41,7 @@ def builtin(state: State, site: Site, request: Request, expanded: Expanded) -> s
         if "-n" not in rest and not request.in_query:  # `wait -n` only paces launches
             state.last = Wait(f"`wait` on line {site.place.line}", "e" in request.flags or site.is_tested)
             state.scopes.add(state.last)
+            state.background = state.background if rest else None
         return ""
     if name == "mkfifo":
         command.words = ["touch", *rest[-1:]]  # see `_redirect_script`

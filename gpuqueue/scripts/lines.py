@@ -27,7 +27,7 @@ COMMENT = re.compile(rf"{QUOTING}|(?P<comment>(?:^|(?<=[\s;&]))#.*)")
 
 def plain_lines(text: str, source: str, cwd: str, notes: Notes) -> list[Job] | None:
     """The jobs of a script that holds nothing but literal launches; None for any other script."""
-    if NOT_PLAIN.search(text):
+    if NOT_PLAIN.search(text) or ("&" in text and programs.LOCAL_ADDRESS.search(text)):
         return None
     jobs, found = [], Notes()
     for number, line in enumerate(text.split("\n"), 1):

@@ -91,6 +91,7 @@ FOLLOW_UP = re.compile(r"eval\w*|test(?:s|ing|er)?|predict\w*|infer(?:ence)?|con
 FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*|setup|install")
 MAIN_STEP = re.compile(r"(?:pre)?train\w*|finetune\w*")
 SERVER = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
+LOCAL_ADDRESS = re.compile(r"(?:https?://|(?:curl|wget) (?:.* )?)(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b")
 QUERY = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
 QUERY_TOOLS = table(
     """getopt getent openssl od xxd hexdump ip ifconfig host dig nslookup ping numfmt stty logname arch sysctl ldconfig

@@ -171,15 +171,8 @@ def _is_there(path: str) -> bool:
 
 def _defer(state: State, site: Site, request: Request, job: Job) -> str:
     job = _finished(state, request, job)
-    if job.role is Role.LAUNCH:
-        if state.server and state.server.place is not job.place:
-            cause = f"`{main_program(state.server)}` looks like a server in the background, which later lines use."
-            cure = "Jobs may run on different nodes. Run the whole script as one: gpuqueue submit -- bash FILE"
-            raise state.server.place.refusal(cause, cure)
-        in_background = job.background or any(scope.site.background for scope in state.scopes.stack)
-        if programs.is_server(job.commands[0].words, in_background):
-            state.server = job
-    elif job.role is Role.FILES and "loop" in site.enclosing and not state.scopes.chain and _ends_on_launch(state):
+    _check_server(state, job)
+    if job.role is Role.FILES and "loop" in site.enclosing and not state.scopes.chain and _ends_on_launch(state):
         text = "this file step waits for all jobs above it and holds up all below, so the loop's rounds run in turn."
         state.notes.add("in turn", site.place, f"{text} Join it to its launch with && to run them side by side.")
     state.scopes.add(job)
@@ -190,6 +183,21 @@ def _defer(state: State, site: Site, request: Request, job: Job) -> str:
     if state.job_count > MOST_JOBS:
         raise too_many(site.place)
     return ""
+
+
+def _check_server(state: State, job: Job) -> None:
+    """A server gives itself away by its name, or by the address that a later line calls."""
+    server = state.server if job.role is Role.LAUNCH else None
+    if state.background and main_program(job) != main_program(state.background):
+        server = state.background if programs.LOCAL_ADDRESS.search(str(job)) else server
+    if server and server.place is not job.place:
+        cause = f"`{main_program(server)}` looks like a server in the background, which later lines use."
+        cure = "Jobs may run on different nodes. Run the whole script as one: gpuqueue submit -- bash FILE"
+        raise server.place.refusal(cause, cure)
+    if job.role is Role.LAUNCH:
+        in_background = job.background or any(scope.site.background for scope in state.scopes.stack)
+        state.background = job if in_background else state.background
+        state.server = job if programs.is_server(job.commands[0].words, in_background) else state.server
 
 
 def _ends_on_launch(state: State) -> bool:

@@ -53,6 +53,7 @@ class State:
         self.scopes = Scopes(Site(-1, Place("", 0)))
         self.disk = Disk(self.shadow, self.notes)
         self.last: Job | Wait | None = None  # if `$?` would be its status
+        self.background: Job | None = None  # the last launch that still runs beside the script
         self.server: Job | None = None
 
     def job_of(
@@ -89,8 +90,8 @@ class State:
 
     def check_status(self, site: Site, use: str) -> None:
         """The script reads `$?`: to `stop` on a failure, or in some `other` way."""
-        if isinstance(self.last, Job) and use != "stop":
-            raise needs_status(site.place, self.last)
+        if self.last and use != "stop" and self.disk.jobs:
+            raise needs_status(site.place, self.last if isinstance(self.last, Job) else self.disk.jobs[-1])
         if self.last:
             self.scopes.add(Wait(f"line {site.place.line} checks the exit status", True))
 

@@ -29,6 +29,8 @@ REFUSED = {
     "reads the log": ("exec > all.log\npython a.py\nx=$(grep best all.log)", 3, "job of line 2"),
     "sources a result": ("python a.py > r.env\nsource r.env", 2, "yet to write"),
     "server": ("python -m vllm.entrypoints.openai.api_server &\nsleep 9\npython ask.py", 1, "server"),
+    "called server": ("python app.py --x 1 &\npython ask.py --url http://localhost:80", 1, "server"),
+    "status of wait": ("python a.py &\nwait $!\nrc=$?", 3, "exit status"),
     "killed": ("python a.py &\npid=$!\npython b.py\nkill $pid", 4, "background"),
     "tmux": ("\ntmux send-keys 'python a.py' Enter", 2, "tmux"),
     "the same for ever": ("\nwhile true; do python a.py; done", 2, "endless"),

@@ -47,10 +47,11 @@ LAUNCHES = [
     "echo $y | python a.py --stdin",
 ]  # fmt: skip
 BLOCKS = [
-    "for i in 1 'a b'; do\n{}\ndone", "for ((i = 0; i < 2; i++)) do\n{}\ndone", "if [ $((n % 2)) = 0 ]; then\n{}\nfi",
+    "for i in 1 'a b'; do\n{}\ndone", "for ((j_@ = 0; j_@ < 2; j_@++)) do\n{}\ndone",
+    "if [ $((n % 2)) = 0 ]; then\n{}\nfi",
     "if false; then :; elif [[ $y == t* ]]; then\n{}\nelse python c.py; fi",
     "case $x in p*|q)\n{}\n;; *) python c.py; esac",
-    "(\n{}\n)", "{{\n{}\n}}", 'while read -r i; do\n{}\ndone < "$top/list.txt"', "f@() {{\n{}\n}}; f@ 1 2",
+    "(\n{}\n)", "{{\n{}\n}}", 'while read -r i; do\n{}\ndone < "$top/list.txt"', "f_@() {{\n{}\n}}; f_@ 1 2",
     'cat "$top/list.txt" | while read i; do\n{}\ndone', "for i in 1 2 3; do [ $i = 2 ] && continue\n{}\ndone",
     "true && {{\n{}\n}}", "for i in 1 2; do\n{}\npython d.py $i; break; done",
 ]  # fmt: skip
@@ -60,10 +61,11 @@ launch = st.builds(
     st.sampled_from(LAUNCHES),
     st.lists(st.sampled_from(WORDS), min_size=1, max_size=4),
 )
+# A counter or function is named by the length of its body, so that no block inside it has the same.
 statement = st.recursive(
     launch | st.sampled_from(STATE),
     lambda inner: st.builds(
-        lambda form, body: form.format("\n".join([":", *body])),
+        lambda form, body: form.replace("_@", str(len("".join(body)))).format("\n".join([":", *body])),
         st.sampled_from(BLOCKS),
         st.lists(inner, min_size=1, max_size=3),
     ),
@@ -76,7 +78,7 @@ statement = st.recursive(
 def test_a_generated_script_makes_the_launches_that_bash_makes(desk, statements, last):
     numbers = itertools.count()
     lines = "\n".join([*statements, last, "python last.py $n"])
-    text = re.sub(r"(?<=-)@", lambda _: str(next(numbers)), lines).replace("f@", "inner")
+    text = re.sub(r"(?<=-)@", lambda _: str(next(numbers)), lines)
     desk.assert_same_as_bash(HEAD + text, "first", "second word", files=FILES)
 
 
