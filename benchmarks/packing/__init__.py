@@ -1,0 +1,1 @@
+"""How soon a sweep ends on mixed GPUs, against one job per GPU and a lower bound."""
