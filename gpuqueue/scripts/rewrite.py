@@ -210,8 +210,11 @@ class Rewriter:
         words: list[str] = []
         site.stages = [self._shape(stage, inside, before, words) for stage in pipeline.stages]
         words += [f'"${{#{array}[@]}}"' for array in context.lists]
+        if has_effects := judging.has_side_effects(pipeline):  # bash expands the words before the assignments
+            before.insert(HOLD in before, f"__gq_words=({' '.join(words)}) && :; ")
+            words = ['"${__gq_words[@]}"']
         asking = f"{''.join(before)}__gq run {site.number} {' '.join(words)}; {DO}"
-        in_subshell = (len(pipeline.stages) > 1 or context.background) and judging.has_side_effects(pipeline)
+        in_subshell = (len(pipeline.stages) > 1 or context.background) and has_effects
         return f"( {asking} )" if in_subshell else f"{{ {asking}; }}"
 
     def _shape(self, stage: Stage, context: Context, before: list[str], words: list[str]) -> Shape:
@@ -228,7 +231,7 @@ class Rewriter:
                     return Slot(opener=process.opener, stages=[self._shape(s, context, before, words) for s in inner])
                 return Slot(code=self._substitution(process))
             if word.globs and HOLD not in before:
-                before.append(HOLD)
+                before.insert(0, HOLD)
             words.extend([self.word(word, swaps), WORD_END])
             return Slot(word.globs)
 

@@ -113,6 +113,7 @@ def test_a_generated_script_makes_the_launches_that_bash_makes(desk, statements,
         "python a.py --stdin <<-'END' | tee out.txt\n\t$x 'q'\n\tEND\npython b.py",
         "x=$(case a in a) echo yes;; esac)\npython a.py $x $((16#ff)) $[1+1]",
         "shopt -s nullglob\npython a.py none/*.x",
+        "n=0\nEXP_N=$n python a.py $((n++)) data/*",
         "exec python a.py\npython b.py",
     ],
 )
