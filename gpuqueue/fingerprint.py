@@ -7,17 +7,20 @@ import re
 import stat
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from gpuqueue.scheduling.kinds import Setting, config_essence, settings, simple_commands, variables
 
-CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
-PROGRAM_SUFFIXES = (".py", ".sh")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".json5", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
+SHELLS = ("bash", "sh", "zsh")
 HYDRA_FOLDER_OPTIONS = {"config_path", "config_dir", "cp", "cd"}
 OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # where runs leave copies of configs
 MOST_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
 MOST_FOLDER_ENTRIES = 500
 MOST_INCLUDES = 20
 INCLUDE_DEPTH = 3
+MOST_STAMPS = 4
+MOST_COMMANDS = 200  # of a shell script
 
 CONFIG_HINT = re.compile(r"conf|cfg")
 INCLUDED = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json|toml|gin|py)\b")
@@ -25,7 +28,26 @@ HYDRA_FOLDER = re.compile(r"""(?:hydra\.main|initialize)\([^)]{0,300}?config_pat
 DECLARATION = re.compile(
     r"^(?:(?:declare|export)(?: (-[-\w]+))? )?(\w+)=([^\n;]*|\"[^\"\n]*\"|'[^'\n]*')$", re.MULTILINE
 )
+ASSIGNMENT = re.compile(r"^\s*(?:export )?\w+=.*", re.MULTILINE)
 REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+class Kind(NamedTuple):
+    name: str  # 16 hex characters
+    configs: tuple[str, ...] = ()  # stamps of the files that the command names, for `has_changed`
+
+
+def has_changed(stamp: str) -> bool:
+    """Whether a config file has been written since the submit. One that cannot be looked at has not."""
+    then, _, path = stamp.partition(" ")
+    return _modified(path) not in (None, int(then))
+
+
+def _modified(path: str) -> int | None:
+    try:
+        return int(os.stat(path).st_mtime * 1000)
+    except (OSError, ValueError):
+        return None
 
 
 class Kinds:
@@ -35,18 +57,25 @@ class Kinds:
         self._user = user
         self._env = dict(env)
         self._worlds: dict[object, tuple[str, ChainMap[str, str], list[list[str]]]] = {}
-        self._commands: dict[tuple[str, tuple[Setting, ...]], str] = {}
+        self._commands: dict[tuple[str, tuple[Setting, ...]], tuple[str, list[str]]] = {}
+        self._edits: dict[str, str] = {}
+        self._stamps: dict[str, str] = {}
         self._files: dict[tuple[str, int], str | None] = {}
         self._folders: dict[str, str] = {}
         self._programs: dict[tuple[str, str], str] = {}
 
-    def of(self, command: str, cwd: str, prelude: str, env_changes: Mapping[str, str | None]) -> str:
-        """16 hex characters."""
+    def note_file_step(self, command: str) -> None:
+        """A step such as `sed -i` changes a config file only after the submit, for the launches below it."""
+        for name in {os.path.basename(word) for word in re.findall(r"[\w./-]+", command)}:
+            self._edits[name] = _digest(self._edits.get(name, "") + command)
+
+    def of(self, command: str, cwd: str, prelude: str, env_changes: Mapping[str, str | None]) -> Kind:
         key = (prelude, *env_changes.items())
         if key not in self._worlds:
             self._worlds[key] = self._world(prelude, env_changes)
         world, values, functions = self._worlds[key]
         parts, folder = [self._user, cwd, world], cwd
+        files: list[str] = []
         expands = "$" in command or "$" in prelude
         if expands:
             values = values.new_child()
@@ -58,9 +87,35 @@ class Kinds:
             if found[0][1:2] == ("cd",):
                 folder = self._path(folder, found[0][-1])
             if (folder, found) not in self._commands:
-                self._commands[folder, found] = self._describe(found, folder)
-            parts.append(self._commands[folder, found])
-        return _digest("\0".join(parts))
+                named: list[str] = []
+                self._commands[folder, found] = (self._describe(found, folder, named), named)
+            description, named = self._commands[folder, found]
+            parts.append(description)
+            files += named
+        for name, value in env_changes.items():
+            if value and CONFIG_HINT.search(name.lower()):
+                parts.append(self._named_config(value, cwd, files))
+        parts += [edit for path in files if (edit := self._edits.get(os.path.basename(path)))]
+        return Kind(_digest("\0".join(parts)), tuple(map(self._stamp, files[:MOST_STAMPS])))
+
+    def _stamp(self, path: str) -> str:
+        if path not in self._stamps:
+            self._stamps[path] = f"{_modified(path) or 0} {path}"
+        return self._stamps[path]
+
+    def _named_config(self, value: str, folder: str, files: list[str]) -> str:
+        name, colon, variant = value.partition(":")  # as in configs.py:large
+        path = self._path(folder, name)
+        content = self._config(path, INCLUDE_DEPTH)
+        if content or name.endswith(CONFIG_SUFFIXES):
+            files.append(path)
+        return f"{os.path.dirname(name)}/{content}{colon}{variant}" if content else value
+
+    def _shell_code(self, text: str, folder: str, files: list[str], depth: int) -> str:
+        commands = simple_commands(text)[:MOST_COMMANDS] if depth and text.strip() else []
+        # What is harmless as an option may not be as a variable of a script, so assignments count as they stand.
+        described = [self._describe(settings(words), folder, files, depth - 1) for words in commands]
+        return _digest(repr([described, ASSIGNMENT.findall(text)]))
 
     def _world(
         self, prelude: str, changes: Mapping[str, str | None]
@@ -75,8 +130,8 @@ class Kinds:
         values = ChainMap(local, {name: value or "" for name, value in changes.items()}, self._env)
         return _digest(repr(variables(self._env, exported))), values, simple_commands(code) if code else []
 
-    def _describe(self, found: tuple[Setting, ...], folder: str) -> str:
-        """One command's settings, with each config file's name replaced by its content."""
+    def _describe(self, found: tuple[Setting, ...], folder: str, files: list[str], depth: int = INCLUDE_DEPTH) -> str:
+        """One command's settings, with each config file's name replaced by its content. It adds those to `files`."""
         described, program = [], ""
         # The plain words come first, and with them the program, unless it follows a launcher's option.
         for name, *values in found:
@@ -84,12 +139,18 @@ class Kinds:
             for value in values:
                 if name == "m" and not program and not value.startswith("torch."):
                     program = value.replace(".", "/") + ".py"
-                elif value.endswith(PROGRAM_SUFFIXES) and not program and not _is_named_config(name, value):
+                elif name == "c" and " " in value and found[0][-1] in SHELLS:
+                    value = self._shell_code(value, folder, files, depth)
+                elif value.endswith(".sh"):  # it holds settings, unlike a program's source
+                    files.append(self._path(folder, value))
+                    value += self._shell_code(_read(files[-1]) or "", folder, files, depth)
+                elif value.endswith(".py") and not program and not _is_named_config(name, value):
                     program = value
-                elif value.endswith(CONFIG_SUFFIXES) or value.startswith("@"):
-                    path = self._path(folder, value.removeprefix("@"))
-                    content = self._arguments(path, folder) if value[0] == "@" else self._config(path, INCLUDE_DEPTH)
-                    value = f"{os.path.dirname(value)}/{content}" if content else value
+                elif value.startswith("@"):
+                    files.append(self._path(folder, value[1:]))
+                    value = self._arguments(files[-1], folder) or value
+                elif value.partition(":")[0].endswith(CONFIG_SUFFIXES) or CONFIG_HINT.search(name):
+                    value = ",".join(self._named_config(part, folder, files) for part in value.split(","))
                 described.append(value)
         described.append(self._hydra_folder_of(program, folder))
         for setting in found:
@@ -120,7 +181,7 @@ class Kinds:
             self._files[path, -1] = None  # in case it names itself
             if (text := _read(path)) is not None:
                 words = (word for line in text.splitlines() for word in line.partition("#")[0].split())
-                self._files[path, -1] = _digest(self._describe(settings(words), folder))
+                self._files[path, -1] = _digest(self._describe(settings(words), folder, []))
         return self._files[path, -1]
 
     def _hydra_folder_of(self, program: str, folder: str) -> str:
@@ -139,7 +200,7 @@ class Kinds:
 
 
 def _is_named_config(option: str, path: str) -> bool:
-    return bool(CONFIG_HINT.search(os.path.dirname(path).rpartition("/")[2])) or option in ("config", "cfg")
+    return bool(CONFIG_HINT.search(os.path.dirname(path).rpartition("/")[2])) or option in ("config", "cfg", "exp_file")
 
 
 def _expand(word: str, values: Mapping[str, str]) -> list[str]:

@@ -40,6 +40,7 @@ class Queue:
     request: Request
     cwd: str = ""
     kind: str = ""  # empty unless its jobs are placed by their kind's estimate
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Spec:
     restart: str = "auto"
     probe: str = "live"
     probe_s: float = 15
+    configs: tuple[str, ...] = ()  # stamps of the config files that its kind was worked out from
 
 
 @dataclass(frozen=True)

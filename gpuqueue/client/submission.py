@@ -15,7 +15,7 @@ from gpuqueue.client.views import MOST_AFTER_SHOWN
 from gpuqueue.envelope import Context, Envelopes, Private
 from gpuqueue.environment import portable
 from gpuqueue.errors import InputError
-from gpuqueue.fingerprint import Kinds
+from gpuqueue.fingerprint import Kind, Kinds
 from gpuqueue.model import Job, Queue, Request, Spec
 from gpuqueue.options import Options, parse_settings
 from gpuqueue.scheduling.kinds import takes_whole_gpu
@@ -124,19 +124,16 @@ class Submission:
         if not self.pool and any(node.user is None for node in roster.nodes) and seal.make_key():
             self.notes.append("this lab has a multi-user worker, so your key was made; see `gpuqueue key`")
         key = seal.own_key()
-        namer = Kinds(self.user, self.env)
-        kinds = [
-            namer.of(step.command, step.cwd, step.prelude, step.env) if options.gpus and options.probe != "off" else ""
-            for step, options in zip(steps, self.options, strict=True)
-        ]
-        queues.forget_estimates(store, {k for k, options in zip(kinds, self.options, strict=True) if options.remeasure})
+        kinds = list(self._kinds())
+        again = {kind.name for kind, options in zip(kinds, self.options, strict=True) if options.remeasure}
+        queues.forget_estimates(store, again)
         details = {
             "name": printable(self.name),
             "pool": self.pool,
             "notify": int(bool(self.notify)),  # the address itself is in the sealed context
             "cwd": steps[0].cwd,
             "code_version": code_version(steps[0].cwd),
-            "expected_s": _expected_s(store, kinds),
+            "expected_s": _expected_s(store, [kind.name for kind in kinds]),
         }
         staging = Staging(store, self.user, len(steps), len(self.plan.gates) + len(outside), details)
         gates = [NewGate([staging.ids[i] for i in g.members], g.reason, g.needs_success) for g in self.plan.gates]
@@ -151,11 +148,19 @@ class Submission:
         staging.publish(context, gates, jobs)
         return Receipt(staging.batch, staging.ids, self.notes)
 
+    def _kinds(self) -> Iterator[Kind]:
+        namer = Kinds(self.user, self.env)
+        for step, options in zip(self.plan.steps, self.options, strict=True):
+            if not options.gpus:
+                namer.note_file_step(step.command)
+            measured = options.gpus and options.probe != "off"
+            yield namer.of(step.command, step.cwd, step.prelude, step.env) if measured else Kind("")
+
     def _jobs(
         self,
         staging: Staging,
         envelopes: Envelopes,
-        kinds: Sequence[str],
+        kinds: Sequence[Kind],
         outside_gates: Mapping[tuple[range, ...], int],
         used: dict[tuple[int, str, str, bool], Queue],
     ) -> Iterator[NewJob]:
@@ -166,14 +171,15 @@ class Submission:
         rows = zip(staging.ids, self.plan.steps, self.options, kinds, self.names, outputs, strict=True)
         for job_id, step, options, kind, name, output in rows:
             whole = options.mem is None and (options.probe == "off" or takes_whole_gpu(step.command))
-            key = (id(options), step.cwd, kind if options.mem is None else "", whole)
+            key = (id(options), step.cwd, kind.name if options.mem is None else "", whole)
             if key not in used:
-                used[key] = Queue(staging.batch, self._request(options, whole), step.cwd, key[2])
+                used[key] = Queue(staging.batch, self._request(options, whole), step.cwd, key[2], bool(envelopes.key))
             spec = Spec(
                 command=step.command,
                 cwd=step.cwd,
                 name=name,
-                kind=kind,
+                kind=kind.name,
+                configs=kind.configs,
                 output=options.output,
                 shares_output=output in shared,
                 time_limit_s=options.time_limit,

@@ -12,7 +12,7 @@ HARMLESS = re.compile(
     r"(?:^|_)(?:"
     r"seed|random_state|lr|learning_?rate|lr_(?:decay|gamma|min|max|init|scheduler|scheduler_type)|weight_?decay|wd"
     r"|(?:out|output|log|logging|save|result|run|exp|experiment|work|tensorboard|tb|sweep|default_root)s?"
-    r"_?(?:dir|directory|path|file|folder|root)|(?:checkpoint|ckpt)s?_?(?:dir|folder)|dirpath|save_(?:to|name)"
+    r"_?(?:dir|directory|path|folder|root)|(?:out|output|log|logging|save|result)s?_?file|(?:checkpoint|ckpt)s?_?(?:dir|folder)|dirpath|save_(?:to|name)"
     r"|(?:run|exp|experiment|job|project|log)_?name|(?:run|job|rdzv)_id|logger_(?:name|version|project|group)"
     r"|port|master_addr|rdzv_endpoint|dist_url|report_to|pythonhashseed"
     r")$|(?:^|_)wandb(?:_|$)"
@@ -25,6 +25,9 @@ GPU_CHOICE = re.compile(  # not `num_gpu` or `batch_per_device`
     r"^(?:(?:train|trainer|training|run|model|cuda)_)?(?:gpu|device)$"
     r"|(?:^|_)(?:(?:gpu|device)_?(?:ids?|index)|visible_devices|local_rank)$"
 )
+# A folder of checkpoints is mostly written, but may be the model that is loaded: the size in its name counts.
+CHECKPOINT_FOLDER = re.compile(r"(?:^|_)(?:checkpoint|ckpt)s?_?(?:dir|folder)$")
+MODEL_SIZE = re.compile(r"(?<![a-z\d])(?:[\d.x]*\d[bm]|tiny|small|base|medium|large|huge|x+l)(?![a-z\d])")
 LOG_FILTERS = {"tee", "ts"}
 
 MEMORY_VARIABLES = re.compile(
@@ -108,7 +111,7 @@ def settings(words: Iterable[str]) -> tuple[Setting, ...]:
             found.append([name] if value is None else [name, value])
             current = found[-1] if is_flag else plain
     # The sort is stable: of two values for one name, the last wins.
-    return tuple(sorted(filter(None, map(_without_gpu_numbers, found)), key=lambda setting: setting[0]))
+    return tuple(sorted(filter(None, map(_reduced, found)), key=lambda setting: setting[0]))
 
 
 def variables(env: Mapping[str, str], changes: Mapping[str, str | None]) -> list[Setting]:
@@ -167,7 +170,7 @@ def _is_harmless(name: str) -> bool:
 def _read_name(name: str) -> tuple[str, str]:
     """An option's name in one spelling, and "switch" or "value" if it is harmless."""
     plain = _plain(name) if len(name) > 1 else name
-    if name in HARMLESS_OPTIONS or HARMLESS.search(plain):
+    if name in HARMLESS_OPTIONS or (HARMLESS.search(plain) and not CHECKPOINT_FOLDER.search(plain)):
         return plain, "switch" if HARMLESS_SWITCHES.search(plain) else "value"
     return plain, ""
 
@@ -185,6 +188,13 @@ def _read_word(word: str) -> tuple[str, str | None, bool, str]:
 @functools.lru_cache(maxsize=4096)
 def _chooses_gpu(name: str) -> bool:
     return bool(GPU_CHOICE.search(name))
+
+
+def _reduced(setting: list[str]) -> Setting:
+    if "c" in setting[0] and CHECKPOINT_FOLDER.search(setting[0]):
+        sizes = MODEL_SIZE.findall("".join(setting[1:2]).lower())
+        return (setting[0], *sizes, *setting[2:]) if sizes or setting[2:] else ()
+    return _without_gpu_numbers(setting)
 
 
 def _without_gpu_numbers(setting: list[str]) -> Setting:

@@ -16,7 +16,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def kind(command=BASE, env=None, prelude="", changes=None, user="one", cwd=None):
-    return Kinds(user, env or {}).of(command, cwd or os.getcwd(), prelude, changes or {})
+    return Kinds(user, env or {}).of(command, cwd or os.getcwd(), prelude, changes or {}).name
 
 
 def kind_with(command, files):
@@ -170,3 +170,22 @@ def test_pipes_devices_and_large_files_are_not_read():
 @given(st.lists(st.text(max_size=3) | st.sampled_from([*" '\"\\$(){}<>|&;#=@\n\0\udc80", "cd ", "-cd ", ".py", "--a"])))
 def test_any_text_has_a_kind(parts):
     assert re.fullmatch("[0-9a-f]{16}", kind("".join(parts), prelude="".join(parts[::2])))
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ("bash -c 'python t.py --config n.yaml'", "n.yaml"),
+        ("bash run.sh", "run.sh"),
+        ("python t.py --config settings", "settings"),
+        ("python t.py --config=n.py:large", "n.py"),
+        ("python t.py --base m.yaml,n.yaml", "n.yaml"),
+        ("python t.py --exp_file n.py", "n.py"),
+    ],
+)
+def test_an_edit_is_seen_however_the_config_is_named(command, file):
+    assert kind_with(command, {file: "batch_size=16\n"}) != kind_with(command, {file: "batch_size=256\n"})
+
+
+def test_only_the_model_size_in_a_checkpoint_folder_counts():
+    assert kind("t --ckpt_dir llama-7b/1") == kind("t --ckpt_dir llama-7b/2") != kind("t --ckpt_dir llama-70b/1")
