@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpuqueue import config
 from gpuqueue.cli.common import batch_option, json_option, print_json, say, with_client
-from gpuqueue.units import parse_duration
+from gpuqueue.units import merge_ranges, parse_duration
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
@@ -39,17 +40,20 @@ def conclude(store: "Store", spans: Sequence[range], last: "Progress", to_stderr
 def wait(client: "Client", ids: Sequence[str], batch: int | None, timeout: str | None, as_json: bool) -> None:
     """Wait until jobs end, and exit with 1 unless all succeeded.
 
-    With no id: my unfinished batches and my last one.
+    With no id: all of mine, but for those that an earlier such wait has reported.
     """
     from gpuqueue.client import selection, store_of, waiting
+    from gpuqueue.store import batches
 
     timeout_s, store = None if timeout is None else parse_duration(timeout), store_of(client)
-    spans = selection.resolve(store, ids, batch).spans or waiting.mine(store)
+    mine = [] if ids or batch else waiting.mine(store)
+    spans = selection.resolve(store, ids, batch).spans or merge_ranges(found.ids for found in mine)
     try:
         succeeded = follow(store, spans, timeout_s, to_stderr=as_json)
     except KeyboardInterrupt:
         say("No longer waiting. The jobs go on; `gpuqueue cancel` ends them.")
         raise
+    batches.mark_waited(store, config.user_name(), mine)
     if as_json:
         print_json({"jobs": [job.to_json() for job in client.wait(spans)]})
     sys.exit(0 if succeeded else 1)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from gpuqueue import config
 from gpuqueue.client.views import View
 from gpuqueue.errors import GpuqueueError, Unreachable, WaitTimeout
-from gpuqueue.model import OPEN_STATES
+from gpuqueue.model import OPEN_STATES, Batch
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Refused, Store
-from gpuqueue.units import merge_ranges, plural
+from gpuqueue.units import plural
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
 DETAILS_EVERY_S = 2
@@ -32,11 +32,10 @@ class Progress:
         return sum(self.counts.get(state, 0) for state in OPEN_STATES)
 
 
-def mine(store: Store) -> list[range]:
-    """My unfinished batches, and my last one even if it has ended: it may have failed a moment ago."""
+def mine(store: Store) -> list[Batch]:
+    """As with bash's `wait`, a failure is reported once, even if it came before the wait began."""
     user = config.user_name()
-    found = [batch for batch in batches.still_open(store) if batch.user == user and not batch.pool]
-    return merge_ranges(batch.ids for batch in found + batches.latest_of(store, user))
+    return [b for b in batches.still_open(store) if b.user == user and not b.pool] + batches.unwaited(store, user)
 
 
 def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iterator[Progress]:

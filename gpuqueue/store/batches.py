@@ -47,9 +47,14 @@ def still_open(store: Store, most: int | None = None) -> list[Batch]:
     return read(store, [int(n) for n in store.command("ZRANGE", "gq:batches:open", 0, (most or 0) - 1)])
 
 
-def latest_of(store: Store, user: str) -> list[Batch]:
-    """That user's last batch, if there is one."""
-    return read(store, [int(store.command("HGET", "gq:latest", user) or 0)])
+def unwaited(store: Store, user: str) -> list[Batch]:
+    """That user's batches whose end no plain `wait` has reported, and their last one."""
+    numbers, latest = store.commands([("SMEMBERS", f"gq:unwaited:{user}"), ("HGET", "gq:latest", user)])
+    return read(store, sorted({int(number) for number in (*numbers, latest or 0)}))
+
+
+def mark_waited(store: Store, user: str, found: Sequence[Batch]) -> None:
+    store.commands([("SREM", f"gq:unwaited:{user}", batch.id) for batch in found])
 
 
 def lately_ended(store: Store, most: int) -> list[Batch]:

@@ -20,6 +20,7 @@ for _ = 1, a.step do
     local name = R('SPOP', key .. ':queues')
     if not name then
       R('DEL', key, key .. ':context')
+      R('SREM', 'gq:unwaited:' .. batch.user, a.batch)
       R('ZREM', 'gq:batches:hidden', a.batch)
       return 0
     end

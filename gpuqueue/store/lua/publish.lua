@@ -6,6 +6,7 @@ if batch.submitted then return 1 end
 R('ZREM', 'gq:batches:hidden', a.batch)
 R('ZADD', 'gq:batches:open', a.batch, a.batch)
 R('HSET', 'gq:latest', batch.user, a.batch)
+if not batch.pool then R('SADD', 'gq:unwaited:' .. batch.user, a.batch) end
 R('HSET', key, 'submitted', now, 'queued', batch.last - batch.first + 1)
 for id = tonumber(batch.first), tonumber(batch.last) do R('ZADD', 'gq:state:queued', id, id) end
 for _, name in ipairs(R('SMEMBERS', key .. ':queues')) do
