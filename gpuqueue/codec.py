@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
+ERRORS = (ValueError, TypeError, AttributeError)  # what reading damaged text raises
 
 
 @cache

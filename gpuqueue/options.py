@@ -1,6 +1,7 @@
 """The settings of one job. One table serves the command line, `# gpuqueue:` comments, `[defaults]` and Python."""
 
 import difflib
+import os
 import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ def _output(text: str) -> str:
     try:
         if all(field is None or field in OUTPUT_FIELDS for _, field, _, _ in string.Formatter().parse(text)):
             text.format(id=1, name="", attempt=1)
-            return text
+            return os.path.expanduser(text)
     except (ValueError, LookupError):
         pass
     raise InputError(f"{text!r} is not a pattern. Use only {{id}}, {{name}} and {{attempt}}; {{{{ is a brace.")

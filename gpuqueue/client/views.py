@@ -172,6 +172,8 @@ class View:
             some = f"{gate.open:,} of {plural(size, 'job')}"
             which = f"job{'s' * (size > 1)} {format_ids(chain(*gate.members))}" if size <= 3 else some
             return f"waits for {which} ({gate.reason})"
+        if waiting.queue.request.pool == queues.DAMAGED:
+            return "its record in Redis is damaged; cancel it and submit it again"
         if self.roster.awaited:
             return f"Redis has restarted; waits for {plural(self.roster.awaited, 'worker')} to report what runs"
         if record.queue_name not in self._said:

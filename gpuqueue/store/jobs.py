@@ -38,7 +38,10 @@ class Record:
 
     @cached_property
     def spec(self) -> Spec:
-        return codec.loads(Spec, self._fields["spec"])
+        try:
+            return codec.loads(Spec, self._fields["spec"])
+        except codec.ERRORS:
+            return Spec("", "", "(damaged record)")
 
     @property
     def tally(self) -> Tally:

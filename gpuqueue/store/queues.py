@@ -15,6 +15,7 @@ from gpuqueue.store.connection import Store, chunks, pairs
 from gpuqueue.text import printable
 
 WINDOW = 64  # queues read per lane; a lane holds the queues with one request
+DAMAGED = "damaged"
 KEEP_ESTIMATES_S = 180 * 86400
 
 
@@ -36,7 +37,17 @@ def definition(queue: Queue) -> dict[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _parse(doc: str) -> Queue:
-    return codec.loads(Queue, doc)
+    try:
+        return codec.loads(Queue, doc)
+    except codec.ERRORS:
+        return Queue(0, Request("", pool=DAMAGED))  # no worker takes from it
+
+
+def _estimate(text: str) -> Estimate:
+    try:
+        return codec.loads(Estimate, text)
+    except codec.ERRORS:
+        return Estimate()
 
 
 def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict[str, Waiting], Snapshot]:
@@ -44,8 +55,7 @@ def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict
     waiting = {}
     for name, doc, count, head, since, estimate, paused_ms in rows:
         waited_s, paused_s = float(now) - float(since), max(0, paused_ms) / 1000
-        known = codec.loads(Estimate, estimate)
-        waiting[name] = Waiting(_parse(doc), count, int(head), waited_s, known, paused_s, name)
+        waiting[name] = Waiting(_parse(doc), count, int(head), waited_s, _estimate(estimate), paused_s, name)
     return waiting, Snapshot(
         nodes=[replace(own, state="draining" if own.name in drained else "up")] if own else [],
         waiting=list(waiting.values()),
@@ -77,14 +87,14 @@ def estimates(store: Store, kinds: Iterable[str]) -> dict[str, Estimate]:
     known: dict[str, Estimate] = {}
     for chunk in chunks(list(kinds)):
         texts = store.command("MGET", *(f"gq:kind:{kind}" for kind in chunk))
-        known |= {kind: codec.loads(Estimate, text) for kind, text in zip(chunk, texts, strict=True) if text}
+        known |= {kind: _estimate(text) for kind, text in zip(chunk, texts, strict=True) if text}
     return known
 
 
 def learn(store: Store, kind: str, change: Callable[[Estimate], Estimate]) -> Estimate:
     while True:
         text = store.command("GET", f"gq:kind:{kind}") or ""
-        old = codec.loads(Estimate, text or "{}")
+        old = _estimate(text)
         new = change(old)
         if new == old or store.script(
             "learn", kind=kind, old=text, new=codec.dumps(new), keep_s=KEEP_ESTIMATES_S, wake=new.mib != old.mib

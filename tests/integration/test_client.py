@@ -142,3 +142,21 @@ def test_commands_import_only_what_they_need(lab, args, absent):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "gpuqueue", *args], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported and not imported & absent
+
+
+def test_a_plain_wait_reports_each_of_my_failures_once(lab):
+    worker = ByHand(lab.client)
+    for state in ("failed", "succeeded"):
+        lab.client.submit(["true"])
+        worker.finish(worker.start_next(), state)
+    assert "1 succeeded, 1 failed" in lab.run("wait", code=1).stdout
+    assert lab.run("wait").stdout == "1 succeeded.\n"
+
+
+def test_a_damaged_record_spoils_no_list_and_can_be_cancelled(lab):
+    ByHand(lab.client)
+    job = lab.client.submit(["true"])
+    for key in lab.redis.keys("gq:queue:*"):
+        lab.redis.hset(key, "doc", '{"batch"')
+    lab.redis.set(f"gq:spec:{job.id}", '{"command":"a"b"}')
+    assert "damaged" in lab.run("ls").stdout and lab.client.cancel(job) == [job.id]

@@ -1,8 +1,12 @@
 """Sizes, durations, ids, options and config files."""
 
+import socket
+from pathlib import Path
+
 import pytest
 
 from gpuqueue import InputError, config
+from gpuqueue.environment import portable
 from gpuqueue.options import parse_flags
 from gpuqueue.units import format_duration, format_ids, parse_duration, parse_ranges, parse_size
 
@@ -63,3 +67,13 @@ def test_a_bad_config_file_is_named(text):
     config.write_private(config.config_file(), text.encode())
     with pytest.raises(InputError, match="config"):
         config.timings()
+
+
+def test_a_home_in_an_output_pattern_is_expanded():
+    assert parse_flags(["--output=~/logs/{id}"]) == {"output": str(Path.home() / "logs/{id}")}
+
+
+def test_only_what_belongs_to_the_host_or_terminal_is_left_behind():
+    mine = {"HOST": "db", "WINDOW": "512", "PATH": "/bin"}
+    assert portable(mine | {"SSH_TTY": "x"}) == mine
+    assert portable({"HOST": socket.gethostname(), "WINDOW": "0", "STY": "1.pts"}) == {}
