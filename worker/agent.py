@@ -54,10 +54,14 @@ class Agent:
         for folder in list(self.state.runs.iterdir()):
             if handle := Handle.load(folder):
                 self.station.handles[handle.run.key] = handle
-                if not handle.check():
+                if handle.check():
+                    handle.run.peak_unsure = True  # it ended with nobody watching
+                else:
                     log.info("job %d is still running: %s", handle.run.job_id, handle.run.spec.name)
                     ledger, run = self.station.inventory.ledger, handle.run
                     handle.entries = [ledger.reopen(uuid, run.claim) for uuid in run.placement.uuids]
+                    for uuid in run.placement.uuids:
+                        self.station.inventory.usage[uuid].resume(run.key, run.used_mib)
 
     def join(self) -> None:
         """The first contact. A worker that has used this Redis before waits for it; a new one reports the error."""
@@ -105,7 +109,7 @@ class Agent:
             watching.sample(handle, inventory, strays)
             self._save(handle)
         young = any(h.run.claim.measuring or time.time() - h.run.claim.since < YOUNG_S for h in running)
-        inventory.monitor.poll_s = YOUNG_POLL_S if young else IDLE_POLL_S
+        inventory.monitor.read_every(YOUNG_POLL_S if young else IDLE_POLL_S)
         if running:
             station.look()
         with suppress(OSError):
@@ -151,6 +155,7 @@ class Agent:
         due = urgent or outline != self._outline or words - {"sync"} or time.monotonic() >= self.puller.due_at
         if due and self.puller.pull(for_others="dispatch" in words):
             station.look()
+            self.state.wake()  # so that what has just started is watched from its first moment
             urgent = True
         words.clear()
         if urgent or (_figures(node) != _figures(self._advert) and time.monotonic() - self._beat_at >= ADVERT_EVERY_S):

@@ -59,6 +59,11 @@ class Monitor:
         with self._read:
             self._read.wait_for(lambda: all(self._slots[i].read_at >= now - max_age_s for i in stale), patience_s)
 
+    def read_every(self, seconds: float) -> None:
+        sooner, self.poll_s = seconds < self.poll_s, seconds
+        for poke in self._pokes.values() if sooner else ():
+            poke.set()
+
     def readings(self) -> list[Gpu]:
         now, hung = time.monotonic(), "the driver does not answer"
         return [

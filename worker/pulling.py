@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
+from gpuqueue.model import Queue
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.placement import MOST_PLANNED, Decisions, decide, has_work_for
 from gpuqueue.scheduling.snapshot import Snapshot
@@ -58,9 +60,18 @@ class Puller:
         station = self.station
         snapshot = queues.snapshot(station.store, station.node(), self._page)
         node = snapshot.nodes[0]
-        ours = (waiting.queue for waiting in snapshot.waiting if not fit.node_mismatch(waiting.queue.request, node))
-        station.unseen = self.access.refusals(ours)
+        ours = [waiting.queue for waiting in snapshot.waiting if not fit.node_mismatch(waiting.queue.request, node)]
+        station.unseen = self.access.refusals(ours) | self._unsealed(ours)
         return replace(snapshot, nodes=[replace(node, refusals=station.unseen | station.standing.refusals)])
+
+    def _unsealed(self, ours: Sequence[Queue]) -> dict[str, str]:
+        """A multi-user worker could only fail these, so it leaves them to their user's own worker, if there is one."""
+        unsealed = [queue for queue in ours if not queue.sealed] if self.station.user is None else []
+        users = {node.user for node in nodes.read(self.station.store).nodes} if unsealed else set()
+        why = "takes only sealed jobs, and leaves batch {} to its user's own worker"
+        return {
+            fit.batch_key(queue.batch): why.format(queue.batch) for queue in unsealed if queue.request.user in users
+        }
 
     def _with_others(self, snapshot: Snapshot, refresh: bool) -> Snapshot:
         station, now, own = self.station, time.monotonic(), snapshot.nodes[0]

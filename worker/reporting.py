@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from gpuqueue.hardware import Node
 from gpuqueue.model import Attempt
 from gpuqueue.scheduling import estimates, fit
 from gpuqueue.scheduling.outcomes import Ending, Setting, Verdict, judge
@@ -19,6 +20,11 @@ from gpuqueue.worker.watching import measurement
 KEEP_REPORTED_S, MOST_REPORTED = 600, 200  # outcomes are kept for a while, in case Redis loses its last writes
 
 log = logging.getLogger("gpuqueue.worker")
+
+
+def _at_its_best(node: Node) -> Node:
+    """A job must not fail for good because a larger GPU is away for a moment."""
+    return replace(node, state="up", gpus=tuple(replace(gpu, problem=None) for gpu in node.gpus))
 
 
 class Reporter:
@@ -39,11 +45,16 @@ class Reporter:
         setting = self._setting(run, ending)
         verdict = judge(run.job_id, run.spec, run.queue.request, run.tally, ending, setting)
         # What changes where the job goes next is learnt before it is queued again. Learning it twice does no harm.
-        if verdict.floor_mib and run.queue.kind:
+        if verdict.floor_mib and run.queue.kind and run.teaches:
             queues.learn(self.store, run.queue.kind, partial(estimates.after_oom, floor_mib=verdict.floor_mib))
         if ending.how == "trial":
             queues.learn(self.store, run.queue.kind, partial(estimates.after_sighting, run=measurement(run)))
-        success = verdict.state == "succeeded" and not run.guessed and run.meter.saw_work(run.spec.probe_s)
+        success = (
+            verdict.state == "succeeded"
+            and run.teaches
+            and not run.peak_unsure
+            and run.meter.saw_work(run.spec.probe_s)
+        )
         if success and run.claim.measuring:
             run.mem_mib, run.source = estimates.Estimate((run.meter.peak_mib,)).mib, "probe"
         attempt = run.as_attempt(ending, str(log_dir))
@@ -52,9 +63,11 @@ class Reporter:
         ):
             self._note(run, verdict, setting)
             if success and run.spec.kind:
-                whole = run.given_mib >= 0.9 * run.card_mib
                 change = partial(
-                    estimates.after_success, run=measurement(run), seconds=ending.seconds, had_whole_gpu=whole
+                    estimates.after_success,
+                    run=measurement(run),
+                    seconds=ending.seconds,
+                    had_whole_gpu=run.had_whole_gpu,
                 )
                 queues.learn(self.store, run.spec.kind, change)
         elif handle.foreign:
@@ -90,7 +103,7 @@ class Reporter:
             peak_mib=run.meter.peak_mib,
             alone=not run.shared,
             card_mib=run.card_mib,
-            largest_mib=fit.largest_card_mib(request, known),
+            largest_mib=fit.largest_card_mib(request, map(_at_its_best, known)),
         )
 
     def _note(self, run: Run, verdict: Verdict, setting: Setting) -> None:

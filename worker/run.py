@@ -44,10 +44,13 @@ class Run:
     source: str | None = None
     card_mib: int = 0
     expected_ram_mib: int = 0
+    used_mib: int = 0  # at the last look
     limit_s: float | None = None
     trial: bool = False
     shared: bool = False  # whether anything else was on its GPUs at the last look
-    guessed: bool = False  # its peak may include others' memory
+    had_whole_gpu: bool = False
+    teaches: bool = True  # not if a config file has changed since its kind was worked out
+    peak_unsure: bool = False  # it may have held more than was seen, so its success confirms no estimate
     meter: Meter = field(default_factory=Meter)
     samples: list[list[float]] = field(default_factory=list)  # seconds, used and reserved MiB
 
@@ -92,6 +95,7 @@ class Handle:
         self.tail = b""
         self.foreign = False  # this Redis has never heard of it
         self.note = ""
+        self.pids: set[int] = set()  # its processes on the GPUs, at the last look that saw any
         self.sampled_at = time.monotonic()
         self.saved: tuple[object, float] = (None, 0)  # what its record last said, and when
         self.told: tuple[object, float] = (None, 0)  # the same for Redis

@@ -10,11 +10,13 @@ from gpuqueue import environment
 from gpuqueue.devices.ledger import Entry
 from gpuqueue.envelope import Context, Private
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.fingerprint import has_changed
 from gpuqueue.hardware import Claim, Gpu
 from gpuqueue.model import Placement, Spec
+from gpuqueue.redirections import error_files
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Place, claim_for
-from gpuqueue.scheduling.meter import Meter
+from gpuqueue.scheduling.meter import Meter, is_shared, others_util
 from gpuqueue.scheduling.outcomes import Ending
 from gpuqueue.seal import SealError
 from gpuqueue.store import runs
@@ -89,8 +91,9 @@ class Starter:
             source=need.source,
             card_mib=min((gpu.total_mib or 0 for gpu in gpus), default=0),
             expected_ram_mib=need.waiting.estimate.ram_mib,
-            shared=not all(map(fit.is_idle, gpus)),
-            meter=Meter(util_before=max((gpu.util or 0 for gpu in gpus if not fit.is_idle(gpu)), default=0)),
+            shared=any(is_shared(gpu, claim.key) for gpu in gpus),
+            had_whole_gpu=all(fit.is_idle(gpu) and claim.reserved_mib >= gpu.room_mib for gpu in gpus),
+            meter=Meter(util_before=max(map(others_util, gpus), default=0)),
         )
         handle = Handle(run, station.state.runs / run.key)
         handle.entries = entries
@@ -100,7 +103,8 @@ class Starter:
             run.spec, private = envelopes.open_job(record.id, claimed.envelope)
             context = self.access.context(station.store, record.batch, envelopes)
             run.limit_s = run.spec.time_limit_s or claimed.default_limit_s
-            run.trial = claim.measuring and run.spec.probe == "trial" and not run.tally.trials
+            run.teaches = not any(map(has_changed, run.spec.configs))
+            run.trial = run.teaches and claim.measuring and run.spec.probe == "trial" and not run.tally.trials
             self._launch(handle, record.user, context, private, gpus)
         except (SealError, ValueError, LookupError, TypeError) as error:
             handle.ending = Ending("launch", detail=" ".join(str(error).split()))
@@ -125,11 +129,13 @@ class Starter:
         with ExitStack() as stack:
             port, port_token = reserve_port()
             stack.enter_context(port_token)
+            env = environment.for_job(env, run.job_id, run.attempt, run.key, source.visible_devices(gpus), port)
             order = {
                 "command": run.spec.command,
                 "prelude": private.prelude,
                 "cwd": run.spec.cwd,
-                "env": environment.for_job(env, run.job_id, run.attempt, run.key, source.visible_devices(gpus), port),
+                "env": env,
+                "error_files": error_files(run.spec.command, env),
                 "umask": context.umask,
                 "output": output_path(run.spec, run.job_id, run.attempt),
                 "append": run.spec.shares_output or run.attempt > 1,

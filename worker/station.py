@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gpuqueue import __version__, config
 from gpuqueue.devices.source import Source
 from gpuqueue.errors import InputError
-from gpuqueue.hardware import Gpu, Node
+from gpuqueue.hardware import Gpu, Node, Process
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.inventory import Inventory, spare_ram_mib
 from gpuqueue.worker.run import Handle
@@ -35,7 +35,7 @@ class Station:
         self.inventory = Inventory(source, settings.devices or range(source.count), state.wake)
         self.standing = Standing()
         self.handles: dict[str, Handle] = {}  # runs that have not been reported
-        self.unseen: dict[str, str] = {}  # directories
+        self.unseen: dict[str, str] = {}  # directories and batches that it has to leave
         self.redis_run = ""  # the run of Redis that knows all of ours
         self._node = Node(
             id=state.id,
@@ -72,4 +72,12 @@ class Station:
 
 def _advertised(gpu: Gpu) -> Gpu:
     largest = sorted(gpu.processes, key=lambda process: -(process.mem_mib or 0))[:MOST_PROCESSES]
-    return replace(gpu, processes=tuple(largest)) if gpu.processes else gpu
+    return replace(gpu, processes=tuple(map(_without_arguments, largest))) if gpu.processes else gpu
+
+
+def _without_arguments(process: Process) -> Process:
+    """Bash has filled in a job's secret variables by now, and an advert is public."""
+    if not process.claim or not process.command:
+        return process
+    program, *rest = process.command.split() or [""]
+    return replace(process, command=" ".join([program, *[word for word in rest[:2] if word.endswith(".py")]]))

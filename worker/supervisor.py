@@ -87,6 +87,13 @@ def descendants() -> list[int]:
     return found[1:]
 
 
+def stat_of(path: str) -> os.stat_result | None:
+    """None unless it is a regular file."""
+    with suppress(OSError, ValueError):
+        return os.stat(path) if os.path.isfile(path) else None
+    return None
+
+
 def signal_all(*numbers: int) -> None:
     for pid in descendants():
         for number in numbers:
@@ -102,6 +109,7 @@ class Supervisor:
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.reading, False)
         self.copy: int | None = None
+        self.error_files: list[tuple[str, bool, os.stat_result | None]] = []  # as they were before the job
         self.state: dict[str, Any] = {"started": time.monotonic()}
 
     def save(self, **changes: object) -> None:
@@ -153,6 +161,7 @@ class Supervisor:
             os.makedirs(os.path.dirname(order["output"]) or ".", exist_ok=True)
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | (0 if order["append"] else os.O_TRUNC)
             self.copy = os.open(order["output"], flags, 0o666)
+        self.error_files = [(path, appended, stat_of(path)) for path, appended in order["error_files"]]
 
     def adopt_orphans(self) -> None:
         """So that a process that detaches is still ours to end."""
@@ -221,7 +230,20 @@ class Supervisor:
         with suppress(BlockingIOError):
             while data := os.read(self.reading, TAIL_BYTES):
                 log.write(data)
+        if self.state.get("exit_code") and "stopped" not in self.state:
+            self.copy_errors(log)
         self.conclude(log.tail)
+
+    def copy_errors(self, log: Log) -> None:
+        """A job that redirects its errors has left the cause of its failure there."""
+        for path, appended, before in self.error_files:
+            now = stat_of(path)
+            if not now or (before and (before.st_mtime_ns, before.st_size) == (now.st_mtime_ns, now.st_size)):
+                continue
+            with suppress(OSError), open(path, "rb") as file:
+                file.seek(max(now.st_size - TAIL_BYTES, before.st_size if before and appended else 0))
+                if text := file.read(TAIL_BYTES):
+                    log.write(b"[gpuqueue: the end of %s follows]\n%s" % (os.fsencode(path), text))
 
     def reap(self, shutdown_at: float) -> bool:
         """Whether any process of the job is left."""

@@ -9,7 +9,7 @@ from functools import partial
 from gpuqueue.devices.processes import origin
 from gpuqueue.scheduling import estimates
 from gpuqueue.scheduling.estimates import Estimate, Measurement
-from gpuqueue.scheduling.meter import GROWTH, own_util
+from gpuqueue.scheduling.meter import GROWTH, is_shared, own_util
 from gpuqueue.store import queues, runs
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.inventory import Inventory
@@ -34,15 +34,21 @@ def sample(handle: Handle, inventory: Inventory, strays: Mapping[str, int]) -> N
     used_mib = max((claim.used_mib for gpu in gpus for claim in gpu.claims if claim.key == run.key), default=0)
     # A job that has just died holds nothing, and what is there by then says nothing about it.
     if used_mib or not run.meter.peak_mib:
-        run.shared = any(gpu.outsiders or len(gpu.claims) > 1 for gpu in gpus)
-    if run.shared and not run.claim.measuring and any(run.key in inventory.usage[gpu.uuid].guessed for gpu in gpus):
-        run.guessed = True
+        run.shared = any(is_shared(gpu, run.key) for gpu in gpus)
+        handle.pids = {process.pid for gpu in gpus for process in gpu.processes if process.claim == run.key}
+    run.used_mib = used_mib
+    blind = [gpu for gpu in gpus if run.key in inventory.usage[gpu.uuid].guessed and len(gpu.claims) > 1]
+    if blind and not run.claim.measuring:
+        # Only the sum over the GPU's jobs is known. If they are of one kind, one of them holds at least the mean.
+        run.peak_unsure, claims = True, blind[0].claims
+        alike = run.claim.kind and all(claim.kind == run.claim.kind for claim in claims)
+        used_mib = sum(claim.used_mib for claim in claims) // len(claims) if alike else 0
     utils = [util for gpu in gpus if (util := own_util(gpu, run.key, run.meter.util_before)) is not None]
     # Compute is told apart well enough to see that a probe works, but its share only while nothing else starts or ends.
     run.meter.sample(seconds, used_mib, max(utils, default=None), exact=run.claim.measuring or not run.shared)
     run.meter.ram_mib = max(run.meter.ram_mib, sum(inventory.usage[gpu.uuid].ram_mib(run.key) for gpu in gpus))
     _adjust(handle)
-    _note_sample(run, used_mib)
+    _note_sample(run, run.used_mib)
     stray = strays.get(run.key)
     handle.note = f"also uses GPU {stray}, which it was not given" if stray is not None else ""
 
@@ -50,7 +56,8 @@ def sample(handle: Handle, inventory: Inventory, strays: Mapping[str, int]) -> N
 def last_look(handle: Handle, inventory: Inventory) -> None:
     """A neighbour that came between two looks may be why the job has just run out of memory."""
     gpus = (gpu for uuid in handle.run.placement.uuids if (gpu := inventory.gpus.get(uuid)))
-    handle.run.shared |= any(gpu.claims or any(p.user and not p.graphics for p in gpu.processes) for gpu in gpus)
+    sighted = (gpu for gpu in gpus if gpu.claims or any(process.user for process in gpu.processes))
+    handle.run.shared |= any(is_shared(gpu, handle.run.key, handle.pids) for gpu in sighted)
 
 
 def _adjust(handle: Handle) -> None:
@@ -64,7 +71,7 @@ def _adjust(handle: Handle) -> None:
             handle.stop("trial")
         elif not request.whole and not request.alone:
             claim = replace(claim, whole=False, reserved_mib=with_margin_mib)
-    elif not claim.whole and not run.guessed:
+    elif not claim.whole:
         if request.mem_mib is None and peak_mib * estimates.CONFIRMED_MARGIN > claim.reserved_mib * GROWTH:
             run.mem_mib = max(claim.reserved_mib, with_margin_mib)
             claim = replace(claim, reserved_mib=run.mem_mib)
@@ -114,7 +121,7 @@ class Teacher:
     def teach(self, handle: Handle) -> bool:
         """True if its kind's estimate changed."""
         run, taught = handle.run, False
-        if run.queue.kind and not run.claim.measuring and not run.guessed:
+        if run.queue.kind and run.teaches and not run.claim.measuring:
             known = self._known.get(run.queue.kind, Estimate())
             if taught := run.meter.peak_mib > known.peak_mib * GROWTH and bool(known.peak_mib or run.source == "probe"):
                 change = partial(estimates.after_sighting, run=measurement(run))

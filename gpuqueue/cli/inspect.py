@@ -60,8 +60,12 @@ def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt:
     """Print a job's output, from any machine."""
     from gpuqueue.client import selection, store_of
     from gpuqueue.client.logs import stream
+    from gpuqueue.redirections import error_files
 
     store, out = store_of(client), sys.stdout.buffer
-    for data in stream(store, selection.one_job(store, job_id), attempt, tail, follow, lambda note: say(f"[{note}]")):
+    record = selection.one_job(store, job_id)
+    for file in error_files(record.spec.command, {"GPUQUEUE_JOB_ID": str(record.id)})[-1:]:
+        say(f"[the job writes its output to {file.path}]")
+    for data in stream(store, record, attempt, tail, follow, lambda note: say(f"[{note}]")):
         out.write(STEERING.sub(b"?", data) if out.isatty() else data)
         out.flush()

@@ -54,6 +54,10 @@ class Usage:
         filled = tuple(replace(claim, used_mib=used[claim.key]) for claim in claims)
         return replace(gpu, processes=self._processes, claims=filled, outsiders=outsiders)
 
+    def resume(self, key: str, used_mib: int) -> None:
+        """What a claim held when an earlier reader last looked. A blind reader could not work that out."""
+        self._shares.mib[key] = used_mib
+
     def ram_mib(self, key: str) -> int:
         """Host memory of the claim's processes on this GPU, as of the last `attach`."""
         return sum(resident_mib(process.pid) for process in self._processes if process.claim == key)

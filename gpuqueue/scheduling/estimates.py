@@ -58,7 +58,7 @@ def after_sighting(known: Estimate, run: Measurement) -> Estimate:
     if run.peak_mib <= known.peak_mib:
         return known
     # The floor only said how much room the next probe should have.
-    floor_mib = 0 if not known.peak_mib and run.given_mib >= known.floor_mib else known.floor_mib
+    floor_mib = known.floor_mib if known.peak_mib else 0
     return replace(_with_load(known, run), seen_mib=run.peak_mib, floor_mib=floor_mib)
 
 

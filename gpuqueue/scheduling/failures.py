@@ -29,12 +29,19 @@ GPU_OUT_OF_MEMORY = _any(
     r"oom when allocating tensor",  # TensorFlow
     r"resource[_ ]?exhausted.{0,120}(out of memory|failed to allocate)",  # JAX, TensorFlow
     r"^failed to allocate memory$",
-    r"out of memory allocating [\d,]+ bytes \(allocated so far",  # CuPy
+    r"out of memory allocating [\d,]+ bytes",  # CuPy
     r"cudaerrormemoryallocation",
     r"cu(dnn|blas|solver|sparse|fft)_(status_)?alloc_failed",
     r"less than desired gpu memory utilization|no available memory for the cache blocks",  # vLLM
 )
-HOST_MEMORY = _any(r"device:cpu", r"allocator (mkl)?cpu", r"cpuallocator", r"host_bfc", r"(host|pinned) memory")
+HOST_MEMORY = _any(
+    r"device:cpu",
+    r"allocator (mkl)?cpu",
+    r"cpuallocator",
+    r"host_bfc",
+    r"(host|pinned) memory",
+    r"^fatal: out of memory",
+)
 SURVIVABLE = _any(r"warn", r"\bw(\d{4})? ", r"\b(skipping|retrying|halving|reducing|falling back)", r"not a failure")
 NODE_FAULTS = _any(
     r"no nvidia driver|no cuda gpus are available|no cuda-capable device|cuda_?error_?no_?device",
@@ -151,7 +158,9 @@ def _read(tail: str) -> _Ending:
             if ECHOES.search(lower):
                 ending.echo = text.rstrip(":")
             elif not ignored:
-                oom = text if _is_oom(lower) else ending.oom if chained else ""
+                # Other ranks, loaders and threads fail in turn when one process runs out of memory.
+                aftermath = chained or (ending.exception and not ending.progress_lines)
+                oom = text if _is_oom(lower) else ending.oom if aftermath else ""
                 ending = _Ending(exception=text.removeprefix("what():").strip(), oom=oom)
             in_traceback = ignored = chained = False
         elif in_traceback and line.startswith(" "):

@@ -138,12 +138,11 @@ def _half_mib(gpu: Gpu) -> int:
 
 
 def room_wanted_mib(need: Need, gpu: Gpu) -> int:
+    # A margin or a doubling must not shut a job out of the largest card there is, desktop and all.
+    guessed = is_idle(gpu) and need.source != "declared"
     if need.mib is None:
-        return max(need.least_mib, _half_mib(gpu) if need.wants_half else LEAST_PROBE_MIB)
-    if need.source in ("probe", "history") and is_idle(gpu):
-        # The margin is for neighbours. It must not shut a kind out of the card, desktop and all, that it ran on.
-        return need.waiting.estimate.peak_mib
-    return need.mib
+        return max(0 if guessed else need.least_mib, _half_mib(gpu) if need.wants_half else LEAST_PROBE_MIB)
+    return max(need.waiting.estimate.peak_mib, min(need.mib, LEAST_PROBE_MIB)) if guessed else need.mib
 
 
 def has_room(need: Need, gpu: Gpu) -> bool:

@@ -71,8 +71,11 @@ def judge(job_id: int, spec: Spec, request: Request, tally: Tally, ending: Endin
     if diagnosis.oom and request.gpus:
         verdict, may_fit = _after_oom(replace(failed, failure="oom"), diagnosis, setting)
         return _restart(verdict, job_id, spec, ending) if may_fit else verdict
-    if diagnosis.launch and ending.seconds < LAUNCH_S:
-        failed = _after_failed_launch(failed, setting)
+    if diagnosis.launch and ending.seconds < LAUNCH_S and not setting.peak_mib:
+        # Some of the command may have run, so another try is a restart.
+        failed = _after_failed_launch(
+            failed, replace(setting, other_node=False) if spec.restart == "never" else setting
+        )
     if failed.state == "failed" and tally.failures < spec.retries:
         return replace(failed, state="queued", tally=replace(tally, failures=tally.failures + 1))
     return failed

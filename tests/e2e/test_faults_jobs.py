@@ -57,7 +57,14 @@ def test_a_flood_of_output_swells_neither_worker_nor_redis(lab):
 def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(tmp_path):
     (folder := tmp_path / "log").mkdir()
     order = {"command": "seq 300000", "prelude": "", "cwd": "/", "env": {"PATH": os.environ["PATH"]}, "umask": 0o77}
-    order |= {"output": "", "limit_s": None, "kill_after_s": 1, "account": None, "segment_bytes": 100_000}
+    order |= {
+        "output": "",
+        "limit_s": None,
+        "kill_after_s": 1,
+        "account": None,
+        "error_files": [],
+        "segment_bytes": 100_000,
+    }
     with closing(Launcher()) as launcher, ExitStack() as stack:
         fds = [Handle(None, tmp_path).open_status(), open_fifo(tmp_path / "stop"), open_fifo(tmp_path / "wake")]
         fds.append(os.open(folder, os.O_RDONLY))

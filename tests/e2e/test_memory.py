@@ -109,3 +109,42 @@ def test_a_job_on_a_gpu_that_it_was_not_given_is_flagged(lab):
     lab.client.submit(["sh", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py --seconds 600"], devices=[0])
     until(lambda: "GPU 1, which it was not given" in lab.client.job(1).reason)
     assert "not given" in lab.run("ls").stdout
+
+
+@pytest.mark.parametrize("redirection", ["> run.log 2>&1", "2>> run.log"])
+def test_out_of_memory_is_seen_in_a_jobs_own_log_file(lab, redirection):
+    lab.add("a", "12G,24G")
+    (job,) = run(lab, f"python train.py --mib 15000 {redirection}\n", mem="4G")
+    assert (job.state, job.attempts) == ("succeeded", 2) and "CUDA out of memory" in lab.client.logs(job, attempt=1)
+    assert "run.log" in lab.run("logs", job.id).stderr
+
+
+def test_a_job_waits_for_a_larger_gpu_that_is_only_away(lab):
+    large = lab.add("b", "24G")
+    large.terminate()
+    large.wait()
+    lab.add("a", "12G")
+    job = lab.client.submit(["python", "train.py", "--mib", "16000"])
+    until(lambda: "b, which is offline" in lab.client.job(job).reason)
+    lab.start_worker("b")
+    assert lab.client.wait(job, timeout=60)[0].state == "succeeded"
+
+
+def test_a_config_that_changes_after_the_submit_spreads_no_wrong_estimate(lab):
+    (lab.work / "net.yaml").write_text("batch_size: 16\n")
+    line = "python train.py --config net.yaml --seconds 1.5\n"
+    lab.add("a")
+    first, _, second = run(lab, f"{line}sed -i s/16/256/ net.yaml\n{line}")
+    assert (first.state, second.state) == ("succeeded", "succeeded")
+    assert len(lab.redis.keys("gq:kind:*")) == 1 and lab.client.attempts(second)[0].peak_mib
+
+
+def test_a_run_that_ended_unwatched_confirms_no_estimate(lab):
+    worker, script = lab.add("a"), seeds(1, "--mib 4000 --seconds 5")
+    (job,) = lab.client.submit_script(script, probe_time=0.5)
+    until(lambda: lab.client.job(job).mem_source == "probe")
+    worker.terminate()
+    until(lambda: not lab.pids("a"))
+    lab.start_worker("a")
+    lab.client.wait(job)
+    assert lab.client.submit_script(script)[0].mem_mib == 5000

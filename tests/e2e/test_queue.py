@@ -203,3 +203,11 @@ def test_a_worker_without_a_driver_says_so(lab):
     env = fake_nvml.environment(lab.root / "gpus", [1024])
     fake_nvml.set_faults(lab.root / "gpus", "no-driver")
     assert "driver" in lab.run("worker", env=env, code=1).stderr and not lab.client.cluster().nodes
+
+
+def test_a_secret_that_bash_fills_in_is_not_advertised(lab):
+    lab.add("a")
+    lab.submit("python train.py --seconds 600 --key $HF_TOKEN\n", env={"HF_TOKEN": "s3cr3t"})
+    assert "s3cr3t" in lab.started()["argv"]
+    until(lambda: [process for process in lab.node("a")["gpus"][0]["processes"] if process["job"]])
+    assert "train.py" in json.dumps(lab.node("a")) and "s3cr3t" not in json.dumps(lab.json("ls"))

@@ -14,6 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuqueue.client import store_of
+from gpuqueue.hardware import Node
+from gpuqueue.store import nodes
 from tests.lab import GPUQUEUE, until
 
 pytestmark = pytest.mark.root
@@ -149,3 +152,12 @@ def test_a_newcomer_does_not_wait_behind_a_sweep(lab, people):
     lab.add("a", "24G", "--multi-user")
     order = [job.id for job in sorted(lab.client.wait(range(1, 7)), key=lambda job: job.started_at)]
     assert order.index(newcomer) == 1
+
+
+def test_a_multi_user_worker_leaves_unsealed_jobs_to_their_users_own_worker(lab, people):
+    job = people[0].submit("true")
+    own = Node("own", "b", people[0].name, offline_after_s=3600)
+    nodes.beat(store_of(lab.client), own, "")
+    lab.add("a", "24G", "--multi-user")
+    until(lambda: "takes only sealed jobs" in lab.client.job(job).reason)
+    assert lab.client.job(job).attempts == 0

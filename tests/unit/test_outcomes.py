@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.hardware import Claim, Gpu
-from gpuqueue.model import Request, Spec, Tally
+from gpuqueue.hardware import Claim, Gpu, Node, Process
+from gpuqueue.model import Queue, Request, Spec, Tally
 from gpuqueue.scheduling.estimates import Estimate, Measurement, after_oom, after_sighting, after_success
-from gpuqueue.scheduling.meter import Meter, own_util
+from gpuqueue.scheduling.meter import Meter, is_shared, others_util, own_util
 from gpuqueue.scheduling.outcomes import Ending, Setting, judge
+from gpuqueue.scheduling.placement import decide
+from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 SPEC, REQUEST = Spec("train", "/"), Request("u")
 SHARED = Setting("a", reserved_mib=5000, peak_mib=4000, card_mib=12000, largest_mib=24000)
@@ -57,11 +59,14 @@ def test_the_words_in_a_good_runs_log_are_no_failure():
     assert verdict(replace(oom(), exit_code=0)).state == "succeeded"
 
 
-def test_a_failed_launch_is_tried_on_one_other_node():
-    first = verdict(Ending("exit", 0, 127), replace(SHARED, other_node=True))
+def test_a_failed_launch_is_tried_on_one_other_node_unless_the_job_may_have_done_work():
+    not_found, setting = Ending("exit", 0, 127), replace(SHARED, other_node=True, peak_mib=0)
+    first = verdict(not_found, setting)
     assert (first.state, first.request.avoid) == ("queued", ("a",))
-    assert verdict(Ending("exit", 0, 127), replace(SHARED, other_node=True), request=first.request).failure == "launch"
-    assert verdict(Ending("exit", 0, 127)).state == "failed"
+    assert verdict(not_found, setting, request=first.request).state == "failed"
+    assert verdict(not_found, replace(setting, other_node=False)).state == "failed"
+    assert verdict(not_found, setting, replace(SPEC, restart="never")).state == "failed"
+    assert verdict(not_found, replace(setting, peak_mib=4000)).failure == "exit"
 
 
 ENDINGS = [oom(), oom(10), Ending("lost"), Ending("launch"), Ending("exit", 0, 1), Ending("exit", 0, 127)]
@@ -119,3 +124,35 @@ def test_a_probe_settles_only_on_time_spent_computing_without_growth():
 def test_a_neighbours_compute_is_not_taken_for_the_probes(util, neighbour_util, own):
     claims = (Claim("other", "u", 1, util=neighbour_util, used_mib=1), Claim("me", "u", 1, used_mib=1))
     assert own_util(Gpu(0, "g", util=util, claims=claims), "me", util_before=50) == own
+
+
+def test_a_desktops_compute_is_not_taken_for_the_probes():
+    desktop = Gpu(0, "g", util=3, processes=(Process(1, 1500, graphics=True),))
+    probing = replace(desktop, claims=(Claim("me", "u", 1, used_mib=1),))
+    assert [own_util(replace(probing, util=util), "me", others_util(desktop)) for util in (4, 43)] == [0, 40]
+
+
+def test_a_run_that_only_held_memory_is_no_measurement():
+    meter = Meter()
+    for _ in range(100):
+        meter.sample(1, 3000, 0)
+    assert not meter.saw_work(15)
+
+
+@pytest.mark.parametrize(("mib", "own_pids", "shared"), [(300, (), False), (5000, (), True), (5000, (1,), False)])
+def test_neither_a_small_outsider_nor_the_jobs_own_dead_process_is_a_neighbour(mib, own_pids, shared):
+    gpu = Gpu(0, "g", total_mib=24000, processes=(Process(1, mib, "u"),), outsiders=True)
+    assert is_shared(gpu, "me", own_pids) == shared
+
+
+@pytest.mark.parametrize("estimate", [Estimate(floor_mib=12288), Estimate((3000,), floor_mib=24000)])
+def test_no_doubling_shuts_a_kind_out_of_an_idle_card_with_a_desktop(estimate):
+    gpu = Gpu(0, "g", total_mib=12288, used_mib=1500, free_mib=10788, util=0)
+    waiting = Waiting(Queue(1, REQUEST, kind="k"), estimate=estimate)
+    assert decide(Snapshot([Node("a", "a", "u", (gpu,))], [waiting])).starts
+
+
+@pytest.mark.parametrize("later", ["torch.distributed.DistBackendError: NCCL error", "OSError: [Errno 16] busy"])
+def test_errors_in_the_wake_of_running_out_of_memory_do_not_hide_it(later):
+    assert verdict(replace(oom(), tail=f"{oom().tail}\n{later}\n")).failure == "oom"
+    assert verdict(replace(oom(), tail=f"{oom().tail}\nstep 5 loss 0.3\n{later}\n")).failure == "exit"
