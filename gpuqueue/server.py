@@ -17,6 +17,7 @@ DURABLE = {"appendonly": "yes", "appendfsync": "always", "save": "", "maxmemory-
 MOST_SOCKET_BYTES = 107
 START_TIMEOUT_S = 20  # not counting the time that Redis says it is loading
 PING_TIMEOUT_S = 1
+LEAVING_S = 0.5  # for Redis to notice connections that have just been closed
 POLL_S = 0.01
 
 
@@ -91,9 +92,11 @@ def stop_private_if_unused() -> None:
     import redis
 
     with suppress(redis.RedisError, psutil.NoSuchProcess), redis.Redis.from_url(private_url()) as connection:
-        info = connection.info()
-        if info["connected_clients"] > 1:
-            return
+        deadline = time.monotonic() + LEAVING_S
+        while (info := connection.info())["connected_clients"] > 1:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(POLL_S)
         process = psutil.Process(info["process_id"])
         connection.shutdown()
         deadline = time.monotonic() + START_TIMEOUT_S

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from gpuqueue.devices.source import Source
@@ -26,7 +27,7 @@ ADVERT_EVERY_S = 1  # at most, for a mere change of figures
 YOUNG_S, YOUNG_POLL_S = 120, 0.2  # jobs that have just started are watched closely
 RECONNECT_S = 0.5
 SAVE_EVERY_S = 30
-SWEEP_EVERY_S = 3600
+SWEEP_EVERY_S, SWEEP_WAIT_S = 3600, 2
 ROOM_STEP_MIB = 128
 
 log = logging.getLogger("gpuqueue.worker")
@@ -48,6 +49,7 @@ class Agent:
         self._jobs_wait = True
         self._beat_at = self._swept_at = float("-inf")
         self._trouble = ""
+        self._sweeps: list[Future[None]] = []
         self._recover()
 
     def _recover(self) -> None:
@@ -166,7 +168,7 @@ class Agent:
             self.state.wake()
         if time.monotonic() - self._swept_at > SWEEP_EVERY_S:
             self._swept_at = time.monotonic()
-            in_background(self._sweep)
+            self._sweeps = [in_background(self._sweep)]
 
     def _report_endings(self) -> bool:
         ended = sorted((h for h in self.station.handles.values() if h.ending), key=lambda h: h.run.attempt)
@@ -199,7 +201,8 @@ class Agent:
         batches.delete(self.store, [batch for batch in old if self.station.user in (None, batch.user)])
 
     def _close(self) -> None:
-        self.inbox.close()
+        self.inbox.close(redis_answers=not self._trouble)
+        wait(self._sweeps, SWEEP_WAIT_S)
         self.station.inventory.monitor.close()
         self.puller.starter.launcher.close()
         self.notifier.close()

@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,7 @@ from gpuqueue.store.connection import Store
 from gpuqueue.worker.state import State
 
 RECONNECT_S = 0.5
+CLOSE_S = 2
 WORDS = ("look", "dispatch", "sync")  # something waits for this node; for some node; a job of ours was changed
 
 
@@ -21,7 +23,8 @@ class Inbox:
         self._store, self._state = store, state
         self._words: set[str] = set()
         self._closed = threading.Event()
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._thread = threading.Thread(target=self._listen, daemon=True)
+        self._thread.start()
 
     def take(self) -> set[str]:
         return {self._words.pop() for _ in range(len(self._words))}
@@ -30,12 +33,18 @@ class Inbox:
         self._words.add(word)
         self._state.wake()
 
-    def close(self) -> None:
+    def close(self, redis_answers: bool) -> None:
+        """A message ends the thread's wait. Closing its connection under it would make redis-py open another."""
         self._closed.set()
+        deadline = time.monotonic() + CLOSE_S
+        with suppress(GpuqueueError):
+            while redis_answers and self._thread.is_alive() and time.monotonic() < deadline:
+                messages.tell(self._store, self._state.id, "look")
+                self._thread.join(0.1)
 
     def _listen(self) -> None:
         while not self._closed.is_set():
-            with suppress(GpuqueueError, OSError, ValueError, AttributeError):  # the last two: closed under us
+            with suppress(GpuqueueError, OSError):
                 for message in messages.listen(self._store, self._state.id, self._closed.is_set):
                     if message in WORDS:
                         self.post(message)
