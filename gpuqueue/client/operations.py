@@ -48,12 +48,14 @@ def stranded(store: Store, name: str) -> tuple[list[Node], list[Record]]:
 def forget(store: Store, name: str) -> list[int]:
     """Settle the jobs of a node's offline workers as lost, and drop the workers."""
     silent, records = stranded(store, name)
-    seen_at = {node.id: node.seen_at for node in silent}
+    seen_at, now = {node.id: node.seen_at for node in silent}, batches.redis_time(store)
     waiting = queues.by_name(store, {record.queue_name for record in records})
     for record in records:
         if record.state == "running" and record.worker in seen_at:
             seconds = max(0, seen_at[record.worker] - (record.started_at or 0))
-            ending = Ending("lost", seconds, detail=f"{name} was given up by {config.user_name()}")
+            # A job outlives its worker, so it may have worked on until now, and a restart could destroy that.
+            longest_s = now - (record.started_at or 0)
+            ending = Ending("lost", longest_s, detail=f"{name} was given up by {config.user_name()}")
             queue = waiting[record.queue_name].queue
             verdict = judge(record.id, record.spec, queue.request, record.tally, ending, Setting())
             attempt = Attempt(

@@ -91,7 +91,7 @@ def _after_failed_launch(failed: Verdict, setting: Setting) -> Verdict:
 def _restart(failed: Verdict, job_id: int, spec: Spec, ending: Ending) -> Verdict:
     if spec.restart == "always" or (spec.restart == "auto" and ending.seconds < AUTO_RESTART_S):
         return replace(failed, state="queued")
-    why = "--restart never" if spec.restart == "never" else f"it had run {format_duration(ending.seconds)}"
+    why = "--restart never" if spec.restart == "never" else f"it ran for up to {format_duration(ending.seconds)}"
     return replace(failed, reason=f"{failed.reason} (not restarted: {why}; run `gpuqueue retry {job_id}`)")
 
 

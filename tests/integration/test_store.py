@@ -160,6 +160,17 @@ def test_an_outage_of_redis_does_not_make_a_worker_offline(lab):
     assert lab.node("a")["state"] == "up"
 
 
+def test_forget_does_not_restart_a_job_that_may_have_worked_on_after_its_worker_stopped(lab):
+    worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
+    worker.start_next()
+    yesterday = lab.redis.time()[0] - 86400
+    lab.redis.hset(f"rq:job:{job}", "started", yesterday)
+    lab.redis.hset(f"gq:node:{worker.node.id}", "seen", yesterday + 5)
+    lab.redis.zadd("gq:beats", {worker.node.id: yesterday + 35})
+    operations.forget(worker.store, "a")
+    assert lab.client.job(job).failure == "node_lost"
+
+
 def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
     ids = [job.id for job in lab.client.submit_script("".join(f"python a.py --width {n}\n" for n in range(150)))]
     pages = [queues.snapshot(store_of(lab.client), page=page) for page in range(3)]
