@@ -1,4 +1,13 @@
-"""Turns a bash script, or one command, into jobs and the order between them."""
+"""Turns a bash script, or one command, into jobs and the order between them.
+
+A script passes through four phases:
+1. Read: `decode`, then `lines` for a bare list of commands, or else `parser` (with `words` and `syntax`).
+2. Rewrite: `rewrite` makes each command ask before it runs, at one of its `sites`. `loops` guards each loop.
+3. Evaluate: bash runs the result (`shell`, `runtime.bash`) and `evaluate` answers, through `builtins`, `queries` and
+   `runner`. The jobs collect in `scopes`.
+4. Build: `build` adds `sweeps`, `hints`, `links` and `names`, and returns a `plan`.
+The rules of thumb are in `programs` and `paths`.
+"""
 
 from collections.abc import Mapping, Sequence
 

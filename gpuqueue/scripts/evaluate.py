@@ -12,11 +12,11 @@ from gpuqueue.scripts import paths, programs, runner, slurm
 from gpuqueue.scripts.builtins import builtin
 from gpuqueue.scripts.files import OTHER_LANGUAGE, TRUSTED_FILE, TRUSTED_HOOK, Call, Sources, called_script, read_script
 from gpuqueue.scripts.hints import DEVICES
-from gpuqueue.scripts.jobs import Command, Event, FileFault, Notes, Place, Role, quote
+from gpuqueue.scripts.jobs import Command, Event, FileFault, Notes, Place, Role, Wait, quote
 from gpuqueue.scripts.loops import LoopWatch
 from gpuqueue.scripts.queries import query
 from gpuqueue.scripts.scopes import Scope
-from gpuqueue.scripts.shell import DO, MOST_SILENCE_S, Outcome, Request, as_text, exported, late, run_shell
+from gpuqueue.scripts.shell import DO, MOST_SILENCE_S, Outcome, Request, as_text, ask, exported, late, run_shell
 from gpuqueue.scripts.sites import Expanded, Site, expand
 from gpuqueue.scripts.state import Script, State, returning
 from gpuqueue.scripts.sweeps import Sweep
@@ -80,6 +80,7 @@ class Evaluation:
         flags = [*call.flags, *re.findall(r"\A#!\S*sh +(-\w+)", call.text)]
         setup += [f"set -{letter}" for letter in "eu" if any(re.match(rf"-\w*{letter}", flag) for flag in flags)]
         outer, state.script = state.script, Script({**state.script.hints, **batch.hints}, list(state.script.limits))
+        state.script.is_batch = outer.is_batch or "#SBATCH" in call.text
         self.depth += 1
         try:
             code = "; ".join([*setup, f"source {quote(path)}"])
@@ -117,6 +118,7 @@ class Evaluation:
             return returning(request.status)
         site = self.sources.sites[request.site]
         self.place = site.place
+        state.counts.questions += 1
         if kind == "run":
             return self._pipeline(site, request, expand(site, request))
         if kind == "child":
@@ -129,10 +131,15 @@ class Evaluation:
             return ""
         if kind == "look":
             state.look(site, request, words[1:], words[0])
-        elif kind in ("round", "endless"):
-            self.loops.check(site, request, state.job_count, state.sleep_count)
+        elif kind in ("round", "compare", "foreseen"):
+            if self.loops.answer(site, request, state.counts):
+                left = '"${__gq_left:-0}"'
+                spool = quote(os.path.join(self.sources.folder, f"spool{state.counts.questions}"))
+                return f"__gq_spool={spool}; {site.text}; {ask('foreseen', site.number, words[0], left)}"
         elif request.in_query:
             pass
+        elif kind == "stage":
+            state.scopes.add(Wait(f"a new stage on line {site.place.line}", "e" in request.flags))
         elif kind == "status":
             state.check_status(site, words[0])
         elif kind == "open":

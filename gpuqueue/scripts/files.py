@@ -15,7 +15,10 @@ from gpuqueue.scripts.shell import check_syntax, to_bytes
 from gpuqueue.scripts.sites import Site
 
 SCRIPT_NAME = re.compile(r".*\.(?:sh|bash|slurm|sbatch)")
-OTHER_LANGUAGE = re.compile(r"#!.*\b(?:python[\d.]*|perl|Rscript|ruby|node|t?csh|fish)\b")
+# Most scripts for zsh mean the same to bash, but not its options and arrays.
+OTHER_LANGUAGE = re.compile(
+    r"#!.*\b(?:python[\d.]*|perl|Rscript|ruby|node|t?csh|fish|zsh(?=(?s:.*?)(?:setopt |\w=\()))\b"
+)
 # Files and hooks that only set an environment up. They run as they are, with all that they call.
 TRUSTED_FILE = re.compile(
     r"(?:^|/)(?:(?:de)?activate|conda\.sh|mamba\.sh|\.bashrc|\.bash_profile|\.profile|\.zshrc|setvars\.sh|nvm\.sh"

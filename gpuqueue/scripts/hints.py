@@ -13,9 +13,10 @@ from gpuqueue.text import shorten
 
 DEVICES = "CUDA_VISIBLE_DEVICES"
 STAGGER_S = 2
-COUNT_FLAG = re.compile(r"-*nproc[-_]per[-_]node", re.IGNORECASE)
+COUNT_FLAG = re.compile(
+    r"-*nproc[-_]per[-_]node|--(?:n(?:um)?[-_]?gpus?|distributed[-_]world[-_]size|tensor[-_]parallel[-_]size)", re.I
+)
 COUNT_FLAG_OF = {
-    "deepspeed": "--num_gpus",
     "mpirun": "-np",
     "mpiexec": "-n",
     "horovodrun": "-np",
@@ -26,14 +27,14 @@ FIXED_PORT = re.compile(r"(?:.*:)?[1-9]\d{3,4}")
 # Commands that hold none of this need no closer look.
 NOTABLE = re.compile(
     r"gpu|cuda|device|nproc|num.processes|port|rdzv|dist.url|deepspeed|accelerate|mpi|horovod|parallel|xargs|"
-    r"multirun| -m\b|hydra|lightning|nnodes",
+    r"multirun| -m\b|hydra|lightning|nnodes|world.size|slurm",
     re.IGNORECASE,
 )
 TIMED_FOLDERS = re.compile(
     rb"^\s*(?:@hydra\.main|(?:import|from) +(?:hydra|lightning|pytorch_lightning)\b)", re.MULTILINE
 )
 MOST_PROGRAM_BYTES = 2**18
-PORT_CURE = 'jobs that share a node would clash on it. Use "$MASTER_PORT", which the queue sets for each job.'
+PORT_CURE = 'jobs that share a node would clash on it. Use "$MASTER_PORT", and leave it to the queue to set.'
 GPU_CURE = "but a job sees only its own GPUs, numbered from 0."
 
 
@@ -106,6 +107,11 @@ class Adviser:
                 warn("inner", DEVICES, "", "inside a command overrides the queue's choice of GPUs. Drop it.")
             elif flag in ("--nnodes", "--num_machines", "--num_nodes") and value.isdecimal() and int(value[:9]) > 1:
                 warn("nodes", flag, value, "needs several nodes, but a job runs on one. Write 1.")
+            elif flag.endswith("launcher") and value == "slurm":
+                warn("slurm ranks", flag, value, "needs the ranks that srun starts. Use torchrun and its launcher.")
+        takes_all = tool == "deepspeed" or "--multi_gpu" in launcher or any(map(COUNT_FLAG.fullmatch, launcher))
+        if takes_all and not count and "gpus" not in job.hints:
+            warn("all", tool, "", "takes all the GPUs that it sees, and a job sees one unless you pass --gpus N.")
         if "--multirun" in words or ("-m" in words[script:] and (hydra or any("," in w and "=" in w for w in words))):
             warn("multirun", "-m", "", "runs Hydra's whole sweep as one job. Use --sweep KEY=a,b and KEY={KEY}.")
         if tool == "parallel" or (command.words[0] == "xargs" and tool not in programs.ROLE_OF):

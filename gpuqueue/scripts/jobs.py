@@ -10,6 +10,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.text import printable
 
 MOST_JOBS = 100_000
+MOST_ITEMS = 1_000_000  # of {1..N} and `seq`, which bash spells out in memory
 MOST_COMMAND_BYTES = 120_000  # Linux allows one argument of `bash -c` 128 KiB
 
 # A word is plain text, but for the stretches between these two marks, which the job's bash reads as code.
@@ -196,6 +197,11 @@ def piped(commands: Sequence[Command]) -> Parts:
 
 def too_many(place: Place) -> InputError:
     return place.refusal(f"this makes more than {MOST_JOBS:,} jobs.", "Submit it in parts.")
+
+
+def check_range(place: Place, first: float, last: float, step: float) -> None:
+    if step and abs((last - first) / step) >= MOST_ITEMS:
+        raise place.refusal(f"this list has more than {MOST_ITEMS:,} items.", "Shorten it, or submit it in parts.")
 
 
 class Notes:

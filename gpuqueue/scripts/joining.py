@@ -2,12 +2,13 @@
 
 import os
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.scripts import paths
-from gpuqueue.scripts.jobs import Command, Event, Job, Parts, Redirect, Role, piped, weightiest
-from gpuqueue.scripts.secrets import is_secret_name
+from gpuqueue.scripts.jobs import Command, Event, Job, Parts, Redirect, Role, piped, quote, variable, weightiest
+from gpuqueue.scripts.secrets import may_show
 
 LINE_FILTERS = ("tee", "grep", "egrep", "cat", "ts", "sed", "tr", "cut", "stdbuf")
 APPENDING = {">": ">>", ">|": ">>", "1>": "1>>", "2>": "2>>", "&>": "&>>", ">&": "&>>"}
@@ -19,9 +20,8 @@ def join(jobs: Sequence[Job], operators: Sequence[str]) -> Job:
         return jobs[0]
     launches = [job for job in jobs if job.role is Role.LAUNCH]
     main = (launches or jobs)[0]
-    env = {**main.env, **{n: v for job in jobs for n, v in job.env.items() if is_secret_name(n)}}
     whole = replace(main, parts=[], cwd=jobs[0].cwd, role=weightiest(job.role for job in jobs))
-    whole.env = main.env if env == main.env else env
+    whole.prelude = tuple(dict.fromkeys(line for job in jobs for line in job.prelude))
     for operator, job in zip(["", *operators], jobs, strict=True):
         loosest = _loosest(job.parts)
         needs_braces = (loosest == ";" and {"&&", "||"} & set(operators)) or (
@@ -32,7 +32,6 @@ def join(jobs: Sequence[Job], operators: Sequence[str]) -> Job:
     whole.commands = [replace(command, cwd=command.cwd or job.cwd) for job in jobs for command in job.commands]
     whole.options = {key: value for job in jobs for key, value in job.options.items()}
     whole.hints = {key: value for job in sorted(launches, key=_gpus) for key, value in job.hints.items()}
-    whole.prelude = tuple(dict.fromkeys(line for job in jobs for line in job.prelude))
     whole.strict = any(job.strict for job in jobs)
     whole.place = jobs[0].place
     return whole
@@ -60,7 +59,10 @@ def _braced(parts: Parts) -> Parts:
 
 
 def _moved(job: Job, whole: Job) -> Parts:
-    """The job in a subshell that has its own folder and environment, where these are not those of the whole."""
+    """The job in a subshell that has its own folder and environment, where these are not those of the whole.
+
+    Values that must not be shown go to the prelude of the whole.
+    """
     setup = []
     if job.cwd != whole.cwd:
         setup.append(
@@ -68,8 +70,14 @@ def _moved(job: Job, whole: Job) -> Parts:
         )
     for name in sorted(job.env.keys() | whole.env.keys()) if job.env is not whole.env else ():
         value = job.env.get(name, job.inherited.get(name))
-        if value != whole.env.get(name, job.inherited.get(name)) and not is_secret_name(name):
-            setup.append(Command(["unset", name] if value is None else ["export", f"{name}={value}"]))
+        if value == whole.env.get(name, job.inherited.get(name)):
+            continue
+        if value and not may_show(name, value, job.inherited):
+            # Named by a checksum, as joined jobs are joined again. The whole environment keeps it from being guessed.
+            private = f"{name}_{zlib.crc32(ascii((value, job.inherited)).encode()):08x}"
+            whole.prelude += (f"{private}={quote(value)}",)
+            value = variable(private)
+        setup.append(Command(["unset", name] if value is None else ["export", f"{name}={value}"]))
     if not setup:
         return []
     inner = _braced(job.parts) if _loosest(job.parts) in (";", "||") else job.parts

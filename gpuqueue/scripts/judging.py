@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpuqueue.scripts import programs
 from gpuqueue.scripts.syntax import (
+    NAME,
     Block,
     Compound,
     Pipeline,
@@ -19,6 +20,7 @@ from gpuqueue.scripts.syntax import (
 
 STATUS = re.compile(r"\$\?|\$\{\?\}|PIPESTATUS")
 SIDE_EFFECT = re.compile(r"\$(?:\(\(|\[).*(?:\+\+|--|[^=!<>]=[^=])|\$\{\w+(?::?=|\[[^\]]*(?:\+\+|--))")
+STAGE = re.compile(r"""\b(?:start_)?stage}?"? *(?:-le|<=)""", re.IGNORECASE)
 NEVER_A_JOB = programs.STATE | programs.JUMPS | programs.FOLDERS | programs.TESTS | {""}
 TELLING = programs.table("echo printf : true date")
 
@@ -55,6 +57,31 @@ def effect(pipeline: Pipeline) -> str:
 
 def runs_through(loop: Compound) -> bool:
     return not any(programs.JUMPS & names_in(part.statements) for part in loop.parts if isinstance(part, Block))
+
+
+def names_used(loop: Compound) -> set[str]:
+    """The variables that its list may depend on."""
+    return set(NAME.findall(" ".join(word.text for word in words_of(loop) if "$" in word.text or "`" in word.text)))
+
+
+def names_set(loop: Compound) -> set[str]:
+    """The variables that its rounds may change."""
+    texts = []
+    for stage in stages_in([Statement([Pipeline(loop.line, loop.line, [loop])], [])]):
+        if isinstance(stage, Compound) and stage.keyword == "for":
+            texts.append(str(stage.parts[1]))
+        elif isinstance(stage, Simple) and not stage.words:
+            texts += [word.text.partition("=")[0] for word in stage.assigns]
+        elif stage.keyword.endswith("((") if isinstance(stage, Compound) else stage.name in programs.STATE:
+            texts += [word.text for word in words_of(stage)]
+    return set(NAME.findall(" ".join(texts)))
+
+
+def is_stage(node: Compound) -> bool:
+    """As `if [ $stage -le 2 ]` in a recipe, whose stages build on each other."""
+    first = node.parts[1]
+    stages = stages_in(first.statements) if isinstance(first, Block) else ()
+    return any(STAGE.search(" ".join(word.text for word in words_of(stage))) for stage in stages)
 
 
 def _only_tells(stage: Stage) -> bool:

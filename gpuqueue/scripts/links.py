@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from gpuqueue.scripts import paths, programs
+from gpuqueue.scripts import paths
 from gpuqueue.scripts.jobs import Event, Job, Role, Wait
 from gpuqueue.scripts.plan import Gate
+from gpuqueue.scripts.programs import main_program
+from gpuqueue.scripts.succession import ByHandover, ByName
 from gpuqueue.text import printable, shorten
 
 MOST_REPEATED = 64  # members that a growing gate repeats before it leans on the last step that waited for them
@@ -21,11 +23,8 @@ class Linker:
         self.unwaited: list[int] = []  # jobs since the last barrier
         self.strict = False  # whether one of those must succeed
         self.shown = 0  # the last job that only shows files, and so holds nothing up
-        self.prepared: list[int] = []
-        self.preparing: list[int] = []  # a first step, or several that the script starts side by side
-        self.preparer = ""
-        self.run: list[int] = []  # launches in a row that are not follow-ups
-        self.followed: int | None = None
+        self.by_name = ByName(self._gate)
+        self.by_handover: ByHandover | None = None
         self.writers = paths.Writers()
         self.turns: dict[str, int] = {}  # file -> the last job that had to write it alone
         self.opened: dict[str, int] = {}  # and the one that launches wait for
@@ -37,6 +36,8 @@ class Linker:
         after = []
         waiting: Wait | None = None
         headings = _headings(events)
+        if len({main_program(event) for event in events if isinstance(event, Job)}) > 1:  # spares a plain sweep
+            self.by_handover = ByHandover(self._gate)
         for position, event in enumerate(events):
             if isinstance(event, Wait):
                 waiting = waiting if waiting and waiting.strict else event
@@ -63,31 +64,16 @@ class Linker:
     def _gates_of(self, job: Job, is_heading: bool) -> tuple[int, ...]:
         if job.role is Role.FILES:
             self._bar(f"{_label(job)} changes files after the lines above", job.strict)
-        gates = self._by_name(job) if job.role is Role.LAUNCH else []
+        gates = []
+        if job.role is Role.LAUNCH:
+            gates = self.by_name.gates(job, self.index)
+            gates += self.by_handover.gates(job, self.index) if self.by_handover else []
         if job.role is not Role.FILES and (self.writers.at or paths.may_write(job)):
             gates += self._by_path(job, is_heading)
         if job.role is Role.READ and not gates and (above := _above(self.unwaited, self.shown - 1)):
             gates.append(self._gate(above, f"{_label(job)} shows what the lines above leave", job.strict))
             self.shown = self.index
         return tuple(dict.fromkeys(self.barrier + gates))
-
-    def _by_name(self, job: Job) -> list[int]:
-        name = main_program(job)
-        if self.preparing and not (job.background and name == self.preparer):
-            self.prepared = [self._gate(self.preparing, f"{self.preparer} is a first step", True)]
-            self.preparing = []
-        gates = list(self.prepared)
-        if programs.named(programs.FIRST_STEP, name):
-            self.preparer = name
-            self.preparing.append(self.index)
-        elif programs.is_follow_up(name):
-            if self.run:
-                self.followed = self._gate(self.run, f"{name} follows up on the launches before it", True)
-                self.run = []
-            gates += [] if self.followed is None else [self.followed]
-        else:
-            self.run.append(self.index)
-        return gates
 
     def _by_path(self, job: Job, is_heading: bool) -> list[int]:
         reads, writes = paths.access(job)
@@ -117,7 +103,7 @@ class Linker:
             return [self.opened[path]] if path in self.opened else []
         turn = self.turns.get(path, -1)
         added = _above(self.writers.at.get(path, []), turn)
-        reported = self.run[-1:] if job.role is Role.LOG and not added and not is_heading else []
+        reported = self.by_name.run[-1:] if job.role is Role.LOG and not added and not is_heading else []
         if empties or (not added and not reported and turn == self.opened.get(path, -1)):
             self.opened[path] = self.index
         self.turns[path] = self.index
@@ -130,12 +116,6 @@ class Linker:
             gate = self._gate(members, f"reads {paths.shown(path, job.cwd)}, which is written first", True)
         self.read[path] = (len(writers), gate, self.index)
         return gate
-
-
-def main_program(job: Job) -> str:
-    commands = job.commands
-    launches = commands if len(commands) == 1 else [c for c in commands if programs.role_of(c) is Role.LAUNCH]
-    return programs.program((launches or commands)[0].words) if commands else ""
 
 
 def _headings(events: Sequence[Event]) -> set[int]:

@@ -1,51 +1,97 @@
-"""Finds endless loops. Bash counts the rounds itself, and reports only at a few of them."""
+"""Refuses endless and overlong loops early. Bash counts the rounds itself, and reports only at a few of them."""
 
 import re
+from dataclasses import dataclass, replace
 
-from gpuqueue.scripts.jobs import MOST_JOBS
+from gpuqueue.scripts import foresight
+from gpuqueue.scripts.foresight import HIDDEN, MOST_ROUNDS
+from gpuqueue.scripts.jobs import MOST_JOBS, too_many
 from gpuqueue.scripts.shell import Request, ask
 from gpuqueue.scripts.sites import Site
-from gpuqueue.scripts.syntax import Block, Compound, Word, names_in
+from gpuqueue.scripts.syntax import Compound, Word
 
-CHECKED_ROUND = 50
-MOST_ROUNDS = 5_000  # of a while loop that does not read lines
-MOST_UNCONDITIONAL_ROUNDS = 500  # of a `while true` that shows no way out
-TRIAL_ROUND = 500
+# Bash reports after so many rounds or questions. A question takes about half a millisecond.
+REPORT_ROUNDS = 50
+REPORT_QUESTIONS = 500
+# A loop may go on for so many before its end must be in sight.
+FREE_ROUNDS = 1_000
+FREE_QUESTIONS = 2_000
 CHANGING = re.compile(rb"^declare -\S+ (?:BASH\w*|S?RANDOM|SECONDS|EPOCH\w+|LINENO|PIPESTATUS|_|__gq\w*)=.*\n", re.M)
 CURE = "Give it a list to go through, as in: for seed in {1..100}"
 
 
-def round_guard(node: Compound, site: Site, runs_through: bool) -> tuple[str, str]:
-    """Code to run before a loop that has no list, and at the start of each round."""
-    count, head = f"__gq_round_{site.number}", node.parts[1]
-    names = names_in(head.statements) if isinstance(head, Block) else set()
-    if names & {"read", "getopts"}:
-        return "", ""
-    checks = {f"1|{CHECKED_ROUND}|{CHECKED_ROUND + 1}": ask("round", site.number, f'"${count}"', '"$#"')}
-    if isinstance(head, Word) and runs_through and (header := re.fullmatch(r"[^;]*(;[^;]*;.*\w.*)", head.text)):
-        # Counting on without the body shows quickly whether the end is in reach.
-        trial = f"( for (({header[1]}; do ((++{count} <= {MOST_JOBS + 1})) || exit; done )"
-        checks[str(TRIAL_ROUND)] = f"{trial} || {{ {ask('endless', site.number, str(MOST_JOBS))}; }}"
+def round_guard(site: Site, loop: Compound) -> tuple[str, str]:
+    """Code to run before a loop, and at the start of each round."""
+    count, due, known = (f"__gq_{name}_{site.number}" for name in ("round", "due", "known"))
+    postpone = f"{due}=$((__gq_asked + {REPORT_QUESTIONS}))"
+    report = ask("round", site.number, f'"${count}"', f'"${known}"')
+    guard = f"if ((++{count} % {REPORT_ROUNDS} == 0 || __gq_asked >= {due})); then {report}; {known}=1 {postpone}; fi"
+    if loop.keyword == "for":
+        size = f"#__gq_list_{site.number}[@]" if any(isinstance(part, Word) for part in loop.parts) else "#"
+        site.text = f"__gq_left=$((${{{size}}} - {count}))"
+    elif read := foresight.reading(loop):
+        site.text = foresight.lines_left(read)
     else:
-        most = MOST_UNCONDITIONAL_ROUNDS if runs_through and names & {"true", ":"} else MOST_ROUNDS
-        checks[str(most + 1)] = ask("endless", site.number, str(most))
-    cases = "".join(f"{rounds}) {check} ;; " for rounds, check in checks.items())
-    return f"{count}=0; ", f"case $((++{count})) in {cases}esac"
+        site.text = foresight.rounds_left(loop)
+        compare = ask("compare", site.number, f'"${count}"', '"$#"')  # with all its variables
+        guard += f"; case ${count} in {REPORT_ROUNDS} | {REPORT_ROUNDS + 1}) {compare} ;; esac"
+    return f"{count}=0 {known}= {postpone}; ", guard
+
+
+@dataclass
+class Counts:
+    """How much a script has done so far."""
+
+    questions: int = 0
+    jobs: int = 0
+    sleeps: int = 0
+
+
+@dataclass
+class Loop:
+    first_round: int  # that was reported
+    start: Counts
+    variables: object = None
+    rounds: int = 0  # in all, once foreseen
 
 
 class LoopWatch:
     def __init__(self) -> None:
-        self.seen: dict[int, tuple[object, int, int]] = {}
+        self.loops: dict[int, Loop] = {}
 
-    def check(self, site: Site, request: Request, job_count: int, sleep_count: int) -> None:
-        count = int(request.words[0])
-        if request.kind == "endless":
-            raise site.place.refusal(f"this loop is endless, or has more than {count:,} rounds.", CURE)
-        now = ((CHANGING.sub(b"", request.dump), request.words[1]), job_count, sleep_count)
-        variables, jobs, sleeps = self.seen.get(site.number, now)
-        self.seen[site.number] = now
-        if count == CHECKED_ROUND and job_count == jobs and sleep_count != sleeps:
-            cause = "this loop is endless at submit: it waits for something that only jobs or time would bring."
-            raise site.place.refusal(cause, "Drop it: the queue waits for free GPUs, and `wait` for the lines above.")
-        if count > CHECKED_ROUND and now[0] == variables:
-            raise site.place.refusal("this loop is endless: nothing changes from round to round.", CURE)
+    def answer(self, site: Site, request: Request, now: Counts) -> bool:
+        """Whether bash is to count the loop's remaining rounds, and report them as `foreseen`."""
+        count, detail = int(request.words[0]), request.words[1]
+        if request.kind == "round" and not detail:
+            self.loops[site.number] = Loop(count, replace(now))
+        loop = self.loops[site.number]
+        jobs = now.jobs - loop.start.jobs
+        is_polling = not jobs and now.sleeps > loop.start.sleeps
+        if request.kind == "compare":
+            before, loop.variables = loop.variables, (CHANGING.sub(b"", request.dump), detail)
+            if before == loop.variables and not is_polling:
+                raise site.place.refusal("this loop is endless: nothing changes from round to round.", CURE)
+        elif request.kind == "foreseen":
+            if int(detail) == HIDDEN and count < REPORT_ROUNDS:
+                return False
+            loop.rounds = count + int(detail)
+            _check_length(site, loop.rounds, int(detail) == HIDDEN, is_polling)
+        if not loop.rounds:
+            return is_polling or count >= FREE_ROUNDS or now.questions - loop.start.questions >= FREE_QUESTIONS
+        if count > loop.rounds + FREE_ROUNDS:
+            raise site.place.refusal("this loop is endless: it goes on past the end of its input.", CURE)
+        # Later rounds may launch less, so only a wide miss is refused before the jobs are counted.
+        if jobs * loop.rounds > 2 * MOST_JOBS * (count - loop.first_round):
+            raise too_many(site.place)
+        return False
+
+
+def _check_length(site: Site, rounds: int, is_hidden: bool, is_polling: bool) -> None:
+    if is_polling and (is_hidden or rounds > MOST_ROUNDS):
+        cause = "this loop is endless at submit: it waits for something that only jobs or time would bring."
+        raise site.place.refusal(cause, "Drop it: the queue waits for free GPUs, and `wait` for the lines above.")
+    if is_hidden:
+        raise site.place.refusal("this loop is endless, or long with an end that only a program can tell.", CURE)
+    if rounds > MOST_ROUNDS:
+        cause = f"this loop is endless, or has more than {MOST_ROUNDS:,} rounds."
+        raise site.place.refusal(cause, "Correct its end, or submit it in parts.")

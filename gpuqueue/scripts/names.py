@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuqueue.scripts import paths, programs
-from gpuqueue.scripts.jobs import Job, Role, unmarked
-from gpuqueue.scripts.links import main_program
-from gpuqueue.scripts.secrets import is_secret_name
+from gpuqueue.scripts.jobs import ASSIGNMENT, Job, Role, unmarked
+from gpuqueue.scripts.programs import main_program
+from gpuqueue.scripts.secrets import is_secret_name, may_show
 from gpuqueue.text import printable, shorten
 
 MOST_CHARS = 80
@@ -55,8 +55,8 @@ def _settings(job: Job) -> dict[str, str]:
     for command in job.commands:
         if len(job.commands) > 1 and programs.role_of(command) is not Role.LAUNCH:
             continue
-        key, count = "", 0
-        for flag, value in paths.settings(command.words):
+        key, count, words = "", 0, programs.unwrapped(command.words)
+        for flag, value in paths.settings(words):
             if flag:
                 key = flag.lstrip("-+")
                 found.setdefault(key, value)
@@ -68,8 +68,10 @@ def _settings(job: Job) -> dict[str, str]:
                 count += 1
                 found.setdefault(f" {count}", value)
         found.update(command.assigns)
+        if len(words) < len(command.words):  # as in `env SEED=1 python`
+            found.update(word.partition("=")[::2] for word in command.words[: -len(words)] if ASSIGNMENT.match(word))
     for name, setting in job.env.items():
-        if setting and not is_secret_name(name):
+        if setting and may_show(name, setting, job.inherited):
             found.setdefault(SHORT_KEYS.get(name, f"${name}"), setting)
     for command in job.commands:
         if command.redirects or len(job.commands) > 1:

@@ -1,4 +1,8 @@
-"""Reads bash's grammar. It finds boundaries only: what the words mean is left to bash."""
+"""Reads bash's grammar. It finds boundaries only: what the words mean is left to bash.
+
+It is written by hand because tree-sitter-bash (0.25) misreads valid lines such as `x=exp/$a/$b/$c/$d` without reporting
+an error, and a misread boundary could run a launch at submit. Here, what is not understood is refused.
+"""
 
 import re
 import shlex

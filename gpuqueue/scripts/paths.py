@@ -24,6 +24,8 @@ LOG_FILE = re.compile(r"(?:^|[/_.-])logs?(?:[/_.-]|$)|\.(?:out|err)$|^/dev/", re
 RUN_NAME = re.compile(r"(?:^|run|exp|experiment|wandb|job)[-_.]?(?:name|id|tag)$", re.IGNORECASE)
 APPEND_FLAG = re.compile(r"-\w*a\w*|--append")
 GLOB = re.compile(r"[*?]")
+GIVEN_FILE = re.compile(r".*\.(?:py|sh|pl|ya?ml|json|toml|gin|cfg|conf)|.*://.*|.*\s.*")
+URL_FILE = re.compile(r"(?:\w+://|git@).*/([^/?]+?)(?:\.git)?(?:\?.*)?")
 WRITES_LAST = programs.table("cp ln rsync scp install")
 
 
@@ -70,6 +72,14 @@ def settings(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield flag, ""
 
 
+def bare_paths(words: Sequence[str]) -> list[str]:
+    """Paths that no flag explains, other than code and configuration."""
+    if not any("/" in word for word in words):
+        return []
+    bare = (value for flag, value in settings(programs.unwrapped(words)[1:]) if not flag)
+    return [word for word in bare if "/" in word.strip("./") and not GIVEN_FILE.fullmatch(word)]
+
+
 def outputs(command: Command) -> list[str]:
     """The files that its output goes to."""
     files = [r.file for r in command.redirects if r.file and not r.is_input]
@@ -113,7 +123,7 @@ def _words_of(command: Command) -> Access:
     reads = [r.file for r in command.redirects if r.file and r.is_input]
     writes = outputs(command)
     if role is Role.LAUNCH:
-        follow_up = programs.is_follow_up(programs.program(command.words))
+        follow_up = bool(programs.follow_up_kind(command.words))
         for flag, value in (*command.assigns, *settings(command.words)):
             if flag and _is_output(flag, follow_up):
                 writes += [] if NOT_A_PATH.fullmatch(value) else [value]
@@ -125,6 +135,7 @@ def _words_of(command: Command) -> Access:
         reads += files
         if role is Role.FILES:
             writes += files[-1:] if name in WRITES_LAST else files
+            writes += [match[1] for word in files if (match := URL_FILE.fullmatch(word))]  # where a download lands
     return Access(reads, writes)
 
 

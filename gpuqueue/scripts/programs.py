@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpuqueue.scripts.jobs import ASSIGNMENT, Command, Role
+from gpuqueue.scripts.jobs import ASSIGNMENT, Command, Job, Role
 
 
 def table(text: str) -> frozenset[str]:
@@ -87,9 +87,21 @@ DISTRIBUTED = table("torchrun accelerate deepspeed mpirun mpiexec horovodrun sru
 LAUNCHER_MODULES = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed\..*|paddle\.distributed\..*")
 INTERPRETER = re.compile(r"i?python[\d.]*|pypy3?|Rscript|julia|lua|th|node|perl|bash|sh|dash|zsh")
 SCRIPT_FILE = re.compile(r"[^-=][^=]*\.(?:py|sh|bash|R|jl|lua|js|pl|ipynb)")
-FOLLOW_UP = re.compile(r"eval\w*|test(?:s|ing|er)?|predict\w*|infer(?:ence)?|convert\w*|merge\w*|plot\w*")
+FOLLOW_UPS = {
+    "produce": re.compile(r"predict\w*|infer(?:ence)?|generate|decode|synthesi[sz]e"),
+    "convert": re.compile(r"convert\w*|merge\w*|export"),
+    "measure": re.compile(r"eval\w*|test(?:s|ing|er)?"),
+    "report": re.compile(r"plot\w*|calc(?:ulat\w+)?|score|agg(?:regate)?|summar\w+|analy[sz]\w+|visuali[sz]\w+|report"),
+}
+FOLLOW_UP = re.compile("|".join(pattern.pattern for pattern in FOLLOW_UPS.values()))
+# A training program that is told only to test.
+ONLY_TESTS = re.compile(
+    r" (?:--(?:(?:eval|test)[-_]only|only[-_](?:eval|test))(?![ =](?:0|[Ff]alse))|--is_training[ =]0"
+    r"|(?:--)?(?:mode|phase)[ =](?:test|eval))(?: |$)"
+)
 FIRST_STEP = re.compile(r"prepare\w*|prep|prepro\w*|download\w*|setup|install")
 MAIN_STEP = re.compile(r"(?:pre)?train\w*|finetune\w*")
+HEAVY = re.compile(r"eval\w*|test\w*|predict\w*|infer\w*|convert\w*|merge\w*|plot\w*")  # whatever else is in the name
 SERVER = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
 LOCAL_ADDRESS = re.compile(r"(?:https?://|(?:curl|wget) (?:.* )?)(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b")
 QUERY = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
@@ -160,11 +172,26 @@ def named(pattern: re.Pattern[str], name: str) -> bool:
     return any(map(pattern.fullmatch, _words_in(name)))
 
 
+def main_words(job: Job) -> Sequence[str]:
+    commands = job.commands
+    launches = commands if len(commands) == 1 else [c for c in commands if role_of(c) is Role.LAUNCH]
+    return (launches or commands)[0].words if commands else ()
+
+
+def main_program(job: Job) -> str:
+    return program(main_words(job))
+
+
+def follow_up_kind(words: Sequence[str]) -> str:
+    """Empty for a launch that is no follow-up."""
+    return _kind_by_name(program(words)) or ("measure" if ONLY_TESTS.search(" ".join(words)) else "")
+
+
 @lru_cache(maxsize=4096)
-def is_follow_up(name: str) -> bool:
+def _kind_by_name(name: str) -> str:
     """The first telling word decides: `train_and_eval.py` trains, and `eval_pretrained.py` does not."""
-    telling = (word for word in _words_in(name) if FOLLOW_UP.fullmatch(word) or MAIN_STEP.fullmatch(word))
-    return bool(FOLLOW_UP.fullmatch(next(telling, "")))
+    telling = next((word for word in _words_in(name) if FOLLOW_UP.fullmatch(word) or MAIN_STEP.fullmatch(word)), "")
+    return next((kind for kind, pattern in FOLLOW_UPS.items() if pattern.fullmatch(telling)), "")
 
 
 def is_slow(words: Sequence[str]) -> bool:
@@ -204,6 +231,10 @@ def activates(words: Sequence[str]) -> bool:
     return bool(words) and (words[0] in ACTIVATORS or (words[0] in MANAGERS and not ACTIVATING.isdisjoint(words[1:2])))
 
 
+def follows_file(words: Sequence[str]) -> bool:
+    return "tail" in words[:1] and not {"-f", "-F"}.isdisjoint(words)
+
+
 def is_server(words: Sequence[str], in_background: bool) -> bool:
     name = program(words)
     return name == "ray start" or (in_background and named(SERVER, name))
@@ -217,7 +248,7 @@ def is_query(command: Command) -> bool:
     name, runs = base(words[0]), program(words)
     if "CUDA_VISIBLE_DEVICES" in dict(command.assigns) and "-c" not in words:
         return False
-    if name in DISTRIBUTED or name in TERMINALS or name == "sbatch" or named(MAIN_STEP, runs) or named(FOLLOW_UP, runs):
+    if name in DISTRIBUTED or name in TERMINALS or name == "sbatch" or named(MAIN_STEP, runs) or named(HEAVY, runs):
         return False
     if name in SHELLS and "-c" in words:
         return not re.search(r"\.py\b|\.sh\b|python|torchrun|\./", " ".join(words[1:]))

@@ -3,21 +3,26 @@
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpuqueue.scripts import paths, programs
+from gpuqueue.scripts import paths, programs, slurm
 from gpuqueue.scripts.disk import LATER_CURE
-from gpuqueue.scripts.jobs import Command, Job, Role, piped
+from gpuqueue.scripts.foresight import MOST_ROUNDS
+from gpuqueue.scripts.jobs import Command, Job, Role, check_range, piped
 from gpuqueue.scripts.shell import Request
 from gpuqueue.scripts.sites import Site
 from gpuqueue.scripts.state import State
 from gpuqueue.text import shorten
 
 READS_ALL_WORDS = programs.table("cat ls head tail wc")
+ADDRESS_FLAGS = programs.table("-i -I --ip-address --all-ip-addresses")
+NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e\d+)?")
 QUOTED = re.compile(r"""['"]([^'"\s]+)['"]""")
 
 
 def query(state: State, site: Site, request: Request, commands: Sequence[Command]) -> str:
     """Code that runs the pipeline now."""
+    commands = [_on_the_node(command, state.script.is_batch) for command in commands]
     for command in commands:
         check_query(state, site, request, command)
     if request.in_query:
@@ -25,14 +30,27 @@ def query(state: State, site: Site, request: Request, commands: Sequence[Command
     name = commands[0].words[0] if commands[0].words else ""
     if name == "pwd" and state.disk.is_pretended(request.cwd):
         commands = [Command(["echo", request.cwd], (), commands[0].redirects), *commands[1:]]
-    if name == "scontrol" and "localhost" in commands[0].words:
-        commands = [Command(["echo", "localhost"]), *commands[1:]]
+    if name == "yes" and len(commands) == 1:
+        commands = [*commands, Command(["head", "-n", str(2 * MOST_ROUNDS)])]  # enough to be found endless
+    if name == "sleep":
+        state.counts.sleeps += 1
+        return ""
     changes = any(programs.role_of(c) is Role.FILES and not programs.is_slow(c.words) for c in commands)
     if state.dry_run and (changes or any(map(paths.outputs, commands))):
         return state.disk.pretend(Job(piped(commands), commands, site.place, request.cwd), only_prints=not changes)
     if changes and state.disk.jobs and name not in ("mkdir", "mktemp"):
         raise site.place.refusal("this changes files at submit, before the jobs above have run.", LATER_CURE)
     return "".join(map(str, piped([state.disk.located(command, request.cwd) for command in commands])))
+
+
+def _on_the_node(command: Command, is_batch: bool) -> Command:
+    """A Slurm script asks for its node's address to give it to its ranks, and these all run on the job's node."""
+    words = command.words
+    if has_srun := words[:1] == ["srun"]:
+        words = slurm.split_flags(words[1:])[1]
+    if (words[:1] == ["hostname"] and (is_batch or has_srun)) or (words[:1] == ["scontrol"] and "localhost" in words):
+        words = ["echo", "localhost" if ADDRESS_FLAGS.isdisjoint(words) else "127.0.0.1"]
+    return replace(command, words=words)
 
 
 def check_query(state: State, site: Site, request: Request, command: Command) -> None:
@@ -46,6 +64,10 @@ def check_query(state: State, site: Site, request: Request, command: Command) ->
 
     name, *words = programs.unwrapped(command.words) or [":"]
     role = programs.role_of(command)
+    if programs.follows_file(command.words):
+        raise site.place.refusal("`tail -f` is endless, and the script waits for its output.", "Drop the -f.")
+    if name == "seq" and (numbers := [float(word) for word in words if NUMBER.fullmatch(word)]):
+        check_range(site.place, numbers[0] if numbers[1:] else 1, numbers[-1], numbers[-2] if numbers[2:] else 1)
     look([r.file for r in command.redirects if r.file and r.is_input], "read")
     if name in programs.TESTS:
         look(words, "value")

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuqueue.scripts import judging, programs
+from gpuqueue.scripts import judging, loops, programs
 from gpuqueue.scripts.jobs import NOTHING, Place, quote
-from gpuqueue.scripts.loops import round_guard
 from gpuqueue.scripts.parser import Parser
 from gpuqueue.scripts.secrets import is_secret_name
 from gpuqueue.scripts.shell import DO, MOST_PID, ask, late
@@ -43,11 +42,19 @@ class Context:
     options: Mapping[str, Any]
     enclosing: tuple[int | str, ...] = ()
     lists: tuple[str, ...] = ()  # arrays of the loops that are sure to repeat this code
+    changing: frozenset[str] = frozenset()  # the variables that those loops set
     is_condition: bool = False
     is_tested: bool = False
     is_handler: bool = False  # it follows ||
     background: bool = False
     status_use: str = "other"  # what the `if` around it does with `$?`
+
+
+def _in_list(context: Context, loop: Compound, array: str) -> Context:
+    """A list that may differ from one outer round to the next tells nothing about the outer loops."""
+    outer = context.lists if context.changing.isdisjoint(judging.names_used(loop)) else ()
+    lists = (*outer, array) if judging.runs_through(loop) else ()
+    return replace(context, lists=lists, changing=context.changing | judging.names_set(loop))
 
 
 class Rewriter:
@@ -104,6 +111,7 @@ class Rewriter:
         else:
             site = self.site(first.line, context, "&")
             site.is_subshell = True
+            context = replace(context, lists=())  # its launches may be joined into one job
             text = self.statement(replace(statement, background=False), context)
             text = f"{ask('open', site.number)}; ( {text} ) & wait $! && :; {ask('close', site.number)}"
         return f"{text}; __gq_pid=$((${{__gq_pid:-{MOST_PID}}} + 1))"
@@ -165,22 +173,22 @@ class Rewriter:
             )
         if node.keyword == "if":
             context = replace(context, status_use=judging.status_use(node))
-        lists = context.lists if node.keyword in ("{", "(") else ()
+            before += f"{ask('stage', self.site(node.line, context).number)}; " if judging.is_stage(node) else ""
+        context = context if node.keyword in ("{", "(", "for") else replace(context, lists=())
         if node.keyword in ("for", "for((", "while", "until"):
             site = self.site(node.line, context)
             context = replace(context, enclosing=(*context.enclosing, "loop"))
-            if node.keyword != "for":
-                before, each_round = round_guard(node, site, judging.runs_through(node))
-            elif words:
+            before, each_round = loops.round_guard(site, node)
+            if node.keyword == "for" and words:
                 array = f"__gq_list_{site.number}"
-                before = self.look(node.line, context, "glob", [word for word in words if "*" in word.globs])
+                before += self.look(node.line, context, "glob", [word for word in words if "*" in word.globs])
                 before += f"{array}=({' '.join(map(self.word, words))}) && :; "
                 parts = [*parts[:3], f'"${{{array}[@]}}"', *parts[-3:]]
-                lists = (*context.lists, array) if judging.runs_through(node) else ()
+                context = _in_list(context, node, array)
         pieces = []
         for part in parts:
             if isinstance(part, Block):
-                inside = replace(context, lists=lists, is_condition=context.is_condition or part.is_condition)
+                inside = replace(context, is_condition=context.is_condition or part.is_condition)
                 pieces.append(("" if part.is_condition else each_round) + self.block(part.statements, inside))
             else:
                 pieces.append(part if isinstance(part, str) else self.word(part))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpuqueue.scripts import paths, programs, slurm
 from gpuqueue.scripts.jobs import MOST_JOBS, Command, Job, Role, too_many, weightiest
-from gpuqueue.scripts.links import main_program
+from gpuqueue.scripts.programs import main_program
 from gpuqueue.scripts.queries import check_query, query
 from gpuqueue.scripts.scopes import jobs_in
 from gpuqueue.scripts.secrets import hide_secrets
@@ -59,9 +59,10 @@ def run(state: State, site: Site, request: Request, expanded: Expanded) -> str:
     job.commands = [*job.commands, *expanded.inner]
     if role is Role.LAUNCH and state.is_condition(site):
         raise needs_status(site.place, job)
-    # Inner lists may shrink from round to round, so only a wide miss is refused before the jobs are counted.
-    if role is Role.LAUNCH and math.prod(map(int, expanded.sizes)) > MOST_JOBS * max(1, len(expanded.sizes)):
-        raise too_many(site.place)
+    if role is Role.LAUNCH and expanded.sizes and site.number not in state.promised:
+        state.promised[site.number] = math.prod(map(int, expanded.sizes))
+        if sum(state.promised.values()) > MOST_JOBS:
+            raise too_many(site.place)
     return _settle(state, site, request, job) + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
 
 
@@ -129,9 +130,9 @@ def _is_left_out(state: State, job: Job, name: str, words: list[str]) -> bool:
         state.notes.add(
             name, job.place, f"`{name}` is left out, as the script ends once its jobs are queued. Run it by hand."
         )
-    state.sleep_count += name == "sleep"
+    state.counts.sleeps += name == "sleep"
     tells_pid = name in SILENT and any(MOST_PID < int(n) <= MOST_PID + MOST_JOBS for n in PID.findall(" ".join(words)))
-    return is_recorder or tells_pid or name in programs.IDLE or (name == "tail" and not {"-f", "-F"}.isdisjoint(words))
+    return is_recorder or tells_pid or name in programs.IDLE or programs.follows_file([name, *words])
 
 
 def _file_step(state: State, site: Site, request: Request, job: Job, only_prints: bool) -> str:
@@ -178,9 +179,9 @@ def _defer(state: State, site: Site, request: Request, job: Job) -> str:
     state.scopes.add(job)
     if job.role is not Role.PRINT:
         state.disk.jobs.append(state.scopes.as_written(job))
-        state.job_count += not state.scopes.chain
+        state.counts.jobs += not state.scopes.chain
         state.last = None if site.background else job
-    if state.job_count > MOST_JOBS:
+    if state.counts.jobs > MOST_JOBS:
         raise too_many(site.place)
     return ""
 

@@ -3,7 +3,7 @@
 # so bash expands the words, and the planner answers with the code that is to run in its place.
 # The planner sets __gq_request (a file) and the descriptors __gq_ask, __gq_answer, __gq_turn and __gq_free.
 
-__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_kept=() __gq_dirs=()
+__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_left= __gq_asked=0 __gq_kept=() __gq_dirs=()
 declare -A __gq_secrets=()
 FUNCNEST=500
 
@@ -18,10 +18,10 @@ __gq() {
             "$__gq_query" "${#__gq_secrets[@]}" "${#__gq_kept[@]}" "${__gq_kept[@]}" "$@"
         case $1 in
         run | child) builtin export -p ;;
-        round) builtin declare -p ;;
+        compare) builtin declare -p ;;
         esac
     } >>"$__gq_request"
-    __gq_kept=()
+    __gq_kept=() __gq_asked=$((__gq_asked + 1))
     builtin printf . >&"$__gq_ask"
     IFS= builtin read -r -d '' -u "$__gq_answer" __gq_do || builtin exit 1
     builtin printf . >&"$__gq_free"

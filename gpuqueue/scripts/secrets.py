@@ -1,4 +1,4 @@
-"""Keeps tokens and passwords out of the commands and names that everyone can read."""
+"""Keeps tokens, passwords and the submitter's environment out of the commands and names that everyone can read."""
 
 import re
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ SECRET_NAME = re.compile(
 )
 # A loop's `key`, or a tokenizer's `eos_token`.
 HARMLESS_NAME = re.compile(r"^-*key$|(?:eos|bos|pad|mask|unk|sep|cls|max|num|sort|input|label|text|metric)[-_]", re.I)
+# Paths with folders, file names and numbers are settings. Addresses and search paths may hold anything.
+SETTING = re.compile(r"[\w+,./ -]{0,60}")
 LEAST_CHARS = 4
 LEAST_UNNAMED_CHARS = 12
 
@@ -20,6 +22,13 @@ LEAST_UNNAMED_CHARS = 12
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     return bool(SECRET_NAME.search(name)) and (name == "KEY" or not HARMLESS_NAME.search(name))
+
+
+def may_show(name: str, value: str, inherited: Mapping[str, str]) -> bool:
+    """Whether an exported value is the script's own setting, with nothing of the submitter's environment in it."""
+    if is_secret_name(name) or not SETTING.fullmatch(value) or value == inherited.get(name):
+        return False
+    return not any(given in value for given in inherited.values() if len(given) >= LEAST_CHARS)
 
 
 def hide_secrets(job: Job, values: Mapping[str, str], exported: Mapping[str, str]) -> Job:

@@ -42,7 +42,7 @@ class Site:
     is_tested: bool = False  # or is at least looked at, by && or ||
     is_subshell: bool = False
     background: bool = False
-    text: str = ""
+    text: str = ""  # of a function; & for the background; for a loop, the code that counts its remaining rounds
 
 
 @dataclass

@@ -62,6 +62,9 @@ class Batch:
             self.hints["name"] = self.variables["SLURM_JOB_NAME"] = SETTINGS["name"].parse(value)
         elif flag == "--array":
             self.tasks = tasks = _tasks(value.partition("%")[0])
+            if limit := value.partition("%")[2]:
+                text = f"the array's limit of {limit} at a time is ignored: its tasks run side by side as GPUs allow."
+                notes.add("array", place, f"{text} If each needs the one before, use --sequential.")
             self.variables["SLURM_ARRAY_TASK_COUNT"] = str(len(tasks))
             self.variables["SLURM_ARRAY_TASK_MIN"] = str(min(tasks))
             self.variables["SLURM_ARRAY_TASK_MAX"] = str(max(tasks))

@@ -9,7 +9,8 @@ from gpuqueue.scripts import programs
 from gpuqueue.scripts.disk import Disk
 from gpuqueue.scripts.hints import DEVICES, give_way, unpinned
 from gpuqueue.scripts.jobs import NOTHING, Command, Job, Notes, Place, Role, Wait, piped
-from gpuqueue.scripts.links import main_program
+from gpuqueue.scripts.loops import Counts
+from gpuqueue.scripts.programs import main_program
 from gpuqueue.scripts.scopes import SPLIT_CURE, Scopes
 from gpuqueue.scripts.secrets import secrets_in
 from gpuqueue.scripts.shell import Request, exported
@@ -27,6 +28,7 @@ class Script:
     hints: Mapping[str, Any] = field(default_factory=dict)
     limits: list[str] = field(default_factory=list)  # its `ulimit` and `umask` lines
     functions: dict[str, str] = field(default_factory=dict)
+    is_batch: bool = False  # it has #SBATCH lines
     said: str = ""  # its last message, which may say why it stops
     has_ended: bool = False
     has_exited: bool = False
@@ -43,7 +45,8 @@ class State:
         self.secrets = secrets_in(env)
         self.dump = b""
         self.env: Mapping[str, str | None] = NOTHING
-        self.job_count = self.sleep_count = 0
+        self.counts = Counts()
+        self.promised: dict[int, int] = {}  # by site, the jobs that the lists around it are sure to make
         self.has_pretended = False
         self.rehearse: Callable[[], None] = lambda: None  # is called before set-up changes a file that exists
         self.restart()

@@ -1,7 +1,10 @@
 """The shape of a bash script: as much as it takes to tell statements and words apart."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+
+NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 @dataclass

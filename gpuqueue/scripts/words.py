@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 
 from gpuqueue.errors import InputError
-from gpuqueue.scripts.jobs import Place
+from gpuqueue.scripts.jobs import Place, check_range
 from gpuqueue.scripts.syntax import Statement, Substitution, Word
 
 BLANKS = re.compile(r"(?:[ \t]+|\\\n)*")
@@ -16,6 +16,7 @@ BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
 PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!-]|\{(?:\w+|!)\})", re.ASCII)
 ARRAY_START = re.compile(r"[A-Za-z_]\w*\+?=")
 SUBSCRIPTED = re.compile(r"[A-Za-z_]\w*\[[^\]\n]*\]\+?=")
+BRACE_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)(?:\.\.(-?\d+))?\}")
 CLOSERS = {"(": ")", "{": "}", "[": "]"}
 Parts = list[str | Substitution]
 
@@ -71,6 +72,8 @@ class WordReader:
             else:
                 word.globs += "*?[]" if char in "$`" and not self.sees("$'", '$"') else char if char in "*?[]" else ""
                 before = self.at
+                if span := BRACE_RANGE.match(self.text, before):
+                    check_range(Place(self.source, self.line), float(span[1]), float(span[2]), float(span[3] or 1))
                 self.piece(word.parts)
                 word.expands |= char in "$`{" or (char == '"' and bool(re.search("[$`]", self.text[before : self.at])))
         word.text = self.text[start : self.at].replace("\\\n", "")

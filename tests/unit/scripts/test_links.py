@@ -22,7 +22,24 @@ ORDERS = {
     "overwrite": ("python a.py --save m\npython a.py --load m\npython a.py --save m", [[], [0], [-2]]),
     "emptied log": ("python a.py > l\npython b.py >> l\npython c.py >> l", [[], [-1], [-1]]),
     "rounds": ("for s in 1 2; do python train.py $s; python evaluate.py $s; done", [[], [0], [], [2]]),
-    "follow-ups in a row": ("python a.py\npython b.py\npython test.py\npython -m x.plot", [[], [], [0, 1], [0, 1]]),
+    "follow-ups in a row": ("python a.py\npython b.py\npython test.py\npython -m x.eval", [[], [], [0, 1], [0, 1]]),
+    "follow-ups of other kinds": ("python -m x.eval.ask\npython convert.py\npython calculate.py", [[], [0], [0, 1]]),
+    "rounds of follow-ups": (
+        "python merge.py\nfor s in 1 2; do python predict.py $s; python eval.py $s; done\npython plot.py",
+        [[], [0], [0, 1], [0], [3], [0, 1, 2, 3, 4]],
+    ),
+    "follow-up by flag": ("for s in 1 2; do python main.py $s; python main.py --mode test; done", [[], [0], [], [2]]),
+    "model that is only tested": (
+        "python a.py --out r\npython a.py\npython test.py\npython a.py\npython a.py --model-dir r --eval-only",
+        [[], [], [0, 1], [], [0, 3]],
+    ),
+    "path without a flag": ("./feats d/a\n./feats d/b\n./fit d/a e/m\n./graph --model e/m/last", [[], [], [0], [2]]),
+    "same path, same program": ("./fit d/a 1\n./fit d/a 2\n./other d/a\n./other d/a", [[], [], [0, 1], [0, 1]]),
+    "shared configuration": ("python a.py c/x.yaml\npython b.py c/x.yaml", [[], []]),
+    "stages": (
+        'stage=0\nif [ $stage -le 0 ]; then python a.py 1; python a.py 2; fi\nif [ "${stage}" -le 1 ]; then ./b; fi',
+        [[], [], [-2, -1]],
+    ),
     "no follow-up": ("python a.py\npython train_and_eval.py\npython latest.py --eval", [[], [], []]),
     "first steps": ("python download.py\npython prepare.py\npython a.py\npython b.py", [[], [0], [1], [1]]),
     "first steps at once": ("python prepare.py 1 &\npython prepare.py 2 &\npython a.py", [[], [], [0, 1]]),
@@ -37,6 +54,11 @@ ORDERS = {
 @pytest.mark.parametrize(("text", "waits"), ORDERS.values(), ids=ORDERS)
 def test_jobs_wait_only_where_the_script_implies_it(desk, text, waits):
     assert desk.waits(text) == waits
+
+
+def test_programs_that_read_the_same_existing_data_run_side_by_side(desk):
+    desk.reset({"data/set/part": ""})
+    assert desk.waits("python a.py data/set\npython b.py data/set") == [[], []]
 
 
 def test_lines_drops_all_links_and_sequential_makes_a_row(desk):

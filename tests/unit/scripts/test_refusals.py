@@ -38,6 +38,23 @@ REFUSED = {
     "counting for ever": ("while :; do n=$((n + 1)); done", 1, "endless"),
     "wrong counter": ("for ((i = 0; i < 5; j++)); do :; done", 1, "endless"),
     "polling": ("until [ -e ready ]; do sleep 9; ((++n)); done\npython a.py", 1, "waits"),
+    "endless input": ("yes | while read x; do python a.py $x; done", 1, "endless"),
+    "endless list": ("for x in $(yes); do python a.py; done", 1, "100,000"),
+    "followed file": ("tail -f todo | while read x; do python a.py $x; done", 1, "endless"),
+    "first line for ever": ("echo a > f\nwhile read x < f; do :; done", 2, "endless"),
+    "counting away": ("n=1\nwhile [[ $n -gt 0 ]]; do python a.py $n; n=$((n + 1)); done", 2, "endless"),
+    "hidden end": ("until [[ $n = 0 ]]; do n=$((n + 1)); [[ $n = x ]] && n=$(date); done", 1, "only a program"),
+    "huge range": ("\nfor s in {1..9999999}; do python a.py $s; done", 2, "1,000,000 items"),
+    "huge seq": ("for s in $(seq 0 2 1e12); do python a.py $s; done", 1, "1,000,000 items"),
+    "long list": ("for s in $(seq 100001); do [[ $s = 0 ]] && python a.py; done", 1, "100,000 rounds"),
+    "too many in a grid": ("for a in {0..100}; do for b in {1..1000}; do python a.py; done; done", 1, "100,000 jobs"),
+    "too many in a function": (
+        "f() { for b in {1..300}; do python a.py; done; }\nfor ((a = 0; a < 900; a++)); do f; done",
+        2,
+        "100,000 jobs",
+    ),
+    "tests a download": ("git clone https://example.org/a/tool.git\n[ -d tool/bin ] || exit", 2, "yet to write"),
+    "zsh arrays": ("#!/bin/zsh\nall=(a b)\nfor x in $all; do python a.py $x; done", 1, "not a bash script"),
     "recursion": ("python a.py\nf() { f; }\nf", 3, "nest"),
     "too many": (f"for s in {{0..{MOST_JOBS}}}; do\npython a.py $s; done", 2, "100,000 jobs"),
     "too long": ("python a.py --x " + "y" * 130_000, 1, "longer"),
@@ -60,6 +77,31 @@ def test_what_cannot_be_kept_is_refused_with_its_line_and_nothing_is_launched(de
     message = desk.refusal(text)
     assert message.startswith(f"jobs.sh, line {line}: ")
     assert cause in message
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while [[ $n -lt 6000 ]]; do BODY; n=$((n + 1)); done",
+        "while true; do BODY; ((++n)); if [[ $n = 6000 ]]; then echo done; break; fi; done",
+        "for ((; n < 6000; n++)); do BODY; done",
+        "seq 0 5999 | while read n; do BODY; done",
+        "while read -u 3 n; do BODY; done 3< <(seq 0 5999)",
+        "seq 0 5999 | tr '\\n' '\\0' | while read -r -d '' n; do BODY; done",
+    ],
+)
+def test_a_long_loop_that_ends_is_not_taken_for_endless(desk, loop):
+    text = "set -eu; n=0\n" + loop.replace("BODY", "if ((n % 1000 == 999)); then python a.py $n; fi")
+    assert desk.commands(text) == [f"python a.py {n}" for n in range(999, 6000, 1000)]
+
+
+def test_a_countdown_is_not_taken_for_polling(desk):
+    assert desk.commands("n=60; while [ $n != 0 ]; do sleep 1; n=`expr $n - 1`; done; python a.py") == ["python a.py"]
+
+
+def test_a_list_that_shrinks_is_not_counted_at_its_first_size(desk):
+    text = "for n in 400 $(yes 1 | head -300); do for s in $(seq $n); do python a.py; done; done"
+    assert len(desk.commands(text)) == 700
 
 
 def test_a_refused_script_deletes_and_overwrites_nothing(desk):

@@ -106,6 +106,27 @@ def test_secrets_reach_the_job_but_not_its_command_or_name(desk):
     desk.assert_same_as_bash(text)
 
 
+def test_the_submitters_environment_reaches_the_job_but_no_command_or_name(desk):
+    desk.env |= {"EXP_PLACE": "quiet-harbour", "EXP_PIN": "917"}
+    text = """for s in 1 2; do export EXP_PATH=$EXP_PLACE/$s; python a.py; done
+        ( export EXP_PLACE=x EXP_PIN=1; python b.py ) && python c.py
+        ( python d.py; export EXP_MORE=$EXP_PLACE EXP_TOKEN=swordfish; python e.py ) &"""
+    for step in desk.plan(text).steps:
+        assert not any(value in step.command + step.name for value in ("harbour", "=917", "swordfish"))
+    desk.assert_same_as_bash(text)
+
+
+def test_a_setting_that_the_script_exports_tells_its_jobs_apart(desk):
+    text = "for s in 1 2; do export SEED=$s; xvfb-run -a env LR=0.$s python a.py; done"
+    assert [step.name for step in desk.plan(text).steps] == ["LR=0.1", "LR=0.2"]
+    assert [step.name for step in desk.plan(text.replace("0.$s", "1")).steps] == ["SEED=1", "SEED=2"]
+
+
+def test_a_slurm_script_gives_its_ranks_the_address_of_their_own_node(desk):
+    text = "#SBATCH -N 1\ntorchrun a.py $(hostname) $(srun -N 1 -w $SLURM_NODELIST hostname --ip-address)"
+    assert desk.commands(text) == ["torchrun a.py localhost 127.0.0.1"]
+
+
 @pytest.mark.parametrize(
     ("text", "gpus"),
     [
@@ -119,6 +140,8 @@ def test_secrets_reach_the_job_but_not_its_command_or_name(desk):
         ("python -m torch.distributed.launch --nproc-per-node 4 a.py", 4),
         ("uv run accelerate launch --num_processes 2 a.py", 2),
         ("python a.py --num_processes 8", None),
+        ("python a.py --num-gpus 4", 4),
+        ("fairseq-train data --distributed-world-size 2", 2),
         ("srun --gres=gpu:a100:2 -u python a.py", 2),
     ],
 )
@@ -136,6 +159,10 @@ def test_the_scripts_choice_of_gpus_becomes_a_number(desk, text, gpus):
         ("python a.py model.device=cuda:3", "cuda:0"),
         ("deepspeed --num_gpus 2 --master_port $MASTER_PORT a.py", "--gpus"),
         ("torchrun --master_port=29501 a.py", "$MASTER_PORT"),
+        ("deepspeed --master_port $MASTER_PORT a.py", "--gpus N"),
+        ("torchrun --nproc_per_node=gpu a.py", "--gpus N"),
+        ("srun python a.py --launcher=slurm", "torchrun"),
+        ("#SBATCH --array=1-4%2\npython a.py", "--sequential"),
         ("python a.py -m lr=1,2", "--sweep"),
         ("bash -c 'CUDA_VISIBLE_DEVICES=1 python a.py'", "Drop it"),
     ],
