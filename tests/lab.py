@@ -19,8 +19,8 @@ import psutil
 import redis
 
 from gpuqueue.config import write_private
-from gpuqueue.redis_program import find_redis
 from gpuqueue.server import configuration
+from gpuqueue.server.program import find_redis
 
 GPUQUEUE = [sys.executable, "-m", "gpuqueue"]
 TRAIN = Path(__file__).resolve().parent.parent / "examples" / "train.py"

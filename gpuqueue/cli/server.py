@@ -27,7 +27,7 @@ pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=
 @click.option("--tls-key", type=pem_file, help="The certificate's key (PEM).")
 def server(bind: str, port: int, folder: Path | None, tls_cert: Path | None, tls_key: Path | None) -> None:
     """Run the lab's Redis in the foreground, durable and with a generated password."""
-    from gpuqueue.lab_server import LabServer
+    from gpuqueue.server.lab import LabServer
 
     lab = LabServer(folder or config.state_dir() / "server", bind, port, tls_cert, tls_key)
 

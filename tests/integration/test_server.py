@@ -11,8 +11,9 @@ import psutil
 import pytest
 import redis
 
-from gpuqueue import redis_program, server
+from gpuqueue import server
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.server.program import find_redis
 from tests.lab import alive, until
 
 NO_URL = {"GPUQUEUE_URL": None}
@@ -177,12 +178,12 @@ def test_a_redis_that_is_too_old_is_passed_over(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"#!/bin/sh\necho Server v={version} sha=0\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert redis_program.find_redis() == str(tmp_path / "valkey-server")
+    assert find_redis() == str(tmp_path / "valkey-server")
 
 
 def test_a_fetch_that_fails_names_the_channel_and_the_cure(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "executable", "/bin/false")
     with pytest.raises(GpuqueueError, match=r"(?s)conda-forge.*install redis-server"):
-        redis_program.find_redis()
+        find_redis()
     assert "Fetching valkey-server" in capsys.readouterr().err

@@ -16,8 +16,8 @@ from urllib.parse import quote
 from gpuqueue import config
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.listening import listen
-from gpuqueue.redis_program import find_redis
 from gpuqueue.server import POLL_S, configuration, folder_lock, last_words
+from gpuqueue.server.program import find_redis
 
 EVERY_ADDRESS = ("0.0.0.0", "::")
 LOCK_TIMEOUT_S = 1  # a server that was just told to stop may still be writing

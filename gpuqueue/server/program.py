@@ -1,4 +1,4 @@
-"""Finds a Redis server program, or fetches one. `python -m gpuqueue.redis_program FOLDER` does the fetching."""
+"""Finds a Redis server program, or fetches one. `python -m gpuqueue.server.program FOLDER` does the fetching."""
 
 import fcntl
 import os
@@ -45,7 +45,7 @@ def _fetch(prefix: Path) -> None:
     print(f"No Redis 6.2 or later is on PATH. Fetching {PACKAGE} from {CHANNEL}, once, into {prefix}.", file=sys.stderr)
     shutil.rmtree(prefix, ignore_errors=True)
     # In a process of its own, since rattler is large and leaves threads behind.
-    command = [sys.executable, "-P", "-m", "gpuqueue.redis_program", str(prefix)]
+    command = [sys.executable, "-P", "-m", "gpuqueue.server.program", str(prefix)]
     try:
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=FETCH_TIMEOUT_S, check=True)
     except subprocess.SubprocessError:

@@ -1,4 +1,4 @@
-"""Runs Redis: what every server of ours shares, and each user's private one. `lab_server` has the lab's."""
+"""Runs Redis: what every server of ours shares, and each user's private one. `lab` has the lab's."""
 
 import fcntl
 import os
@@ -135,7 +135,7 @@ def _ping(path: Path) -> str:
 def _start_private(folder: Path, path: Path, lock: int) -> None:
     import subprocess
 
-    from gpuqueue.redis_program import find_redis
+    from gpuqueue.server.program import find_redis
 
     settings = {
         "port": 0,
