@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 MARGIN_MIB = 256
+JOBS_PER_GPU = 3
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Node:
     version: str = ""
     host: str = ""
     pool: str = ""  # a `gpuqueue run` keeps its worker and its jobs to each other
-    jobs_per_gpu: int = 3
+    jobs_per_gpu: int = JOBS_PER_GPU
     avoid_outsiders: bool = False
     cpu_slots: int = 1  # CPU jobs that it can still start
     ram_room_mib: int | None = None  # host memory that jobs may take before it swaps

@@ -74,7 +74,7 @@ def format_duration(seconds: float) -> str:
         return f"{whole // 60}m"
     if whole < 86400:
         return f"{whole // 3600}h{whole % 3600 // 60:02}m"
-    return f"{whole // 86400}d{whole % 86400 // 3600:02}h"
+    return f"{whole // 86400}d{whole % 86400 // 3600:02}h".removesuffix("00h")
 
 
 def plural(count: int, noun: str) -> str:

@@ -25,7 +25,7 @@ from gpuqueue.server.program import find_redis
 GPUQUEUE = [sys.executable, "-m", "gpuqueue"]
 TRAIN = Path(__file__).resolve().parent.parent / "examples" / "train.py"
 CONFIG = "[worker]\noffline_after = 3\nkill_after = 1\n"
-FOREIGN_VARIABLES = ("GPUQUEUE_", "CUDA_", "XDG_", "RQ_", "PYTEST_")
+FOREIGN_VARIABLES = ("GPUQUEUE_", "CUDA_", "XDG_", "RQ_", "PYTEST_", "PYTHONUNBUFFERED")
 POLL_S = 0.03
 
 # Called before HOME is changed, so that a fetched server is fetched once and not once for each lab.
@@ -229,7 +229,7 @@ class Lab:
         self._kill(node)
 
     def outsider(self, node, gpu, mib, util=0, seconds=600):
-        """A process that someone runs by hand on a node that is up. Returns once it holds its memory."""
+        """A process that someone runs by hand on a node that is up. Returns once the node shows its memory."""
         folder = self.state(node) / "workers" / node / "gpus"
         env = {"GPUQUEUE_SIMULATED_GPUS": folder, "CUDA_VISIBLE_DEVICES": gpu, "TRAIN_EVENTS": None}
         flags = ("--mib", mib, "--util", util, "--seconds", seconds)
@@ -240,7 +240,11 @@ class Lab:
             assert child.poll() is None, self.log(node)
             return held.exists() and held.read_text().split() == [str(gpu), str(mib), str(util)]
 
-        until(holds, what="the outsider to take its memory")
+        def is_seen():
+            listed = (process for card in self.node(node)["gpus"] for process in card["processes"])
+            return any(process["pid"] == child.pid and process["mem_mib"] == mib for process in listed)
+
+        until(lambda: holds() and is_seen(), what="the outsider to take its memory")
         return child
 
     # Jobs

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gpuqueue import __version__, config
 from gpuqueue.devices.source import Source
 from gpuqueue.errors import InputError
-from gpuqueue.hardware import Gpu, Node, Process
+from gpuqueue.hardware import JOBS_PER_GPU, Gpu, Node, Process
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.inventory import Inventory, spare_ram_mib
 from gpuqueue.worker.run import Handle
@@ -21,7 +21,7 @@ MOST_PROCESSES = 32  # advertised per GPU
 class Settings:
     name: str
     devices: Sequence[int] = ()
-    jobs_per_gpu: int = 3
+    jobs_per_gpu: int = JOBS_PER_GPU
     avoid_outsiders: bool = False
     multi_user: bool = False
     pool: str = ""

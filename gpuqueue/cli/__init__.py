@@ -53,6 +53,15 @@ COMMANDS = {
         "usage": ("lab", "Show GPU time per user."),
     },
 }
+SYNONYMS = {
+    "list": "ls",
+    "status": "ls",
+    "ps": "ls",
+    "kill": "cancel",
+    "stop": "cancel",
+    "rm": "cancel",
+    "add": "submit",
+}
 GC_THRESHOLD = 100_000
 MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
 
@@ -72,6 +81,14 @@ class Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{MODULES[cmd_name]}"), cmd_name.replace("-", "_"))
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            meant = [SYNONYMS[args[0]]] if args[0] in SYNONYMS else get_close_matches(args[0], MODULES, 1)
+            ctx.fail(f"there is no command {args[0]!r}." + "".join(f" Did you mean {name}?" for name in meant))
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():

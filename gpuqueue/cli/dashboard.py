@@ -14,7 +14,7 @@ from urllib.parse import quote
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import say, with_client
+from gpuqueue.cli.common import Between, say, with_client
 from gpuqueue.errors import InputError, Unreachable
 from gpuqueue.listening import listen
 
@@ -43,7 +43,7 @@ def _announce(listener: socket.socket, made_token: str | None) -> None:
 
 @click.command()
 @click.option("--bind", default="127.0.0.1", metavar="ADDR", help="The address to listen on. Default: loopback.")
-@click.option("--port", default=8750, type=click.IntRange(0, 65535), metavar="N", help="Default 8750; 0 is any.")
+@click.option("--port", default=8750, type=Between(0, 65535), metavar="N", help="Default 8750; 0 is any.")
 @with_client
 def dashboard(client: "Client", bind: str, port: int) -> None:
     """Watch the cluster in a browser, and serve its metrics.

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import click
 
 from gpuqueue import __version__, config, seal
-from gpuqueue.cli.common import json_option, print_json, with_client
+from gpuqueue.cli.common import folded, json_option, print_json, with_client
+from gpuqueue.cli.render.table import paint
 from gpuqueue.client import Client, store_of
 from gpuqueue.client.submission import defaults
 from gpuqueue.errors import GpuqueueError
@@ -134,5 +135,6 @@ def doctor(client: Client, as_json: bool) -> None:
     if as_json:
         print_json({"checks": [{"name": name, **finding._asdict()} for name, finding in found]})
     for name, (level, text) in [] if as_json else found:
-        click.echo(f"{click.style(f'{level:8}', fg=COLOURS[level])} {name:8} {printable(text)}")
+        lines = "\n".join(folded(f"{level:8} {name:8} {printable(text)}", sys.stdout, indent=18))
+        click.echo(paint(level, COLOURS[level]) + lines.removeprefix(level))
     sys.exit(status or any(finding.level == "problem" for _, finding in found))

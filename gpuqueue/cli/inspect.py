@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuqueue.cli.common import filter_options, json_option, print_json, say, with_client
+from gpuqueue.cli.common import Between, filter_options, json_option, print_json, say, with_client
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
@@ -53,7 +53,7 @@ def show(client: "Client", job_id: str, as_json: bool) -> None:
 @click.command()
 @click.argument("job_id", metavar="ID")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
-@click.option("--tail", metavar="N", type=click.IntRange(0, 10**9), help="Only the last N lines.")
+@click.option("--tail", metavar="N", type=Between(0, 10**9), help="Only the last N lines.")
 @click.option("--attempt", metavar="N", type=int, help="An earlier attempt, from 1.")
 @with_client
 def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt: int | None) -> None:
@@ -69,3 +69,5 @@ def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt:
     for data in stream(store, record, attempt, tail, follow, lambda note: say(f"[{note}]")):
         out.write(STEERING.sub(b"?", data) if out.isatty() else data)
         out.flush()
+    if follow and attempt is None and (job := client.job(record.id)).state != "succeeded":
+        say(f"[job {job.id} {job.state}: {job.reason}]")

@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 import psutil
 
-from gpuqueue.cli.common import say
+from gpuqueue.cli.common import Between, say
 from gpuqueue.devices import holder
 from gpuqueue.devices.ranking import rank
 from gpuqueue.devices.sensors import Reading
@@ -23,7 +23,7 @@ from gpuqueue.units import parse_size
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--select", metavar="GPUS", help="'*' is the best GPU, '**' the best two, '6 7' those.")
-@click.option("--gpus", "count", metavar="N", type=click.IntRange(1, MOST_GPUS), help="The best N GPUs.")
+@click.option("--gpus", "count", metavar="N", type=Between(1, MOST_GPUS), help="The best N GPUs.")
 @click.option("--mem", metavar="SIZE", help="Hold only this much of each GPU, such as 8G. Default: all of it.")
 @click.option("--export", is_flag=True, help='Hold the GPUs for this shell: eval "$(gpuqueue pick --export)".')
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)

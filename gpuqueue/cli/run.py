@@ -6,11 +6,11 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -19,11 +19,13 @@ from gpuqueue.cli import submit as submitting
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import job_lines, node_lines
 from gpuqueue.cli.render.progress import show_progress
+from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.cli.wait import conclude
 from gpuqueue.cli.worker import log_to_terminal, open_source, simulate_option, simulated_sizes
 from gpuqueue.client import selection, steering, waiting
 from gpuqueue.client.views import Filter, View
 from gpuqueue.errors import GpuqueueError, InputError, WaitTimeout
+from gpuqueue.hardware import JOBS_PER_GPU
 from gpuqueue.model import Batch
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.store import jobs, nodes, queues
@@ -33,7 +35,9 @@ from gpuqueue.worker.agent import Agent
 from gpuqueue.worker.state import State
 from gpuqueue.worker.station import Settings
 
-DEFAULT_JOBS_PER_GPU = 3
+MOST_LISTED = 20  # jobs, when the run has ended
+
+T = TypeVar("T")
 
 
 def _hang_up(*_: object) -> None:
@@ -95,14 +99,23 @@ def _watch(store: Store, batch: Batch) -> Iterator[waiting.Progress]:
         yield progress
 
 
-def _follow(store: Store, batch: Batch) -> waiting.Progress:
+def _with_or_without_terminal(action: Callable[[], T]) -> T:
+    """A terminal or pipe can go without any signal."""
     while True:
         try:
-            return show_progress(_watch(store, batch), partial(_picture, store, batch))
+            return action()
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EIO):
                 raise
             _hang_up()
+
+
+def _conclude(store: Store, batch: Batch, last: waiting.Progress, as_json: bool) -> bool:
+    if len(batch.ids) <= MOST_LISTED:
+        cluster = View(store).cluster(Filter(batch=batch.id), None)
+        quiet = [replace(job, reason="") for job in cluster.jobs]  # the summary gives each cause once
+        click.echo("\n".join([*job_lines(quiet, cluster.now, terminal_width()), ""]), err=as_json)
+    return conclude(store, [batch.ids], last, to_stderr=as_json)
 
 
 def _picture(store: Store, batch: Batch, width: int, height: int) -> list[str]:
@@ -153,11 +166,13 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
         else:
             _steer(store, "retry", batch)
         try:
-            last = _follow(store, batch)
+            last = _with_or_without_terminal(
+                lambda: show_progress(_watch(store, batch), partial(_picture, store, batch))
+            )
         except KeyboardInterrupt:
             _stop(store, batch, simulate)
             raise
-        succeeded = conclude(store, [batch.ids], last, to_stderr=as_json)
+        succeeded = _with_or_without_terminal(partial(_conclude, store, batch, last, as_json))
         if as_json:
             submitting.print_batch_json(store, batch.id, batch.ids)
     sys.exit(0 if succeeded else 1)
@@ -177,5 +192,5 @@ def _agent(store: Store, pool: str, sizes_mib: Sequence[int], jobs_per_gpu: str 
     source = open_source(folder, sizes_mib)
     if sizes_mib:
         say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}; the processes are real.")
-    settings = Settings(config.host_name(), jobs_per_gpu=int(jobs_per_gpu or DEFAULT_JOBS_PER_GPU), pool=pool)
+    settings = Settings(config.host_name(), jobs_per_gpu=int(jobs_per_gpu or JOBS_PER_GPU), pool=pool)
     return Agent(settings, store, State(folder), source)

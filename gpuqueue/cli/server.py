@@ -2,12 +2,13 @@
 
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import given_url, say
+from gpuqueue.cli.common import Between, given_url, say
 from gpuqueue.errors import InputError
 
 pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
@@ -15,7 +16,7 @@ pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=
 
 @click.command()
 @click.option("--bind", default="0.0.0.0", metavar="ADDR", help="The address to listen on. Default: all.")
-@click.option("--port", default=6379, type=click.IntRange(1, 65535), metavar="N", help="Default 6379.")
+@click.option("--port", default=6379, type=Between(1, 65535), metavar="N", help="Default 6379.")
 @click.option(
     "--dir",
     "folder",
@@ -42,7 +43,11 @@ def server(bind: str, port: int, folder: Path | None, tls_cert: Path | None, tls
             say(f"The certificate signs itself, so they need a copy of {tls_cert}, at the path that the URL names.")
         say("Whoever has the URL can run commands on the workers.")
 
-    lab.run(announce, lambda warning: say(f"Redis: {warning}"))
+    @lru_cache(maxsize=100)  # a client that keeps failing the same way is named once
+    def warn(warning: str) -> None:
+        say(f"Redis: {warning}")
+
+    lab.run(announce, warn)
 
 
 @click.command()

@@ -18,7 +18,7 @@ import click
 import psutil
 
 from gpuqueue import config, placeholder
-from gpuqueue.cli.common import say, with_client
+from gpuqueue.cli.common import Between, say, with_client
 from gpuqueue.devices.processes import end
 from gpuqueue.errors import GpuqueueError, InputError, Unreachable
 from gpuqueue.options import SETTINGS
@@ -38,7 +38,7 @@ Seat = tuple[socket.socket, dict[str, str]]
 @click.command()
 @click.option("--mem", metavar="SIZE", help="Memory per GPU, such as 8G. Default: a whole GPU.")
 @click.option("--time-limit", metavar="TIME", help="End the shell after this long, such as 4h.")
-@click.option("--gpus", metavar="N", type=click.IntRange(1), default=1, help="GPUs, on one node. Default 1.")
+@click.option("--gpus", metavar="N", type=Between(1), default=1, help="GPUs, on one node. Default 1.")
 @click.option("--node", metavar="A,B", help=SETTINGS["node"].help)
 @click.option("--gpu-type", metavar="TEXT", help=SETTINGS["gpu_type"].help)
 @click.option("--attach", "ticket", metavar="TICKET", hidden=True)

@@ -52,7 +52,7 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) ->
 def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **rest: Any) -> None:
     """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded."""
     if not failed:
-        _report("Queued again", client.retry(ids, batch=batch, **rest), ids, as_json)
+        _report("Requeued", client.retry(ids, batch=batch, **rest), ids, as_json)
         return
     from gpuqueue.client import selection, store_of
     from gpuqueue.store import jobs
@@ -63,7 +63,7 @@ def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None,
         selection.existing(store, spans, ["failed"]) if spans else jobs.find(store, "failed", user=config.user_name())
     )
     chosen = list(found)
-    _report("Queued again", client.retry(chosen, **rest) if chosen else [], (), as_json)
+    _report("Requeued", client.retry(chosen, **rest) if chosen else [], (), as_json)
 
 
 @click.command()

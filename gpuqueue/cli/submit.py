@@ -34,7 +34,7 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--sweep", metavar="KEY=a,b", multiple=True, help="One job per value of {KEY}; several multiply."),
         click.option("--notify", metavar="URL", default="", help="Call this webhook when the batch ends."),
         click.option("--dry-run", is_flag=True, help="List the jobs and their order; change nothing."),
-        click.option("--wait", is_flag=True, help="Wait until the jobs end."),
+        click.option("--wait", is_flag=True, help="Wait until the jobs end, as `run` always does."),
         json_option,
         click.argument("words", nargs=-1),
     ]
@@ -88,7 +88,8 @@ def prepare(
         plan = scripts.plan_command(words, **common)
     else:
         plan = scripts.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
-    name = given.get("name") or (os.path.basename(file) if file and file != "-" else plan.steps[0].name)
+    program = next((word for word in words[:3] if word.endswith((".py", ".sh"))), words[0] if words else "")
+    name = given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
     return Submission(plan, given, env, name, notify, pool)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import batch_option, json_option, print_json, say, with_client
+from gpuqueue.cli.common import batch_option, folded, json_option, print_json, say, with_client
 from gpuqueue.units import merge_ranges, parse_duration
 
 if TYPE_CHECKING:
@@ -27,7 +27,10 @@ def follow(store: "Store", spans: Sequence[range], timeout_s: float | None, to_s
 def conclude(store: "Store", spans: Sequence[range], last: "Progress", to_stderr: bool) -> bool:
     from gpuqueue.cli.render.progress import summary
 
-    click.echo("\n".join(summary(store, spans, last.counts)), err=to_stderr)
+    click.echo(
+        "\n".join(part for text in summary(store, spans, last.counts) for part in folded(text, sys.stdout, 4)),
+        err=to_stderr,
+    )
     return last.counts["succeeded"] == last.total
 
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import given_url, url_option
+from gpuqueue.cli.common import Between, given_url, url_option
 from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.hardware import JOBS_PER_GPU
 from gpuqueue.options import MOST_GPUS, parse_devices
 from gpuqueue.text import printable
 from gpuqueue.units import format_ids, format_size, parse_size, plural
@@ -62,7 +63,9 @@ def log_to_terminal(level: int) -> logging.Logger:
 @click.command()
 @click.option("--name", help="The node's name. Default: the host name.")
 @click.option("-d", "--devices", metavar="0,1", help="The GPUs that it may use. Default: all.")
-@click.option("-n", "--jobs-per-gpu", type=click.IntRange(1), default=3, show_default=True, help="Most jobs on a GPU.")
+@click.option(
+    "-n", "--jobs-per-gpu", type=Between(1), default=JOBS_PER_GPU, show_default=True, help="Most jobs on a GPU."
+)
 @click.option("--avoid-outsiders", is_flag=True, help="Keep off GPUs that someone uses by hand.")
 @click.option("--multi-user", is_flag=True, help="As root: run each job as the person who submitted it.")
 @simulate_option

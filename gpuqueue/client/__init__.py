@@ -174,7 +174,7 @@ class Client:
     ) -> list[int]:
         selected = selection.resolve(self._store, ids, batch)
         if not selected.spans:
-            raise InputError("no job is named.\nGive ids, such as 7 or 12-40, or a batch.")
+            raise InputError("no job is named.\nGive ids, such as 7 or 12-40, or --batch B.")
         return steering.steer(self._store, action, steering.chosen(self._store, action, selected), force, change)
 
 

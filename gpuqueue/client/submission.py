@@ -28,6 +28,7 @@ from gpuqueue.store.staging import NewGate, NewJob, Staging
 from gpuqueue.text import printable
 
 MOST_WARNINGS = 3
+LONG_PROBE_S = 600  # more is likely to be meant as Slurm's -t
 
 
 def working_directory() -> str:
@@ -85,6 +86,10 @@ class Submission:
         ]
         self.names = [self._name(index) for index in range(len(plan.steps))]
         self.notes = list(plan.notes)
+        if given.get("probe_time", 0) > LONG_PROBE_S and "time_limit" not in given:
+            self.notes.append(
+                "-t is how long a job is measured, with a GPU to itself. For a time limit, use --time-limit"
+            )
 
     def _name(self, index: int) -> str:
         step, chosen = self.plan.steps[index], self.options[index].name

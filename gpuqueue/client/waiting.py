@@ -66,7 +66,7 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
         if time.monotonic() >= deadline:
             raise WaitTimeout(
                 f"{plural(progress.open, 'job')} had not ended after {timeout_s:g} s.\n"
-                "They stay in the queue; `gpuqueue ls` says where they are."
+                "Nothing was cancelled; see `gpuqueue ls`."
             )
         time.sleep(min(SLOWEST_POLL_S, FIRST_POLL_S + (time.monotonic() - began) / 20))
 

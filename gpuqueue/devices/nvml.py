@@ -76,7 +76,7 @@ class Nvml:
         except pynvml.NVMLError as error:
             raise GpuqueueError(
                 f"this machine has no working NVIDIA driver ({error}).\n"
-                "Use a GPU server where `nvidia-smi` works, or try `gpuqueue run --simulate 24G,12G -f FILE`."
+                "Use a server where `nvidia-smi` works. To try things out, `run` and `worker` take --simulate 24G,12G."
             ) from None
         self.job_env: Mapping[str, str] = {}
         self.ledger_dir = machine_ledger_dir()

@@ -9,7 +9,9 @@ A script passes through four phases:
 The rules of thumb are in `programs` and `paths`.
 """
 
+import os
 from collections.abc import Mapping, Sequence
+from shutil import which
 
 from gpuqueue.errors import InputError
 from gpuqueue.scripts.build import build
@@ -75,6 +77,14 @@ def plan_command(
     """One command, with its words kept exactly."""
     if not words or not words[0].strip() or any("\0" in word or "\ud800" in word for word in words):
         raise InputError("the command is empty or not text. Write it as: gpuqueue submit -- python train.py")
+    if (
+        "/" not in words[0]
+        and os.path.isfile(os.path.join(cwd, words[0]))
+        and not which(words[0], path=env.get("PATH"))
+    ):
+        name = printable(words[0])
+        cure = f"`-- python {name}`" if name.endswith(".py") else f"`-f {name}` for a job per launch, or `-- ./{name}`"
+        raise InputError(f"{name} is a file here, not a command.\nWrite {cure}.")
     notes = Notes()
     command, choice = unpinned(command_of(words))
     job = Job([command], [command], Place("the command", 0), cwd)

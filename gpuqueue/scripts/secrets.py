@@ -15,6 +15,7 @@ SECRET_NAME = re.compile(
 HARMLESS_NAME = re.compile(r"^-*key$|(?:eos|bos|pad|mask|unk|sep|cls|max|num|sort|input|label|text|metric)[-_]", re.I)
 # Paths with folders, file names and numbers are settings. Addresses and search paths may hold anything.
 SETTING = re.compile(r"[\w+,./ -]{0,60}")
+URL_WITH_PASSWORD = re.compile(r"[\w+.-]+://[^/@\s:]*:[^/@\s]+@")
 LEAST_CHARS = 4
 LEAST_UNNAMED_CHARS = 12
 
@@ -57,4 +58,5 @@ def hide_secrets(job: Job, values: Mapping[str, str], exported: Mapping[str, str
 
 def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
     """Secrets that the submitter's own shell may have filled in. A short value could be there by chance."""
-    return {n: v for n, v in env.items() if len(v) >= LEAST_UNNAMED_CHARS and is_secret_name(n) and n.isidentifier()}
+    long = {name: value for name, value in env.items() if len(value) >= LEAST_UNNAMED_CHARS and name.isidentifier()}
+    return {name: value for name, value in long.items() if is_secret_name(name) or URL_WITH_PASSWORD.match(value)}

@@ -42,7 +42,9 @@ def test_jobs_wait_and_logs_ride_out_a_redis_that_is_away(lab, fault):
     until(lambda: "Jobs go on" in lab.log("a"))
     lab.start_redis() if fault == "killed" else lab.server.send_signal(signal.SIGCONT)
     assert (waiting.wait(30), follower.wait(30), first.job.exit_code) == (1, 0, 4)
-    assert "1 failed" in lab.log(f"waiter-{first.id}") and lab.log("follower") == "first begins\nfirst ends\n"
+    assert "1 failed" in lab.log(f"waiter-{first.id}") and lab.log("follower").startswith(
+        "first begins\nfirst ends\n[job 1 failed"
+    )
     assert first.attempts == second.started().attempts == [1]
 
 

@@ -54,10 +54,10 @@ def test_a_profile_is_saved_beside_other_settings_and_flags_win_over_it(box):
 
 def test_a_container_reads_the_hosts_files_and_a_watch_rides_out_a_rewrite(bare_lab):
     (bare_lab.work / "smi.xml").write_text(XML)
-    (bare_lab.work / "ps.txt").write_text("PID WHO CMD\n41 ada python a.py\n")
+    (bare_lab.work / "ps.txt").write_text("PID WHO CMD\n41 u1 python a.py\n")
     bare_lab.run("gpus", "--smi-xml", "smi.xml", "--ps-file", "ps.txt", "--ps-columns", "who=user", "--save")
     (gpu,) = bare_lab.json("gpus", cwd="/")["gpus"]
-    assert (gpu["total_mib"], gpu["used_mib"], gpu["processes"][0]["user"]) == (500, None, "ada")
+    assert (gpu["total_mib"], gpu["used_mib"], gpu["processes"][0]["user"]) == (500, None, "u1")
     bare_lab.start("gpus", "--watch", "0.1")
     for text, sign in ((XML, "500 MiB"), (XML[:30], "cut off"), (XML.replace("500", "700"), "700 MiB")):
         (bare_lab.work / "next.xml").write_text(text)

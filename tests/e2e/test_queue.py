@@ -207,7 +207,8 @@ def test_a_worker_without_a_driver_says_so(lab):
 
 def test_a_secret_that_bash_fills_in_is_not_advertised(lab):
     lab.add("a")
-    lab.submit("python train.py --seconds 600 --key $HF_TOKEN\n", env={"HF_TOKEN": "s3cr3t"})
-    assert "s3cr3t" in lab.started()["argv"]
+    secrets = {"HF_TOKEN": "s3cr3t", "DB": "postgres://me:s3cr3t2@db/runs"}
+    lab.submit("python train.py --seconds 600 --key $HF_TOKEN --store $DB\n", env=secrets)
+    assert set(secrets.values()) < set(lab.started()["argv"])
     until(lambda: [process for process in lab.node("a")["gpus"][0]["processes"] if process["job"]])
     assert "train.py" in json.dumps(lab.node("a")) and "s3cr3t" not in json.dumps(lab.json("ls"))

@@ -97,6 +97,8 @@ def test_steering_says_what_it_could_not_do(lab):
     [
         ["submit"],
         ["submit", "-f", "missing.sh"],
+        ["submit", "train.py"],
+        ["sumbit"],
         ["submit", "-f", "/dev/zero"],
         ["submit", "--mem", "8", "--", "true"],
         ["submit", "--output", "{job}.log", "--", "true"],
@@ -142,6 +144,20 @@ def test_commands_import_only_what_they_need(lab, args, absent):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "gpuqueue", *args], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported and not imported & absent
+
+
+def test_a_narrow_list_keeps_the_ends_of_names_and_reasons(lab):
+    worker = ByHand(lab.client)
+    lab.client.submit(["true"], name="long " * 30 + "seed=7")
+    worker.start_next()
+    lab.redis.zadd("gq:beats", {worker.node.id: 1})
+    text = lab.run("ls", env={"COLUMNS": 80}).stdout
+    assert "seed=7" in text and "forget a`" in " ".join(text.split()) and max(map(len, text.splitlines())) <= 80
+
+
+def test_habits_from_other_tools_get_a_hint(lab):
+    assert "Did you mean ls?" in lab.run("status", code=2).stderr
+    assert "--time-limit" in lab.run("submit", "--dry-run", "-t", "02:00:00", "--", "true").stderr
 
 
 def test_a_plain_wait_reports_each_of_my_failures_once(lab):

@@ -1,10 +1,12 @@
 """One job, in full."""
 
+import sys
 import time
 from collections.abc import Sequence
 
 from gpuqueue import config
 from gpuqueue.checkout import code_version
+from gpuqueue.cli.common import folded
 from gpuqueue.cli.render.cluster import where
 from gpuqueue.cli.render.table import STATE_COLOURS, paint
 from gpuqueue.model import Attempt, Job
@@ -13,6 +15,8 @@ from gpuqueue.store.connection import Store
 from gpuqueue.text import printable
 from gpuqueue.units import format_duration, format_ids, format_size
 
+LABEL_WIDTH = 11
+PROSE = ("Reason", "Attempts")
 SOURCES = {
     "declared": "declared",
     "history": "from earlier runs",
@@ -72,5 +76,8 @@ def job_lines(job: Job, attempts: Sequence[Attempt]) -> list[str]:
     ]
     for label, value in fields.items():
         for number, text in enumerate(value.split("\n") if value else []):
-            lines.append(paint(f"{'' if number else label:11}", "dim") + paint(printable(text), None))
+            # A command or a path stays whole, to be copied.
+            whole = f"{'' if number else label:{LABEL_WIDTH}}{printable(text)}"
+            first, *more = folded(whole, sys.stdout, LABEL_WIDTH) if label in PROSE else [whole]
+            lines += [paint(first[:LABEL_WIDTH], "dim") + paint(first[LABEL_WIDTH:], None), *more]
     return lines

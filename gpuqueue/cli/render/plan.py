@@ -14,6 +14,7 @@ def print_plan(submission: Submission) -> None:
     indent, lines = len(str(len(plan.steps))), []
     for number, (step, options) in enumerate(zip(plan.steps, submission.options, strict=True), 1):
         facts = [
+            submission.names[number - 1],
             f"line {step.line}" if step.line else "",
             plural(options.gpus, "GPU") if options.gpus else "CPU",
             format_size(options.mem) if options.mem and options.gpus else "",

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from gpuqueue.text import printable
 
 GAP = "  "
 LEAST_FLEXIBLE = 8
+MOST_NOTE_LINES = 3
 STATE_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "unknown": "magenta", "held": "yellow"}
 ASCII = str.maketrans({"█": "#", "▒": "+", "░": ".", "…": "~"})
 
@@ -46,6 +48,13 @@ def cut(text: str, width: int) -> str:
     return text + "…" * (width > 0)
 
 
+def cut_middle(text: str, width: int) -> str:
+    """Like names often differ only at their ends."""
+    if width_of(text) <= width or width < 2 * LEAST_FLEXIBLE:
+        return cut(text, width)
+    return cut(text, width - width // 2) + cut(text[::-1], width // 2 + 1)[-2::-1]
+
+
 def paint(text: str, colour: str | None) -> str:
     """click.echo takes the colour out again where there is no terminal."""
     if "utf" not in (sys.stdout.encoding or "").lower():
@@ -59,17 +68,17 @@ def _pieces(cell: Cell) -> list[tuple[str, str | None]]:
     return [(printable(text), colour) for text, colour in ([(cell, None)] if isinstance(cell, str) else cell)]
 
 
-def _fill(pieces: Sequence[tuple[str, str | None]], width: int, right: bool) -> str:
+def _fill(pieces: Sequence[tuple[str, str | None]], width: int, column: Column) -> str:
     painted = ""
     for text, colour in pieces:
-        text = cut(text, width)
+        text = cut_middle(text, width) if column.flexible and not painted else cut(text, width)
         painted += paint(text, colour)
         width -= width_of(text)
-    return " " * width + painted if right else painted + " " * width
+    return " " * width + painted if column.right else painted + " " * width
 
 
 def line(cell: Cell, width: int) -> str:
-    return _fill(_pieces(cell), width, False).rstrip()
+    return _fill(_pieces(cell), width, Column("")).rstrip()
 
 
 def table_lines(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int) -> list[str]:
@@ -85,8 +94,11 @@ def table_lines(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width
         widths[max(flexible or range(len(columns)), key=widths.__getitem__)] -= 1
     lines, indent = [], " " * (widths[0] + len(GAP))
     for row in cells:
-        lines.append(
-            GAP.join(_fill(*parts) for parts in zip(row, widths, (c.right for c in columns), strict=False)).rstrip()
-        )
-        lines += [indent + _fill(note, width - len(indent), False).rstrip() for note in row[len(columns) :]]
+        lines.append(GAP.join(_fill(*parts) for parts in zip(row, widths, columns, strict=False)).rstrip())
+        room = max(LEAST_FLEXIBLE, width - len(indent))
+        for text, colour in (piece for note in row[len(columns) :] for piece in note):
+            parts = textwrap.wrap(text, room, break_on_hyphens=False)
+            if len(parts) > MOST_NOTE_LINES:  # the next step stands last
+                parts = [*parts[: MOST_NOTE_LINES - 2], cut(" ".join(parts[MOST_NOTE_LINES - 2 :]), room), parts[-1]]
+            lines += [indent + line([(part, colour)], room) for part in parts]
     return lines

@@ -4,7 +4,7 @@ from gpuqueue.devices.ranking import best, rank
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.hardware import Claim, Gpu, Process
 
-PICK = Claim("pick", "ada", 20000, whole=True)
+PICK = Claim("pick", "u1", 20000, whole=True)
 
 
 def node(*cards):

@@ -6,7 +6,7 @@ from gpuqueue.devices.sensors import Reading, Sensors
 from gpuqueue.errors import InputError
 from gpuqueue.hardware import Gpu, Process
 
-GPU = Gpu(0, "GPU-a", "NVIDIA RTX A6000", free_mib=900, processes=(Process(1, 5, "ada"), Process(2, 5, "grace")))
+GPU = Gpu(0, "GPU-a", "NVIDIA RTX A6000", free_mib=900, processes=(Process(1, 5, "nlp"), Process(2, 5, "grace")))
 READINGS = [Reading(GPU, Sensors(temp_c=40))]
 
 
@@ -15,7 +15,7 @@ def test_a_style_sets_alignment_widths_and_rules():
         "+------+--------------+------+",
         "|  ID  | Users    Fan | Temp |",
         "+------+--------------+------+",
-        "|  0   | ada,       - | 40 C |",
+        "|  0   | nlp,       - | 40 C |",
         "|      | grace        |      |",
         "+------+--------------+------+",
     ]
@@ -38,8 +38,8 @@ def test_a_bad_style_is_refused_and_quoted(style):
 
 def test_a_command_stays_text_and_fits_the_terminal(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    process = Process(7, 100, "ada", "python \x1b[2J" + "学" * 90)
+    process = Process(7, 100, "nlp", "python \x1b[2J" + "学" * 90)
     table = process_table([Gpu(index, "GPU-a", processes=(process,)) for index in (0, 1)])
     assert max(map(cell_len, table.splitlines())) <= 80
     assert "\x1b" not in table and table.count("学") == 90
-    assert table.splitlines()[1].split()[:5] == ["7", "0-1", "ada", "200", "MiB"]
+    assert table.splitlines()[1].split()[:5] == ["7", "0-1", "nlp", "200", "MiB"]

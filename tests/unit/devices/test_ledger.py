@@ -12,7 +12,7 @@ from gpuqueue.devices.ledger import COPY_BYTES, Ledger
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.hardware import Claim
 
-CLAIM = Claim("run.1", "ada", 4000, pid=7, since=5.5, job=3, batch=1, kind="k", measuring=True, util=40, ends_at=9.0)
+CLAIM = Claim("run.1", "u1", 4000, pid=7, since=5.5, job=3, batch=1, kind="k", measuring=True, util=40, ends_at=9.0)
 
 
 @pytest.fixture
@@ -124,7 +124,7 @@ def test_rivals_never_promise_more_than_there_is_while_others_sweep(ledger):
         ledger.claims("GPU-a")
         with ledger.locked(["GPU-a", "GPU-b"][:: 1 if number % 2 else -1]):
             if len(ledger.claims("GPU-a")) < 20:
-                return ledger.add("GPU-a", Claim(f"k{number}", "ada", 1))
+                return ledger.add("GPU-a", Claim(f"k{number}", "u1", 1))
         return None
 
     with ThreadPoolExecutor(8) as pool:

@@ -40,11 +40,11 @@ def file(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_old_and_new_layouts_are_read_and_missing_figures_stay_missing(file, encoding):
     file.write_text(XML, encoding, newline="\r\n")
-    (old, old_sensors), (new, new_sensors) = read_smi(file, {41: {"user": "ada", "command": "python a.py"}})
+    (old, old_sensors), (new, new_sensors) = read_smi(file, {41: {"user": "u1", "command": "python a.py"}})
     assert (old.total_mib, old.used_mib, old.free_mib, old.util) == (8000, 900, 7000, 12)
     assert (old_sensors.power_w, old_sensors.max_power_w, old_sensors.fan_percent) == (31, None, None)
     assert [(one.user, one.command, one.mem_mib, one.graphics) for one in old.processes] == [
-        ("ada", "python a.py", 800, False),
+        ("u1", "python a.py", 800, False),
         (None, "Xorg", None, True),
     ]
     assert (new.index, new.total_mib, new.free_mib, new.util, new.state) == (1, 40000, None, None, "unavailable")
@@ -63,16 +63,16 @@ def test_a_file_that_is_not_whole_nvidia_smi_output_is_refused_by_name(file, tex
 @pytest.mark.parametrize(
     ("text", "renames"),
     [
-        ("USER PID %CPU START COMMAND\nada 41 0.1 10:00 python a.py --x 1\n", ""),
-        ("\r\n  Pid  UserName  Cmd\r\n  41  ada  python a.py --x 1\r\n\r\n", "CMD=command, username=user"),
-        ("PID COMMAND USER\n41 python a.py --x 1 ada\nPID COMMAND USER\n7", ""),
-        ("who id what\nada 41 python a.py --x 1", "who=user,id=pid,what=command"),
+        ("USER PID %CPU START COMMAND\nu1 41 0.1 10:00 python a.py --x 1\n", ""),
+        ("\r\n  Pid  UserName  Cmd\r\n  41  u1  python a.py --x 1\r\n\r\n", "CMD=command, username=user"),
+        ("PID COMMAND USER\n41 python a.py --x 1 u1\nPID COMMAND USER\n7", ""),
+        ("who id what\nu1 41 python a.py --x 1", "who=user,id=pid,what=command"),
     ],
 )
 def test_ps_output_is_read_whatever_its_columns(file, text, renames):
     file.write_text(text)
     row = read_ps(file, parse_renames(renames))[41]
-    assert (row["user"], row["command"]) == ("ada", "python a.py --x 1")
+    assert (row["user"], row["command"]) == ("u1", "python a.py --x 1")
 
 
 def test_ps_output_without_pids_and_a_bad_rename_are_refused(file):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from gpuqueue.devices.usage import Usage
 from gpuqueue.hardware import Claim, Gpu, Process
 
-A, B = Claim("a", "ada", 10000, since=1, job=1), Claim("b", "ada", 10000, since=2, job=2)
+A, B = Claim("a", "u1", 10000, since=1, job=1), Claim("b", "u1", 10000, since=2, job=2)
 
 
 def reading(used_mib, *processes):
@@ -27,12 +27,12 @@ def child(**options):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, **options) as process:
         process.stdin.write(b".")
         process.stdout.read(1)
-        yield Process(process.pid, 3000, "ada", "cat")
+        yield Process(process.pid, 3000, "u1", "cat")
 
 
 def test_a_process_belongs_to_the_nearest_claim_above_it():
     with child() as process:
-        claims = [Claim("far", "ada", 1, pid=os.getppid()), Claim("near", "ada", 5000, pid=os.getpid(), job=4)]
+        claims = [Claim("far", "u1", 1, pid=os.getppid()), Claim("near", "u1", 5000, pid=os.getpid(), job=4)]
         usage = Usage()
         gpu = usage.attach(reading(3000, process), claims)
         assert usage.ram_mib("far") == 0
@@ -42,7 +42,7 @@ def test_a_process_belongs_to_the_nearest_claim_above_it():
 
 def test_host_memory_is_that_of_the_claims_processes():
     usage = Usage()
-    usage.attach(reading(1, Process(os.getpid(), 1, "ada")), [Claim("k", "ada", 1, pid=os.getpid())])
+    usage.attach(reading(1, Process(os.getpid(), 1, "u1")), [Claim("k", "u1", 1, pid=os.getpid())])
     assert usage.ram_mib("k") > 5
 
 
@@ -58,14 +58,14 @@ def test_an_orphan_is_known_by_its_session():
         stdout=subprocess.PIPE,
         start_new_session=True,
     ) as leader:
-        orphan = Process(int(leader.stdout.readline()), 700, "ada")
+        orphan = Process(int(leader.stdout.readline()), 700, "u1")
         leader.wait()
-        assert used(Usage().attach(reading(700, orphan), [Claim("k", "ada", 1, pid=leader.pid)])) == {"k": 700}
+        assert used(Usage().attach(reading(700, orphan), [Claim("k", "u1", 1, pid=leader.pid)])) == {"k": 700}
 
 
 def test_a_computation_under_no_claim_is_an_outsider_and_a_desktop_is_not():
-    assert Usage().attach(reading(300, Process(os.getpid(), 300, "ada")), [A]).outsiders
-    assert not Usage().attach(reading(3000, Process(os.getpid(), 3000, "ada", graphics=True)), [A]).outsiders
+    assert Usage().attach(reading(300, Process(os.getpid(), 300, "u1")), [A]).outsiders
+    assert not Usage().attach(reading(3000, Process(os.getpid(), 3000, "u1", graphics=True)), [A]).outsiders
 
 
 def test_blind_growth_goes_to_the_newest_claim_up_to_its_reservation():

@@ -7,7 +7,7 @@ from tests.unit.scheduling.world import GIB, MINUTE, NOW, OVERDUE_S, gpu, jobs, 
 
 LARGE = jobs(10, 20, batch=2, waited_s=OVERDUE_S)
 LIGHT = jobs(20, 6, batch=3)
-BOBS = jobs(30, 6, user="bob", batch=4)
+THEIRS = jobs(30, 6, user="u2", batch=4)
 
 
 def test_a_gpu_is_drained_only_after_thirty_minutes():
@@ -17,11 +17,11 @@ def test_a_gpu_is_drained_only_after_thirty_minutes():
 
 
 def test_a_drain_keeps_other_users_off_too():
-    assert starts(node(gpu(24, running(12, user="bob"))), LARGE, BOBS) == []
+    assert starts(node(gpu(24, running(12, user="u2"))), LARGE, THEIRS) == []
 
 
 def test_only_a_users_front_job_gets_a_drain():
-    cluster = node(gpu(24, running(12, user="bob")))
+    cluster = node(gpu(24, running(12, user="u2")))
     assert starts(cluster, jobs(1, 14), LARGE, LIGHT) == ["20@a:0"]
 
 
@@ -67,36 +67,36 @@ def test_idle_gpus_are_kept_for_a_job_that_needs_several():
 
 
 def test_two_overdue_users_get_a_gpu_each():
-    cluster = node(*(gpu(24, running(12, user="cy")) for _ in range(3)))
-    other = jobs(11, 20, user="bob", batch=5, waited_s=OVERDUE_S)
+    cluster = node(*(gpu(24, running(12, user="u3")) for _ in range(3)))
+    other = jobs(11, 20, user="u2", batch=5, waited_s=OVERDUE_S)
     assert len(starts(cluster, LARGE, other, replace(LIGHT, count=9))) == 1
 
 
 def test_an_overdue_job_goes_before_a_lighter_one_whose_user_is_just_ahead_in_turn():
-    cluster = node(gpu(), gpu(12, running(5), running(5), running(1, user="bob")))
-    assert starts(cluster, LARGE, BOBS) == ["10@a:0"]
+    cluster = node(gpu(), gpu(12, running(5), running(5), running(1, user="u2")))
+    assert starts(cluster, LARGE, THEIRS) == ["10@a:0"]
 
 
 def test_a_long_backlog_does_not_keep_a_newcomer_out():
     backlog = [jobs(number, 20, batch=number, waited_s=OVERDUE_S) for number in range(1, 9)]
-    assert starts(node(gpu()), *backlog, BOBS, served_at={"ada": NOW - 60}) == ["30@a:0"]
+    assert starts(node(gpu()), *backlog, THEIRS, served_at={"u1": NOW - 60}) == ["30@a:0"]
 
 
 def test_a_user_far_over_their_share_gets_no_drain_against_the_others():
-    cluster = node(gpu(24, running(12, user="bob")), gpu(12, running(4), running(4), running(3)))
-    assert starts(cluster, LARGE, BOBS) == ["30@a:0"]
+    cluster = node(gpu(24, running(12, user="u2")), gpu(12, running(4), running(4), running(3)))
+    assert starts(cluster, LARGE, THEIRS) == ["30@a:0"]
 
 
 def test_a_node_is_drained_whole_for_a_job_that_is_short_of_host_memory():
     hungry = jobs(10, measured(2, ram_mib=40 * GIB), batch=2, waited_s=OVERDUE_S)
-    cluster = [node(gpu(24, running(2)), gpu(), ram_room_mib=20 * GIB), node(gpu(8), name="b", user="bob")]
-    assert starts(cluster, hungry, LIGHT, BOBS) == ["30@b:0"]
+    cluster = [node(gpu(24, running(2)), gpu(), ram_room_mib=20 * GIB), node(gpu(8), name="b", user="u2")]
+    assert starts(cluster, hungry, LIGHT, THEIRS) == ["30@b:0"]
 
 
 def test_at_the_limit_a_users_lighter_jobs_wait_for_their_overdue_one_but_other_users_do_not():
     cluster = [node(gpu(24, running(2)), gpu()), node(gpu(24, running(2)), name="b")]
     pair = jobs(10, 20, gpus=2, batch=2, waited_s=OVERDUE_S)
-    assert starts(cluster, pair, LIGHT, BOBS, max_gpus=2, served_at={"bob": NOW}) == ["30@a:1"]
+    assert starts(cluster, pair, LIGHT, THEIRS, max_gpus=2, served_at={"u2": NOW}) == ["30@a:1"]
 
 
 def test_a_job_larger_than_the_limit_holds_nothing_up():
@@ -117,6 +117,6 @@ def test_a_batch_keeps_the_large_cards_for_its_jobs_that_fit_only_there():
 
 
 def test_what_a_batch_keeps_binds_no_other_user_and_waits_for_no_other_batch():
-    cluster = node(gpu(24, running(12)), gpu(12, running(6, user="bob"), running(5, user="bob")))
-    assert starts(cluster, jobs(10, 20), jobs(20, 6), BOBS) == ["30@a:0"]
+    cluster = node(gpu(24, running(12)), gpu(12, running(6, user="u2"), running(5, user="u2")))
+    assert starts(cluster, jobs(10, 20), jobs(20, 6), THEIRS) == ["30@a:0"]
     assert starts(cluster, jobs(10, 20, batch=2), jobs(20, 6, batch=2)) == ["20@a:0"]

@@ -30,17 +30,17 @@ def heads(*arguments, **fields):
 
 def test_users_take_turns_however_many_jobs_they_queue():
     cluster = node(gpu(), gpu(), gpu(), gpu())
-    assert heads(cluster, jobs(1, 20, count=99), jobs(100, 20, count=9, user="bob", batch=2)) == [1, 100, 1, 100]
+    assert heads(cluster, jobs(1, 20, count=99), jobs(100, 20, count=9, user="u2", batch=2)) == [1, 100, 1, 100]
 
 
 def test_the_user_who_runs_least_goes_first_whatever_the_priority():
     cluster = node(gpu(24, running(20)), gpu())
-    assert heads(cluster, jobs(1, 20, priority=9), jobs(2, 20, user="bob", batch=2)) == [2]
+    assert heads(cluster, jobs(1, 20, priority=9), jobs(2, 20, user="u2", batch=2)) == [2]
 
 
 def test_between_equal_users_the_one_served_longer_ago_goes_first():
-    waiting = jobs(1, 20), jobs(2, 20, user="bob", batch=2)
-    assert heads(ONE_PLACE, *waiting, served_at={"ada": NOW - 1, "bob": NOW - 9}) == [2]
+    waiting = jobs(1, 20), jobs(2, 20, user="u2", batch=2)
+    assert heads(ONE_PLACE, *waiting, served_at={"u1": NOW - 1, "u2": NOW - 9}) == [2]
 
 
 def test_priority_goes_before_the_older_batch_and_that_before_size():
@@ -135,7 +135,7 @@ def test_a_probe_waits_ten_minutes_for_half_a_card(waited_s, expected):
     assert heads(node(gpu(24, running(14))), jobs(2, waited_s=waited_s)) == expected
 
 
-@pytest.mark.parametrize("neighbour", [running(2, user="bob"), running(2, age_s=61 * MINUTE)])
+@pytest.mark.parametrize("neighbour", [running(2, user="u2"), running(2, age_s=61 * MINUTE)])
 def test_an_unproven_estimate_keeps_away_from_precious_jobs(neighbour):
     assert heads(node(gpu(24, neighbour)), jobs(1, Estimate(seen_mib=GIB)), jobs(2, measured(1))) == [2]
 
@@ -158,9 +158,9 @@ def test_jobs_known_to_fill_the_compute_do_not_pile_up_before_the_driver_shows_i
 
 def test_a_gpu_that_two_peoples_workers_offer_is_given_out_once():
     card = node(gpu())
-    cluster = [replace(card, id=user, user=user) for user in ("ada", "bob")]
-    waiting = jobs(1, 20), jobs(2, 20, user="bob", batch=2)
-    assert heads(cluster, *waiting, served_at={"ada": NOW - 1}) == [2]
+    cluster = [replace(card, id=user, user=user) for user in ("u1", "u2")]
+    waiting = jobs(1, 20), jobs(2, 20, user="u2", batch=2)
+    assert heads(cluster, *waiting, served_at={"u1": NOW - 1}) == [2]
 
 
 def test_host_memory_is_counted_as_jobs_are_planned():

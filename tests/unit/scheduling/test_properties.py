@@ -16,7 +16,7 @@ from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import GIB, MINUTE, NOW, OVERDUE_S, Sim, gpu, jobs, measured, node, running, snapshot
 
 HOUR = 60 * MINUTE
-USERS = ("ada", "bob", "cy")
+USERS = ("u1", "u2", "u3")
 # Hypothesis draws the seed alone: drawing each of a cluster's hundred values would take ten times as long.
 dice = st.integers(0, 2**32).map(random.Random)
 
@@ -191,7 +191,7 @@ def test_an_endless_stream_of_lighter_jobs_starves_no_job(r):
     nodes = [node(*[gpu(24)] * 2, *[gpu(12)] * r.randint(0, 1)), node(gpu(24), name="b")][: r.randint(1, 2)]
     longest_s = r.choice([20 * MINUTE, 3 * HOUR])
     sim = Sim(nodes, lambda _: r.uniform(0.3, 1) * longest_s, r.choice([None, None, 2]))
-    for number, user in enumerate(r.choice([["ada"], ["bob"], ["bob", "cy"], ["ada", "ada"]])):
+    for number, user in enumerate(r.choice([["u1"], ["u2"], ["u2", "u3"], ["u1", "u1"]])):
         gib = r.choice([2, 5, 7])
         size = r.choice([gib, measured(gib, seconds=r.uniform(0.1, 2) * longest_s)])
         sim.submit(jobs(10 + number, size, 10**6, user, batch=2 + number))

@@ -9,7 +9,7 @@ FREE = node(gpu())
 SMALL = jobs(1, 2)
 NEVER = [
     (FREE, jobs(1, 2, nodes=("y", "z")), "waits for node y or z, which has no worker"),
-    (node(gpu(), user="bob"), SMALL, "waits for a worker that may run ada's jobs"),
+    (node(gpu(), user="u2"), SMALL, "waits for a worker that may run u1's jobs"),
     (FREE, jobs(1, 2, user="root"), "waits for a worker that may run root's jobs"),
     (FREE, jobs(1, 2, avoid=("a",)), "could not be launched on a; waits for another node"),
     (FREE, jobs(1, 2, devices=(2, 3)), "waits for GPU 2 or 3, which no worker offers"),
@@ -42,7 +42,7 @@ UNTIL_SOMEONE_ACTS = [
     (node(gpu(), pool="run"), SMALL, "no worker is up; start one on each GPU server with `gpuqueue worker`"),
     ([node(gpu(12)), node(gpu(), name="b", state="offline")], jobs(1, 20), "waits for b, which is offline"),
     (node(gpu(), state="draining"), SMALL, "waits for a, which is draining"),
-    (node(gpu(), refusals={directory_key(SMALL.queue): "cannot see /work"}), SMALL, "a cannot see /work"),
+    (node(gpu(), refusals={directory_key(SMALL.queue): "cannot see /project"}), SMALL, "a cannot see /project"),
     (node(gpu(problem="GPU is lost")), SMALL, "a:0 is unavailable: GPU is lost"),
 ]
 FOR_NOW = [
@@ -79,7 +79,7 @@ FOR_NOW = [
         "a:0 has room, but already runs 2 jobs, the most allowed",
     ),
     (
-        node(gpu(24, running(2, user="bob"))),
+        node(gpu(24, running(2, user="u2"))),
         jobs(1, Estimate(seen_mib=GIB)),
         "its memory is not yet proven, so it keeps away from the older or other user's job on a:0",
     ),
@@ -124,7 +124,7 @@ def test_a_job_that_waits_for_other_jobs_says_why(nodes, waiting, text):
 
 def test_the_limit_is_named_when_only_it_keeps_a_job_off_an_idle_gpu():
     why, lasting, _ = said(node(gpu(24, running(20)), gpu()), jobs(2, 20), max_gpus=1)
-    assert (why, lasting) == ("waits on the lab's limit of 1 GPU per user (ada has 1)", None)
+    assert (why, lasting) == ("waits on the lab's limit of 1 GPU per user (u1 has 1)", None)
 
 
 def test_a_job_larger_than_the_limit_is_warned_about():

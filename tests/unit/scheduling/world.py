@@ -18,7 +18,7 @@ OVERDUE_S = 31 * MINUTE
 _numbers = itertools.count(1)
 
 
-def running(gib, user="ada", batch=1, age_s=10, left_s=None, **fields):
+def running(gib, user="u1", batch=1, age_s=10, left_s=None, **fields):
     """A job that has taken all that it reserved."""
     mib, ends_at = int(gib * GIB), left_s and NOW + left_s
     claim = Claim(f"run-{next(_numbers)}", user, mib, since=NOW - age_s, batch=batch, ends_at=ends_at, used_mib=mib)
@@ -41,11 +41,11 @@ def measured(gib, **fields):
     return Estimate((int(gib * GIB),), **fields)
 
 
-def jobs(head, size=None, count=1, user="ada", batch=1, waited_s=0, kind=None, paused_s=0, **request):
+def jobs(head, size=None, count=1, user="u1", batch=1, waited_s=0, kind=None, paused_s=0, **request):
     """A queue. Its `size` is declared GiB, an estimate, or None for a kind that is yet to be measured."""
     declared = isinstance(size, int | float)
     asked = Request(user, mem_mib=int(size * GIB) if declared else None, **request)
-    queue = Queue(batch, asked, "/work", "" if declared else kind or f"kind-{head}")
+    queue = Queue(batch, asked, "/project", "" if declared else kind or f"kind-{head}")
     return Waiting(queue, count, head, waited_s, UNKNOWN if declared else size or UNKNOWN, paused_s)
 
 
