@@ -26,8 +26,8 @@ def copy_redis(lab):
 def waiter(lab, job):
     """A `wait` that has had its first answer."""
     name = f"waiter-{job.id}"
-    child = lab.start("wait", job.id, node=name, env={"GPUQUEUE_URL": f"{lab.url}?client_name={name}"})
-    until(lambda: any(c["name"] == name and int(c["age"]) > int(c["idle"]) for c in lab.redis.client_list()))
+    child = lab.start("wait", job.id, node=name)
+    until(lambda: lab.log(name))  # its first line of progress
     return child
 
 

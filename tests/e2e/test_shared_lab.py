@@ -21,9 +21,9 @@ from tests.lab import GPUQUEUE, until
 
 pytestmark = pytest.mark.root
 
-# A checkout may be closed to other users, so they get the code after root has imported it.
+# The checkout, or Python itself, may be closed to other users, so they get the code after root has imported it.
 AS_USER = """
-import importlib, os, pkgutil, pwd, sys, gpuqueue, rq, cryptography.hazmat.primitives.ciphers.aead
+import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, cryptography.hazmat.primitives.ciphers.aead
 from gpuqueue.store import connection
 for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
     if "__main__" not in module.name and "dashboard" not in module.name:
