@@ -136,7 +136,10 @@ def test_updates_and_an_outage_leave_scroll_focus_and_selection_alone(lab, web, 
     expect(page.get_by_text("Redis is away")).to_be_visible()
     lab.start_redis()
     expect(page.get_by_role("alert")).to_have_count(0)
-    assert page.evaluate(place) == before
+    after = page.evaluate(place)
+    # The browser itself scrolls by a few pixels to make up for changes above the view.
+    assert after[1:] == before[1:] and abs(after[0] - before[0]) < chosen.bounding_box()["height"]
+    expect(link).to_be_in_viewport()
     expect(chosen.get_by_role("checkbox")).to_be_checked()
 
     page.keyboard.press("Enter")

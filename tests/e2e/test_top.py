@@ -50,7 +50,8 @@ def test_top_fills_the_terminal_follows_the_queue_and_outlasts_a_resize_and_redi
     lab.add("a", "24G")
     runs = lab.client.submit(["python", "train.py", "--seconds", "600"], name="\x1b]0;late\a").id
     until(lambda: terminal.shows("1 running, 60 queued"))
-    assert terminal.rows()[4].split()[:2] == [str(runs), "running"] and "\x1b]" not in terminal.read()
+    until(lambda: "".join(terminal.rows()[4:5]).split()[:2] == [str(runs), "running"])
+    assert "\x1b]" not in terminal.read()
 
     terminal.resize(50, 12)
     until(lambda: len(rows := terminal.rows()) == 12 and max(map(len, rows)) <= 50)
