@@ -34,6 +34,12 @@ def user_name(uid: int | None = None) -> str:
         return str(uid)
 
 
+def as_user(account: pwd.struct_passwd) -> dict[str, Any]:
+    """The arguments with which root has `subprocess` run a command as that user."""
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups, "cwd": "/"}
+
+
 def host_name() -> str:
     return socket.gethostname().partition(".")[0]
 

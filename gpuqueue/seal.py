@@ -7,7 +7,7 @@ import re
 import stat
 from pathlib import Path
 
-from gpuqueue.config import write_private
+from gpuqueue.config import as_user, write_private
 from gpuqueue.errors import GpuqueueError
 
 KEY_BYTES = 32
@@ -102,10 +102,7 @@ def key_of(user: str) -> Key:
     try:
         done = subprocess.run(
             ["/bin/sh", "-c", READ_KEY, "sh", path],
-            user=account.pw_uid,
-            group=account.pw_gid,
-            extra_groups=os.getgrouplist(user, account.pw_gid),
-            cwd="/",
+            **as_user(account),
             env={"PATH": os.defpath},
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 
 from gpuqueue import seal
+from gpuqueue.config import as_user
 from gpuqueue.devices.threads import in_background
 from gpuqueue.envelope import Context, Envelopes
 from gpuqueue.model import Queue
@@ -73,14 +74,7 @@ class Access:
         try:
             if not (account := self.account(queue.request.user)):
                 return None if os.path.isdir(inside) else unseen
-            done = subprocess.run(
-                ["/bin/sh", "-c", 'test -d "$1"', "sh", inside],
-                user=account.pw_uid,
-                group=account.pw_gid,
-                extra_groups=os.getgrouplist(account.pw_name, account.pw_gid),
-                cwd="/",
-                env={},
-            )
+            done = subprocess.run(["/bin/sh", "-c", 'test -d "$1"', "sh", inside], env={}, **as_user(account))
         except KeyError:
             return f"has no user {queue.request.user}"
         except (OSError, ValueError):

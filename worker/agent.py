@@ -46,7 +46,6 @@ class Agent:
         self._words = {"sync"}
         self._advert: Node | None = None
         self._outline: object = None
-        self._jobs_wait = True
         self._beat_at = self._swept_at = float("-inf")
         self._trouble = ""
         self._sweeps: list[Future[None]] = []
@@ -139,16 +138,14 @@ class Agent:
         if self._trouble:
             log.info("Redis is back")
             self._trouble = ""
-        beat_due_at = self._beat_at + self.station.timings.offline_after / BEATS_PER_TIMEOUT
-        return min(self.station.inventory.monitor.poll_s, min(self.puller.due_at, beat_due_at) - time.monotonic())
+        return min(self.station.inventory.monitor.poll_s, min(self.puller.due_at, self._beat_due_at) - time.monotonic())
 
     def _talk(self) -> None:
         station, words = self.station, self._words
         words |= self.inbox.take()
-        timeout_s = station.timings.offline_after
-        if "sync" in words or time.monotonic() - self._beat_at >= timeout_s / BEATS_PER_TIMEOUT:
-            self._beat()
-            if self._jobs_wait:  # some rules turn on the time, and a message may have been lost
+        if "sync" in words or time.monotonic() >= self._beat_due_at:
+            pulse = self._beat()
+            if pulse.jobs_wait:  # some rules turn on the time, and a message may have been lost
                 words.add("look")
         urgent = self._report_endings()
         urgent |= any([self.teacher.teach(handle) for handle in station.running() if not handle.foreign])  # noqa: C419
@@ -176,7 +173,11 @@ class Agent:
             self.reporter.report(handle)
         return bool(ended)
 
-    def _beat(self, leaving: bool = False) -> None:
+    @property
+    def _beat_due_at(self) -> float:
+        return self._beat_at + self.station.timings.offline_after / BEATS_PER_TIMEOUT
+
+    def _beat(self, leaving: bool = False) -> nodes.Pulse:
         station = self.station
         self._advert = station.node()
         while True:
@@ -185,9 +186,10 @@ class Agent:
             self.reporter.reconcile(pulse)
             if pulse.redis_run == reported_to:
                 break
-        self._beat_at, self._jobs_wait = time.monotonic(), pulse.jobs_wait
+        self._beat_at = time.monotonic()
         self.teacher.refresh(station.running())
         self.notifier.send_due(pulse.notices)
+        return pulse
 
     def _sweep(self) -> None:
         keep_s = self.station.timings.keep

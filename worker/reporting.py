@@ -167,10 +167,8 @@ class Reporter:
             if not (wrote or state.rebooted or key in self._killed):
                 runs.unclaim(self.store, job_id, key)
                 continue
-            queue = queues.by_name(self.store, [record.queue_name])[record.queue_name].queue
             started_at = record.started_at or now
             # The longest that it can have run, since a restart may destroy work.
             ending = Ending("lost", now - started_at, detail=f"{self.station.name} has no record of how it ended")
-            verdict = judge(job_id, record.spec, queue.request, record.tally, ending, Setting())
-            runs.finish(self.store, job_id, key, queue, verdict, Attempt(record.attempt, record.placements, started_at))
+            runs.finish_lost(self.store, record, key, ending, Attempt(record.attempt, record.placements, started_at))
         self._killed.discard(key)

@@ -62,8 +62,7 @@ class Starter:
                 return None
             return replace(claim_for(place.need, gpu, key, now), pid=pid)
 
-        mine = {handle.run.key for handle in self.station.running()}
-        return self.station.inventory.reserve([gpu.uuid for gpu in place.gpus], mine, claim_on)
+        return self.station.inventory.reserve([gpu.uuid for gpu in place.gpus], self.station.running_keys(), claim_on)
 
     def _claim_and_launch(self, place: Place, claim: Claim, entries: list[Entry]) -> str | None:
         station, need, gpus = self.station, place.need, place.gpus

@@ -54,8 +54,11 @@ class Station:
     def running(self) -> list[Handle]:
         return [handle for handle in self.handles.values() if not handle.ending]
 
+    def running_keys(self) -> set[str]:
+        return {handle.run.key for handle in self.running()}
+
     def look(self) -> None:
-        self.inventory.look({handle.run.key for handle in self.running()})
+        self.inventory.look(self.running_keys())
 
     def node(self) -> Node:
         """This node as of the last look."""

@@ -93,11 +93,15 @@ def prepare(
     return Submission(plan, given, env, name, notify, pool)
 
 
+def _say_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
+
+
 def show_dry_run(submission: "Submission", as_json: bool) -> None:
     from gpuqueue.cli.render.plan import print_plan
 
-    for note in submission.notes:
-        say(f"Note: {note}")
+    _say_notes(submission.notes)
     if as_json:
         print_json({"batch": None, "jobs": [job.to_json() for job in submission.preview()]})
     else:
@@ -116,8 +120,7 @@ def print_batch_json(store: "Store", batch: int, ids: range) -> None:
 
 
 def announce(receipt: "Receipt", to_stderr: bool) -> None:
-    for note in receipt.notes:
-        say(f"Note: {note}")
+    _say_notes(receipt.notes)
     ids = receipt.ids
     what = f"job {ids[0]}" if len(ids) == 1 else f"{plural(len(ids), 'job')} ({ids[0]}-{ids[-1]})"
     click.echo(f"Queued {what} as batch {receipt.batch}.", err=to_stderr)
@@ -142,8 +145,7 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     store = store_of(client)
     receipt = submission.publish(store)
     if as_json and not wait:
-        for note in receipt.notes:
-            say(f"Note: {note}")
+        _say_notes(receipt.notes)
     else:
         announce(receipt, to_stderr=as_json)
     succeeded = True

@@ -11,8 +11,8 @@ from gpuqueue import config
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.hardware import Node
 from gpuqueue.model import Attempt, Batch
-from gpuqueue.scheduling.outcomes import Ending, Setting, judge
-from gpuqueue.store import accounts, batches, jobs, messages, nodes, queues, runs
+from gpuqueue.scheduling.outcomes import Ending
+from gpuqueue.store import accounts, batches, jobs, messages, nodes, runs
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
@@ -49,19 +49,16 @@ def forget(store: Store, name: str) -> list[int]:
     """Settle the jobs of a node's offline workers as lost, and drop the workers."""
     silent, records = stranded(store, name)
     seen_at, now = {node.id: node.seen_at for node in silent}, batches.redis_time(store)
-    waiting = queues.by_name(store, {record.queue_name for record in records})
     for record in records:
         if record.state == "running" and record.worker in seen_at:
             seconds = max(0, seen_at[record.worker] - (record.started_at or 0))
             # A job outlives its worker, so it may have worked on until now, and a restart could destroy that.
             longest_s = now - (record.started_at or 0)
             ending = Ending("lost", longest_s, detail=f"{name} was given up by {config.user_name()}")
-            queue = waiting[record.queue_name].queue
-            verdict = judge(record.id, record.spec, queue.request, record.tally, ending, Setting())
             attempt = Attempt(
                 record.attempt, record.placements, record.started_at or 0, seconds, mem_mib=record.mem_mib
             )
-            runs.finish(store, record.id, record.run, queue, verdict, attempt, record.mem_source)
+            runs.finish_lost(store, record, record.run, ending, attempt, record.mem_source)
     for node in silent:
         nodes.forget(store, node.id)
     return [record.id for record in records]

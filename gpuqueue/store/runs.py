@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuqueue import codec
 from gpuqueue.model import Attempt, Placement, Queue
-from gpuqueue.scheduling.outcomes import Verdict
+from gpuqueue.scheduling.outcomes import Ending, Setting, Verdict, judge
 from gpuqueue.scheduling.snapshot import Waiting
 from gpuqueue.store import accounts, queues
 from gpuqueue.store.connection import Store, pairs
@@ -124,3 +124,12 @@ def finish(
         keep_usage_s=accounts.KEEP_DAYS * accounts.DAY_S,
     )
     return bool(applied)
+
+
+def finish_lost(
+    store: Store, record: Record, run: str, ending: Ending, attempt: Attempt, mem_source: str | None = None
+) -> None:
+    """End an attempt that no worker can account for, from what Redis has on it."""
+    queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
+    verdict = judge(record.id, record.spec, queue.request, record.tally, ending, Setting())
+    finish(store, record.id, run, queue, verdict, attempt, mem_source)
