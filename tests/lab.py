@@ -56,6 +56,14 @@ def alive(pid):
         return False
 
 
+def signal_together(pids, number):
+    """So that none sees another end."""
+    for step in (signal.SIGSTOP, number, signal.SIGCONT):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, step)
+
+
 def _mark_of(pid):
     """Each node's processes carry a number of their own as their limit on file locks, which Linux does not enforce.
 
@@ -138,6 +146,22 @@ class Lab:
         marks = {str(mark) for name, mark in self._marks.items() if node in (None, name)}
         return [pid for pid in psutil.pids() if _mark_of(pid) in marks and alive(pid)]
 
+    def command_lines(self, node=None):
+        """What `ps` shows of those processes, by pid. Any of them may end while the list is read."""
+        found = {}
+        for pid in self.pids(node):
+            with suppress(psutil.NoSuchProcess):
+                found[pid] = " ".join(psutil.Process(pid).cmdline())
+        return found
+
+    def supervisors(self, pid):
+        """Of a job's process: the inner one, then the outer one. Those that have ended are left out."""
+        lines = self.command_lines()
+        with suppress(psutil.NoSuchProcess):
+            parents = psutil.Process(pid).parents() if pid in lines else []
+            return [parent.pid for parent in parents if lines.get(parent.pid, "").endswith("supervisor.py")]
+        return []
+
     def _on(self, node, env):
         mark = self._marks.setdefault(node, 2**40 + secrets.randbits(40))
         env = self.env | {"GPUQUEUE_STATE_DIR": self.state(node)} | (env or {})
@@ -150,10 +174,7 @@ class Lab:
 
     def _kill(self, node):
         while pids := self.pids(node):
-            for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another end
-                for pid in pids:
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, number)
+            signal_together(pids, signal.SIGKILL)
             time.sleep(POLL_S)
         self._children = [child for child in self._children if child.poll() is None]
 

@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import psutil
-
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.link import CUTS
 from gpuqueue.errors import Unreachable
+from tests.lab import signal_together
 
 AGAIN_S = 0.1
 BOTH_SUPERVISORS, POWER_OFF, FORGET = "kill both supervisors", "power off a node", "power off a node, and forget it"
@@ -48,15 +47,11 @@ def _kill_supervisors(which: slice, cluster: Cluster, fault: Fault) -> Iterator[
     while True:
         ours = cluster.lab.pids()
         for start in reversed(cluster.lab.events("start")):
-            with suppress(psutil.Error):
-                parents = psutil.Process(start["pid"]).parents() if start["pid"] in ours else []
-                pair = [p for p in parents if p.pid in ours and p.cmdline()[-1:] and "supervisor" in p.cmdline()[-1]]
-                if len(pair) == 2:
-                    fault.node = start["node"]
-                    fault.run = (int(start["env"]["GPUQUEUE_JOB_ID"]), int(start["env"]["GPUQUEUE_ATTEMPT"]))
-                    for process in pair[which]:
-                        process.kill()
-                    return
+            if start["pid"] in ours and len(pair := cluster.lab.supervisors(start["pid"])) == 2:
+                fault.node = start["node"]
+                fault.run = (int(start["env"]["GPUQUEUE_JOB_ID"]), int(start["env"]["GPUQUEUE_ATTEMPT"]))
+                signal_together(pair[which], signal.SIGKILL)
+                return
         yield AGAIN_S
 
 

@@ -37,9 +37,7 @@ def idle_cpu(worker):
 def supervisor_memory(lab):
     jobs = lab.client.submit_script("python train.py --seconds 600\n" * AT_ONCE, mem="2G", env=lab.env, cwd=lab.work)
     lab.started(times=AT_ONCE)
-    own = {start["pid"] for start in lab.events("start")}
-    helpers = {parent.pid for pid in own for parent in psutil.Process(pid).parents()} & set(lab.pids("a"))
-    helpers -= {lab.workers["a"].pid}
+    helpers = {pid for start in lab.events("start") for pid in lab.supervisors(start["pid"])}
     mib = sum(psutil.Process(pid).memory_full_info().pss for pid in helpers) / 2**20 / AT_ONCE
     lab.client.wait(lab.client.cancel(jobs))
     return Row("A running job's supervisor (PSS)", f"{AT_ONCE} jobs", "", mib, " MiB", 10)

@@ -10,7 +10,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from gpuqueue import Client, config
@@ -82,7 +81,7 @@ def test_the_commands_of_compose_make_a_durable_cluster_with_no_secret_in_the_pr
     until(lambda: web.get("/api/cluster").status == 200)
     lab.start(*simulated(worker["command"]), node="a", env=worker["environment"])
     until(lambda: web.get("/api/cluster").json()["nodes"])
-    words = " ".join(" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
+    words = " ".join(lab.command_lines().values())
     assert lab.password not in words and token not in words
     lab.run("ls", env={"GPUQUEUE_URL": f"redis://127.0.0.1:{lab.port}"}, code=3)
 

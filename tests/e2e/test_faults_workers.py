@@ -10,15 +10,12 @@ import pytest
 
 from benchmarks.chaos.link import Link
 from tests.gated import Gated
-from tests.lab import alive, until
+from tests.lab import alive, signal_together, until
 
 
 def supervisors(job):
-    """The inner one, then the outer one."""
-    ours = job.lab.pids()
-    found = [p for p in psutil.Process(job.pid).parents() if p.pid in ours and "supervisor" in p.cmdline()[-1]]
-    assert len(found) == 2
-    return found
+    inner, outer = job.lab.supervisors(job.pid)
+    return inner, outer
 
 
 def end_worker(lab, node, number=signal.SIGTERM):
@@ -61,8 +58,7 @@ def test_a_job_survives_the_loss_of_either_supervisor_and_runs_again_after_the_l
     inner, outer, both = (Gated(lab, name).submit().started() for name in ("inner", "outer", "both"))
     until(lambda: lab.client.logs(inner.id))
     old_pid = both.pid
-    for process in (supervisors(inner)[0], supervisors(outer)[1], *supervisors(both)):
-        process.kill()
+    signal_together([supervisors(inner)[0], supervisors(outer)[1], *supervisors(both)], signal.SIGKILL)
     both.started(2)
     assert not alive(old_pid) and lab.client.attempts(both.id)[0].failure == "node_lost"
     for job in (inner, outer):
@@ -85,8 +81,7 @@ def test_a_worker_killed_as_it_launches_costs_the_job_no_attempt(lab):
 def test_a_shutdown_is_not_the_jobs_failure(lab):
     lab.add("a")
     job = Gated(lab).submit().started()
-    for process in (*supervisors(job), psutil.Process(job.pid)):
-        process.terminate()
+    signal_together([*supervisors(job), job.pid], signal.SIGTERM)
     assert job.started(2).attempts == [1, 2]
     assert lab.client.attempts(job.id)[0].reason == "a shut down"
 

@@ -8,10 +8,8 @@ import pwd
 import secrets
 import subprocess
 import zlib
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
-import psutil
 import pytest
 
 from gpuqueue.client import store_of
@@ -53,9 +51,8 @@ class Person:
         return done
 
     def submit(self, line, *flags, **options):
-        return json.loads(self.run("submit", "--json", *flags, "--", "sh", "-c", line, **options).stdout)["jobs"][0][
-            "id"
-        ]
+        done = self.run("submit", "--json", *flags, "--", "sh", "-c", line, **options)
+        return json.loads(done.stdout)["jobs"][0]["id"]
 
 
 @contextmanager
@@ -63,6 +60,13 @@ def one_at_a_time():
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def contents(folder):
+    """Of every file. The drafts of a live worker come and go."""
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):
+            yield path.read_bytes() if path.is_file() else b""
 
 
 @pytest.fixture
@@ -122,14 +126,15 @@ def test_a_job_that_was_tampered_with_fails_with_a_reason(lab, people, change):
 def test_secrets_are_in_no_redis_value_open_file_or_command_line(lab, people):
     lab.add("a", "24G", "--multi-user")
     job = people[0].submit("sleep 600", "--notify", "http://127.0.0.1:9/s3cr3t", env={"HF_TOKEN": "s3cr3t"})
-    until(lambda: lab.client.job(job).state == "running")
+    until(lambda: "sleep 600" in lab.command_lines("a").values())
     form, _, sealed = lab.redis.get(f"gq:batch:{job}:context").partition(b" ")
     assert form == b"sealed"
     with pytest.raises(zlib.error):
         zlib.decompress(base64.b64decode(sealed))
-    files = [path for folder in ("redis", "state") for path in Path(lab.root, folder).rglob("*") if path.is_file()]
-    assert files and not any(b"s3cr3t" in path.read_bytes() for path in files)
-    seen = lab.log("a") + " ".join(word for pid in lab.pids("a") for word in psutil.Process(pid).cmdline())
+    for folder in ("redis", "state"):
+        stored = b"".join(contents(lab.root / folder))
+        assert b"sleep 600" in stored and b"s3cr3t" not in stored
+    seen = lab.log("a") + " ".join(lab.command_lines("a").values())
     assert "s3cr3t" not in seen and lab.password not in seen
 
 

@@ -50,7 +50,8 @@ def test_the_server_is_durable_and_keeps_its_password_to_itself(bare_lab):
         redis.Redis.from_url(f"redis://127.0.0.1:{lab.port}").ping()
     password = (folder / "password").read_text().strip()
     assert password in saved_url(lab) and password not in lab.log("head")
-    assert not any(password in " ".join(psutil.Process(pid).cmdline()) for pid in lab.pids("head"))
+    lines = " ".join(lab.command_lines("head").values())
+    assert "-server" in lines and password not in lines
     assert all(path.stat().st_mode & 0o077 == 0 for path in [lab.config, folder, *folder.rglob("*")])
 
 
@@ -132,6 +133,7 @@ def test_racing_commands_start_one_private_redis_which_survives_a_kill(bare_lab)
     connection.set("kept", "yes")
     assert psutil.Process(pid).net_connections("inet") == []
     os.kill(pid, signal.SIGKILL)
+    until(lambda: not alive(pid))
     assert start_private(bare_lab).get("kept") == b"yes"
 
 
