@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -42,11 +42,6 @@ def until(condition, timeout_s=30, what=None):
             raise AssertionError(f"waited {timeout_s} s in vain for {what or f'the condition at {where}'}")
         time.sleep(POLL_S)
     return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def alive(pid):
@@ -88,7 +83,8 @@ class Lab:
         self.events_file = self.root / "events"
         self.events_file.touch()
         self.events_file.chmod(0o666)
-        self.port, self.password = free_port(), secrets.token_hex(12)
+        self._ports = ExitStack()
+        self.port, self.password = self.free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         path = [os.path.dirname(sys.executable), os.environ["PATH"], os.path.dirname(redis_program())]
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_VARIABLES)} | {
@@ -110,7 +106,15 @@ class Lab:
 
     def close(self):
         self._kill(None)
+        self._ports.close()
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def free_port(self):
+        """A port that stays this lab's: a server may listen on it, but the kernel hands it to nobody else."""
+        holder = self._ports.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
     # Processes
 

@@ -14,7 +14,7 @@ import pytest
 
 from gpuqueue import Client, config
 from tests.e2e.test_dashboard import Dashboard
-from tests.lab import free_port, redis_program, until
+from tests.lab import redis_program, until
 
 ROOT = Path(__file__).resolve().parents[2]
 UNITS = sorted(ROOT.glob("deploy/*/*.service"))
@@ -110,7 +110,7 @@ def test_the_commands_of_the_units_make_a_cluster(scope, bare_lab):
         shlex.split(service(scope, name)["ExecStart"].replace("%S", str(lab.root)))[1:]
         for name in ("server", "dashboard", "worker")
     )
-    lab.start(*server, "--bind", "127.0.0.1", "--port", free_port(), node="head", env=no_url)
+    lab.start(*server, "--bind", "127.0.0.1", "--port", lab.free_port(), node="head", env=no_url)
     client = Client(until(lambda: config.read_toml(lab.config).get("url")))
     first = lab.start(*simulated(worker), node="a", env=no_url)
     web = Dashboard(lab, args=[*dashboard, "--port", 0], env=no_url)

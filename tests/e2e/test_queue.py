@@ -8,7 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from tests import fake_nvml
-from tests.lab import alive, free_port, until
+from tests.lab import alive, until
 
 SIX_LINES = "".join(
     f"python train.py --model {model} --flip {flip} --util 10 --seconds 600\n"
@@ -190,7 +190,7 @@ def test_one_webhook_when_the_batch_ends_and_a_dead_one_holds_up_nothing(lab):
         script = "python train.py\npython train.py --exit 1  # gpuqueue: --name '<!channel>'\n"
         lab.client.submit_script(script, notify=f"http://127.0.0.1:{server.server_port}/hook")
         until(lambda: received)
-        lab.client.wait(lab.client.submit(["true"], notify=f"http://127.0.0.1:{free_port()}/secret-path"))
+        lab.client.wait(lab.client.submit(["true"], notify=f"http://127.0.0.1:{lab.free_port()}/secret-path"))
         until(lambda: "webhook failed" in lab.log("a") + lab.log("b"))
         assert lab.client.wait(lab.client.submit(["true"]))[0].state == "succeeded"
         server.shutdown()

@@ -9,7 +9,6 @@ import pytest
 import gpuqueue
 from gpuqueue import Client, GpuqueueError, InputError, Unreachable, WaitTimeout
 from tests.by_hand import ByHand
-from tests.lab import free_port
 
 SWEEP = "for seed in $(seq 1 {}); do python train.py --seed $seed; done\n"
 
@@ -120,7 +119,7 @@ def test_bad_input_gets_two_lines_and_status_2(lab, args):
 
 def test_no_error_about_redis_shows_the_password(lab):
     for url, error, words in [
-        (f"redis://:{lab.password}@127.0.0.1:{free_port()}/0", Unreachable, "refused"),
+        (f"redis://:{lab.password}@127.0.0.1:{lab.free_port()}/0", Unreachable, "refused"),
         (lab.url.replace("@", "x@"), Unreachable, "refuses the password"),
         (f"redis://127.0.0.1:{lab.port}/0", Unreachable, "refuses the password"),
         (f"redis://:{lab.password}/x@127.0.0.1:{lab.port}/0", InputError, "not valid"),
