@@ -14,7 +14,7 @@ from gpuqueue import __version__, config, seal
 from gpuqueue.cli.common import folded, json_option, print_json, with_client
 from gpuqueue.cli.render.table import paint
 from gpuqueue.client import Client, store_of
-from gpuqueue.client.submission import defaults
+from gpuqueue.client.terms import defaults
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.store import health, nodes
 from gpuqueue.text import printable

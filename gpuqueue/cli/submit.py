@@ -9,7 +9,7 @@ import click
 
 from gpuqueue.cli.common import json_option, print_json, say, with_client
 from gpuqueue.errors import InputError, Unreachable
-from gpuqueue.options import SETTINGS, parse_settings
+from gpuqueue.options import SETTINGS
 from gpuqueue.units import format_ids, plural
 
 if TYPE_CHECKING:
@@ -68,19 +68,18 @@ def prepare(
 ) -> "Submission":
     """A script's set-up lines run here, so all that can be checked is checked first."""
     from gpuqueue import scripts
-    from gpuqueue.client.submission import Submission, check_webhook, defaults, working_directory
+    from gpuqueue.client.submission import Submission, working_directory
+    from gpuqueue.client.terms import Terms
 
     if file is None and not words:
         raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
-    given, env = parse_settings(settings), dict(os.environ)
+    terms, env = Terms(settings, notify), dict(os.environ)
     common: dict[str, Any] = {
         "cwd": working_directory(),
         "env": env,
         "sequential": sequential,
         "sweep": scripts.parse_sweeps(sweep),
     }
-    defaults()
-    check_webhook(notify)
     data = b"" if file is None else _read_script(file)
     if not dry_run:
         before_evaluating()
@@ -89,8 +88,8 @@ def prepare(
     else:
         plan = scripts.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
     program = next((word for word in words[:3] if word.endswith((".py", ".sh"))), words[0] if words else "")
-    name = given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
-    return Submission(plan, given, env, name, notify, pool)
+    name = terms.given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
+    return Submission(plan, terms, env, name, pool)
 
 
 def _say_notes(notes: Sequence[str]) -> None:

@@ -85,11 +85,12 @@ class Client:
         options: Mapping[str, Any],
     ) -> list[Job]:
         from gpuqueue.client.submission import Submission, working_directory
+        from gpuqueue.client.terms import Terms
 
-        given, env = parse_settings(options), dict(os.environ if env is None else env)
+        terms, env = Terms(options, notify), dict(os.environ if env is None else env)
         self.check()
         plan = planner(cwd=working_directory() if cwd is None else os.path.abspath(cwd), env=env)
-        receipt = Submission(plan, given, env, name, notify).publish(self._store)
+        receipt = Submission(plan, terms, env, name).publish(self._store)
         return View(self._store).describe(jobs.read(self._store, receipt.ids))
 
     def job(self, job: Id) -> Job:

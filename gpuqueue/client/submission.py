@@ -5,19 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
-from urllib.parse import urlsplit
 
 from gpuqueue import config, seal
 from gpuqueue.checkout import code_version
 from gpuqueue.client import selection
+from gpuqueue.client.terms import Terms
 from gpuqueue.client.views import MOST_AFTER_SHOWN
 from gpuqueue.envelope import Context, Envelopes, Private
 from gpuqueue.environment import portable
 from gpuqueue.errors import InputError
 from gpuqueue.fingerprint import Kind, Kinds
 from gpuqueue.model import Job, Queue, Request, Spec
-from gpuqueue.options import Options, parse_settings
+from gpuqueue.options import Options
 from gpuqueue.scheduling.kinds import takes_whole_gpu
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
@@ -45,23 +44,6 @@ def _umask() -> int:
         return next((int(line.split()[1], 8) for line in status if line.startswith("Umask:")), 0o022)
 
 
-def defaults() -> dict[str, Any]:
-    try:
-        return parse_settings(config.table("defaults"))
-    except InputError as error:
-        raise InputError(f"[defaults] in the config file: {error}") from None
-
-
-def check_webhook(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()):
-            return
-    except ValueError:
-        pass
-    raise InputError("--notify: that is not a web address.\nGive one that starts with https:// or http://.")
-
-
 @dataclass(frozen=True)
 class Receipt:
     batch: int
@@ -72,14 +54,11 @@ class Receipt:
 class Submission:
     """A plan with every job's options worked out. Nothing is queued until `publish`."""
 
-    def __init__(
-        self, plan: Plan, given: Mapping[str, Any], env: Mapping[str, str], name: str, notify: str = "", pool: str = ""
-    ) -> None:
-        check_webhook(notify)
-        self.plan, self.env, self.name, self.notify, self.pool = plan, portable(env), name, notify, pool
+    def __init__(self, plan: Plan, terms: Terms, env: Mapping[str, str], name: str, pool: str = "") -> None:
+        self.plan, self.env, self.name, self.notify, self.pool = plan, portable(env), name, terms.notify, pool
         self.user = config.user_name()
-        usual = defaults()
-        plain = Options(**usual | dict(given))
+        usual, given = terms.usual, terms.given
+        plain = Options(**usual | given)
         self.options = [
             Options(**{**usual, **step.hints, **given, **step.options}) if step.hints or step.options else plain
             for step in plan.steps
@@ -146,10 +125,9 @@ class Submission:
         gates += [NewGate(members, "--after", True) for members in outside.values()]
         envelopes = Envelopes(self.user, staging.token, key)
         context = envelopes.pack_context(Context(self.env, _umask(), self.notify))
-        used: dict[tuple[int, str, str, bool], Queue] = {}
         # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
-        jobs = list(self._jobs(staging, envelopes, kinds, outside_gates, used))
-        self.notes += health.warnings(store) + _lasting_obstacles(roster, list(used.values()))
+        jobs = list(self._jobs(staging, envelopes, kinds, outside_gates))
+        self.notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
         staging.publish(context, gates, jobs)
         return Receipt(staging.batch, staging.ids, self.notes)
 
@@ -167,12 +145,12 @@ class Submission:
         envelopes: Envelopes,
         kinds: Sequence[Kind],
         outside_gates: Mapping[tuple[range, ...], int],
-        used: dict[tuple[int, str, str, bool], Queue],
     ) -> Iterator[NewJob]:
         outputs = [self._output(index) for index in range(len(kinds))]
         shared = {output for output, count in Counter(outputs).items() if output and count > 1}
         if shared:
             self.notes.append("several jobs append to one --output file; put {id} in it to give each its own")
+        used: dict[tuple[int, str, str, bool], Queue] = {}
         rows = zip(staging.ids, self.plan.steps, self.options, kinds, self.names, outputs, strict=True)
         for job_id, step, options, kind, name, output in rows:
             whole = options.mem is None and (options.probe == "off" or takes_whole_gpu(step.command))
@@ -227,7 +205,7 @@ def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
     return fmean(times) if 2 * len(times) > len(kinds) else None
 
 
-def _lasting_obstacles(roster: nodes.Roster, new: Sequence[Queue]) -> list[str]:
+def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:
     reasons = Reasons(Snapshot(roster.nodes, now=roster.now))
-    found = (reasons.lasting(Waiting(queue)) for queue in {queue.request: queue for queue in new}.values())
+    found = (reasons.lasting(Waiting(queue)) for queue in {job.queue.request: job.queue for job in jobs}.values())
     return [f"cannot start for now: {text}" for text in dict.fromkeys(found) if text][:MOST_WARNINGS]

@@ -37,6 +37,20 @@ def test_bad_options_are_named_and_queue_nothing(lab, options, named):
     assert not lab.client.jobs()
 
 
+@pytest.mark.parametrize(
+    ("config", "options", "named"),
+    [("", {"mem": "8"}, "--mem"), ("", {"notify": "ftp://x"}, "--notify"), ("[defaults]\ngpus = -1", {}, "defaults")],
+)
+def test_bad_settings_are_refused_before_a_scripts_set_up_runs(lab, config, options, named):
+    lab.config.write_text(config)
+    script = "mkdir made\npython train.py\n"
+    with pytest.raises(InputError, match=named):
+        lab.client.submit_script(script, **options)
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    assert named in lab.run("submit", "-f", "-", *flags, input=script, code=2).stderr
+    assert not (lab.work / "made").exists()
+
+
 def test_a_line_wins_over_the_command_line_which_wins_over_the_config_file(lab):
     lab.config.write_text('[defaults]\nmem = "1G"\npriority = 4\ntime-limit = "2h"\n')
     script = "python a.py\npython b.py  # gpuqueue: --mem 3G\n"

@@ -1,0 +1,33 @@
+"""What a submitter asks for, apart from the jobs themselves."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpuqueue import config
+from gpuqueue.errors import InputError
+from gpuqueue.options import parse_settings
+
+
+class Terms:
+    """Made before a script is evaluated, so that bad input is refused before any set-up line has run."""
+
+    def __init__(self, settings: Mapping[str, Any], notify: str) -> None:
+        self.given, self.usual, self.notify = parse_settings(settings), defaults(), notify
+        if notify and not _is_web_address(notify):
+            raise InputError("--notify: that is not a web address.\nGive one that starts with https:// or http://.")
+
+
+def defaults() -> dict[str, Any]:
+    try:
+        return parse_settings(config.table("defaults"))
+    except InputError as error:
+        raise InputError(f"[defaults] in the config file: {error}") from None
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
