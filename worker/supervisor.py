@@ -111,6 +111,12 @@ class Supervisor:
         self.copy: int | None = None
         self.error_files: list[tuple[str, bool, os.stat_result | None]] = []  # as they were before the job
         self.state: dict[str, Any] = {"started": time.monotonic()}
+        self.shutdown_at = float("-inf")
+        signal.signal(signal.SIGTERM, self.note_shutdown)
+
+    def note_shutdown(self, *_: object) -> None:
+        """A handler, so that the TERM is known before the job's end is, wherever it finds us."""
+        self.shutdown_at = time.monotonic()
 
     def save(self, **changes: object) -> None:
         self.state |= changes
@@ -198,8 +204,8 @@ class Supervisor:
         sources = [self.reading, self.stop, signals]
         limit_at = self.state["started"] + (self.order["limit_s"] or float("inf"))
         term_at = time.monotonic() if "stopped" in self.state else float("inf")
-        kill_at, touch_at, shutdown_at = float("inf"), time.monotonic() + 0.2, float("-inf")
-        while self.reap(shutdown_at):
+        kill_at, touch_at = float("inf"), time.monotonic() + 0.2
+        while self.reap():
             now = time.monotonic()
             if "exit_code" in self.state:
                 term_at = min(term_at, now + LINGER_S)
@@ -222,9 +228,7 @@ class Supervisor:
                 data = os.read(fd, TAIL_BYTES)
                 if fd == self.reading:
                     log.write(data) if data else sources.remove(fd)
-                elif fd == signals:
-                    shutdown_at = time.monotonic() if signal.SIGTERM in data else shutdown_at
-                elif not self.state.keys() & {"stopped", "exit_code"}:
+                elif fd == self.stop and not self.state.keys() & {"stopped", "exit_code"}:
                     self.save(stopped=data.split()[0].decode())
                     term_at = now
         with suppress(BlockingIOError):
@@ -245,7 +249,7 @@ class Supervisor:
                 if text := file.read(TAIL_BYTES):
                     log.write(b"[gpuqueue: the end of %s follows]\n%s" % (os.fsencode(path), text))
 
-    def reap(self, shutdown_at: float) -> bool:
+    def reap(self) -> bool:
         """Whether any process of the job is left."""
         while True:
             try:
@@ -258,7 +262,8 @@ class Supervisor:
             if ended.si_pid == self.state["pid"] and "exit_code" not in self.state:
                 code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
                 # A machine that shuts down sends TERM to the job and to us alike. That is no fault of the job's.
-                if code in (128 + signal.SIGTERM, 128 + signal.SIGKILL) and time.monotonic() - shutdown_at < SHUTDOWN_S:
+                shutting_down = time.monotonic() - self.shutdown_at < SHUTDOWN_S
+                if shutting_down and code in (128 + signal.SIGTERM, 128 + signal.SIGKILL):
                     self.state.setdefault("stopped", "shutdown")
                 self.save(exit_code=code)
             os.waitpid(ended.si_pid, 0)

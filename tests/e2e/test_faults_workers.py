@@ -86,6 +86,13 @@ def test_a_shutdown_is_not_the_jobs_failure(lab):
     assert lab.client.attempts(job.id)[0].reason == "a shut down"
 
 
+def test_a_shutdown_in_a_jobs_first_moment_is_not_its_failure_either(lab):
+    lab.add("a")
+    line = "[ $GPUQUEUE_ATTEMPT = 2 ] || kill -TERM $PPID $$\n"
+    jobs = lab.client.wait(lab.submit(line * 30, "--lines", "--mem", "1G"), timeout=60)
+    assert {(job.state, job.attempts) for job in jobs} == {("succeeded", 2)}
+
+
 def test_after_a_power_cut_jobs_run_again_by_their_restart_rule(lab):
     lab.add("a")
     auto, never = Gated(lab, "auto").submit().started(), Gated(lab, "never").submit(restart="never").started()
