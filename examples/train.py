@@ -32,6 +32,7 @@ def arguments():
     add("--model", default="", help=f"sets memory and compute: {', '.join(MODELS)}")
     add("--batch-size", type=int, default=64)
     add("--seconds", type=float, default=0.2, help="how long it computes with a GPU to itself")
+    add("--until", metavar="FILE", help="go on computing until this file exists")
     add("--mib", type=int, help="memory on each GPU, instead of the model's")
     add("--util", type=int, help="per cent of each GPU's compute, instead of the model's")
     add("--delay", type=float, default=0, help="seconds before it touches a GPU")
@@ -130,8 +131,8 @@ def train(args, gpus):
     time.sleep(args.plateau)
     gpus.hold(args.mib, args.util)
     done_s, then = 0.0, time.monotonic()
-    while done_s < args.seconds:
-        time.sleep(min(STEP_S, args.seconds - done_s))
+    while done_s < args.seconds or (args.until and not os.path.exists(args.until)):
+        time.sleep(min(STEP_S, args.seconds - done_s) if done_s < args.seconds else STEP_S)
         demand = max(util for _, util in gpus.load().values())
         now = time.monotonic()
         done_s, then = done_s + (now - then) * 100 / max(100, demand), now

@@ -138,7 +138,8 @@ def test_updates_and_an_outage_leave_scroll_focus_and_selection_alone(lab, web, 
     expect(page.get_by_role("alert")).to_have_count(0)
     after = page.evaluate(place)
     # The browser itself scrolls by a few pixels to make up for changes above the view.
-    assert after[1:] == before[1:] and abs(after[0] - before[0]) < chosen.bounding_box()["height"]
+    same_scroll = pytest.approx(before[0], abs=chosen.bounding_box()["height"])
+    assert after == [same_scroll, *before[1:]]
     expect(link).to_be_in_viewport()
     expect(chosen.get_by_role("checkbox")).to_be_checked()
 
@@ -146,7 +147,7 @@ def test_updates_and_an_outage_leave_scroll_focus_and_selection_alone(lab, web, 
     expect(page.get_by_text("It has not started.")).to_be_visible()
     page.keyboard.press("Escape")
     expect(link).to_be_focused()
-    assert page.evaluate("scrollY") == before[0]
+    assert page.evaluate("scrollY") == same_scroll
 
     button(page.get_by_role("group", name="Selected jobs"), "Release").click()
     until(lambda: lab.client.job(ids[30]).state == "queued")

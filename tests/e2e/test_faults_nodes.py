@@ -54,8 +54,8 @@ def test_a_node_whose_launches_fail_steps_aside_and_says_why(lab):
     program = "case $GPUQUEUE_SIMULATED_GPUS in */bad/*) exec /no/mount/python;; esac"
     (lab.work / "start.sh").write_text(program)
     ids = lab.submit("bash start.sh\n" * 12, "--lines", "--mem", "20G")
-    until(lambda: "leaves batch" in lab.log("bad"))
-    assert "/no/mount/python" in lab.run("doctor", code=1).stdout
+    doctor = until(lambda: "/no/mount/python" in (done := lab.run("doctor", code=None)).stdout and done)
+    assert doctor.returncode == 1 and "leaves batch" in lab.log("bad")
     busy.end()
     jobs = lab.client.wait(ids, timeout=60)
     assert {(job.state, job.node) for job in jobs} == {("succeeded", "good")}

@@ -33,7 +33,7 @@ def test_jobs_outlive_their_worker_and_are_reported_with_logs_and_true_exit_code
     short.end("echo 'ValueError: bad shape'; exit 5")
     lab.start_worker("a")
     assert (short.reaches("failed").exit_code, short.job.reason) == (5, "ValueError: bad shape")
-    assert lab.node("a")["gpus"][0]["reserved_mib"] == 2048
+    until(lambda: lab.node("a")["gpus"][0]["reserved_mib"] == 2048)
     long.end()
     assert long.reaches("succeeded").exit_code == 0
     assert lab.client.logs(long.id) == "long begins\nlong ends\n"

@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpuqueue.client import store_of
+from gpuqueue.store import queues
 from tests import fake_nvml
 from tests.lab import until
 
@@ -10,24 +12,49 @@ def seeds(count, flags):
     return "".join(f"python train.py {flags} --seed {seed}\n" for seed in range(count))
 
 
+def submit(lab, script, **options):
+    return lab.client.submit_script(script, **{"probe_time": 0.5} | options)
+
+
 def run(lab, script, **options):
-    return lab.client.wait(lab.client.submit_script(script, **{"probe_time": 0.5} | options), timeout=90)
+    return lab.client.wait(submit(lab, script, **options), timeout=90)
+
+
+def measured(lab, job):
+    until(lambda: (now := lab.client.job(job)).mem_source == "probe" and now.peak_mib)
+
+
+def estimates(lab):
+    kinds = {key.decode().removeprefix("gq:kind:") for key in lab.redis.keys("gq:kind:*")}
+    return list(queues.estimates(store_of(lab.client), kinds).values())
+
+
+def finish(lab, jobs):
+    """End the jobs that run `--until done`."""
+    (lab.work / "done").touch()
+    return lab.client.wait(jobs, timeout=90)
 
 
 def test_one_probe_serves_its_kind_now_and_later(lab):
     lab.add("a")
-    first = run(lab, seeds(3, "--mib 4000 --seconds 3"))
-    assert [(job.mem_mib, job.mem_source, job.peak_mib) for job in first] == [(5000, "probe", 4000)] * 3
+    flags = "--mib 4000 --until done"
+    first = submit(lab, seeds(3, flags))
+    until(lambda: [job.peak_mib for job in lab.client.jobs()] == [4000] * 3)
+    assert [(job.mem_mib, job.mem_source, job.peak_mib) for job in finish(lab, first)] == [(5000, "probe", 4000)] * 3
     lab.run("drain", "a")
-    known, changed = lab.client.submit_script(seeds(1, "--mib 4000 --seconds 3") + seeds(1, "--mib 4001 --seconds 3"))
-    assert (known.mem_mib, known.mem_source, changed.mem_source) == (4200, "history", None)
-    assert lab.client.submit_script(seeds(1, "--mib 4000 --seconds 3"), remeasure=True)[0].mem_mib is None
+    known, changed = submit(lab, seeds(1, flags) + seeds(1, "--mib 4001 --until done"))
+    until(lambda: lab.client.job(known).mem_mib == 4200)
+    assert (lab.client.job(known).mem_source, changed.mem_source) == ("history", None)
+    assert submit(lab, seeds(1, flags), remeasure=True)[0].mem_mib is None
 
 
 def test_history_gives_a_batch_an_expected_finish(lab):
     lab.add("a", "24G", "-n", 1)
-    run(lab, seeds(1, "--seconds 1.5"))
-    lab.client.submit_script(seeds(20, "--seconds 1.5"))
+    (first,) = submit(lab, seeds(1, "--seconds 1.5 --until done"))
+    measured(lab, first)
+    finish(lab, first)
+    until(lambda: any(known.seconds for known in estimates(lab)))
+    submit(lab, seeds(20, "--seconds 1.5 --until done"))
     (batch,) = until(lambda: [batch for batch in lab.client.cluster().batches if batch.expected_finish_at])
     assert batch.expected_finish_at - batch.submitted_at > 25
 
@@ -47,8 +74,10 @@ def test_memory_not_yet_taken_is_not_promised_twice(lab):
 
 def test_late_growth_ends_in_success_and_is_remembered(lab):
     lab.add("a")
-    script = seeds(3, "--mib 6000 --late-mib 8000 --seconds 3")
-    assert {job.state for job in run(lab, script)} == {"succeeded"}
+    script = seeds(3, "--mib 6000 --late-mib 8000 --seconds 3 --until done")
+    jobs = submit(lab, script)
+    until(lambda: any(known.peak_mib == 14000 for known in estimates(lab)))
+    assert {job.state for job in finish(lab, jobs)} == {"succeeded"}
     lab.run("drain", "a")
     assert lab.client.submit_script(script)[0].mem_mib >= 14000
 
@@ -73,7 +102,9 @@ def test_restart_never_fails_at_once_and_retry_gets_more(lab):
 
 def test_a_trial_is_stopped_and_the_job_then_runs_whole(lab):
     lab.add("a")
-    (job,) = run(lab, seeds(1, "--seconds 4"), probe="trial")
+    jobs = submit(lab, seeds(1, "--until done"), probe="trial")
+    lab.started(times=2)
+    (job,) = finish(lab, jobs)
     assert (job.state, job.mem_source, len(lab.events("start")), len(lab.events("end"))) == ("succeeded", "probe", 2, 1)
 
 
@@ -132,18 +163,22 @@ def test_a_job_waits_for_a_larger_gpu_that_is_only_away(lab):
 
 def test_a_config_that_changes_after_the_submit_spreads_no_wrong_estimate(lab):
     (lab.work / "net.yaml").write_text("batch_size: 16\n")
-    line = "python train.py --config net.yaml --seconds 1.5\n"
+    line = "python train.py --config net.yaml --until done\n"
     lab.add("a")
-    first, _, second = run(lab, f"{line}sed -i s/16/256/ net.yaml\n{line}")
-    assert (first.state, second.state) == ("succeeded", "succeeded")
-    assert len(lab.redis.keys("gq:kind:*")) == 1 and lab.client.attempts(second)[0].peak_mib
+    first, _, second = submit(lab, f"{line}sed -i s/16/256/ net.yaml && rm done\n{line}")
+    for job in (first, second):
+        measured(lab, job)
+        assert finish(lab, job)[0].state == "succeeded"
+    assert len(estimates(lab)) == 1 and lab.client.attempts(second)[0].peak_mib
 
 
 def test_a_run_that_ended_unwatched_confirms_no_estimate(lab):
-    worker, script = lab.add("a"), seeds(1, "--mib 4000 --seconds 5")
-    (job,) = lab.client.submit_script(script, probe_time=0.5)
-    until(lambda: lab.client.job(job).mem_source == "probe")
+    worker, script = lab.add("a"), seeds(1, "--mib 4000 --until done")
+    (job,) = submit(lab, script)
+    measured(lab, job)
     worker.terminate()
+    worker.wait()
+    (lab.work / "done").touch()
     until(lambda: not lab.pids("a"))
     lab.start_worker("a")
     lab.client.wait(job)

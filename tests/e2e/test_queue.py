@@ -156,7 +156,7 @@ def test_show_says_when_the_code_has_changed(lab):
 
 def test_a_terminal_gets_colour_and_a_progress_bar(lab):
     lab.add("a")
-    lab.client.submit(["python", "train.py", "--seconds", "2"])
+    lab.client.submit(["python", "train.py", "--until", "done"])
 
     def on_a_terminal(*args):
         ours, theirs = pty.openpty()
@@ -167,6 +167,8 @@ def test_a_terminal_gets_colour_and_a_progress_bar(lab):
             try:
                 while data := terminal.read(4096):
                     seen += data
+                    if "━".encode() in seen:
+                        (lab.work / "done").touch()
             except OSError:
                 assert child.wait() == 0
         return seen.decode()
