@@ -24,7 +24,9 @@ from gpuqueue.server.program import find_redis
 
 GPUQUEUE = [sys.executable, "-m", "gpuqueue"]
 TRAIN = Path(__file__).resolve().parent.parent / "examples" / "train.py"
-CONFIG = "[worker]\noffline_after = 3\nkill_after = 1\n"
+CONFIG = "[worker]\nkill_after = 1\n"
+# Only for those who wait for a node to go offline: on a busy machine, a sound worker can be silent for this long.
+SOON_OFFLINE = f"{CONFIG}offline_after = 3\n"
 FOREIGN_VARIABLES = ("GPUQUEUE_", "CUDA_", "XDG_", "RQ_", "PYTEST_", "PYTHONUNBUFFERED")
 POLL_S = 0.03
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.chaos.link import Link
-from tests.lab import Lab
+from tests.lab import SOON_OFFLINE, Lab
 
 NODES = {"a": (24576, 12288), "b": (24576,), "c": (16384,)}  # MiB of each GPU
 SIZES_MIB = (3000, 5000, 7000, 10000, 14000)
@@ -30,6 +30,7 @@ class Cluster:
         self.broken: set[str] = set()  # the parts that a fault holds
         shutil.copy(Path(__file__).with_name("job.py"), lab.work)
         (lab.work / "running").mkdir()
+        lab.config.write_text(SOON_OFFLINE)
         lab.start_redis()
         self.links = {node: Link(lab.url, lab.port, seed) for node in NODES}
         for node in NODES:

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gpuqueue.dashboard.documents import MOST_LOG_BYTES
 from gpuqueue.dashboard.shares import Split, split
 from gpuqueue.hardware import MARGIN_MIB, Claim, Gpu
-from tests.lab import until
+from tests.lab import SOON_OFFLINE, until
 
 TOKEN = "0ne+Token/for=tests"
 MIB = 1024**2
@@ -117,6 +117,7 @@ def test_it_starts_without_redis_and_then_answers_as_ls_does(bare_lab):
 
 
 def test_metrics_split_each_gpu_and_drop_the_figures_of_a_silent_node(lab):
+    lab.config.write_text(SOON_OFFLINE)
     web = Dashboard(lab)
     lab.add("a", "24G")
     lab.outsider("a", 0, 3000, util=10)
@@ -128,7 +129,7 @@ def test_metrics_split_each_gpu_and_drop_the_figures_of_a_silent_node(lab):
         return {part: series.get((f"gpuqueue_gpu_memory_{part}_bytes", "0", "a"), 0) / MIB for part in expected}
 
     until(lambda: memory() == expected)
-    assert web.series()["gpuqueue_jobs", "running"] == 1
+    until(lambda: web.series()["gpuqueue_jobs", "running"] == 1)
 
     lab.power_off("a")
     until(lambda: web.series()["gpuqueue_node_state", "a", "offline"])

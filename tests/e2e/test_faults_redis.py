@@ -65,7 +65,6 @@ def test_a_redis_that_comes_back_empty_harms_no_running_job_and_books_nothing_tw
 
 
 def test_a_redis_that_lost_its_last_writes_learns_them_from_the_workers_before_anything_starts(lab):
-    lab.config.write_text("[worker]\noffline_after = 30\n")
     slow = lab.add("a")
     retried = Gated(lab, "retried").submit().started()
     retried.end("exit 1")

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.chaos.link import Link
 from tests.gated import Gated
-from tests.lab import alive, signal_together, until
+from tests.lab import SOON_OFFLINE, alive, signal_together, until
 
 
 def supervisors(job):
@@ -109,6 +109,7 @@ def test_after_a_power_cut_jobs_run_again_by_their_restart_rule(lab):
 
 
 def test_a_silent_nodes_jobs_are_unknown_until_someone_forgets_it(lab):
+    lab.config.write_text(SOON_OFFLINE)
     lab.add("a")
     job, cancelled = Gated(lab).submit().started(), Gated(lab, "cancelled").submit().started()
     follower = lab.start("logs", "-f", job.id, node="follower")
@@ -140,6 +141,7 @@ def test_a_forgotten_node_that_returns_ends_the_old_run_before_it_starts_the_new
 
 
 def test_a_node_that_is_cut_off_keeps_its_job_and_reports_it_later(lab):
+    lab.config.write_text(SOON_OFFLINE)
     with closing(Link(lab.url, lab.port)) as link:
         lab.add("a", env={"GPUQUEUE_URL": link.url})
         job = Gated(lab).submit().started()

@@ -106,7 +106,7 @@ def test_connect_saves_only_a_url_that_works(lab):
     lab.run("connect", env=NO_URL, code=2)
     assert saved_url(lab) is None
     lab.run("connect", input=f" {lab.url}\n", env=NO_URL)
-    assert saved_url(lab) == lab.url and "offline_after" in lab.config.read_text()
+    assert saved_url(lab) == lab.url and "kill_after" in lab.config.read_text()
 
 
 def test_connect_does_not_echo_the_url_that_it_asks_for(lab):
