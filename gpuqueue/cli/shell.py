@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 POLL_S = 0.2
 EXPLAIN_EVERY_S = 10
-ATTACH_TRIES = 25  # the ssh line can be quicker than the placeholder's start
+ATTACH_PATIENCE_S = 20  # the ssh line can be quicker than the placeholder, whose Python may load from NFS
 PR_SET_PDEATHSIG = 1
 Seat = tuple[socket.socket, dict[str, str]]
 
@@ -102,10 +102,14 @@ def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
 
 
 def _attach(ticket: str) -> Seat:
-    for _ in range(ATTACH_TRIES):
+    if seat := placeholder.attach(ticket):
+        return seat
+    say(f"Waiting up to {format_duration(ATTACH_PATIENCE_S)} for the shell's job to start here.")
+    deadline = time.monotonic() + ATTACH_PATIENCE_S
+    while time.monotonic() < deadline:
+        time.sleep(POLL_S / 2)
         if seat := placeholder.attach(ticket):
             return seat
-        time.sleep(POLL_S / 2)
     raise GpuqueueError(
         "no GPU waits for you here under that ticket: it was used, or it ran out.\nRun `gpuqueue shell`."
     )

@@ -86,6 +86,15 @@ def test_from_another_machine_it_prints_an_ssh_line_that_attaches_once(lab, monk
     assert placeholder.attach(there.split()[-1]) is None
 
 
+def test_the_ssh_line_waits_for_a_job_that_is_slow_to_start(bare_lab):
+    ticket = os.urandom(6).hex()
+    remote = bare_lab.start("shell", "--attach", ticket, env=SH, stdin=subprocess.PIPE)
+    until(lambda: "Waiting" in bare_lab.log("login"))
+    bare_lab.spawn("a", *placeholder.command(ticket))
+    remote.communicate(b"exit 7")
+    assert remote.returncode == 7
+
+
 def test_bad_input_queues_no_shell(lab):
     assert "--mem" in lab.run("shell", "--mem", "8", env=SH, code=2).stderr
     assert "$SHELL" in lab.run("shell", env={"SHELL": "/no/such"}, code=2).stderr
