@@ -161,7 +161,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
         stack.enter_context(_serving(agents[0]))
         if resume is None:
             receipt = submission.publish(store)
-            submitting.announce(receipt, to_stderr=True)
+            _with_or_without_terminal(partial(submitting.announce, receipt, to_stderr=True))
             batch = selection.one_batch(store, receipt.batch)
         else:
             _steer(store, "retry", batch)

@@ -75,8 +75,18 @@ def test_a_closed_pipe_stops_nothing(bare_lab, jobs):
     run = bare_lab.start(*RUN, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     jobs[0].started()
     run.stdout.close()
+    jobs[0].end()  # a line is written only when there is news
     stderr = f"/proc/{run.pid}/fd/2"
     until(lambda: run.poll() is not None or os.readlink(stderr) == os.devnull, what="the next line of progress")
+    for job in jobs[1:]:
+        job.started().end()
+    assert run.wait(30) == 0
+
+
+def test_a_pipe_that_closes_before_the_batch_is_announced_stops_nothing(bare_lab, jobs):
+    run = bare_lab.start(*RUN, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert b"Simulating" in run.stdout.readline()
+    run.stdout.close()
     for job in jobs:
         job.started().end()
     assert run.wait(30) == 0
