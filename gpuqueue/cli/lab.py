@@ -55,8 +55,8 @@ def limit(client: Client, gpus: str | None, time_limit: str | None, as_json: boo
     changes = {
         name: None if text == "none" else parse(text) for name, (text, parse) in given.items() if text is not None
     }
-    for name, value in changes.items():
-        accounts.set_limit(store, name, value)
+    if changes:
+        accounts.set_limits(store, **changes)
     limits = accounts.limits(store)
     if as_json:
         print_json(asdict(limits))

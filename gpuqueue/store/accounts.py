@@ -21,10 +21,13 @@ def limits(store: Store) -> Limits:
     return Limits(int(max_gpus) if max_gpus else None, float(time_limit) if time_limit else None)
 
 
-def set_limit(store: Store, name: str, value: float | None) -> None:
-    """`name` is max_gpus or time_limit. None lifts it."""
-    command = ["HDEL", "gq:limits", name] if value is None else ["HSET", "gq:limits", name, value]
-    store.script("setting", command=command)
+def set_limits(store: Store, **changes: float | None) -> None:
+    """max_gpus and time_limit; None lifts one. In one step, so that no job starts under half of the change."""
+    commands = [
+        ["HDEL", "gq:limits", name] if value is None else ["HSET", "gq:limits", name, value]
+        for name, value in changes.items()
+    ]
+    store.script("setting", commands=commands)
 
 
 def by_day(attempt: Attempt) -> list[dict[str, float]]:

@@ -60,7 +60,7 @@ def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> P
 
 
 def set_drained(store: Store, name: str, drained: bool) -> None:
-    store.script("setting", command=["SADD" if drained else "SREM", "gq:drained", name])
+    store.script("setting", commands=[["SADD" if drained else "SREM", "gq:drained", name]])
 
 
 def forget(store: Store, worker: str) -> bool:

@@ -104,4 +104,4 @@ def learn(store: Store, kind: str, change: Callable[[Estimate], Estimate]) -> Es
 
 def forget_estimates(store: Store, kinds: Iterable[str]) -> None:
     for chunk in chunks(list(kinds)):
-        store.script("setting", command=["DEL", *(f"gq:kind:{kind}" for kind in chunk)])
+        store.script("setting", commands=[["DEL", *(f"gq:kind:{kind}" for kind in chunk)]])

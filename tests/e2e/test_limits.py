@@ -1,5 +1,9 @@
 """The lab's limits, usage, and a plain worker with a key."""
 
+from click.testing import CliRunner
+
+from gpuqueue.cli import main
+from gpuqueue.store.connection import Store
 from tests.lab import until
 
 
@@ -12,6 +16,19 @@ def test_a_limit_applies_live_and_says_so(lab):
     lab.run("limit", "--gpus", "none", "--time-limit", "1s")
     assert lab.client.wait(jobs[1], timeout=30)[0].failure == "time_limit"
     assert lab.client.job(jobs[0]).state == "running"
+
+
+def test_no_worker_sees_half_of_a_change_of_limits(lab, monkeypatch):
+    lab.run("limit", "--gpus", 1)
+    script, seen = Store.script, []
+
+    def script_and_look(*args, **kwargs):
+        script(*args, **kwargs)
+        seen.append(lab.json("limit"))
+
+    monkeypatch.setattr(Store, "script", script_and_look)
+    assert CliRunner().invoke(main, ["limit", "--gpus", "none", "--time-limit", "1h"]).exit_code == 0
+    assert seen == [{"max_gpus": None, "time_limit_s": 3600}]
 
 
 def test_usage_counts_gpus_times_hours(lab):

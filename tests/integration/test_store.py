@@ -145,7 +145,7 @@ def test_cancelling_the_middle_of_a_sequence_does_not_let_its_end_overtake(lab):
 def test_the_limit_is_checked_again_in_the_claim(lab):
     one, other = ByHand(lab.client, "a"), ByHand(lab.client, "b")
     submit(lab, lines(3))
-    accounts.set_limit(one.store, "max_gpus", 1)
+    accounts.set_limits(one.store, max_gpus=1)
     assert [one.start_next(), other.start_next(), one.start_next()] == [1, "limit", 2]
 
 

@@ -1,3 +1,4 @@
--- One write that may let waiting jobs start: a limit, a drain, or forgotten estimates.
+-- One change that may let waiting jobs start: limits, a drain, or forgotten estimates.
 wake_a_worker = true
-return R(unpack(a.command))
+for _, command in ipairs(a.commands) do R(unpack(command)) end
+return 1
