@@ -251,6 +251,11 @@ class Lab:
         """The node as `ls --json` gives it, or {}."""
         return next((node for node in self.client.cluster().to_json()["nodes"] if node["name"] == name), {})
 
+    def end_worker(self, node, number=signal.SIGTERM):
+        """Its jobs go on. Returns its exit status."""
+        self.workers[node].send_signal(number)
+        return self.workers[node].wait()
+
     def power_off(self, node):
         """End the node's worker, supervisors, jobs and outsiders at once."""
         self._kill(node)

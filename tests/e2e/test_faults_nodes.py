@@ -108,12 +108,11 @@ def test_clean_leaves_no_key_or_log_of_ended_batches_and_keeps_open_ones(lab):
 
 
 def test_a_worker_deletes_jobs_and_logs_that_are_past_their_retention(lab):
-    worker = lab.add("a")
+    lab.add("a")
     running, old = Gated(lab, "running").submit().started(), Gated(lab, "old").submit().started()
     old.end()
     old.reaches("succeeded")
-    worker.terminate()
-    worker.wait()
+    lab.end_worker("a")
     lab.config.write_text("[worker]\nkeep = 0\n")
     lab.start_worker("a")
     until(lambda: [job.id for job in lab.client.jobs()] == [running.id])
@@ -122,11 +121,10 @@ def test_a_worker_deletes_jobs_and_logs_that_are_past_their_retention(lab):
 
 def test_doctor_passes_a_sound_lab_and_names_the_cure_for_each_fault(lab):
     box = Box(lab, [24576, 24576])
-    worker = lab.add("a")
+    lab.add("a")
     sound = {check["name"]: check["level"] for check in lab.json("doctor")["checks"]}
     assert (sound["redis"], sound["driver"], sound["config"]) == ("ok", "ok", "ok")
-    worker.terminate()
-    worker.wait()
+    lab.end_worker("a")
     box.faults("lost:1")
     report = lab.run("doctor", code=1, env={"GPUQUEUE_STATE_DIR": os.devnull}).stdout
     for cure in ("gpuqueue forget a", "GPU 1:", "Set GPUQUEUE_STATE_DIR"):

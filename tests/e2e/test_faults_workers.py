@@ -18,16 +18,11 @@ def supervisors(job):
     return inner, outer
 
 
-def end_worker(lab, node, number=signal.SIGTERM):
-    lab.workers[node].send_signal(number)
-    return lab.workers[node].wait()
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_jobs_outlive_their_worker_and_are_reported_with_logs_and_true_exit_codes(lab, number):
     lab.add("a")
     short, long = Gated(lab, "short").submit().started(), Gated(lab, "long").submit().started()
-    status = end_worker(lab, "a", number)
+    status = lab.end_worker("a", number)
     if number == signal.SIGINT:
         assert status == 0 and f"still running: job {short.id}-{long.id}" in lab.log("a").replace(", ", "-")
     short.end("echo 'ValueError: bad shape'; exit 5")
@@ -44,7 +39,7 @@ def test_a_time_limit_and_a_cancel_hold_while_the_worker_is_away(lab):
     lab.add("a")
     cancelled = Gated(lab, "cancelled").submit().started()
     limited = Gated(lab, "limited").submit(time_limit="2s").started()
-    end_worker(lab, "a", signal.SIGKILL)
+    lab.end_worker("a", signal.SIGKILL)
     lab.run("cancel", cancelled.id)
     until(lambda: not alive(limited.pid))
     assert alive(cancelled.pid)
@@ -133,7 +128,7 @@ def test_a_forgotten_node_that_returns_ends_the_old_run_before_it_starts_the_new
     script = "trap '' TERM; flock -n lock python train.py --seconds 600"
     job = lab.client.submit(["bash", "-c", script], mem="2G")
     old = lab.started()
-    end_worker(lab, "a")
+    lab.end_worker("a")
     lab.run("forget", "a", "--yes")
     lab.start_worker("a")
     assert lab.started(times=2)["env"]["GPUQUEUE_ATTEMPT"] == "2"
@@ -170,7 +165,7 @@ def test_a_state_folder_takes_one_worker_and_no_newer_format(lab):
     lab.add("a")
     again = ("worker", "--name", "a", "--simulate", "24G")
     assert "already running" in lab.run(*again, node="a", code=1).stderr
-    end_worker(lab, "a")
+    lab.end_worker("a")
     folder = lab.state("a") / "workers" / "a"
     shutil.rmtree(folder / "gpus")
     (folder / "worker.json").write_text('{"format": "2"}')

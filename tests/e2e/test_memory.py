@@ -151,9 +151,8 @@ def test_out_of_memory_is_seen_in_a_jobs_own_log_file(lab, redirection):
 
 
 def test_a_job_waits_for_a_larger_gpu_that_is_only_away(lab):
-    large = lab.add("b", "24G")
-    large.terminate()
-    large.wait()
+    lab.add("b", "24G")
+    lab.end_worker("b")
     lab.add("a", "12G")
     job = lab.client.submit(["python", "train.py", "--mib", "16000"])
     until(lambda: "b, which is offline" in lab.client.job(job).reason)
@@ -173,11 +172,11 @@ def test_a_config_that_changes_after_the_submit_spreads_no_wrong_estimate(lab):
 
 
 def test_a_run_that_ended_unwatched_confirms_no_estimate(lab):
-    worker, script = lab.add("a"), seeds(1, "--mib 4000 --until done")
+    lab.add("a")
+    script = seeds(1, "--mib 4000 --until done")
     (job,) = submit(lab, script)
     measured(lab, job)
-    worker.terminate()
-    worker.wait()
+    lab.end_worker("a")
     (lab.work / "done").touch()
     until(lambda: not lab.pids("a"))
     lab.start_worker("a")
