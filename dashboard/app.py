@@ -1,24 +1,26 @@
-"""The routes. Those under /internal serve the page alone, and may change with any version."""
+"""The dashboard's routes. Those under /internal serve the page alone, and may change with any version."""
 
 import re
-from itertools import chain
 from urllib.parse import quote
 
 from flask import Flask, Response, jsonify, render_template, request
 from werkzeug.exceptions import HTTPException
 
 from gpuqueue import config
-from gpuqueue.client import Client, selection, store_of
-from gpuqueue.client.logs import stream
-from gpuqueue.client.views import Filter
-from gpuqueue.dashboard import documents, metrics
+from gpuqueue.client import Client
+from gpuqueue.client.listing import Filter
+from gpuqueue.client.logs import Logs
+from gpuqueue.client.lookup import Lookup
+from gpuqueue.client.spreadsheet import jobs_csv
+from gpuqueue.dashboard import actions, documents, metrics
 from gpuqueue.dashboard.guard import Guard, problem
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
-from gpuqueue.store.connection import NewerFormat
+from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Unreachable
 
 MOST_LISTED = 1000
-MOST_REQUEST_BYTES = 64 * 1024
-STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, GpuqueueError: 409}  # the first that fits
+MOST_REQUEST_BYTES = 1024**2  # an order lists the ids of its jobs
+ACTION = "<any(cancel, retry, hold, release):action>"
+# The first class that fits decides.
+STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, GpuqueueError: 409}
 
 
 def _whole(name: str, value: object) -> int:
@@ -32,23 +34,28 @@ def _number(name: str, default: int) -> int:
 
 
 def _filter() -> Filter:
-    state, user, batch, node, text = (
-        request.args.get(name, "").strip() or None for name in ("state", "user", "batch", "node", "text")
+    state, user, batch, node, text, since = (
+        request.args.get(name, "").strip() or None for name in ("state", "user", "batch", "node", "text", "since")
     )
-    return Filter(state.split(",") if state else (), user, _whole("batch", batch) if batch else None, node, text)
+    return Filter.typed(state, user, _whole("batch", batch) if batch else None, node, text, since)
 
 
 def _for_page(document: documents.Document) -> Response:
     return jsonify(documents.harmless(document))
 
 
+def _saved_as(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f"attachment; filename={name}"}
+
+
 def _refuse(error: GpuqueueError) -> Response:
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    return problem(documents.harmless(str(error)), status)
+    more = {"owners": error.owners} if isinstance(error, actions.OthersJobs) else {}
+    return problem(documents.harmless(str(error)), status, **documents.harmless(more))
 
 
 def create_app(client: Client, token: str) -> Flask:
-    app, store = Flask(__name__), store_of(client)
+    app = Flask(__name__)
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.register_error_handler(GpuqueueError, _refuse)
     app.register_error_handler(HTTPException, lambda error: problem(error.description, error.code))
@@ -68,24 +75,34 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get("/metrics")
     def series() -> Response:
-        return Response(metrics.exposition(store), content_type=metrics.CONTENT_TYPE)
+        return Response(metrics.exposition(client), content_type=metrics.CONTENT_TYPE)
 
     @app.get("/internal/overview")
     def overview() -> Response:
-        return _for_page(documents.overview(store))
+        return _for_page(documents.overview(client))
+
+    @app.get("/internal/batches")
+    def batch_list() -> Response:
+        return _for_page(documents.batch_list(client, _number("first", 0), min(MOST_LISTED, _number("count", 20))))
+
+    @app.get("/internal/jobs.csv")
+    def job_table() -> Response:
+        found = Lookup(client).view().cluster(_filter(), None).jobs
+        return Response(jobs_csv(found), mimetype="text/csv", headers=_saved_as("jobs.csv"))
 
     @app.get("/internal/jobs")
     def job_list() -> Response:
-        return _for_page(documents.job_list(store, _filter(), min(MOST_LISTED, _number("limit", MOST_LISTED))))
+        return _for_page(documents.job_list(client, _filter(), min(MOST_LISTED, _number("limit", MOST_LISTED))))
 
     @app.get("/internal/jobs/<job_id>")
     def one_job(job_id: str) -> Response:
-        return _for_page(documents.one_job(store, job_id))
+        return _for_page(documents.one_job(client, job_id))
 
     @app.get("/internal/jobs/<job_id>/log")
     def log_part(job_id: str) -> Response:
-        """Bytes, since a part may end in the middle of a character."""
-        part = documents.log_part(store, job_id, _number("attempt", 1), _number("offset", 0))
+        """Send the newest part of a log as bytes, since a part may end in the middle of a character."""
+        attempt, offset, rank = _number("attempt", 1), _number("offset", 0), _number("rank", 0)
+        part = Logs(client).newest(job_id, attempt, offset, documents.MOST_LOG_BYTES, rank=rank)
         facts = {
             "Log-Start": part.start,
             "Log-Next": part.next,
@@ -96,25 +113,15 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get("/internal/jobs/<job_id>/download")
     def whole_log(job_id: str) -> Response:
-        record, attempt = selection.one_job(store, job_id), _number("attempt", 1)
-        pieces = stream(store, record, attempt, None, False, lambda _: None)
-        first = next(pieces, b"")  # fails now, while the status can still say so
-        saved_as = {"Content-Disposition": f"attachment; filename=job-{record.id}.{attempt}.log"}
-        return Response(chain([first], pieces), mimetype="text/plain", headers=saved_as)
+        name, pieces = documents.download(client, job_id, _number("attempt", 1), _number("rank", 0))
+        return Response(pieces, mimetype="text/plain", headers=_saved_as(name))
 
-    @app.post("/internal/<any(cancel, retry, hold, release):action>")
+    @app.get(f"/internal/targets/{ACTION}")
+    def targets(action: str) -> Response:
+        return jsonify(actions.preview(client, action, _filter()))
+
+    @app.post(f"/internal/{ACTION}")
     def steer(action: str) -> Response:
-        order = request.get_json()
-        if not isinstance(order, dict) or not isinstance(order.get("ids", []), list):
-            raise InputError('send {"ids": [7]} or {"batch": 2}.')
-        ids = [_whole("an id", job_id) for job_id in order.get("ids", [])]
-        batch = _whole("batch", order["batch"]) if "batch" in order else None
-        force = order.get("force") is True
-        # Asked even of root, who needs no --force on the command line: anyone with the token may be at the page.
-        if not force and (owners := documents.other_owners(store, ids, batch)):
-            return problem(
-                "these jobs are someone else's; nothing was changed.", 409, owners=documents.harmless(owners)
-            )
-        return jsonify(count=len(getattr(client, action)(ids, batch=batch, force=force)))
+        return jsonify(actions.carry_out(client, action, request.get_json()))
 
     return app

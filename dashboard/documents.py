@@ -1,37 +1,52 @@
-"""What the page reads. Each document has a bounded size, however many jobs wait and however much one prints."""
+"""Builds the JSON that the page reads. Each document's size is bounded, however many jobs wait or print."""
 
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuqueue import config
-from gpuqueue.client import selection
-from gpuqueue.client.logs import Log
-from gpuqueue.client.views import MOST_BATCHES_SHOWN, Filter, View
+from gpuqueue.client import Client
+from gpuqueue.client.history import SOURCES, attempt_outcome, webhook_notes
+from gpuqueue.client.job_options import JobOptions
+from gpuqueue.client.listing import Filter
+from gpuqueue.client.logs import Logs
+from gpuqueue.client.lookup import Lookup
+from gpuqueue.client.overview import Overview
+from gpuqueue.client.rules import unkept
 from gpuqueue.dashboard import shares
-from gpuqueue.errors import InputError
-from gpuqueue.hardware import Gpu, Node
-from gpuqueue.store import batches, jobs
-from gpuqueue.store.connection import Store
-from gpuqueue.text import printable, shorten
-from gpuqueue.units import format_ids, plural
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.jobs import Job
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.text import printable, shorten
+from gpuqueue.model.units import format_ids
+from gpuqueue.scheduling.fit import is_idle
+from gpuqueue.scheduling.room import Room
 
-ENDED_BATCHES_SHOWN = 3
+MOST_RUNNING_LISTED = 2000
 MOST_LISTED_CHARS = 400
 MOST_LOG_BYTES = 256 * 1024
+# The page's words for each obstacle that would keep the user's next job off a GPU. Others are shown by name.
+NO_ROOM = {
+    "POOL": "private run",
+    "USER": "not my worker",
+    "REFUSED": "stepped aside",
+    "UNAVAILABLE": "closed",
+    "CORES": "cores full",
+    "LIMIT": "my GPU limit",
+    "RAM": "no host memory",
+    "OUTSIDERS": "used by hand",
+    "NOT_EMPTY": "taken",
+    "ROOM": "full",
+    "JOB_COUNT": "at job limit",
+    "BUSY": "compute full",
+}
 
 Document = dict[str, Any]
 
 
-class LogPart(NamedTuple):
-    data: bytes
-    start: int  # later than was asked for, if too much had been written since
-    next: int
-    complete: bool
-    note: str
-
-
 def harmless(value: Any) -> Any:
-    """The page shows text as text. This also spells out the characters that would hide or reorder it."""
+    """Return the value with the characters spelled out that would hide or reorder its texts on the page."""
     if isinstance(value, str):
         return "\n".join(map(printable, value.split("\n")))
     if isinstance(value, dict):
@@ -39,60 +54,93 @@ def harmless(value: Any) -> Any:
     return list(map(harmless, value)) if isinstance(value, list | tuple) else value
 
 
-def _gpu(gpu: Gpu) -> Document:
+def _why_none(room: Room) -> str:
+    if room.kept_for is not None:
+        return f"kept for job {room.kept_for}"
+    return NO_ROOM.get(room.obstacle.name, room.obstacle.name.lower().replace("_", " ")) if room.obstacle else ""
+
+
+def _gpu(gpu: Gpu, room: Room, unknown: Sequence[tuple[Job, Sequence[int]]]) -> Document:
     parts = shares.split(gpu)
     return {
         "index": gpu.index,
         "name": gpu.name,
         "problem": gpu.problem,
+        "parent": gpu.parent,
+        "sliced": gpu.sliced,
         "total_mib": gpu.total_mib,
         "util": gpu.util,
         "split": parts._asdict() if parts else None,
+        "in_use": not is_idle(gpu),
+        "my_room_mib": room.mib,
+        "why_no_room": _why_none(room),
         "jobs": [
             {"id": c.job, "user": c.user, "used_mib": c.used_mib, "reserved_mib": c.reserved_mib}
             for c in sorted(gpu.claims, key=lambda claim: claim.since)
             if c.job is not None
         ],
+        "unknown": [{"id": job.id, "user": job.user} for job, devices in unknown if gpu.index in devices],
         "outsiders": sorted({user for user, _ in shares.outsiders(gpu)}),
     }
 
 
-def _node(node: Node) -> Document:
+def _notes(node: Node) -> list[str]:
+    notes = [f"stepped aside: {node.problem}"] if node.problem else list(node.refusals.values())[:3]
+    notes += [node.drain.describe("draining")] if node.drain else []
+    return notes + [f"GPU {gpu.index} {gpu.drain.describe('is drained')}" for gpu in node.gpus if gpu.drain]
+
+
+def _node(node: Node, room: Mapping[str, Room], unknown: Sequence[Job]) -> Document:
+    # The jobs that have a rank on this node.
+    claimed = {claim.job for gpu in node.gpus for claim in gpu.claims if node.state != "offline"}
+    places = ((job, place) for job in unknown if job.id not in claimed for place in job.places)
+    here = [(job, place["devices"]) for job, place in places if place["node"] == node.name]
     return {
         "name": node.name,
         "state": node.state,
         "seen_at": node.seen_at,
-        "notes": [f"stepped aside: {node.problem}"] if node.problem else list(node.refusals.values())[:3],
-        "gpus": [_gpu(gpu) for gpu in node.gpus],
+        "notes": _notes(node),
+        "host": node.host_json(),
+        "gpus": [_gpu(gpu, room[gpu.uuid], here) for gpu in node.gpus],
     }
 
 
-def overview(store: Store) -> Document:
-    view = View(store)
-    nodes = view.nodes()
-    still_open = batches.still_open(store, MOST_BATCHES_SHOWN + 1)
-    shown = still_open[:MOST_BATCHES_SHOWN] + batches.lately_ended(store, ENDED_BATCHES_SHOWN)
+def overview(client: Client) -> Document:
+    """Return the nodes, the counts of jobs, and who uses what."""
+    view, more = Lookup(client).view(), Overview(client)
+    nodes, room, unknown = view.nodes(), more.room(view), more.unknown_jobs(view)
+    users, unknown_of = shares.by_user(nodes), Counter(job.user for job in unknown)
+    holdings = {name: users.get(name, shares.Holdings()) for name in sorted({*users, *unknown_of})}
     return {
         "now": view.roster.now,
-        "counts": view.counts([jobs.EVERY_ID]),
-        "nodes": [_node(node) for node in nodes],
+        "counts": view.counts(),
+        "limits": asdict(view.roster.limits),
+        "warnings": unkept(view.roster.limits, view.roster.nodes),
+        "nodes": [_node(node, room, unknown) for node in nodes],
         "users": [
-            asdict(holdings) | {"name": name, "gpus": len(holdings.gpus), "jobs": len(holdings.jobs)}
-            for name, holdings in sorted(shares.by_user(nodes).items())
+            asdict(held) | {"name": name, "gpus": len(held.gpus), "jobs": len(held.jobs), "unknown": unknown_of[name]}
+            for name, held in holdings.items()
         ],
-        "batches": [batch.to_json() for batch in view.batches(list({batch.id: batch for batch in shown}.values()))],
-        "more_batches": len(still_open) > MOST_BATCHES_SHOWN,
     }
 
 
-def job_list(store: Store, wanted: Filter, limit: int) -> Document:
-    view = View(store)
-    ids, truncated = view.find(wanted, limit)
+def batch_list(client: Client, first: int, count: int) -> Document:
+    """Return one page of the batches."""
+    view = Lookup(client).view()
+    found, total = Overview(client).batches(view, first, count)
+    return {"now": view.roster.now, "batches": [batch.to_json() for batch in found], "total": total}
+
+
+def job_list(client: Client, wanted: Filter, limit: int) -> Document:
+    """Return the jobs that pass a filter: up to `limit`, and more where that is needed to show all that run."""
+    lookup = Lookup(client)
+    view = lookup.view()
+    counts = view.counts()
+    ids, truncated = view.find(wanted, limit + min(MOST_RUNNING_LISTED, counts["running"] + counts["unknown"]))
     listed = [
-        job.to_json() | {"command": shorten(job.command, MOST_LISTED_CHARS)}
-        for job in view.describe(jobs.read(store, ids), most_after=0)
+        job.to_json() | {"command": shorten(job.command, MOST_LISTED_CHARS)} for job in lookup.jobs(ids, most_after=0)
     ]
-    batch = view.batches(batches.read(store, [] if wanted.batch is None else [wanted.batch]))
+    batch = view.batches(lookup.batches([] if wanted.batch is None else [wanted.batch]))
     return {
         "now": view.roster.now,
         "jobs": listed,
@@ -101,40 +149,34 @@ def job_list(store: Store, wanted: Filter, limit: int) -> Document:
     }
 
 
-def one_job(store: Store, job_id: str) -> Document:
-    view, record = View(store), selection.one_job(store, job_id)
-    if not (found := view.describe([record], most_after=None)):
-        raise selection.no_such_job(range(record.id, record.id + 1))
+def one_job(client: Client, job_id: str) -> Document:
+    """Return a job with its attempts, and the chart of the latest one."""
+    lookup, job = Lookup(client), client.job(job_id)
     return {
-        "now": view.roster.now,
-        "job": found[0].to_json() | {"after": format_ids(found[0].after, 10)},
-        "attempts": [asdict(attempt) for attempt in jobs.attempts(store, record.id)],
-        "samples": jobs.samples(store, record.id),
+        "now": lookup.view().roster.now,
+        "job": job.to_json() | {"after": format_ids(job.after, 10)},
+        "attempts": [asdict(attempt) | {"outcome": attempt_outcome(attempt, job)} for attempt in client.attempts(job)],
+        "memory_source": SOURCES.get(job.mem_source or "", "reserved"),
+        "options": JobOptions(client).typed(job),
+        "notes": [note for batch in lookup.batches([job.batch]) for note in webhook_notes(batch)],
+        "samples": lookup.samples(job),
     }
 
 
-def log_part(store: Store, job_id: str, attempt: int, offset: int) -> LogPart:
-    """The newest of what an attempt has written after `offset`."""
-    record = selection.one_job(store, job_id)
-    if not 1 <= attempt <= record.attempt:
-        raise InputError(f"job {record.id} has had {plural(record.attempt, 'attempt')}.")
-    over = attempt < record.attempt or record.state != "running"
+def download(client: Client, job_id: str, attempt: int, rank: int = 0) -> tuple[str, Iterator[bytes]]:
+    """Return a file's name and an attempt's log. If that is not all there, the file itself says so."""
+    job = client.job(job_id)
     notes: list[str] = []
-    end = Log(store, attempt, lines=0)  # asking for no lines finds the end
-    list(end.pieces(record, notes.append))
-    start = max(offset, end.offset - MOST_LOG_BYTES)
-    log, data = Log(store, attempt, start), b""
-    if start < end.offset or notes:
-        for piece in log.pieces(record, notes.append):
-            data += piece
-            if log.offset >= end.offset:
-                break
-    return LogPart(data, start, log.offset, over, notes[0] if notes else "")
+    pieces = Logs(client).stream(job, attempt, None, False, notes.append, rank)
+    first = next(pieces, b"")  # a missing log fails here, while the HTTP status can still say so
 
+    def content() -> Iterator[bytes]:
+        if notes:
+            yield b"[gpuqueue: this is only the end of the log; its node does not answer, or no longer has it]\n"
+        yield first
+        try:
+            yield from pieces
+        except GpuqueueError as error:
+            yield f"\n[gpuqueue: the download broke off here: {str(error).splitlines()[0]}]\n".encode()
 
-def other_owners(store: Store, ids: list[int], batch: int | None) -> list[str]:
-    """Whose jobs these are, apart from the dashboard's own user."""
-    owners = {record.user for record in jobs.read(store, ids)}
-    if batch is not None:
-        owners.add(selection.one_batch(store, batch).user)
-    return sorted(owners - {config.user_name()})
+    return f"job-{job.id}.{attempt}{f'.rank{rank}' * bool(rank)}{'.end-only' * bool(notes)}.log", content()

@@ -1,4 +1,4 @@
-"""Who may look, who may act, and what the browser may load."""
+"""Decides who may look at the page, who may act, and what the browser may load."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -28,13 +28,22 @@ def _same(given: str, secret: str) -> bool:
 
 
 def _cookie_name() -> str:
-    """Browsers share cookies between a host's ports, and several people's dashboards may be open on one host."""
+    """Return a cookie name with the port in it, since browsers share cookies between the dashboards on one host."""
     port = request.host.rpartition(":")[2]
     return f"gpuqueue-{port}" if port.isascii() and port.isdigit() else "gpuqueue"
 
 
+def _offered_tokens() -> list[str]:
+    """Return what the form and the address give as the token. The address may hold an old one.
+
+    A token has no spaces, so one in the address is either a `+` or was pasted along with it.
+    """
+    typed, linked = request.form.getlist("token"), request.args.getlist("token")
+    return [*(text.strip() for text in typed + linked), *(text.replace(" ", "+") for text in linked)]
+
+
 def _from_own_page() -> bool:
-    """SameSite is not enough: another port of the same host is the same site."""
+    """Return whether the request comes from this very page. To SameSite, another port of the host is the same site."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     try:
@@ -57,16 +66,13 @@ class Guard:
             return None
         if request.method not in ("GET", "HEAD") and not _from_own_page():
             return problem("this request did not come from the dashboard's own page.", 403)
-        # A token has no spaces, so one in the address was a `+`.
-        offered = request.values.get("token", "").replace(" ", "+")
-        if request.endpoint == "page" and _same(offered, self._token):
+        offered = _offered_tokens()
+        knows_token = any(_same(token, self._token) for token in offered)
+        has_cookie = _same(request.cookies.get(_cookie_name(), ""), self._cookie)
+        if request.endpoint == "page" and (knows_token or (has_cookie and offered)):
             return self._sign_in()
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        if (
-            _same(request.cookies.get(_cookie_name(), ""), self._cookie)
-            or (scheme.lower() == "bearer" and _same(bearer.strip(), self._token))
-            or _same(offered, self._token)
-        ):
+        if knows_token or has_cookie or (scheme.lower() == "bearer" and _same(bearer.strip(), self._token)):
             return None
         if request.endpoint == "page":
             refusal = make_response(render_template("sign_in.html", wrong=bool(offered)), 401)

@@ -1,27 +1,34 @@
-"""The cluster as Prometheus series. A figure that is not known has no sample."""
+"""Describes the cluster as Prometheus series. A figure that is not known has no sample."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from gpuqueue.client import Client
+from gpuqueue.client.lookup import Lookup
 from gpuqueue.client.views import NODE_STATES, View
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Gpu
-from gpuqueue.store.connection import Store
-from gpuqueue.store.jobs import EVERY_ID
-from gpuqueue.text import printable
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MIB = 1024**2
 GPU = ("node", "gpu")
-# name: (labels, meaning)
+# Each metric's labels and meaning, by its name.
 SERIES = {
     "up": ((), "1 if Redis answers."),
     "jobs": (("state",), "Jobs that Redis holds."),
     "node_state": (("node", "state"), "1 for the state that the node is in."),
+    "node_cores": (("node",), "Cores that the node offers."),
+    "node_cores_room": (("node",), "Cores that can still be promised."),
+    "node_memory_bytes": (("node",), "Host memory that the node offers."),
+    "node_memory_room_bytes": (("node",), "Host memory that can still be promised."),
+    "node_ranks": (("node",), "Ranks of jobs across nodes that are on the node's GPUs."),
     "gpu_available": (GPU, "1 if the GPU and its worker answer."),
     "gpu_jobs": (GPU, "Jobs on the GPU."),
     "gpu_utilization_ratio": (GPU, "Share of the GPU's compute in use."),
@@ -45,12 +52,28 @@ def _gpu_figures(gpu: Gpu) -> dict[str, float | None]:
     } | {f"gpu_memory_{name.removesuffix('_mib')}_bytes": mib and mib * MIB for name, mib in sizes.items()}
 
 
+def _host_figures(node: Node) -> dict[str, float | None]:
+    """Return a node's figures for cores and host memory. They are None for a worker that does not report them."""
+    shown = node.host_json()
+    sizes = {"node_memory_bytes": shown["ram_mib"], "node_memory_room_bytes": shown["free_ram_mib"]}
+    cores = {"node_cores": shown["cpus"], "node_cores_room": shown["free_cpus"]}
+    return cores | {name: mib and mib * MIB for name, mib in sizes.items()}
+
+
+def _jobs_on(node: Node) -> set[int]:
+    return {claim.job for gpu in node.gpus for claim in gpu.claims if claim.job is not None}
+
+
 def _samples(view: View) -> Iterator[Sample]:
     yield "up", (), 1
-    yield from (("jobs", (state,), count) for state, count in view.counts([EVERY_ID]).items())
+    yield from (("jobs", (state,), count) for state, count in view.counts().items())
     nodes = view.nodes()
+    nodes_of = Counter(job for node in nodes for job in _jobs_on(node))
     for node in nodes:
         yield from (("node_state", (node.name, state), node.state == state) for state in NODE_STATES)
+        if node.state != "offline":
+            yield from ((name, (node.name,), value) for name, value in _host_figures(node).items())
+            yield "node_ranks", (node.name,), sum(nodes_of[job] > 1 for job in _jobs_on(node))
         for gpu in node.gpus:
             labels, available = (node.name, str(gpu.index)), node.state != "offline" and not gpu.problem
             yield "gpu_available", labels, available
@@ -59,9 +82,9 @@ def _samples(view: View) -> Iterator[Sample]:
     yield from (("user_gpus", (user,), len(holdings.gpus)) for user, holdings in shares.by_user(nodes).items())
 
 
-class _Cluster(Collector):
-    def __init__(self, store: Store) -> None:
-        self.store = store
+class _ClusterCollector(Collector):
+    def __init__(self, client: Client) -> None:
+        self.client = client
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         families = {
@@ -69,7 +92,7 @@ class _Cluster(Collector):
             for name, (labels, meaning) in SERIES.items()
         }
         try:
-            samples = list(_samples(View(self.store)))
+            samples = list(_samples(Lookup(self.client).view()))
         except GpuqueueError:
             samples = [("up", (), 0)]
         for name, labels, value in samples:
@@ -78,7 +101,7 @@ class _Cluster(Collector):
         return iter(families.values())
 
 
-def exposition(store: Store) -> bytes:
+def exposition(client: Client) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Cluster(store))
+    registry.register(_ClusterCollector(client))
     return generate_latest(registry)

@@ -1,15 +1,16 @@
-"""Who holds a GPU's memory. The page's bars and the metrics both use this."""
+"""Works out who holds a GPU's memory, for the page's bars and for the metrics."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gpuqueue.hardware import Gpu, Node
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.nodes import Node
 
 
 class Split(NamedTuple):
-    """The parts do not overlap. What they leave of the card is the driver's own share and the safety margin."""
+    """A GPU's memory in parts that do not overlap. The rest of the card is the driver's share and the safety margin."""
 
     jobs_mib: int
     untaken_mib: int
@@ -19,7 +20,7 @@ class Split(NamedTuple):
 
 @dataclass
 class Holdings:
-    """One user's."""
+    """What one user holds on the cluster's GPUs."""
 
     gpus: set[str] = field(default_factory=set)
     jobs: set[int] = field(default_factory=set)
@@ -29,7 +30,7 @@ class Holdings:
 
 
 def split(gpu: Gpu) -> Split | None:
-    """None where the driver gives no figures. What runs under a `pick` is outside the queue."""
+    """Return the GPU's memory in parts, or None if the driver gives no figures. A `pick` is outside the queue."""
     if gpu.problem or gpu.used_mib is None or gpu.free_mib is None:
         return None
     jobs_mib = min(gpu.used_mib, sum(claim.used_mib for claim in gpu.claims if claim.job is not None))
@@ -38,14 +39,14 @@ def split(gpu: Gpu) -> Split | None:
 
 
 def outsiders(gpu: Gpu) -> Iterator[tuple[str, int]]:
-    """Users and MiB of what computes here and is no job."""
+    """Yield the user and the MiB of everything that computes on the GPU and is no job."""
     yield from ((claim.user, claim.used_mib) for claim in gpu.claims if claim.job is None)
     if gpu.outsiders:
         yield from ((p.user or "?", p.mem_mib or 0) for p in gpu.processes if not p.claim and not p.graphics)
 
 
 def by_user(nodes: Iterable[Node]) -> dict[str, Holdings]:
-    """On the nodes that answer."""
+    """Return what each user holds on the nodes that are not offline."""
     users: dict[str, Holdings] = defaultdict(Holdings)
     for gpu in (gpu for node in nodes if node.state != "offline" for gpu in node.gpus):
         for claim in gpu.claims:

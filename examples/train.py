@@ -2,11 +2,12 @@
 """Pretends to train a model on the simulated GPUs of `gpuqueue run --simulate`.
 
 It loads a third of its memory, then takes the rest and computes. It fails as PyTorch does when a GPU is full, and slows
-down when the processes on a GPU want more than all of its compute. Flags that it does not know are ignored.
+down beside other processes as measured pairs of real jobs do. Flags that it does not know are ignored.
 """
 
 import argparse
 import fcntl
+import itertools
 import json
 import os
 import sys
@@ -23,7 +24,26 @@ MODELS = {
 OTHER_MODEL = (1000, 0, 10)
 STEP_S = 0.1
 LATE_FROM = 0.6
+SPIKE_S, SPIKE_SHARE = 0.8, 0.75
+OLD_CARDS = ("TITAN Xp",)
 REPORTED_VARIABLES = ("GPUQUEUE_", "CUDA_", "EXP_", "MASTER_PORT")
+# (per cent of a GPU's compute that its jobs want together, each job's speed). These are the means of pairs of jobs on
+# an RTX 3090, as measured for Lucid (Hu et al., ASPLOS 2023), each at the middle of its range of compute.
+SHARED_SPEEDS = ((60, 1.0), (78, 0.97), (108, 0.925), (135, 0.855), (165, 0.75), (190, 0.675))
+
+
+def shared_speed(utils):
+    """Return the speed of each job on a GPU, where 1 is its speed alone. `utils` has each job's per cent of compute.
+
+    More than two jobs are taken to behave as a pair that wants as much. Past the last figure, the GPU does no more.
+    """
+    wanted, (least, _), (most, slowest) = sum(utils), SHARED_SPEEDS[0], SHARED_SPEEDS[-1]
+    if wanted <= least or wanted == max(utils):
+        return 1.0
+    for (low, faster), (high, slower) in itertools.pairwise(SHARED_SPEEDS):
+        if wanted <= high:
+            return faster + (slower - faster) * (wanted - low) / (high - low)
+    return slowest * most / wanted
 
 
 def arguments():
@@ -38,6 +58,12 @@ def arguments():
     add("--delay", type=float, default=0, help="seconds before it touches a GPU")
     add("--plateau", type=float, default=0, help="seconds that it idles on a third of its memory")
     add("--late-mib", type=int, default=0, help="more memory, taken late in the run")
+    add("--grow-mib", type=int, default=0, help="more memory with each second of work")
+    add("--spike", action="store_true", help="at the first step, take most of the free memory for a moment")
+    add("--share", type=float, help="take this share of whatever card it is on, such as 0.9")
+    add("--more-on", metavar="CARD=MIB", default="=0", help="more memory on one model of card, such as H100=3000")
+    add("--new-build", action="store_true", help=f"have no kernels for a {' or '.join(OLD_CARDS)}")
+    add("--desktop", action="store_true", help="be listed as a graphics process too, as a browser is")
     add("--exit", type=int, default=0, help="exit status")
     args = parser.parse_known_args()[0]
     weights_mib, sample_mib, util = MODELS.get(args.model, OTHER_MODEL)
@@ -52,18 +78,44 @@ class Gpus:
     def __init__(self, folder):
         self.folder, self.held = folder, os.path.join(folder, "held")
         self.fd, self.mib = None, 0
-        with open(os.path.join(folder, "gpus")) as file:
-            cards = [line.split()[:2] for line in file]
-        self.total_mib = {}
-        for word in os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(","):
-            index = next((n for n, (uuid, _) in enumerate(cards) if word in (str(n), uuid)), None)
-            if index is None:
-                break  # CUDA ignores the rest of the list as well
-            self.total_mib[index] = int(cards[index][1])
+        cards = [line.split(maxsplit=2) for line in self.lines("gpus")]
+        traits = [[int(word) for word in line.split()] for line in self.lines("traits")] or [[0, -1]] * len(cards)
+        parents = [parent for _, parent in traits]
+        # A slice goes by its UUID alone, and a card that has slices cannot be used.
+        known = {uuid: n for n, (uuid, _, _) in enumerate(cards) if n not in parents}
+        known |= {str(n): n for n in known.values() if parents[n] < 0}
+        words = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+        seen = [known[word] for word in itertools.takewhile(known.__contains__, words)]  # as CUDA reads the list
+        seen = [n for n in seen if parents[n] >= 0][:1] or seen
+        self.total_mib = {n: int(cards[n][1]) - traits[n][0] for n in seen}  # without the driver's reserve
+        self.names = {n: cards[n][2] for n in seen}
+
+    def lines(self, name):
+        try:
+            with open(os.path.join(self.folder, name)) as file:
+                return file.read().splitlines()
+        except FileNotFoundError:
+            return []
+
+    def start(self, new_build):
+        """Fail as PyTorch does where there is no GPU, a broken one, or one that is too old."""
+        if not self.names:
+            sys.exit("RuntimeError: No CUDA GPUs are available")
+        faults = " ".join(self.lines("faults")).split()
+        for index, name in self.names.items():
+            if "broken" in faults or f"broken:{index}" in faults:
+                self.fail("cuda-error", "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+            if new_build and name.endswith(OLD_CARDS):
+                error = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+                self.fail("cuda-error", error)
+
+    def fail(self, event, exception):
+        self.report(event)
+        sys.exit(f"Traceback (most recent call last):\n{exception}")
 
     def load(self):
-        """{GPU: [MiB, per cent of compute]} over all live processes, this one too."""
-        load = {index: [0, 0] for index in self.total_mib}
+        """Return {GPU: [(MiB, per cent of compute) for each live process, this one too]}."""
+        load = {index: [] for index in self.total_mib}
         for name in filter(str.isdigit, os.listdir(self.held)):
             try:
                 with open(os.path.join(self.held, name)) as file:
@@ -72,23 +124,24 @@ class Gpus:
             except BlockingIOError:  # locked, so its process lives
                 for index, mib, util in rows:
                     if index in load:
-                        load[index] = [load[index][0] + mib, load[index][1] + util]
+                        load[index].append((mib, util))
             except (FileNotFoundError, PermissionError):
                 continue
         return load
 
-    def hold(self, mib, util):
+    def hold(self, mib, util, share_of_free=0.0):
+        """Hold `mib` on each GPU, and that share of what is then still free."""
         turn = os.open(self.held, os.O_RDONLY)
         fcntl.flock(turn, fcntl.LOCK_EX)  # one allocation at a time
-        for ordinal, (index, (used_mib, _)) in enumerate(self.load().items()):
-            free_mib = self.total_mib[index] - used_mib
+        free = {index: self.total_mib[index] - sum(mib for mib, _ in held) for index, held in self.load().items()}
+        mib += max(0, int(share_of_free * (min(free.values()) + self.mib - mib)))
+        for ordinal, (index, free_mib) in enumerate(free.items()):
             if mib - self.mib > free_mib:
-                self.report("oom")
-                sys.exit(
-                    "Traceback (most recent call last):\n"
+                self.fail(
+                    "oom",
                     f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {mib - self.mib:.2f} MiB. "
                     f"GPU {ordinal} has a total capacity of {self.total_mib[index] / 1024:.2f} GiB "
-                    f"of which {free_mib:.2f} MiB is free."
+                    f"of which {free_mib:.2f} MiB is free.",
                 )
         # Lines of one width, so that each write covers the last.
         rows = "".join(f"{index:4} {mib:10} {util:4}\n" for index in self.total_mib).encode()
@@ -126,18 +179,29 @@ class Gpus:
 
 
 def train(args, gpus):
+    if args.share:
+        args.mib = int(args.share * min(gpus.total_mib.values()))
+    card, _, more_mib = args.more_on.rpartition("=")
+    if any(card in name for name in gpus.names.values()):
+        args.mib += int(more_mib)
+    if args.desktop:
+        open(os.path.join(gpus.held, f"desktop-{os.getpid()}"), "w").close()
     time.sleep(args.delay)
     gpus.hold(args.mib // 3, 0)
     time.sleep(args.plateau)
+    if args.spike:  # as cuDNN does while it tries its algorithms
+        gpus.hold(args.mib, args.util, SPIKE_SHARE)
+        time.sleep(SPIKE_S)
     gpus.hold(args.mib, args.util)
     done_s, then = 0.0, time.monotonic()
     while done_s < args.seconds or (args.until and not os.path.exists(args.until)):
         time.sleep(min(STEP_S, args.seconds - done_s) if done_s < args.seconds else STEP_S)
-        demand = max(util for _, util in gpus.load().values())
+        speed = min(shared_speed([util for _, util in held]) for held in gpus.load().values())
         now = time.monotonic()
-        done_s, then = done_s + (now - then) * 100 / max(100, demand), now
-        if done_s > LATE_FROM * args.seconds and gpus.mib < args.mib + args.late_mib:
-            gpus.hold(args.mib + args.late_mib, args.util)
+        done_s, then = done_s + (now - then) * speed, now
+        wanted_mib = args.mib + int(args.grow_mib * done_s) + args.late_mib * (done_s > LATE_FROM * args.seconds)
+        if gpus.mib < wanted_mib:
+            gpus.hold(wanted_mib, args.util)
         print(f"step {min(done_s, args.seconds):.1f}/{args.seconds:g}  loss {1 / (1 + done_s):.3f}", flush=True)
 
 
@@ -147,8 +211,7 @@ def main():
         sys.exit("This example needs simulated GPUs. Try: gpuqueue run -f examples/jobs.sh --simulate 24G,12G")
     gpus = Gpus(folder)
     gpus.report("start")
-    if not gpus.total_mib:
-        sys.exit("RuntimeError: No CUDA GPUs are available")
+    gpus.start(args.new_build)
     train(args, gpus)
     gpus.report("end")
     sys.exit(args.exit)

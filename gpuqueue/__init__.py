@@ -5,15 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.errors import GpuqueueError, InputError, Unreachable, WaitTimeout
-    from gpuqueue.model import Job
-    from gpuqueue.pick import pick_gpus
+    from gpuqueue.errors import GpuqueueError, InputError, JobFailed, Unreachable, WaitTimeout
+    from gpuqueue.integrations.executor import Executor
+    from gpuqueue.local.pick import pick_gpus
+    from gpuqueue.model.jobs import Job
 
-__version__ = "0.1.0"
-__all__ = ["Client", "GpuqueueError", "InputError", "Job", "Unreachable", "WaitTimeout", "pick_gpus"]
+__version__ = "0.2.0"
+__all__ = [
+    "Client",
+    "Executor",
+    "GpuqueueError",
+    "InputError",
+    "Job",
+    "JobFailed",
+    "Unreachable",
+    "WaitTimeout",
+    "pick_gpus",
+]
 
-# Loaded on first use: importing redis takes longer than most commands do.
-_HOMES = {"Client": "client", "Job": "model", "pick_gpus": "pick"}
+# These names are loaded on first use, because importing redis takes longer than most commands do.
+_HOMES = {"Client": "client", "Executor": "integrations.executor", "Job": "model.jobs", "pick_gpus": "local.pick"}
 
 
 def __getattr__(name: str) -> Any:

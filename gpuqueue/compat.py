@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 
+from gpuqueue.devices.mig import usable_together
 from gpuqueue.devices.ranking import best, can_take, count_users, is_idle, rank
+from gpuqueue.devices.visible import VISIBLE, visible
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.hardware import Gpu
-from gpuqueue.pick import ORDER, VISIBLE, Picker, in_job, selection, visible
-from gpuqueue.units import plural
+from gpuqueue.local.pick import ORDER, Picker, in_job, selection
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.units import plural
 
 __all__ = ["GPUManager", "auto_set", "get_cuda_environ_vars", "get_free_gpus", "get_num_procs", "grab_gpus"]
 
@@ -25,7 +27,7 @@ def grab_gpus(
     env_set_ok: bool = False,
     gpu_min_memory: float | None = None,
 ) -> int:
-    """py3nvml's: set CUDA_VISIBLE_DEVICES to up to `num_gpus` free GPUs (-1: all), and return how many it got.
+    """As in py3nvml, set CUDA_VISIBLE_DEVICES to up to `num_gpus` free GPUs (-1: all), and return their number.
 
     A GPU is free if nobody has claimed it, it has `gpu_min_memory` MiB (or else `gpu_fraction` of its memory) free, and
     it runs at most `max_procs` processes (-1: any number). Too few, or no driver, is a RuntimeWarning.
@@ -39,13 +41,15 @@ def grab_gpus(
         return (
             can_take(gpu)
             and not gpu.claims
-            and (allowed is None or gpu.index in allowed)
+            and (allowed is None or gpu.index in allowed or gpu.parent in allowed)
             and (gpu.free_mib or 0) >= least_mib
             and not 0 <= max_procs < count_users(gpu)
         )
 
     def choose(gpus: list[Gpu]) -> list[Gpu]:
-        return rank(gpus if in_job() else filter(free, gpus))[: None if num_gpus < 0 else num_gpus]
+        ranked = rank(gpus if in_job() else filter(free, gpus))
+        count = len(ranked) if num_gpus < 0 else num_gpus
+        return (usable_together(ranked, count) or ranked[:1])[:count]
 
     if not (picker := _picker(warn=num_gpus != 0)):
         os.environ[VISIBLE] = ""
@@ -59,7 +63,7 @@ def grab_gpus(
 
 
 def get_num_procs() -> list[int]:
-    """py3nvml's: the number of processes on each GPU, or -1 where it is unavailable. A claim counts as one."""
+    """As in py3nvml, return each GPU's number of processes, or -1 if it is unavailable. A claim counts as one."""
     if not (picker := _picker()):
         return []
     with picker:
@@ -70,7 +74,7 @@ def get_num_procs() -> list[int]:
 
 
 def get_free_gpus(max_procs: int = 0) -> list[bool]:
-    """py3nvml's: for each GPU, whether it runs at most `max_procs` processes."""
+    """As in py3nvml, return for each GPU whether it runs at most `max_procs` processes."""
     return [0 <= count <= (0 if in_job() else max_procs) for count in get_num_procs()]
 
 
@@ -81,7 +85,7 @@ class _TooFewIdle(GpuqueueError):
 def auto_set(
     num: int, allow_nonfree: bool = True, ask: bool = True, blacklist: Iterable[int] = (), show: bool = True
 ) -> list[int]:
-    """gpuutil's: set CUDA_VISIBLE_DEVICES to `num` GPUs, idle ones first, and return their indexes.
+    """As in gpuutil, set CUDA_VISIBLE_DEVICES to `num` GPUs, idle ones first, and return their indexes.
 
     It asks before it takes a busy one, and raises `GpuqueueError` if there are too few.
     """
@@ -90,7 +94,7 @@ def auto_set(
     barred = set() if in_job() else set(blacklist)
 
     def choose(gpus: list[Gpu], busy_ok: bool) -> list[Gpu]:
-        usable = [gpu for gpu in gpus if gpu.index not in barred]
+        usable = [gpu for gpu in usable_together(gpus, num) if not barred & {gpu.index, gpu.parent}]
         idle = rank(filter(is_idle, usable))
         ranked = best(usable, num)
         if len(idle) < num and not busy_ok:
@@ -111,21 +115,24 @@ def auto_set(
 
 
 def get_cuda_environ_vars(select: str = "*") -> dict[str, str]:
-    """pytorch_run_on_recommended_gpu's: the variables for `*` (the best GPU), `**` (the best two) or `6 7` (those)."""
+    """As in pytorch_run_on_recommended_gpu, return the variables that select GPUs.
+
+    `select` is `*` for the best GPU, `**` for the best two, or indexes such as `6 7`.
+    """
     choose = selection(select)
     with Picker() as picker:
         return picker.take(choose).warn().environ
 
 
 class GPUManager:
-    """GPUManager's: hands out device names for PyTorch."""
+    """Like the package of this name, it hands out device names for PyTorch."""
 
     def __init__(self, gpu_available: bool = False, specified_device: int = -1) -> None:
         self.gpu_available, self.specified_device = gpu_available, specified_device
         self._handed_out: set[int] = set()
 
     def auto_choice(self) -> str:
-        """`cpu`, or `cuda:N`: the specified device, or else each GPU in turn, most free memory first."""
+        """Return `cpu`, or `cuda:N` for the specified device, or else each GPU in turn, most free memory first."""
         if not self.gpu_available:
             return "cpu"
         with Picker() as picker:
@@ -147,8 +154,9 @@ class GPUManager:
 
 
 def _in_cuda_order(gpus: list[Gpu]) -> list[Gpu]:
-    """CUDA numbers only the GPUs that it can see."""
-    return visible(gpus, os.environ[VISIBLE]) if VISIBLE in os.environ else [gpu for gpu in gpus if not gpu.problem]
+    """Return the GPUs that CUDA sees in this process, in the order of its numbers. With slices, it sees the first."""
+    seen = visible(gpus, os.environ[VISIBLE]) if VISIBLE in os.environ else [gpu for gpu in gpus if not gpu.problem]
+    return [gpu for gpu in seen if gpu.parent is not None][:1] or seen
 
 
 def _picker(warn: bool = True) -> Picker | None:

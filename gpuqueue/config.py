@@ -1,4 +1,4 @@
-"""Where settings and state live."""
+"""Reads the config files, and says where settings and state live."""
 
 import os
 import pwd
@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.units import parse_duration
+from gpuqueue.model.units import parse_duration
 
 SYSTEM_CONFIG = Path("/etc/gpuqueue/config.toml")
 PRIVATE = "private"  # in place of a URL: the private Redis, even where a lab's is set
+SETTINGS = ("url", "defaults", "worker", "profiles")  # all that may stand at the top level of a config file
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "wekafs", "fuse.", "9p")
 
 
@@ -26,7 +27,7 @@ class Timings(NamedTuple):
 
 
 def user_name(uid: int | None = None) -> str:
-    """From the uid: anyone can set $USER."""
+    """Return this user's name by the uid, since anyone can set $USER."""
     uid = os.getuid() if uid is None else uid
     try:
         return pwd.getpwuid(uid).pw_name
@@ -35,7 +36,7 @@ def user_name(uid: int | None = None) -> str:
 
 
 def as_user(account: pwd.struct_passwd) -> dict[str, Any]:
-    """The arguments with which root has `subprocess` run a command as that user."""
+    """Return the arguments with which root has `subprocess` run a command as that user."""
     groups = os.getgrouplist(account.pw_name, account.pw_gid)
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups, "cwd": "/"}
 
@@ -62,12 +63,35 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _files() -> list[dict[str, Any]]:
-    """The lab's file, then the user's. The lab's may be closed to some, since it holds the password."""
+    """Return the lab's settings and then the user's. The lab's file holds the password, so some cannot read it."""
     return [read_toml(path) for path in (SYSTEM_CONFIG, config_file()) if os.access(path, os.R_OK)]
 
 
+def ignored_settings() -> list[str]:
+    """Return a message for each part of the config files that nothing reads, such as a misspelt table."""
+    found = []
+    for path in (SYSTEM_CONFIG, config_file()):
+        if not os.access(path, os.R_OK):
+            if path != SYSTEM_CONFIG and os.path.lexists(path):
+                found.append(f"{path} is ignored: you cannot read it. Mend its owner and mode.")
+            continue
+        for name, value in read_toml(path).items():
+            if name not in SETTINGS:
+                shown = f"[{name}]" if isinstance(value, dict) else name
+                found.append(f"{shown} in {path} is ignored. {_hint(name)}")
+    return found
+
+
+def _hint(name: str) -> str:
+    from difflib import get_close_matches
+
+    for near in get_close_matches(name.lower(), SETTINGS, 1):
+        return f"Did you mean {near if near == 'url' else f'[{near}]'}?"
+    return "Options of `submit` go under [defaults], and a worker's times under [worker]."
+
+
 def table(name: str) -> dict[str, Any]:
-    """One table of the config files. The user's keys win over the lab's."""
+    """Return one table of the config files. The user's keys win over the lab's."""
     merged: dict[str, Any] = {}
     for settings in _files():
         if not isinstance(settings.get(name, {}), dict):
@@ -77,7 +101,7 @@ def table(name: str) -> dict[str, Any]:
 
 
 def redis_url(given: str | None = None) -> str | None:
-    """None means this user's private Redis."""
+    """Return the URL of the Redis to use, or None for this user's private one."""
     url = given or os.environ.get("GPUQUEUE_URL") or next((f["url"] for f in _files()[::-1] if f.get("url")), None)
     return str(url).strip() if url and url != PRIVATE else None
 
@@ -134,7 +158,7 @@ def on_network(path: Path) -> bool:
 
 
 def state_dir() -> Path:
-    """Logs and node state. They need local disk: locks and pipes do not work across a network."""
+    """Return the folder for logs and node state. It is on local disk, since locks and pipes fail across a network."""
     if given := os.environ.get("GPUQUEUE_STATE_DIR"):
         return Path(given).expanduser().absolute()
     if on_network(Path.home()):

@@ -8,15 +8,27 @@ class GpuqueueError(Exception):
 
 
 class InputError(GpuqueueError, ValueError):
-    """Bad input. Nothing was changed."""
+    """The input was bad, and nothing was changed."""
 
     exit_status = 2
 
 
 class Unreachable(GpuqueueError):
-    """Redis cannot be reached, or refuses the password."""
+    """Redis cannot be reached, refuses the password, or is full."""
 
     exit_status = 3
+
+
+class Refused(Unreachable):
+    """Redis does not take the password, or its certificate is not trusted, so waiting will not help."""
+
+
+class NewerFormat(GpuqueueError):
+    """Redis holds data that only a newer gpuqueue can read."""
+
+
+class JobFailed(GpuqueueError):
+    """A call's job ended without a result, and without an exception that can be raised here."""
 
 
 class WaitTimeout(GpuqueueError, TimeoutError):

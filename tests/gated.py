@@ -32,10 +32,14 @@ class Gated:
         until(lambda: len(self.attempts) >= times, what=f"{times} start(s) of {self.command[-1]}")
         return self
 
+    def say(self, last_words):
+        """Have it run a last line of bash."""
+        self._gate.write_text(f"{last_words}\n")
+
     def end(self, last_words="exit 0"):
         """Have it run a last line of bash, and wait until it is gone."""
         pid = self.pid
-        self._gate.write_text(f"{last_words}\n")
+        self.say(last_words)
         until(lambda: not alive(pid))
 
     def reaches(self, state):

@@ -85,7 +85,7 @@ class Lab:
         self.events_file = self.root / "events"
         self.events_file.touch()
         self.events_file.chmod(0o666)
-        self._ports = ExitStack()
+        self._held = ExitStack()
         self.port, self.password = self.free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         path = [os.path.dirname(sys.executable), os.environ["PATH"], os.path.dirname(redis_program())]
@@ -108,12 +108,16 @@ class Lab:
 
     def close(self):
         self._kill(None)
-        self._ports.close()
+        self._held.close()
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def on_close(self, action):
+        """Have this done once the lab's processes are gone."""
+        self._held.callback(action)
 
     def free_port(self):
         """A port that stays this lab's: a server may listen on it, but the kernel hands it to nobody else."""
-        holder = self._ports.enter_context(socket.socket())
+        holder = self._held.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         return holder.getsockname()[1]

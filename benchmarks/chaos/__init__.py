@@ -1,1 +1,1 @@
-"""Random faults on a busy cluster, judged by the jobs' own records. docs/faults.md has the method and the result."""
+"""Strikes a busy cluster with random faults, and checks the jobs' own records. docs/faults.md has the method."""

@@ -1,4 +1,4 @@
-"""python -m benchmarks.chaos"""
+"""The command `python -m benchmarks.chaos`, which makes one chaos run for each seed."""
 
 import os
 import shutil
@@ -11,25 +11,29 @@ from unittest.mock import patch
 
 import click
 
-from benchmarks.chaos import storm
+from benchmarks.chaos import aimed, storm
 from benchmarks.chaos.faults import KINDS
 from tests.lab import Lab
+from tests.mounts import CAN_MOUNT, NEEDS
 
 
 @click.command()
 @click.argument("seeds", nargs=-1, type=int)
 @click.option("--jobs", type=click.IntRange(1), default=500, show_default=True, help="At least this many, per seed.")
-@click.option("--faults", type=click.IntRange(0), default=65, show_default=True, help="Per seed.")
+@click.option("--faults", type=click.IntRange(0), default=5 * len(KINDS), show_default=True, help="Per seed.")
+@click.option("--wide", is_flag=True, help="Aim each fault at a job across nodes, while it gathers, runs and ends.")
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Copy each run's records here.")
-def main(seeds: tuple[int, ...], jobs: int, faults: int, keep: Path | None) -> None:
+def main(seeds: tuple[int, ...], jobs: int, faults: int, wide: bool, keep: Path | None) -> None:
     """Run jobs on three simulated nodes under random faults, for each of SEEDS (by default 1 to 5)."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
     struck, reruns, clean = Counter[str](), Counter[str](), True
+    if not CAN_MOUNT:
+        click.echo(f"No mount will hang: that {NEEDS}.")
     click.echo("SEED  JOBS  FAULTS  RERUNS  VIOLATIONS  SECONDS")
     for seed in seeds or range(1, 6):
         began = time.monotonic()
         with Lab() as lab, patch.dict(os.environ, lab.env, clear=True):
-            audit = storm.run(lab, seed, jobs, faults)
+            audit = aimed.run(lab, seed) if wide else storm.run(lab, seed, jobs, faults)
             if keep:
                 (keep / str(seed)).mkdir(parents=True, exist_ok=True)
                 (keep / str(seed) / "faults").write_text("".join(f"{fault}\n" for fault in audit.faults))

@@ -1,28 +1,30 @@
-"""The verdict on a run, from what the jobs wrote themselves, set beside the faults and what the queue says."""
+"""Checks a chaos run by comparing what the jobs wrote themselves with the faults and with what the queue says."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from benchmarks.chaos.cluster import NODES, Order
-from benchmarks.chaos.faults import BOTH_SUPERVISORS, FORGET, POWER_OFF, Fault
-from gpuqueue.model import Attempt, Job
+from benchmarks.chaos.cluster import NODES, Assignment
+from benchmarks.chaos.faults import BOTH_SUPERVISORS, FORGET, POWER_OFF, PREEMPT, REQUEUE, SHUT_DOWN, Fault
+from gpuqueue.model.jobs import Attempt, Job
 
 SAVED_WITHIN_S = 1  # a job that wrote its last record this long before a power cut has had its outcome saved
+RETURNS_WITHIN_S = 10  # the time that a worker may take to report once its fault is mended
 
 Event = dict[str, Any]
 
 
 @dataclass
 class Audit:
-    orders: Mapping[int, Order]
+    orders: Mapping[int, Assignment]
     faults: Sequence[Fault]
     events: Sequence[Event]
     jobs: Mapping[int, Job]
     attempts: Mapping[int, Sequence[Attempt]]
-    reruns: Counter[str] = field(default_factory=Counter)  # by the fault that explains them
+    reruns: Counter[str] = field(default_factory=Counter)  # counted by the fault that explains them
 
     def __post_init__(self) -> None:
         self._own: dict[tuple[int, str], list[Event]] = defaultdict(list)
@@ -39,6 +41,8 @@ class Audit:
             yield f"is {job.state} with exit code {job.exit_code}, not {wanted} ({job.reason})"
         elif job.attempts not in map(_number, self._own[job_id, "end"]):
             yield "is said to have ended, but its last attempt never got to its end"
+        elif not wanted and list(map(_number, self._own[job_id, "end"])).count(job.attempts) != job.nodes:
+            yield "is said to have succeeded, but not all its ranks got to their end"
 
     def _alone(self, job_id: int) -> Iterator[str]:
         if any(start["env"]["EXP_OVERLAP"] for start in self._own[job_id, "start"]):
@@ -59,26 +63,45 @@ class Audit:
 
     def _rerun_by_rule(self, job_id: int) -> Iterator[str]:
         stored = self.attempts.get(job_id, ())
-        places = {attempt.number: attempt.placements[0].node for attempt in stored}
+        places = {(attempt.number, place.node) for attempt in stored for place in attempt.placements}
         starts = [(_number(start), start["node"]) for start in self._own[job_id, "start"]]
-        if len(set(starts)) < len(starts) or not set(starts) <= places.items():
-            yield f"started as {starts}, but the queue knows of {list(places.items())}"
+        if len(set(starts)) < len(starts) or not set(starts) <= places:
+            yield f"started as {starts}, but the queue knows of {sorted(places)}"
         for attempt, following in pairwise(stored):
             cause = next((fault for fault in self.faults if self._explains(fault, job_id, attempt, following)), None)
             if cause and attempt.failure == "node_lost":
                 self.reruns[cause.kind] += 1
+            elif attempt.reason.startswith("requeued") and any(job_id in fault.requeued for fault in self.faults):
+                self.reruns[REQUEUE] += 1
+            elif self._gave_way_by_rule(job_id, attempt):
+                self.reruns[PREEMPT] += 1
             else:
                 yield f"ran again after attempt {attempt.number} ({attempt.reason}), which no fault explains"
 
+    def _gave_way_by_rule(self, job_id: int, attempt: Attempt) -> bool:
+        """Return whether a resumable job was stopped for an urgent one.
+
+        A worker that was killed just then may not know for which job.
+        """
+        found = re.match(r"gave way to (?:job (\d+)|another job)", attempt.reason)
+        urgent = [str(other) for other, order in self.orders.items() if order.urgent]
+        return bool(found and self.orders[job_id].resumable and urgent and found[1] in (None, *urgent))
+
     def _explains(self, fault: Fault, job_id: int, attempt: Attempt, following: Attempt) -> bool:
+        if attempt.reason.endswith("was away when the job started"):  # and its rank's room had gone when it returned
+            is_near = fault.began_at < following.started_at and attempt.started_at < fault.mended_at + RETURNS_WITHIN_S
+            return is_near and fault.part.startswith(("node", "link", "redis"))
         if fault.kind == BOTH_SUPERVISORS:
             return fault.run == (job_id, attempt.number)
-        if fault.kind not in (POWER_OFF, FORGET) or fault.node != attempt.placements[0].node:
+        if fault.kind not in (SHUT_DOWN, POWER_OFF, FORGET) or all(fault.node != p.node for p in attempt.placements):
             return False
-        ends = [end["time"] for end in self._own[job_id, "end"] if _number(end) == attempt.number]
+        ends = [e["time"] for e in self._own[job_id, "end"] if (_number(e), e["node"]) == (attempt.number, fault.node)]
         # A node that returns must report what had ended. One that is forgotten gets no chance to.
-        saved = fault.kind == POWER_OFF and any(at < fault.began_at - SAVED_WITHIN_S for at in ends)
-        return attempt.started_at < fault.mended_at and fault.began_at < following.started_at and not saved
+        saved = fault.kind != FORGET and any(at < fault.began_at - SAVED_WITHIN_S for at in ends)
+        # A node that was ready before its power went has a rank in an attempt that starts while it is down.
+        began = any((_number(e), e["node"]) == (attempt.number, fault.node) for e in self._own[job_id, "start"])
+        back_at = fault.mended_at + RETURNS_WITHIN_S * (len(attempt.placements) > 1 and not began)
+        return attempt.started_at < back_at and fault.began_at < following.started_at and not saved
 
 
 def _number(event: Event) -> int:

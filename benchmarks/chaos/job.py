@@ -1,10 +1,11 @@
-"""The chaos run's job: train.py, with two facts that it finds out for itself added to its records.
+"""The job of a chaos run: train.py, which also records whether it runs twice or shares a GPU that is too full.
 
-Both rest on file locks, which the kernel ends with their process however that dies.
+Both checks rest on file locks, which the kernel ends with their process however that dies.
 """
 
 import fcntl
 import os
+import signal
 import sys
 
 import train
@@ -19,11 +20,27 @@ def try_lock(fd, kind=fcntl.LOCK_EX):
 
 
 def overlaps_itself():
-    return not try_lock(os.open(f"running/{os.environ['GPUQUEUE_JOB_ID']}", os.O_RDWR | os.O_CREAT))
+    """Return whether this rank already runs, or any rank of an earlier attempt still does."""
+    job, attempt = os.environ["GPUQUEUE_JOB_ID"], int(os.environ["GPUQUEUE_ATTEMPT"])
+
+    def lock(name, kind):
+        return try_lock(os.open(f"running/{job}.{name}", os.O_RDWR | os.O_CREAT), kind)
+
+    def is_over(number):
+        with open(f"running/{job}.attempt{number}", "a") as file:
+            turn = os.open("running", os.O_RDONLY)
+            fcntl.flock(turn, fcntl.LOCK_EX)  # so that two ranks do not take each other's look for an earlier attempt
+            is_free = try_lock(file)
+        os.close(turn)
+        return is_free
+
+    lock(f"attempt{attempt}", fcntl.LOCK_SH)
+    is_alone = lock(f"rank{os.environ.get('GPUQUEUE_NODE_RANK', 0)}", fcntl.LOCK_EX)
+    return not is_alone or not all(map(is_over, range(1, attempt)))
 
 
 def promised_mib(own_mib):
-    """What the live jobs on this GPU need between them, whether or not they have taken it yet."""
+    """Return what the live jobs on this GPU need between them, whether or not they have taken it yet."""
     folder = f"{os.environ['GPUQUEUE_SIMULATED_GPUS']}-{os.environ['CUDA_VISIBLE_DEVICES']}-needs"
     os.makedirs(folder, exist_ok=True)
     turn = os.open(folder, os.O_RDONLY)
@@ -41,6 +58,7 @@ def promised_mib(own_mib):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # as Lightning does
     os.environ["EXP_OVERLAP"] = "yes" if overlaps_itself() else ""
     os.environ["EXP_PROMISED_MIB"] = str(promised_mib(int(sys.argv[sys.argv.index("--mib") + 1])))
     train.main()

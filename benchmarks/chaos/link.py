@@ -1,4 +1,4 @@
-"""A node's way to Redis, which can be cut: a TCP proxy on loopback."""
+"""A TCP proxy on loopback between a node and Redis, which a fault can cut."""
 
 import random
 import socket
@@ -16,7 +16,7 @@ LOST_SHARE = 0.15
 
 class Link:
     def __init__(self, url: str, port: int, seed: int = 0) -> None:
-        """`url` is Redis's own, with `port` in it."""
+        """Make a proxy for the Redis at `url`, which listens on `port`."""
         self._port, self._random = port, random.Random(seed)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = url.replace(f":{port}/", f":{self._listener.getsockname()[1]}/")

@@ -1,40 +1,43 @@
-"""One run. The seed fixes the jobs and the faults, in order; when each lands is up to the machine."""
+"""Makes one chaos run. The seed fixes the jobs and the order of the faults, but not the moment at which each lands."""
 
 import random
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from benchmarks.chaos.audit import Audit
-from benchmarks.chaos.cluster import BATCH_JOBS, NODES, Cluster
+from benchmarks.chaos.cluster import BATCH_JOBS, NODES, ChaosCluster
 from benchmarks.chaos.faults import KINDS, Fault
-from gpuqueue.model import OPEN_STATES
+from gpuqueue.model.jobs import OPEN_STATES
+from gpuqueue.store.ranks import GATHER_S
 from tests.lab import Lab, until
 
 # The lab's workers are offline after 3 s, and give up on a reply after 3.5 s.
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
 BACKLOG = 4 * BATCH_JOBS
-LAST_FAULT_AT = 0.85  # of the jobs, so that the last fault still finds work
+LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that the last one still finds work
 MOST_EXTRA_JOBS = 100
 STUCK_S = 60
 TICK_S = 0.05
+HELD_KEYS = ("gq:rank*", "gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*")
 
 
 def draw_faults(seed: int, count: int, outages_s: Sequence[float]) -> list[Fault]:
-    """Shuffled decks of all kinds, so that a short run has many kinds too."""
+    """Draw faults from shuffled decks of all the kinds, so that a short run has many kinds too."""
     chance = random.Random(f"faults {seed}")
     kinds = [kind for _ in range(0, count, len(KINDS)) for kind in chance.sample(list(KINDS), len(KINDS))]
     return [Fault(kind, chance.choice(list(NODES)), chance.choice(outages_s)) for kind in kinds[:count]]
 
 
 class Storm:
-    def __init__(self, cluster: Cluster, jobs: int, faults: Sequence[Fault]) -> None:
+    def __init__(self, cluster: ChaosCluster, jobs: int, faults: Sequence[Fault]) -> None:
         self.cluster, self.jobs, self.faults = cluster, jobs, faults
         self.struck = 0
-        self._lasting: dict[str, tuple[Fault, Iterator[float], float]] = {}  # with its next step's time, by part
+        # Faults under way, each with the time of its next step, by part.
+        self._lasting: dict[str, tuple[Fault, Iterator[float], float]] = {}
 
     def blow(self) -> None:
-        """Until all jobs have ended and all is mended, or nothing has started for a long time."""
+        """Submit jobs and strike faults until all have ended and all is mended, or nothing starts for long."""
         cluster, started, moved_at = self.cluster, 0, time.monotonic()
         while time.monotonic() - moved_at < STUCK_S:
             if (count := cluster.lab.events_file.read_bytes().count(b'"event": "start"')) > started:
@@ -76,17 +79,37 @@ class Storm:
 
 
 def run(lab: Lab, seed: int, jobs: int, faults: int, outages_s: Sequence[float] = OUTAGES_S) -> Audit:
-    """The calling process must be on the lab's login node, with its environment."""
-    with closing(Cluster(lab, seed)) as cluster:
+    """Make one chaos run. The calling process must be on the lab's login node, with its environment."""
+    with closing(ChaosCluster(lab, seed)) as cluster:
         until(lambda: all(lab.log(node).count(" offers ") for node in NODES), what="the workers to join")
         storm = Storm(cluster, jobs, draw_faults(seed, faults, outages_s))
         storm.blow()
-        found = {job.id: job for job in lab.client.jobs()}
-        attempts = {job: lab.client.attempts(job) for job in found}
-        audit = Audit(cluster.orders, storm.faults[: storm.struck], lab.events(), found, attempts)
+        audit = audit_of(cluster, storm.faults[: storm.struck])
         if storm.struck < faults or cluster.broken:
             audit.violations.append(f"the cluster got stuck after {storm.struck} faults")
-        for node in NODES:
-            if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
-                audit.violations.append(f"the worker of {node} crashed")
+        else:
+            audit.violations += left_behind(lab)
         return audit
+
+
+def left_behind(lab: Lab) -> list[str]:
+    """Return a violation if a node or Redis still holds anything for a job, now that all have ended."""
+
+    def held() -> list[str]:
+        nodes = lab.client.cluster(limit=1).nodes
+        claims = [f"a claim on {node.name}:{gpu.index}" for node in nodes for gpu in node.gpus if gpu.claims]
+        return claims + [key.decode() for pattern in HELD_KEYS for key in lab.redis.keys(pattern)]
+
+    with suppress(AssertionError):
+        until(lambda: not held(), 2 * GATHER_S)
+    return [f"{what} was left behind" for what in held()]
+
+
+def audit_of(cluster: ChaosCluster, faults: Sequence[Fault]) -> Audit:
+    lab = cluster.lab
+    found = {job.id: job for job in lab.client.jobs()}
+    audit = Audit(cluster.orders, faults, lab.events(), found, {job: lab.client.attempts(job) for job in found})
+    for node in NODES:
+        if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
+            audit.violations.append(f"the worker of {node} crashed")
+    return audit

@@ -1,4 +1,4 @@
-"""What the queue itself costs, each figure beside a floor or a peer from the same run. Exits with 1 on a miss."""
+"""Measures what the queue itself costs, beside a floor or a peer from the same run. It exits with 1 on a miss."""
 
 import argparse
 import compileall
@@ -7,7 +7,7 @@ import sys
 from itertools import chain
 
 import gpuqueue
-from benchmarks.overhead import fleet, one_node
+from benchmarks.overhead import fleet, one_node, wide
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.overhead", description=__doc__)
 parser.add_argument("--nodes", type=int, default=128, help="of 8 GPUs, for the last rows; each takes about 50 MiB")
@@ -18,7 +18,7 @@ for folder in (gpuqueue.__path__[0], os.path.join(gpuqueue.__path__[0], "worker"
 
 print(f"{os.cpu_count()} cores\n\n| What | Measured | Beside | Result | Target |\n|---|---|---|---|---|")
 missed = 0
-for row in chain(one_node.rows(), fleet.rows(nodes) if nodes else ()):
+for row in chain(one_node.rows(), wide.rows(), fleet.rows(nodes) if nodes else ()):
     miss = row.most is not None and row.value > row.most
     missed += miss
     target = "" if row.most is None else f"{row.most:g}{row.unit}{' MISSED' * miss}"

@@ -1,9 +1,9 @@
-"""Many real worker processes, of 8 simulated GPUs each, on one Redis."""
+"""Measures many real worker processes, of 8 simulated GPUs each, on one Redis."""
 
 import time
 from collections import Counter
 
-from benchmarks.overhead.measure import Row, text
+from benchmarks.overhead.measure import Figure, text
 from tests.lab import Lab, until
 
 IDLE_S = 30
@@ -20,11 +20,11 @@ def rows(count):
             if number % STARTED_TOGETHER == 0 or number == count:
                 until(lambda up=number: lab.redis.zcard("gq:beats") == up, 120, "the workers to join")
         fleet = f"{count} nodes of 8 GPUs"
-        yield Row(f"{fleet}: Redis, idle", f"over {IDLE_S} s", "one core", idle_share(lab), "%", 15)
-        yield Row(f"{fleet}: workers that one submit wakes", "", "", woken(lab), "", 4)
+        yield Figure(f"{fleet}: Redis, idle", f"over {IDLE_S} s", "one core", idle_share(lab), "%", 15)
+        yield Figure(f"{fleet}: workers that one submit wakes", "", "", woken(lab), "", 4)
         jobs = count * JOBS_PER_NODE
         seconds, wrong = run_everywhere(lab, jobs)
-        yield Row(f"{fleet}: jobs run twice or never", f"{jobs:,} jobs in {text(seconds)}", "", wrong, "", 0)
+        yield Figure(f"{fleet}: jobs run twice or never", f"{jobs:,} jobs in {text(seconds)}", "", wrong, "", 0)
 
 
 def idle_share(lab):

@@ -1,4 +1,4 @@
-"""Stopwatches."""
+"""Times actions and programs, and holds the results."""
 
 import statistics
 import subprocess
@@ -11,7 +11,7 @@ STAMPS = 30
 STAMP = "date +%s.%N >> stamps"
 
 
-class Row(NamedTuple):
+class Figure(NamedTuple):
     what: str
     measured: str
     beside: str
@@ -25,7 +25,7 @@ def text(seconds):
 
 
 def ratio(what, seconds, floor, floor_s, most=None):
-    return Row(what, text(seconds), f"{floor}: {text(floor_s)}", seconds / floor_s, "x", most)
+    return Figure(what, text(seconds), f"{floor}: {text(floor_s)}", seconds / floor_s, "x", most)
 
 
 def once(action):
@@ -35,7 +35,7 @@ def once(action):
 
 
 def medians(*actions):
-    """They take turns, so that a busy spell on the machine hits all alike."""
+    """Return the median seconds of each action. They take turns, so that a busy spell on the machine hits all alike."""
     rounds = [[once(action) for action in actions] for _ in range(RUNS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
@@ -46,7 +46,7 @@ def program(lab, *argv):
 
 
 def median_gap(lab):
-    """Between the stamps that STAMPS jobs in a row have written: one job's last act to the next one's."""
+    """Return the median time from one job's last act to the next one's, by the stamps that STAMPS jobs have written."""
     path = lab.work / "stamps"
     times = [float(line) for line in path.read_text().split()]
     path.unlink()

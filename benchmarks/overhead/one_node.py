@@ -1,4 +1,4 @@
-"""One worker, and a queue that grows to 110,000 jobs."""
+"""Measures one worker, and a queue that grows to 110,000 jobs."""
 
 import os
 import sys
@@ -7,8 +7,9 @@ import time
 import psutil
 
 from benchmarks.overhead import peers
-from benchmarks.overhead.measure import STAMP, STAMPS, Row, median_gap, medians, once, program, ratio
+from benchmarks.overhead.measure import STAMP, STAMPS, Figure, median_gap, medians, once, program, ratio
 from tests.lab import GPUQUEUE, Lab
+from tests.slurm import Slurm
 
 IDLE_S = 20
 AT_ONCE = 6
@@ -24,6 +25,7 @@ def rows():
         yield from hand_over(lab)
         yield from commands(lab)
         yield from long_queue(lab)
+    yield array_poll()
 
 
 def idle_cpu(worker):
@@ -31,7 +33,7 @@ def idle_cpu(worker):
     before = sum(process.cpu_times()[:2])
     time.sleep(IDLE_S)
     share = (sum(process.cpu_times()[:2]) - before) / IDLE_S * 100
-    return Row("An idle worker with 8 GPUs", f"over {IDLE_S} s", "one core", share, "%", 1)
+    return Figure("An idle worker with 8 GPUs", f"over {IDLE_S} s", "one core", share, "%", 1)
 
 
 def supervisor_memory(lab):
@@ -40,7 +42,7 @@ def supervisor_memory(lab):
     helpers = {pid for start in lab.events("start") for pid in lab.supervisors(start["pid"])}
     mib = sum(psutil.Process(pid).memory_full_info().pss for pid in helpers) / 2**20 / AT_ONCE
     lab.client.wait(lab.client.cancel(jobs))
-    return Row("A running job's supervisor (PSS)", f"{AT_ONCE} jobs", "", mib, " MiB", 10)
+    return Figure("A running job's supervisor (PSS)", f"{AT_ONCE} jobs", "", mib, " MiB", 10)
 
 
 def hand_over(lab):
@@ -69,7 +71,7 @@ def submit_waiting(lab, count):
 
 
 def long_queue(lab):
-    """The waiting jobs find no room: an outsider holds half of their GPU."""
+    """Measure commands on a long queue. Its jobs find no room, because an outsider holds half of their GPU."""
     lab.outsider("a", 0, 12000, seconds=3600)
     small_job = program(lab, *GPUQUEUE, "submit", "--wait", "--mem", "2G", "-d", 0, "--", "true")
     ls = program(lab, *GPUQUEUE, "ls")
@@ -82,7 +84,22 @@ def long_queue(lab):
     kib = (lab.redis.info("memory")["used_memory"] - before) / 10_000 / 1024
     yield ratio("`submit -f`, 10,000 lines", ten_thousand_s, "RQ's `enqueue_many`", stock_s, 2)
     yield ratio("`submit -f`, 100,000 lines", submit_waiting(lab, 100_000), "10,000 lines", ten_thousand_s, 15)
-    yield Row("Redis memory per waiting job", "with a 20 kB environment", "", kib, " KiB", 3)
+    yield Figure("Redis memory per waiting job", "with a 20 kB environment", "", kib, " KiB", 3)
     many = medians(ls, small_job)
     for index, what in enumerate(("`ls`", "One small job")):
         yield ratio(f"{what}, 110,000 waiting", many[index], "100 waiting", few[index], 1.5)
+
+
+def array_poll():
+    """Time `sacct` on an array. Its tasks are cancelled first, since those that wait would share one row."""
+    with Lab(config="") as lab:
+        lab.start_redis()
+        lab.add("a", "24G")
+        slurm = Slurm(lab)
+        lab.run("drain", "a")
+        array = slurm.sbatch("python train.py", "--array=0-999 --gpus=1")
+        slurm(f"scancel {array}")
+        poll = ["sacct", "-o", "JobID,State,NodeList", "--parsable2", "-j", str(array)]
+        assert slurm(" ".join(poll)).count("CANCELLED") == 1000
+        sacct_s, ls_s = medians(program(lab, *poll), program(lab, *GPUQUEUE, "ls"))
+    return ratio("`sacct`, an array of 1,000 tasks", sacct_s, "`ls`", ls_s, 2)

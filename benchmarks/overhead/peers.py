@@ -1,4 +1,4 @@
-"""The same work under other queues."""
+"""Measures the same work under other queues."""
 
 import shutil
 import sys
@@ -32,7 +32,7 @@ def rq_gap_s(lab):
 
 
 def task_spooler_gap_s(lab):
-    """None where it is not installed."""
+    """Return the seconds between two jobs under Task Spooler, or None if that is not installed."""
     if not shutil.which("tsp"):
         return None
     # The first job holds the only slot until all are queued.

@@ -1,1 +1,1 @@
-"""How soon a sweep ends on mixed GPUs, against one job per GPU and a lower bound."""
+"""Measures how soon a sweep ends on mixed GPUs, against one job per GPU and a lower bound."""

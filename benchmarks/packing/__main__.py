@@ -1,4 +1,4 @@
-"""python -m benchmarks.packing"""
+"""The command `python -m benchmarks.packing`."""
 
 import sys
 import time
@@ -9,11 +9,11 @@ from typing import NamedTuple
 import click
 
 from benchmarks.packing import sweep
-from benchmarks.packing.sweep import CARDS_MIB, NODES, Job
+from benchmarks.packing.sweep import CARDS_MIB, NODES, SweepJob
 from tests.lab import Lab
 
-PROBE_S = 1
-PATIENCE = 10  # times the lower bound
+PROBE_S = 2
+PATIENCE = 10  # a sweep is given up after this many times its lower bound
 
 
 class Result(NamedTuple):
@@ -31,8 +31,8 @@ def cluster() -> Iterator[Lab]:
         yield lab
 
 
-def measure(lab: Lab, jobs: list[Job], one_per_gpu: bool = False) -> Result:
-    """From the submit to the last end, by the jobs' own records."""
+def measure(lab: Lab, jobs: list[SweepJob], one_per_gpu: bool = False) -> Result:
+    """Run the jobs, and time them from the submit to the last end by their own records."""
     # Told each job's memory, one job per GPU never puts a job on a card that is too small.
     told = " # gpuqueue: --exclusive --mem {}M" if one_per_gpu else ""
     timeout_s, began = 60 + PATIENCE * sweep.lower_bound_s(jobs), time.time()
@@ -43,7 +43,7 @@ def measure(lab: Lab, jobs: list[Job], one_per_gpu: bool = False) -> Result:
     return Result(seconds, len(jobs) - len({tuple(event["argv"]) for event in ends}), len(ooms))
 
 
-def results(jobs: list[Job]) -> Iterator[tuple[str, Result]]:
+def results(jobs: list[SweepJob]) -> Iterator[tuple[str, Result]]:
     yield "lower bound", Result(sweep.lower_bound_s(jobs))
     with cluster() as lab:
         yield "gpuqueue, cold", measure(lab, jobs)
@@ -54,19 +54,16 @@ def results(jobs: list[Job]) -> Iterator[tuple[str, Result]]:
 
 @click.command()
 @click.option("--stretch", type=click.FloatRange(0.1, 1000), default=1, help="Make every job this many times as long.")
-def main(stretch: float) -> None:
+@click.option("--mix", type=click.Choice(list(sweep.MIXES)), default="real", help="large: each job fills a card.")
+def main(stretch: float, mix: str) -> None:
     """Run a sweep on simulated GPUs: with nothing known, with history, and with one job per GPU."""
-    jobs, failed = sweep.jobs(stretch), 0
+    jobs, failed = sweep.jobs(stretch, mix), 0
     bound_s, cards = sweep.lower_bound_s(jobs), ", ".join(str(mib // 1024) for mib in CARDS_MIB)
     click.echo(f"{len(jobs)} jobs on simulated GPUs of {cards} GiB")
-    click.echo(f"{'':15}  BATCH TIME  X BOUND  FAILED  OUT OF MEMORY  WASTED GPU TIME")
+    click.echo(f"{'':15}  BATCH TIME  X BOUND  FAILED  OUT OF MEMORY")
     for name, result in results(jobs):
-        gpu_s = result.seconds * len(CARDS_MIB)
-        wasted_s = gpu_s - sweep.compute_s(jobs)
-        click.echo(
-            f"{name:15}  {result.seconds:8.1f} s  {result.seconds / bound_s:7.2f}  {result.failed:6}  "
-            f"{result.ooms:13}  {wasted_s:7.0f} s ({wasted_s / gpu_s:3.0%})"
-        )
+        seconds = result.seconds
+        click.echo(f"{name:15}  {seconds:8.1f} s  {seconds / bound_s:7.2f}  {result.failed:6}  {result.ooms:13}")
         failed += result.failed
     sys.exit(failed > 0)
 

@@ -1,48 +1,50 @@
-"""The workload, and the least time that any scheduler would need for it."""
+"""The workloads, and the least time that any scheduler would need for one."""
 
 from dataclasses import dataclass
 
-from examples.train import MODELS
+from examples.train import SHARED_SPEEDS
 
-NODES = {"a": (24, 24), "b": (16, 12)}  # GiB
+NODES = {"a": (48, 24), "b": (24, 16)}  # GiB
 CARDS_MIB = [gib * 1024 for cards in NODES.values() for gib in cards]
-SEEDS = 5
-# model: {batch size: seconds with a GPU to itself}
-SWEEP = {
-    "alexnet": {64: 7, 256: 6},
-    "resnet18": {64: 10, 256: 8},
-    "vgg16": {32: 14, 128: 11},
-    "resnet50": {32: 13, 128: 10},
-    "vit": {32: 16, 128: 12},
+SECONDS = 12  # for each job, with a GPU to itself
+# model: (MiB, per cent of a GPU's compute), as measured on an RTX 3090 for Lucid (Hu et al., ASPLOS 2023)
+MODELS = {
+    "ppo": (2051, 13),
+    "pointnet": (3968, 12),
+    "resnet18": (2330, 41),
+    "resnet50": (8570, 96),
+    "bert": (20162, 100),
+}
+SPIKING = ("resnet18", "resnet50")  # as with `cudnn.benchmark`
+NUMBERED_BY = {"pointnet": "--fold"}  # the other models' jobs differ by `--seed`, which is known to be harmless
+# How many jobs of each model. Of Lucid's 66 jobs, 24% use under 20% of the card, 38% up to 60%, and 38% more.
+MIXES = {
+    "real": {"ppo": 6, "pointnet": 6, "resnet18": 19, "resnet50": 10, "bert": 9},
+    "large": {"bert": 9},
 }
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepJob:
     command: str
     mib: int
     util: int
     seconds: float
 
 
-def jobs(stretch: float) -> list[Job]:
-    """Small models first, as people write a sweep. It is the harder order for a queue that knows nothing yet."""
-    found = []
-    for model, sizes in SWEEP.items():
-        weights_mib, sample_mib, util = MODELS[model]
-        for size, seconds in sizes.items():
-            command = f"python train.py --model {model} --batch-size {size} --seconds {seconds * stretch:g}"
-            mib = weights_mib + sample_mib * size
-            found += [Job(f"{command} --seed {seed}", mib, util, seconds * stretch) for seed in range(SEEDS)]
+def jobs(stretch: float, mix: str = "real") -> list[SweepJob]:
+    """Return a mix's jobs, small models first, as people write a sweep."""
+    found, seconds = [], SECONDS * stretch
+    for model, count in MIXES[mix].items():
+        mib, util = MODELS[model]
+        command = f"python train.py --model {model} --mib {mib} --util {util} --seconds {seconds:g}"
+        command += f"{' --spike' * (model in SPIKING)} {NUMBERED_BY.get(model, '--seed')}"
+        found += [SweepJob(f"{command} {number}", mib, util, seconds) for number in range(count)]
     return found
 
 
-def compute_s(sweep: list[Job]) -> float:
-    """In seconds of one whole GPU."""
-    return sum(job.seconds * job.util / 100 for job in sweep)
-
-
-def lower_bound_s(sweep: list[Job]) -> float:
-    """As if compute and memory could be cut up at will."""
-    memory_s = sum(job.seconds * job.mib for job in sweep) / sum(CARDS_MIB)
-    return max(memory_s, compute_s(sweep) / len(CARDS_MIB))
+def lower_bound_s(sweep: list[SweepJob]) -> float:
+    """Return the time if compute and memory could be cut up at will, and each GPU did the most that sharing allows."""
+    most_util = max(wanted * speed for wanted, speed in SHARED_SPEEDS)
+    compute_s = sum(job.seconds * job.util for job in sweep) / most_util / len(CARDS_MIB)
+    return max(compute_s, sum(job.seconds * job.mib for job in sweep) / sum(CARDS_MIB))

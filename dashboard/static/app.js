@@ -1,12 +1,14 @@
 // The frame: the top bar, what it says when something is away, and which page shows.
 
+import { ignoreRepeats } from "./actions.js";
+import { Batches } from "./batches.js";
 import { Gpus } from "./gpus.js";
 import { JobPage } from "./job.js";
 import { JobList } from "./joblist.js";
 import { onKey } from "./keys.js";
-import { useLive } from "./live.js";
+import { useFresh } from "./live.js";
 import { useRoute } from "./route.js";
-import { Batches, Tiles, Users } from "./summary.js";
+import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 
 const THEMES = { auto: "light", light: "dark", dark: "auto" }; // each, and the one after it
@@ -30,27 +32,30 @@ function useReturn(job) {
   }, [job]);
 }
 
+const outage = (error) => (error.stale ? "Stale" : error.status === 503 ? "Redis is away" : "Not connected");
+
 function App() {
-  const { job, ...filter } = useRoute();
-  const { data, error } = useLive("overview");
+  const { job, attempt, ...filter } = useRoute();
+  const { data, error } = useFresh("overview");
   const [theme, nextTheme] = useTheme();
-  const status = error ? (error.status === 503 ? "Redis is away" : "Not connected") : data ? "Live" : "Connecting";
+  const status = error ? outage(error) : data ? "Live" : "Connecting";
   const counts = data && `${number(data.counts.running)} running, ${number(data.counts.queued)} queued`;
   const title = [error ? status : job ? `Job ${job}` : counts, "gpuqueue"].filter(Boolean).join(" · ");
   useEffect(() => void (document.title = title), [title]);
   useReturn(job);
   return html`<header class="top">
       <a class="brand" href="#"><img src="static/icon.svg" alt="" />gpuqueue</a>
-      <span class="pulse ${error ? "away" : ""}">${status}</span>
+      <span class="pulse ${error ? "away" : data ? "live" : ""}">${status}</span>
       <span class="detail acting">acts as <b>${root.dataset.user}</b></span>
       <button onClick=${nextTheme}>Theme: ${theme}</button>
     </header>
     <main class=${error ? "stale" : ""}>
       <div class="cluster" hidden=${Boolean(job)}>
-        ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} /><${Users} ...${data} /><${Batches} ...${data} />`}
+        ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} /><${Users} ...${data} />`}
+        <${Batches} paused=${Boolean(job)} />
         <${JobList} filter=${filter} counts=${data?.counts} paused=${Boolean(job)} />
       </div>
-      ${job && html`<${JobPage} key=${job} id=${job} />`}
+      ${job && html`<${JobPage} key=${job} id=${job} attempt=${Number(attempt)} />`}
     </main>
     <div class="messages">
       <div id="notice" role="status"></div>
@@ -62,5 +67,6 @@ function App() {
 }
 
 history.scrollRestoration = "manual";
+for (const type of ["click", "keydown"]) addEventListener(type, ignoreRepeats, { capture: true });
 addEventListener("keydown", onKey);
 render(html`<${App} />`, root);

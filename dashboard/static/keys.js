@@ -19,8 +19,8 @@ const ON_JOB = { Escape: closeJob };
 
 export function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
-  const inSearch = { Enter: ON_CLUSTER.j, ArrowDown: ON_CLUSTER.j };
-  const shortcut = (event.target.id === "search" ? inSearch : document.getElementById("job") ? ON_JOB : ON_CLUSTER)[event.key];
+  if (event.target.matches("#search, select")) return;
+  const shortcut = (document.getElementById("job") ? ON_JOB : ON_CLUSTER)[event.key];
   if (shortcut) {
     event.preventDefault();
     shortcut();

@@ -5,8 +5,10 @@ import { useEffect, useState } from "./ui.js";
 const REFRESH_MS = 1500;
 const REST_FACTOR = 5; // a slow read, such as a search of 100,000 jobs, is repeated less often
 const LONGEST_REST_MS = 15000;
+const STALE_MS = 4000;
 const TIMEOUT_MS = 60000;
 const GONE = "The dashboard does not answer. Is `gpuqueue dashboard` still running?";
+const FROZEN = "The dashboard or Redis has stopped answering.";
 const SIGNED_OUT = "The dashboard has a new token. Open the link that it printed, or reload this page to give it.";
 
 // Failures carry `status` (0 if nothing answered) and the fields of the reply.
@@ -26,7 +28,7 @@ export const refreshNow = () => dispatchEvent(new Event("refresh"));
 document.addEventListener("visibilitychange", refreshNow);
 
 // Calls `step` until it returns true, never two at once, and not in a hidden tab. Returns the way to stop.
-export function repeat(step) {
+export function repeat(step, longestRestMs = LONGEST_REST_MS) {
   const stopped = new AbortController();
   let wake = () => {};
   let due = false;
@@ -36,7 +38,7 @@ export function repeat(step) {
       const began = performance.now();
       due = false;
       if ((first || !document.hidden) && (await step(stopped.signal))) return;
-      const rest = Math.min(LONGEST_REST_MS, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
+      const rest = Math.min(longestRestMs, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
       if (!due) await new Promise((resolve) => setTimeout((wake = resolve), rest));
     }
   })();
@@ -44,7 +46,7 @@ export function repeat(step) {
 }
 
 // The last document stays through an error, and while that of a new path loads. `path` null pauses.
-export function useLive(path) {
+export function useLive(path, longestRestMs) {
   const [live, setLive] = useState({});
   useEffect(() => {
     if (path === null) return undefined;
@@ -53,7 +55,19 @@ export function useLive(path) {
         .then(async (reply) => ({ data: await reply.json(), error: null }))
         .catch((error) => ({ error }));
       if (!signal.aborted) setLive((last) => ({ ...last, ...found, path }));
-    });
+    }, longestRestMs);
   }, [path]);
   return { ...live, loading: live.path !== path };
+}
+
+// As `useLive`, but with an error as soon as the document is old. A server that is frozen gives none by itself.
+export function useFresh(path) {
+  const live = useLive(path, REFRESH_MS);
+  const [old, setOld] = useState(null);
+  useEffect(() => {
+    const timer = setTimeout(() => setOld({ data: live.data }), STALE_MS);
+    return () => clearTimeout(timer);
+  }, [live.data]);
+  const isOld = old && old.data === live.data;
+  return { ...live, error: live.error ?? (isOld ? { message: FROZEN, stale: true } : null) };
 }

@@ -1,11 +1,11 @@
-// The address holds the open job and the filter, so that every view has a link: #job=7, #state=failed&user=alice.
+// The address holds the open job and the filter, so that every view has a link: #job=7&attempt=1, #state=failed&user=alice.
 
 import { useEffect, useState } from "./ui.js";
 
 const read = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
 export const query = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value)).toString();
-export const jobLink = (id) => `#${query({ ...read(), job: id })}`;
+export const jobLink = (job, attempt) => `#${query({ ...read(), job, attempt })}`;
 
 export function useRoute() {
   const [route, setRoute] = useState(read);
@@ -24,7 +24,7 @@ function go(fields, method = "pushState") {
 }
 
 export const narrow = (changes) => go({ ...read(), ...changes }, "replaceState");
-export const closeJob = () => go({ ...read(), job: "" });
+export const closeJob = () => go({ ...read(), job: "", attempt: "" });
 
 // A new filter, and the list brought into view once the page has been drawn with it.
 export function showJobs(filter) {

@@ -1,7 +1,7 @@
-// The headline figures, who uses what, and the batches.
+// The headline figures, and who uses what.
 
 import { showJobs } from "./route.js";
-import { clock, duration, ENDED, gib, html, number, percent, plural, size, sum } from "./ui.js";
+import { duration, html, jobGpus, number, percent, plural, Prose, roomGib, size, sum } from "./ui.js";
 
 const usable = (nodes) =>
   nodes.flatMap((node) => (node.state === "offline" ? [] : node.gpus.filter((gpu) => gpu.split).map((gpu) => ({ ...gpu, node }))));
@@ -15,14 +15,16 @@ const Tile = ({ label, value, unit, detail, state }) => html`<${state ? "button"
 
 export function Tiles({ nodes, counts }) {
   const gpus = usable(nodes);
-  const idle = gpus.filter((gpu) => !gpu.jobs.length && !gpu.outsiders.length).length;
-  const away = sum(nodes, (node) => node.gpus.length) - gpus.length;
-  const [best] = gpus.filter((gpu) => gpu.node.state === "up").sort((a, b) => b.split.room_mib - a.split.room_mib);
+  const unused = gpus.filter((gpu) => !gpu.in_use);
+  const idle = unused.filter((gpu) => gpu.my_room_mib).length;
+  const away = sum(nodes, (node) => jobGpus(node).length) - gpus.length;
+  const others = { "not for me": unused.length - idle, unavailable: away };
+  const [best] = gpus.filter((gpu) => gpu.my_room_mib).sort((a, b) => b.my_room_mib - a.my_room_mib);
   return html`<div class="tiles">
-    <${Tile} label="GPUs in use" value=${number(gpus.length - idle)} unit="of ${number(gpus.length + away)}"
-      detail="${number(idle)} idle${away ? `, ${number(away)} unavailable` : ""}" />
-    <${Tile} label="Most room" value=${best ? gib(best.split.room_mib) : "–"} unit=${best && "GiB"}
-      detail=${best ? `on ${best.node.name}:${best.index}` : "no GPU takes jobs"} />
+    <${Tile} label="GPUs in use" value=${number(gpus.length - unused.length)} unit="of ${number(gpus.length + away)}"
+      detail="${number(idle)} idle${Object.entries(others).map(([what, n]) => (n ? `, ${number(n)} ${what}` : "")).join("")}" />
+    <${Tile} label="Most room" value=${best ? roomGib(best.my_room_mib) : "–"} unit=${best && "GiB"}
+      detail=${best ? `on ${best.node.name}:${best.index}` : "no GPU would take my job now"} />
     <${Tile} label="Running" value=${number(counts.running)} state="running,unknown"
       detail=${counts.unknown ? `and ${number(counts.unknown)} unknown` : `on ${plural(gpus.filter((gpu) => gpu.jobs.length).length, "GPU")}`} />
     <${Tile} label="Queued" value=${number(counts.queued)} detail="and ${number(counts.held)} held" state="queued,held" />
@@ -30,59 +32,40 @@ export function Tiles({ nodes, counts }) {
   </div>`;
 }
 
-export function Users({ users }) {
+function rules({ max_gpus: gpus, user_gpus: own, max_time_s: longest, time_limit_s: usual, admins }) {
+  return [
+    gpus && `${plural(gpus, "GPU")} per user`,
+    ...Object.entries(own).map(([user, count]) => `${plural(count, "GPU")} for ${user}`),
+    usual && `default time limit ${duration(usual)}`,
+    longest && `time limits up to ${duration(longest)}`,
+    admins.length && `set by ${admins.join(", ")}`,
+  ].filter(Boolean);
+}
+
+export function Users({ users, limits, warnings }) {
+  const said = rules(limits);
   const held = (user) => user.jobs_mib + user.untaken_mib + user.outside_mib;
   const most = Math.max(...users.map(held));
   const row = (user) => html`<li key=${user.name}>
     <button class="link" title="Show their jobs" onClick=${() => showJobs({ user: user.name })}>${user.name}</button>
-    <span class="figure"><b>${size(held(user))}</b></span>
+    <span class="figure"><b>${size(user.gpus ? held(user) : null)}</b></span>
     <div class="bar thin plain">
       ${["jobs", "untaken", "outside"].map(
         (name) => user[`${name}_mib`] > 0 && html`<span class="part ${name}" style=${{ width: percent(user[`${name}_mib`], most) }}></span>`,
       )}
     </div>
     <span class="detail">
-      <span>${[user.jobs && plural(user.jobs, "job"), plural(user.gpus, "GPU")].filter(Boolean).join(", ")}</span>
+      <span>${[user.jobs && plural(user.jobs, "job"), user.gpus && plural(user.gpus, "GPU")].filter(Boolean).join(", ")}</span>
+      ${user.unknown > 0 && html`<span class="toned unknown">${plural(user.unknown, "job")} unknown</span>`}
       ${user.outside_mib > 0 && html`<span>${size(user.outside_mib)} outside the queue</span>`}
     </span>
   </li>`;
   return html`<section class="panel users" aria-label="Who uses what">
     <header><h2>Who uses what</h2></header>
     ${users.length ? html`<ul class="rows">${users.map(row)}</ul>` : html`<p class="empty">Nobody is on a GPU.</p>`}
+    ${said.length + warnings.length > 0 && html`<footer>
+      ${said.length > 0 && html`<p class="detail">Limits: ${said.join("; ")}</p>`}
+      ${warnings.map((text) => html`<p class="note"><${Prose} text=${text} /></p>`)}
+    </footer>`}
   </section>`;
 }
-
-function outlook(batch, now) {
-  if (batch.finished_at) return `ended ${clock(batch.finished_at)}`;
-  if (batch.expected_finish_at) return `about ${duration(batch.expected_finish_at - now)} left, ${clock(batch.expected_finish_at)}`;
-  if (batch.counts.running) return "no forecast yet";
-  return batch.counts.queued ? "waiting" : batch.counts.held ? "held" : "";
-}
-
-function Batch({ batch, now }) {
-  const total = batch.last_job - batch.first_job + 1;
-  const { counts } = batch;
-  const told = Object.entries(counts).flatMap(([state, count]) => (count ? `${number(count)} ${state}` : [])).join(", ");
-  return html`<li>
-    <button class="link" title="Show the jobs of batch ${batch.id}" onClick=${() => showJobs({ batch: batch.id })}>
-      ${batch.name || `batch ${batch.id}`}
-    </button>
-    <span class="figure"><b>${number(sum(ENDED, (state) => counts[state]))}</b> of ${number(total)}</span>
-    <div class="bar thin" role="img" aria-label=${told} title=${told}>
-      ${[...ENDED, "running", "unknown"].map(
-        (state) => counts[state] > 0 && html`<span class="part ${state}" style=${{ width: percent(counts[state], total) }}></span>`,
-      )}
-    </div>
-    <span class="detail">
-      <span>#${batch.id} ${batch.user}${counts.failed > 0 && html`, <span class="bad">${number(counts.failed)} failed</span>`}</span>
-      <span>${outlook(batch, now)}</span>
-    </span>
-  </li>`;
-}
-
-export const Batches = ({ batches, more_batches: more, now }) => html`<section class="panel batches" aria-label="Batches">
-  <header><h2>Batches</h2>${more && html`<span class="detail">only the oldest open ones</span>`}</header>
-  ${batches.length
-    ? html`<ul class="rows">${batches.map((batch) => html`<${Batch} key=${batch.id} batch=${batch} now=${now} />`)}</ul>`
-    : html`<p class="empty">None yet. Try <code>gpuqueue submit -f jobs.sh</code>.</p>`}
-</section>`;

@@ -43,10 +43,11 @@ export class Terminal {
     this.#trim();
   }
 
-  // Goes on after a gap in the output.
-  skip(note) {
-    [this.#pending, this.#decoder, this.#row] = ["", new TextDecoder(), this.lines.length - 1];
-    this.write(new TextEncoder().encode(`\x1b[0m${this.lines.at(-1).length ? "\n" : "\r"}\x1b[90m[${note}]\x1b[0m\n`));
+  // Clears the screen. `dropped` says that what comes next is not the output's beginning.
+  startOver(dropped) {
+    this.lines = [{ key: this.lines.at(-1).key + 1, spans: [], length: 0 }];
+    [this.dropped, this.#row, this.#column, this.#colour, this.#bold] = [dropped, 0, 0, "", false];
+    [this.#pending, this.#decoder] = ["", new TextDecoder()];
   }
 
   #set(spans, length) {

@@ -10,14 +10,16 @@ from typing import Any
 import click
 
 from gpuqueue import __version__
+from gpuqueue.cli.encoding import tolerate_missing_characters
 from gpuqueue.errors import GpuqueueError
 
-# section: {command: (module, summary)}
+# Each command's module and summary, by its section in `--help`.
 COMMANDS = {
     "Run jobs": {
         "run": ("run", "Run a script's jobs on this machine, with no set-up."),
         "submit": ("submit", "Queue a script's jobs, or one command."),
         "shell": ("shell", "Wait for a GPU, and open a shell on it."),
+        "slurm": ("slurm", "Write sbatch, squeue and the rest of Slurm's commands."),
     },
     "Watch": {
         "ls": ("inspect", "List nodes, GPUs and jobs."),
@@ -30,6 +32,8 @@ COMMANDS = {
     "Steer": {
         "cancel": ("steer", "End jobs, waiting or running."),
         "retry": ("steer", "Queue ended jobs again."),
+        "requeue": ("requeue", "Stop running jobs, and queue them again."),
+        "update": ("steer", "Change the options of jobs, waiting or running."),
         "hold": ("steer", "Keep waiting jobs from starting."),
         "release": ("steer", "Let held jobs start."),
         "priority": ("steer", "Reorder my waiting jobs."),
@@ -43,13 +47,13 @@ COMMANDS = {
         "server": ("server", "Run the lab's Redis."),
         "connect": ("server", "Check and save the lab's Redis URL."),
         "worker": ("worker", "Offer this machine's GPUs to the queue."),
-        "drain": ("nodes", "Start no more jobs on a node."),
-        "resume": ("nodes", "Start jobs on a drained node again."),
+        "drain": ("nodes", "Start no more jobs on a node or a GPU."),
+        "resume": ("nodes", "Start jobs on a drained node or GPU again."),
         "forget": ("nodes", "Give up on a dead node and settle its jobs."),
         "clean": ("lab", "Delete old jobs and their logs."),
         "doctor": ("doctor", "Check the set-up, and say what to fix."),
         "key": ("lab", "Make the key that seals my jobs."),
-        "limit": ("lab", "Show or set the lab's limits."),
+        "limit": ("limit", "Show or set the lab's limits."),
         "usage": ("lab", "Show GPU time per user."),
     },
 }
@@ -71,6 +75,7 @@ class Commands(click.Group):
         # Most commands are over in a moment, and would spend a fifth of it looking for garbage among their imports.
         gc.set_threshold(GC_THRESHOLD)
         atexit.register(gc.freeze)
+        tolerate_missing_characters()
         return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -1,4 +1,4 @@
-"""What the commands share: options, the client, and safe output."""
+"""Holds what the commands share: options, the client, and safe output."""
 
 import functools
 import json
@@ -11,11 +11,11 @@ from typing import Any, TextIO
 import click
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.text import printable
+from gpuqueue.model.text import printable
 
 
 class Between(click.ParamType):  # type: ignore[type-arg]  # generic only in later versions of click
-    """As click.IntRange, whose bounds would clutter `--help`."""
+    """An integer option with bounds. Unlike click.IntRange, it does not print them in `--help`."""
 
     name = "n"
 
@@ -28,19 +28,25 @@ class Between(click.ParamType):  # type: ignore[type-arg]  # generic only in lat
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 batch_option = click.option("--batch", metavar="B", type=Between(1, 10**14), help="The jobs of this batch.")
+state_option = click.option("--state", metavar="S", help="Only jobs in this state; several with commas.")
+search_option = click.option(
+    "--search", "text", metavar="WORDS", help="Only jobs with these words in name, command, user or reason; or '#12'."
+)
+admin_force_option = click.option("--force", is_flag=True, help="Although I am not one of the lab's admins.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 url_option = click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    state = click.option("--state", metavar="S", help="Only jobs in this state; several with commas.")
+    """Add the options by which `ls` and `top` choose jobs."""
     user = click.option("--user", metavar="U", help="Only this user's jobs.")
     node = click.option("--node", metavar="N", help="Only jobs that run or ran on this node.")
-    return state(user(batch_option(node(command))))
+    since = click.option("--since", metavar="TIME", help="Leave out what ended before 12h ago, 18:00 or a date.")
+    return state_option(user(batch_option(node(since(search_option(command))))))
 
 
 def given_url(url: str | None) -> str | None:
-    """`--url` may stand before or after the subcommand."""
+    """Return the value of `--url`, which may stand before or after the subcommand."""
     return url or click.get_current_context().find_root().params.get("url")
 
 
@@ -58,13 +64,13 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def say(message: str) -> None:
-    """A message for the person, on standard error."""
+    """Print a message on standard error, with control characters spelled out and long lines folded."""
     lines = (part for text in message.split("\n") for part in folded(printable(text), sys.stderr))
     click.echo("\n".join(lines), err=True)
 
 
 def folded(text: str, stream: TextIO, indent: int = 2) -> list[str]:
-    """Broken between words to fit a terminal. Elsewhere it stays one line, for grep."""
+    """Break a text between words to fit the terminal. For a pipe or a file it stays one line, so that grep works."""
     if not stream.isatty():
         return [text]
     width = shutil.get_terminal_size().columns

@@ -15,14 +15,14 @@ import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import Between, say, with_client
-from gpuqueue.errors import InputError, Unreachable
-from gpuqueue.listening import listen
+from gpuqueue.errors import InputError, Refused, Unreachable
+from gpuqueue.server.listening import listen
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
 
 TOKEN_VARIABLE = "GPUQUEUE_DASHBOARD_TOKEN"
-THREADS = 16  # a request for the log of a node that hangs keeps one for some seconds
+THREADS = 16  # a request for the log of a node that hangs keeps a thread for some seconds
 
 
 def _announce(listener: socket.socket, made_token: str | None) -> None:
@@ -53,7 +53,6 @@ def dashboard(client: "Client", bind: str, port: int) -> None:
     from waitress.server import create_server
 
     from gpuqueue.dashboard.app import MOST_REQUEST_BYTES, create_app
-    from gpuqueue.store.connection import Refused
 
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not re.fullmatch(r"[!-~]*", given):
@@ -71,7 +70,7 @@ def dashboard(client: "Client", bind: str, port: int) -> None:
             create_app(client, token),
             sockets=[listener],
             threads=THREADS,
-            connection_limit=500,  # each open tab keeps several
+            connection_limit=500,  # each open tab keeps several connections
             max_request_body_size=MOST_REQUEST_BYTES,
             clear_untrusted_proxy_headers=False,  # X-Forwarded-Proto is read, and can only make the cookie stricter
             ident="gpuqueue",

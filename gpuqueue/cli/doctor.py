@@ -5,20 +5,23 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import click
 
-from gpuqueue import __version__, config, seal
+from gpuqueue import __version__, config, server
 from gpuqueue.cli.common import folded, json_option, print_json, with_client
 from gpuqueue.cli.render.table import paint
-from gpuqueue.client import Client, store_of
-from gpuqueue.client.terms import defaults
+from gpuqueue.client import Client
+from gpuqueue.client.health import Health
+from gpuqueue.client.submit_options import defaults
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.store import health, nodes
-from gpuqueue.text import printable
-from gpuqueue.units import format_size, plural
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_size, plural
+from gpuqueue.security import seal
 
 LOW_DISK_MIB = 1024
 CLOCK_SKEW_S = 60
@@ -33,21 +36,21 @@ class Finding(NamedTuple):
 def _config(client: Client) -> Iterator[Finding]:
     defaults()
     config.timings()
+    ignored = config.ignored_settings()
+    yield from (Finding("problem", text) for text in ignored)
     path = config.config_file()
-    if path.exists() and path.stat().st_mode & 0o077 and "@" in str(config.read_toml(path).get("url", "")):
+    if os.access(path, os.R_OK) and path.stat().st_mode & 0o077 and "@" in str(config.read_toml(path).get("url", "")):
         yield Finding("problem", f"{path} holds the Redis password and others can read it. Run `chmod 600 {path}`.")
-    else:
+    elif not ignored:
         yield Finding("ok", f"gpuqueue {__version__}; the settings are valid")
 
 
 def _redis(client: Client) -> Iterator[Finding]:
-    store = store_of(client)
-    where = "your private Redis" if store.private else f"Redis at {store.address}"
-    yield Finding("ok", f"{where} answers (version {health.info(store)['redis_version']})")
-    yield from (Finding("warning", text) for text in health.warnings(store))
-    if health.syncs_every_write(store) is False:
-        yield Finding("warning", "a crash of Redis can lose the last second's submits. Set `appendfsync always`.")
-    roster = nodes.read(store)
+    health = Health(client)
+    yield Finding("ok", f"{health.where()} answers (version {health.version()})")
+    yield from (Finding("warning", text) for text in health.warnings())
+    yield from (Finding("problem", text) for text in health.problems())
+    roster = health.workers()
     if abs(roster.now - time.time()) > CLOCK_SKEW_S:
         yield Finding("warning", "this machine's clock is over a minute from Redis's. Turn on time synchronisation.")
     live = [node for node in roster.nodes if node.state != "offline"]
@@ -55,6 +58,12 @@ def _redis(client: Client) -> Iterator[Finding]:
         yield Finding("ok", f"{plural(len(live), 'worker')} up")
     else:
         yield Finding("warning", "no worker is up. Run `gpuqueue worker` on each GPU server.")
+    for name in _shared_names(live):
+        yield Finding(
+            "warning",
+            f"several machines are named {name}, so `ls`, --node and `drain` take them for one. "
+            "Give each its own with `gpuqueue worker --name`.",
+        )
     for node in roster.nodes:
         if node.state == "offline":
             yield Finding("warning", f"{node.name} is offline. Start its worker, or `gpuqueue forget {node.name}`.")
@@ -63,7 +72,7 @@ def _redis(client: Client) -> Iterator[Finding]:
             yield Finding("warning", f"{node.name} runs version {node.version}. Upgrade the older one.")
         yield from (Finding("problem", f"{node.name} {why}.") for why in (node.problem, *node.refusals.values()) if why)
         for gpu in node.gpus:
-            if gpu.problem:
+            if gpu.problem and not gpu.sliced:
                 yield Finding(
                     "problem", f"{node.name}:{gpu.index} is unavailable: {gpu.problem}. See nvidia-smi there."
                 )
@@ -71,10 +80,26 @@ def _redis(client: Client) -> Iterator[Finding]:
         yield Finding("warning", "others use this Redis, and can read your jobs' environment. Run `gpuqueue key`.")
 
 
+def _shared_names(live: Sequence[Node]) -> list[str]:
+    """Return the names that workers on different machines use. Several people's workers on one may share its name."""
+    pairs = combinations([node for node in live if not node.pool], 2)
+    return sorted({one.name for one, other in pairs if one.name == other.name and _are_apart(one, other)})
+
+
+def _are_apart(one: Node, other: Node) -> bool:
+    if one.machine and other.machine and one.machine != other.machine:
+        return True
+    # Older workers do not identify their machine, and containers on one machine differ in their host names.
+    if {gpu.uuid for gpu in one.gpus} & {gpu.uuid for gpu in other.gpus}:
+        return False
+    return one.host != other.host or bool({gpu.index for gpu in one.gpus} & {gpu.index for gpu in other.gpus})
+
+
 def _driver(client: Client) -> Iterator[Finding]:
     from gpuqueue.devices.ledger import Ledger
     from gpuqueue.devices.nvml import Nvml
-    from gpuqueue.worker.monitor import Monitor
+    from gpuqueue.local import remove_ipc
+    from gpuqueue.worker.node.monitor import Monitor
 
     try:
         source = Nvml()
@@ -83,13 +108,17 @@ def _driver(client: Client) -> Iterator[Finding]:
         return
     gpus = Monitor(source, range(source.count), lambda: None).readings()
     yield Finding("ok", f"the NVIDIA driver shows {plural(len(gpus), 'GPU')}")
-    yield from (Finding("problem", f"GPU {g.index}: {g.problem}. See nvidia-smi.") for g in gpus if g.problem)
+    faulty = [gpu for gpu in gpus if gpu.problem and not gpu.sliced]
+    yield from (Finding("problem", f"GPU {gpu.index}: {gpu.problem}. See nvidia-smi.") for gpu in faulty)
+    if warning := remove_ipc.warning():
+        yield Finding("warning", warning)
     with Ledger(source.ledger_dir).locked(gpu.uuid for gpu in gpus if not gpu.problem):
         pass
 
 
 def _folders(client: Client) -> Iterator[Finding]:
     folder = config.state_dir()
+    yield from (Finding("problem", text) for text in server.data_problems())
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         tempfile.TemporaryFile(dir=existing).close()

@@ -12,7 +12,7 @@ from gpuqueue.cli.common import json_option, print_json, say
 from gpuqueue.cli.render.gpu_tables import COLUMNS, gpu_table, parse_layout, process_table
 from gpuqueue.devices.sensors import Reading
 from gpuqueue.errors import InputError
-from gpuqueue.units import parse_duration
+from gpuqueue.model.units import parse_duration
 
 DEFAULT_PROFILE = "default"
 LEAST_WATCH_S = 0.1
@@ -67,6 +67,7 @@ def gpus(profile: str, save: bool, watch: str | None, as_json: bool, **flags: An
 
 
 def _load(name: str, must_exist: bool = False) -> dict[str, Any]:
+    """Return the options that the config file holds for this profile."""
     profiles = config.table("profiles")
     if must_exist and name != DEFAULT_PROFILE and name not in profiles:
         known = f"Choose from {', '.join(profiles)}, or add" if profiles else "Add"
@@ -91,7 +92,7 @@ def _reader(settings: dict[str, Any]) -> Callable[[], list[Reading]]:
 
 
 def _next_readings(read: Callable[[], list[Reading]], every_s: float) -> list[Reading]:
-    """A file that the host is rewriting is cut off for a moment, and that must not end the watch."""
+    """Wait, then read the GPUs. A bad file is read again, because the host may have been in the midst of writing it."""
     while True:
         time.sleep(every_s)
         try:

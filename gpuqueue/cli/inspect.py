@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue.cli.common import Between, filter_options, json_option, print_json, say, with_client
+from gpuqueue.errors import InputError
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
 
-# Colours and what progress bars use pass. Other sequences could retitle a terminal, or type into it.
+# Only colours and the sequences of progress bars pass. Others could retitle a terminal, or type into it.
 STEERING = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
 
 
@@ -19,12 +20,21 @@ STEERING = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
 @click.option("-a", "--all", "whole", is_flag=True, help="Do not cut a long list.")
 @filter_options
 @json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print the jobs as CSV, for a spreadsheet.")
 @with_client
-def ls(client: "Client", whole: bool, as_json: bool, **filters: Any) -> None:
+def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """List nodes, GPUs and jobs."""
+    if as_json and as_csv:
+        raise InputError("--json and --csv are two forms of one list.\nGive one of the two.")
     cluster = client.cluster(**filters, limit=None) if whole else client.cluster(**filters)
     if as_json:
         print_json(cluster.to_json())
+    elif as_csv:
+        from gpuqueue.client.spreadsheet import jobs_csv
+
+        click.echo(jobs_csv(cluster.jobs), nl=False)
+        if cluster.truncated:
+            say(f"Note: the list is cut to {len(cluster.jobs)} jobs; --all gives the rest.")
     else:
         from gpuqueue.cli.render.cluster import cluster_lines
         from gpuqueue.cli.render.table import terminal_width
@@ -39,15 +49,18 @@ def ls(client: "Client", whole: bool, as_json: bool, **filters: Any) -> None:
 def show(client: "Client", job_id: str, as_json: bool) -> None:
     """Describe one job: where it runs, its memory, and why it waits or failed."""
     from gpuqueue.cli.render.job import code_changes, job_lines
-    from gpuqueue.client import store_of
+    from gpuqueue.client.history import webhook_notes
+    from gpuqueue.client.job_options import JobOptions
+    from gpuqueue.client.lookup import Lookup
 
     job = client.job(job_id)
-    for note in code_changes(store_of(client), [job.batch]):
+    batches = Lookup(client).batches([job.batch])
+    for note in (*code_changes(batches), *(note for batch in batches for note in webhook_notes(batch))):
         say(f"Note: {note}")
     if as_json:
         print_json(job.to_json())
     else:
-        click.echo("\n".join(job_lines(job, client.attempts(job))))
+        click.echo("\n".join(job_lines(job, client.attempts(job), JobOptions(client).typed(job))))
 
 
 @click.command()
@@ -55,19 +68,18 @@ def show(client: "Client", job_id: str, as_json: bool) -> None:
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--tail", metavar="N", type=Between(0, 10**9), help="Only the last N lines.")
 @click.option("--attempt", metavar="N", type=int, help="An earlier attempt, from 1.")
+@click.option("--rank", metavar="N", type=int, default=0, help="That node's output, for a job across nodes. Default 0.")
 @with_client
-def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt: int | None) -> None:
+def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt: int | None, rank: int) -> None:
     """Print a job's output, from any machine."""
-    from gpuqueue.client import selection, store_of
-    from gpuqueue.client.logs import stream
-    from gpuqueue.redirections import error_files
+    from gpuqueue.attempts.redirections import error_files
+    from gpuqueue.client.logs import Logs
 
-    store, out = store_of(client), sys.stdout.buffer
-    record = selection.one_job(store, job_id)
-    for file in error_files(record.spec.command, {"GPUQUEUE_JOB_ID": str(record.id)})[-1:]:
+    job, out = client.job(job_id), sys.stdout.buffer
+    for file in error_files(job.command, {"GPUQUEUE_JOB_ID": str(job.id)})[-1:]:
         say(f"[the job writes its output to {file.path}]")
-    for data in stream(store, record, attempt, tail, follow, lambda note: say(f"[{note}]")):
+    for data in Logs(client).stream(job, attempt, tail, follow, lambda note: say(f"[{note}]"), rank):
         out.write(STEERING.sub(b"?", data) if out.isatty() else data)
         out.flush()
-    if follow and attempt is None and (job := client.job(record.id)).state != "succeeded":
+    if follow and attempt is None and (job := client.job(job.id)).state != "succeeded":
         say(f"[job {job.id} {job.state}: {job.reason}]")

@@ -13,17 +13,17 @@ from gpuqueue.cli.common import confirm, given_url, say, url_option, yes_option
 from gpuqueue.cli.render.gpu_tables import process_table
 from gpuqueue.devices.machine import Machine, by_index
 from gpuqueue.devices.processes import KILLED_WITHIN_S, end, wait_for_end
-from gpuqueue.devices.usage import Usage
+from gpuqueue.devices.usage import ClaimTracker
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.hardware import Claim, Gpu, Process
-from gpuqueue.options import parse_devices
-from gpuqueue.text import printable
-from gpuqueue.units import format_ids, plural
+from gpuqueue.model.gpus import Claim, Gpu, Process
+from gpuqueue.model.options import parse_devices
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids, plural
 
 EVERY_GPU = ("all", "-1")
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is a word
+@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is read as an argument
 @click.argument("which", metavar="N|all")
 @click.option("--all-users", is_flag=True, help="Everyone's processes and jobs. For root.")
 @yes_option
@@ -38,7 +38,7 @@ def kill_gpu(which: str, all_users: bool, yes: bool, url: str | None) -> None:
     of_jobs = {claim.key: claim for gpu in gpus for claim in gpu.claims if claim.job is not None}
     # A job may have strayed onto a GPU that it was not given. Killing its process there would only restart it.
     gpus = [
-        replace(gpu, processes=Usage().attach(gpu, list(of_jobs.values())).processes)
+        replace(gpu, processes=ClaimTracker().attach(gpu, list(of_jobs.values())).processes)
         for gpu in (gpus if indexes is None else by_index(gpus, indexes))
     ]
     me, where = config.user_name(), f"GPU {format_ids(gpu.index for gpu in gpus)}"
@@ -88,9 +88,12 @@ def _find(pids: Sequence[int]) -> list[psutil.Process]:
 
 
 def _out_of_reach(gpus: Sequence[Gpu], jobs: dict[str, Claim]) -> list[str]:
+    """Return a message for each GPU that may have processes which cannot be seen from here."""
     failures = []
     for gpu in gpus:
         unnamed = [process for process in gpu.processes if process.user is None and not process.graphics]
+        if gpu.sliced:  # its processes are listed under its slices
+            continue
         if gpu.problem and gpu.free_mib is None:
             failures.append(f"cannot tell what runs on GPU {gpu.index}: {gpu.problem}. See `nvidia-smi`.")
         elif len(unnamed) > sum(claim.key in jobs for claim in gpu.claims) or (gpu.outsiders and not gpu.processes):
@@ -99,7 +102,7 @@ def _out_of_reach(gpus: Sequence[Gpu], jobs: dict[str, Claim]) -> list[str]:
 
 
 def _end(processes: Sequence[psutil.Process], jobs: Sequence[Claim], url: str | None) -> list[str]:
-    """What could not be done."""
+    """End the processes and cancel the jobs. Return a message for each that goes on running."""
     kill_after_s = config.timings().kill_after
     refusals = {claim: _cancel(claim, url) for claim in jobs}
     alive = end(processes, kill_after_s)
@@ -113,10 +116,13 @@ def _end(processes: Sequence[psutil.Process], jobs: Sequence[Claim], url: str | 
 
 
 def _cancel(claim: Claim, url: str | None) -> str | None:
-    """Why the job could not be cancelled, if so. Its number means another job in another Redis; its run does not."""
-    from gpuqueue.client import Client, store_of
+    """Cancel the job that holds this claim. Return None, or a message that says why it runs on.
+
+    Each Redis numbers its jobs from 1, so a job is cancelled only where its attempt has the claim's key as well.
+    """
+    from gpuqueue.client import Client
+    from gpuqueue.client.lookup import Lookup
     from gpuqueue.server import private_url
-    from gpuqueue.store import jobs
 
     assert claim.job is not None
     cause = "it is in another queue"
@@ -124,7 +130,7 @@ def _cancel(claim: Claim, url: str | None) -> str | None:
     for place in filter(None, (private_url(), config.redis_url(url))):
         client = Client(place)
         try:
-            if any(record.run == claim.key for record in jobs.read(store_of(client), [claim.job])):
+            if Lookup(client).runs_as(claim.job, claim.key):
                 client.cancel([claim.job])
                 click.echo(f"Cancelled job {claim.job}.")
                 return None

@@ -1,17 +1,19 @@
-"""`gpuqueue clean`, `key`, `limit` and `usage`."""
+"""`gpuqueue clean`, `key` and `usage`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 
 import click
 
-from gpuqueue import config, run_folders, seal
+from gpuqueue import config
 from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
-from gpuqueue.client import Client, operations, store_of
-from gpuqueue.options import parse_limit, whole_number
-from gpuqueue.store import accounts
-from gpuqueue.units import format_duration, parse_duration, plural
+from gpuqueue.client import Client
+from gpuqueue.client.operations import Operations
+from gpuqueue.local import run_folders
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_duration, parse_duration, plural
+from gpuqueue.security import seal
 
 
 @click.command()
@@ -20,11 +22,12 @@ from gpuqueue.units import format_duration, parse_duration, plural
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @with_client
 def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool) -> None:
-    """Delete batches whose jobs have all ended, with their logs. Files that the jobs wrote stay."""
+    """Delete batches whose jobs have all ended, with logs and snapshots. Files that the jobs wrote stay."""
     age_s = config.timings().keep if older_than is None else parse_duration(older_than)
-    old = operations.cleanable(store_of(client), age_s, all_users)
+    old = Operations(client).cleanable(age_s, all_users)
     if not dry_run:
-        operations.clean(store_of(client), old)
+        for folder in Operations(client).clean(old):
+            click.echo(f"Kept what jobs wrote in the snapshot {printable(folder)}")
         run_folders.delete_old(age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")
@@ -44,37 +47,16 @@ def key() -> None:
 
 
 @click.command()
-@click.option("--gpus", metavar="N|none", help="The most GPUs that one user's jobs may be on at once.")
-@click.option("--time-limit", metavar="TIME|none", help="For jobs that start from now on and have none of their own.")
-@json_option
-@with_client
-def limit(client: Client, gpus: str | None, time_limit: str | None, as_json: bool) -> None:
-    """Show or set the lab's limits. They apply at once, and end no running job."""
-    store = store_of(client)
-    given = {"max_gpus": (gpus, whole_number(1, 10**6)), "time_limit": (time_limit, parse_limit)}
-    changes = {
-        name: None if text == "none" else parse(text) for name, (text, parse) in given.items() if text is not None
-    }
-    if changes:
-        accounts.set_limits(store, **changes)
-    limits = accounts.limits(store)
-    if as_json:
-        print_json(asdict(limits))
-    else:
-        click.echo(f"GPUs per user:       {limits.max_gpus or 'no limit'}")
-        click.echo(f"Default time limit:  {format_duration(limits.time_limit_s) if limits.time_limit_s else 'none'}")
-
-
-@click.command()
 @click.option("--since", metavar="TIME", default="30d", show_default=True, help="In whole days (UTC), today included.")
 @json_option
 @with_client
 def usage(client: Client, since: str, as_json: bool) -> None:
-    """Show GPU-hours and memory-hours per user. Each job that shares a GPU counts in full."""
-    found = operations.usage(store_of(client), parse_duration(since))
+    """Show each user's hours of GPUs, memory and cores. Each job that shares a GPU counts in full."""
+    found = Operations(client).usage(parse_duration(since))
     if as_json:
         print_json({"users": [asdict(entry) for entry in found]})
         return
-    columns = [Column("USER"), Column("GPU-HOURS", right=True), Column("GIB-HOURS", right=True)]
-    rows = [[entry.user, f"{entry.gpu_hours:,.2f}", f"{entry.gib_hours:,.2f}"] for entry in found]
+    headings = ("GPU-HOURS", "GIB-HOURS", "CORE-HOURS", "HOST GIB-HOURS")
+    columns = [Column("USER"), *(Column(heading, align="r") for heading in headings)]
+    rows = [[user, *(f"{figure:,.2f}" for figure in hours)] for user, *hours in map(astuple, found)]
     click.echo("\n".join(table_lines(columns, rows, terminal_width())) if rows else "No GPU time in this period.")

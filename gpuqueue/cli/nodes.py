@@ -2,43 +2,66 @@
 
 import click
 
-from gpuqueue.cli.common import confirm, say, with_client, yes_option
-from gpuqueue.client import Client, operations, store_of
-from gpuqueue.units import format_ids
+from gpuqueue.cli.common import admin_force_option, confirm, say, with_client, yes_option
+from gpuqueue.client import Client
+from gpuqueue.client.operations import Operations
+from gpuqueue.client.rules import Rules
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids
 
 
 @click.command()
-@click.argument("node")
+@click.argument("target", metavar="NODE[:GPU]")
+@click.option("--reason", metavar="TEXT", default="", help="Shown in `ls`, and to the jobs that wait.")
+@click.option("--at", metavar="TIME", help="2h, 18:00 or a date. Until then, jobs whose time limit ends before start.")
+@admin_force_option
 @with_client
-def drain(client: Client, node: str) -> None:
-    """Start no more jobs on a node. Those that run there go on."""
-    operations.set_drained(store_of(client), node, True)
-    running = format_ids((job.id for job in client.jobs(state="running", node=node)), 10)
-    click.echo(f"{node} starts no more jobs until `gpuqueue resume {node}`. Running there: {running or 'none'}.")
+def drain(client: Client, target: str, reason: str, at: str | None, force: bool) -> None:
+    """Start no more jobs on a node, or on one of its GPUs. Those that run there go on."""
+    order = Rules(client).drain(target, reason, at, force)
+    name, _, index = target.partition(":")
+    gpus = [gpu for node in client.cluster(limit=0).nodes if node.name == name for gpu in node.gpus]
+    devices = {gpu.index for gpu in gpus if index in (str(gpu.index), str(gpu.parent))}
+    running = [job.id for job in client.jobs(state="running", node=name) if not index or devices & set(job.devices)]
+    if order.at:
+        click.echo(printable(f"{target} {order.describe('is drained')}."))
+    which = "only jobs whose time limit ends before then," if order.at else "no more jobs"
+    click.echo(
+        f"{target} starts {which} until `gpuqueue resume {target}`. Running there: {format_ids(running, 10) or 'none'}."
+    )
 
 
 @click.command()
-@click.argument("node")
+@click.argument("target", metavar="NODE[:GPU]")
+@admin_force_option
 @with_client
-def resume(client: Client, node: str) -> None:
-    """Start jobs on a drained node again."""
-    operations.set_drained(store_of(client), node, False)
-    click.echo(f"{node} takes jobs again.")
+def resume(client: Client, target: str, force: bool) -> None:
+    """Start jobs again on a drained node or GPU, or on a GPU that was closed because it failed launches."""
+    rules = Rules(client)
+    rules.resume(target, force)
+    node, still = target.partition(":")[0], rules.drains()
+    blocked = node in still and not still[node].left_s
+    click.echo(f"{target} takes jobs again{f' once {node} does' * blocked}.")
+    for name, order in still.items():
+        if name.partition(":")[0] == node and node in (target, name):
+            say(f"Note: {name} {order.describe('is still drained')}. `gpuqueue resume {name}` lifts that.")
+    for text in rules.unkept():
+        say(f"Note: {text}. Upgrade gpuqueue there.")
 
 
 @click.command()
 @click.argument("node")
 @yes_option
+@admin_force_option
 @with_client
-def forget(client: Client, node: str, yes: bool) -> None:
+def forget(client: Client, node: str, yes: bool, force: bool) -> None:
     """Give up on a dead node. Its jobs run again or fail, by their --restart rule."""
-    store = store_of(client)
-    if records := operations.stranded(store, node)[1]:
-        say(
-            f"If {node} is only cut off, job {format_ids((r.id for r in records), 10)} will run twice until it returns."
-        )
+    Rules(client).check_admin("forget nodes", force)
+    operations = Operations(client)
+    if stranded := operations.stranded(node):
+        say(f"If {node} is only cut off, job {format_ids(stranded, 10)} will run twice until it returns.")
         confirm(f"Is {node} really dead?", yes)
-    for job in map(client.job, operations.forget(store, node)):
+    for job in map(client.job, operations.forget(node)):
         outcome = f"{job.state}: {job.reason}" if job.finished_at else "runs again"
         say(f"Job {job.id} {outcome}")
     click.echo(f"Forgot {node}.")

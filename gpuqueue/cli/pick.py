@@ -16,9 +16,9 @@ from gpuqueue.devices import holder
 from gpuqueue.devices.ranking import rank
 from gpuqueue.devices.sensors import Reading
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.options import MOST_GPUS
-from gpuqueue.pick import Choice, Pick, Picker, in_job, selection
-from gpuqueue.units import parse_size
+from gpuqueue.local.pick import Choice, Pick, Picker, in_job, selection
+from gpuqueue.model.options import MOST_GPUS
+from gpuqueue.model.units import parse_size
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -41,7 +41,7 @@ def pick(select: str | None, count: int | None, mem: str | None, export: bool, c
             click.echo(_overview(picker, choose, must_fit=(select, count, mem) != (None, None, None)))
             return
         if (select, count, mem) == (None, None, None) and os.isatty(0) and os.isatty(2) and not in_job():
-            say(_overview(picker, choose, must_fit=False))
+            click.echo(_overview(picker, choose, must_fit=False), err=True)
             taken = _ask(picker)
         else:
             taken = picker.take(choose, mem_mib)
@@ -54,6 +54,7 @@ def pick(select: str | None, count: int | None, mem: str | None, export: bool, c
 
 
 def _overview(picker: Picker, choose: Choice, must_fit: bool) -> str:
+    """Return the ranked GPUs and a recommendation. If none has room and `must_fit` is set, raise the error."""
     from gpuqueue.cli.render.gpu_tables import ranked_table
 
     readings = picker.read()
@@ -80,7 +81,7 @@ def _ask(picker: Picker) -> Pick:
 
 
 def _become(command: tuple[str, ...], taken: Pick) -> NoReturn:
-    """The command takes this process's place, and with it the pick, the signals and the exit status."""
+    """Replace this process with the command, which so holds the GPUs, gets the signals and gives the exit status."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -91,7 +92,10 @@ def _become(command: tuple[str, ...], taken: Pick) -> NoReturn:
 
 
 def _calling_shell() -> int:
-    """The nearest ancestor that does not write to our pipe: `$(…)` may put a subshell or a wrapper in between."""
+    """Return the pid of the shell that ran `eval "$(gpuqueue pick --export)"`.
+
+    A subshell or a wrapper may stand in between. Those write to the same pipe as this process, and the shell does not.
+    """
     ours = os.readlink("/proc/self/fd/1")
     for ancestor in psutil.Process().parents() if ours.startswith("pipe:") else ():
         with suppress(OSError):
@@ -102,6 +106,7 @@ def _calling_shell() -> int:
 
 
 def _hold_for(shell_pid: int, taken: Pick) -> None:
+    """Start a small process that keeps the picked GPUs claimed until the shell ends."""
     if fds := [entry.fd for entry in taken.entries]:
         subprocess.Popen(
             [sys.executable, "-I", "-S", holder.__file__, str(shell_pid), *map(str, fds)],

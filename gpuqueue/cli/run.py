@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,93 +14,75 @@ from typing import Any, TypeVar
 
 import click
 
-from gpuqueue import config, run_folders, server
+from gpuqueue import config, server
 from gpuqueue.cli import submit as submitting
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import job_lines, node_lines
 from gpuqueue.cli.render.progress import show_progress
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.cli.wait import conclude
-from gpuqueue.cli.worker import log_to_terminal, open_source, simulate_option, simulated_sizes
-from gpuqueue.client import selection, steering, waiting
-from gpuqueue.client.views import Filter, View
+from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, simulate_option, simulated_sizes
+from gpuqueue.client import Client
+from gpuqueue.client.local_run import LocalRun
+from gpuqueue.client.lookup import Lookup
+from gpuqueue.client.part import connection_for_worker
+from gpuqueue.client.publishing import Publisher
+from gpuqueue.client.waiting import Progress, Watcher
 from gpuqueue.errors import GpuqueueError, InputError, WaitTimeout
-from gpuqueue.hardware import JOBS_PER_GPU
-from gpuqueue.model import Batch
-from gpuqueue.scheduling.reasons import Reasons
-from gpuqueue.store import jobs, nodes, queues
-from gpuqueue.store.connection import Store
-from gpuqueue.units import format_size
-from gpuqueue.worker.agent import Agent
-from gpuqueue.worker.state import State
-from gpuqueue.worker.station import Settings
+from gpuqueue.local import run_folders
+from gpuqueue.model.jobs import Batch
+from gpuqueue.model.units import format_size
+from gpuqueue.worker.folder import WorkerFolder
+from gpuqueue.worker.loop import Worker, WorkerSettings
 
-MOST_LISTED = 20  # jobs, when the run has ended
+MOST_LISTED = 20  # the most jobs that are listed at the end
 
 T = TypeVar("T")
 
 
 def _hang_up(*_: object) -> None:
-    """The terminal has gone, as when SSH drops. The jobs go on, and so must we, to start the rest."""
+    """Discard all further output. The terminal has gone, as when SSH drops, but the remaining jobs must still start."""
     for fd in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
 
 
 @contextmanager
-def _serving(agent: Agent) -> Iterator[None]:
+def _serving(client: Client, worker: Worker) -> Iterator[None]:
     failure: list[BaseException] = []
 
     def serve() -> None:
         try:
-            agent.serve()
+            worker.serve()
         except BaseException as error:
             failure.append(error)
             signal.raise_signal(signal.SIGINT)
 
-    agent.join()
+    worker.join()
     thread = threading.Thread(target=serve, daemon=True)
     thread.start()
     try:
         yield
     finally:
-        agent.stop()
+        worker.stop()
         thread.join()
-        with suppress(GpuqueueError):
-            nodes.forget(agent.store, agent.state.id)
+        LocalRun(client).forget_worker(worker.folder.id)
         if failure:
             raise failure[0]
 
 
-def _steer(store: Store, action: str, batch: Batch) -> None:
-    if records := steering.chosen(store, action, selection.Selection([batch.ids], frozenset())):
-        with suppress(GpuqueueError):
-            steering.steer(store, action, records, force=False)
-
-
-def _stop(store: Store, batch: Batch, simulate: str | None) -> None:
+def _stop(client: Client, batch: Batch, simulate: str | None) -> None:
     say("\nStopping the jobs…")
-    _steer(store, "cancel", batch)
+    LocalRun(client).steer("cancel", batch)
     with suppress(WaitTimeout):
-        for _ in waiting.watch(store, [batch.ids], 2 * config.timings().kill_after + 5):
+        for _ in Watcher(client).watch([batch.ids], 2 * config.timings().kill_after + 5):
             pass
-    done = jobs.count(store, [batch.ids])["succeeded"]
+    done = Lookup(client).batch(batch.id).counts["succeeded"]
     again = f"gpuqueue run --resume {batch.id}" + (f" --simulate {simulate}" if simulate else "")
     say(f"Stopped, with {done} of {len(batch.ids)} jobs done. To run the rest: {again}")
 
 
-def _watch(store: Store, batch: Batch) -> Iterator[waiting.Progress]:
-    """No other node will ever come, so a job that no GPU here could hold is given up."""
-    for progress in waiting.watch(store, [batch.ids], None):
-        if progress.note:
-            snapshot = replace(queues.snapshot(store), nodes=nodes.read(store).nodes)
-            for stuck in snapshot.waiting:
-                if stuck.queue.batch == batch.id and (why := Reasons(snapshot).never(stuck)):
-                    queues.give_up(store, stuck, why)
-        yield progress
-
-
 def _with_or_without_terminal(action: Callable[[], T]) -> T:
-    """A terminal or pipe can go without any signal."""
+    """Call the action, and call it again without output if the terminal or pipe has gone without a signal."""
     while True:
         try:
             return action()
@@ -110,17 +92,17 @@ def _with_or_without_terminal(action: Callable[[], T]) -> T:
             _hang_up()
 
 
-def _conclude(store: Store, batch: Batch, last: waiting.Progress, as_json: bool) -> bool:
+def _conclude(client: Client, batch: Batch, last: Progress, as_json: bool) -> bool:
     if len(batch.ids) <= MOST_LISTED:
-        cluster = View(store).cluster(Filter(batch=batch.id), None)
+        cluster = client.cluster(batch=batch.id, limit=None)
         quiet = [replace(job, reason="") for job in cluster.jobs]  # the summary gives each cause once
         click.echo("\n".join([*job_lines(quiet, cluster.now, terminal_width()), ""]), err=as_json)
-    return conclude(store, [batch.ids], last, to_stderr=as_json)
+    return conclude(client, [batch.ids], last, to_stderr=as_json)
 
 
-def _picture(store: Store, batch: Batch, width: int, height: int) -> list[str]:
+def _picture(client: Client, batch: Batch, width: int, height: int) -> list[str]:
     with suppress(GpuqueueError):
-        cluster = View(store).cluster(Filter(("running",), batch=batch.id), max(1, height))
+        cluster = client.cluster(state="running", batch=batch.id, limit=max(1, height))
         gpus = node_lines(cluster.nodes, width)
         return [*[*gpus, "", *job_lines(cluster.jobs, cluster.now, width)][: max(0, height)], ""]
     return []
@@ -136,61 +118,63 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
     Ctrl-C stops the jobs. A dropped connection does not.
     """
     sizes_mib, pool = simulated_sizes(simulate), f"run-{os.urandom(4).hex()}"
+    client = Client(config.PRIVATE)
     if arguments["dry_run"]:
-        submitting.show_dry_run(submitting.prepare(before_evaluating=lambda: None, **arguments), as_json)
+        submitting.show_dry_run(submitting.prepare(client, before_evaluating=lambda: None, **arguments), as_json)
         return
     signal.signal(signal.SIGHUP, _hang_up)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     log_to_terminal(logging.WARNING)
-    store = Store(None)
     with ExitStack() as stack:
         stack.callback(server.stop_private_if_unused)
-        stack.callback(store.close)
+        stack.callback(LocalRun(client).close)
         if resume is not None:
-            batch = _earlier_run(store, resume, arguments["file"] or arguments["words"])
+            batch = _earlier_run(client, resume, arguments["file"] or arguments["words"] or arguments["like"])
             pool = batch.pool
-        agents: list[Agent] = []
+        workers: list[Worker] = []
 
-        def make_agent() -> None:
-            agents.append(_agent(store, pool, sizes_mib, arguments["jobs_per_gpu"]))
+        def make_worker() -> None:
+            workers.append(_worker(client, pool, sizes_mib, arguments))
 
         if resume is None:
-            submission = submitting.prepare(before_evaluating=make_agent, pool=pool, **arguments)
+            submission = submitting.prepare(client, before_evaluating=make_worker, pool=pool, **arguments)
         else:
-            make_agent()
-        stack.enter_context(_serving(agents[0]))
+            make_worker()
+        stack.enter_context(_serving(client, workers[0]))
         if resume is None:
-            receipt = submission.publish(store)
+            receipt = Publisher(client).publish(submission)
             _with_or_without_terminal(partial(submitting.announce, receipt, to_stderr=True))
-            batch = selection.one_batch(store, receipt.batch)
+            batch = Lookup(client).batch(receipt.batch)
         else:
-            _steer(store, "retry", batch)
+            LocalRun(client).steer("retry", batch)
         try:
             last = _with_or_without_terminal(
-                lambda: show_progress(_watch(store, batch), partial(_picture, store, batch))
+                lambda: show_progress(LocalRun(client).watch(batch), partial(_picture, client, batch))
             )
         except KeyboardInterrupt:
-            _stop(store, batch, simulate)
+            _stop(client, batch, simulate)
             raise
-        succeeded = _with_or_without_terminal(partial(_conclude, store, batch, last, as_json))
+        succeeded = _with_or_without_terminal(partial(_conclude, client, batch, last, as_json))
         if as_json:
-            submitting.print_batch_json(store, batch.id, batch.ids)
+            submitting.print_batch_json(client, batch.id, batch.ids)
     sys.exit(0 if succeeded else 1)
 
 
-def _earlier_run(store: Store, number: int, more: object) -> Batch:
+def _earlier_run(client: Client, number: int, more: object) -> Batch:
     if more:
         raise InputError("--resume runs a batch as it was queued.\nLeave out the script or command.")
-    if not (batch := selection.one_batch(store, number)).pool:
+    if not (batch := Lookup(client).batch(number)).pool:
         raise InputError(f"batch {number} came from `submit`, not from `run`.\nUse `gpuqueue retry --batch {number}`.")
     return batch
 
 
-def _agent(store: Store, pool: str, sizes_mib: Sequence[int], jobs_per_gpu: str | None) -> Agent:
+def _worker(client: Client, pool: str, sizes_mib: Sequence[int], options: Mapping[str, Any]) -> Worker:
     run_folders.delete_old(config.timings().keep)
     folder = run_folders.of(pool)
     source = open_source(folder, sizes_mib)
     if sizes_mib:
         say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}; the processes are real.")
-    settings = Settings(config.host_name(), jobs_per_gpu=int(jobs_per_gpu or JOBS_PER_GPU), pool=pool)
-    return Agent(settings, store, State(folder), source)
+    visible = None if options["devices"] else shell_devices(sizes_mib)
+    jobs_per_gpu = int(options["jobs_per_gpu"]) if options["jobs_per_gpu"] else None
+    settings = WorkerSettings(config.host_name(), jobs_per_gpu=jobs_per_gpu, pool=pool, visible=visible)
+    return Worker(settings, connection_for_worker(client), WorkerFolder(folder), source)

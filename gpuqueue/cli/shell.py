@@ -17,16 +17,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 import psutil
 
-from gpuqueue import config, placeholder
+from gpuqueue import config
 from gpuqueue.cli.common import Between, say, with_client
 from gpuqueue.devices.processes import end
 from gpuqueue.errors import GpuqueueError, InputError, Unreachable
-from gpuqueue.options import SETTINGS
-from gpuqueue.units import format_duration
+from gpuqueue.local import placeholder
+from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.units import format_duration
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.model import Job
+    from gpuqueue.model.jobs import Job
 
 POLL_S = 0.2
 EXPLAIN_EVERY_S = 10
@@ -72,7 +73,7 @@ def shell(client: "Client", ticket: str | None, **options: Any) -> None:
 
 
 def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
-    """The seat if the job starts on this machine; otherwise the running job."""
+    """Wait until the job starts. Return its seat if that is on this machine, and otherwise the running job."""
     told, told_at = "", time.monotonic() - EXPLAIN_EVERY_S
     while True:
         time.sleep(POLL_S)

@@ -1,4 +1,4 @@
-"""`gpuqueue cancel`, `retry`, `hold`, `release` and `priority`."""
+"""`gpuqueue cancel`, `retry`, `update`, `hold`, `release` and `priority`."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,19 +6,66 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import batch_option, json_option, print_json, say, with_client
-from gpuqueue.errors import WaitTimeout
-from gpuqueue.units import format_ids, merge_ranges, plural
+from gpuqueue.cli.common import batch_option, json_option, print_json, say, search_option, state_option, with_client
+from gpuqueue.errors import InputError, WaitTimeout
+from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.stored_options import CHANGEABLE
+from gpuqueue.model.units import format_ids, merge_ranges, plural
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
 
+FILTERS = {"state": "--state", "user": "--user", "text": "--search"}
 CANCEL_WAIT_S = 2  # most jobs end on TERM by then, and `ls` shows it
 
 
 def steering(command: Callable[..., None]) -> Callable[..., None]:
     force = click.option("--force", is_flag=True, help="Also other people's jobs. It is recorded on them.")
     return click.argument("ids", nargs=-1)(batch_option(force(json_option(with_client(command)))))
+
+
+def by_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that choose jobs as they do for `ls`."""
+    user = click.option("--user", metavar="U", help="This user's jobs. The other filters alone choose among mine.")
+    return state_option(user(search_option(command)))
+
+
+def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of `submit` that a stored job can be given. Each switch has a --no- form."""
+    for key in reversed(CHANGEABLE):
+        flags, metavar, _, text = SETTINGS[key][:4]
+        if not metavar:
+            flags = (*flags[:-1], f"{flags[-1]}/--no-{flags[-1][2:]}")
+        command = click.option(*flags, key, metavar=metavar or None, default=None, help=text)(command)
+    return command
+
+
+def _apply(client: "Client", action: str, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
+    """Apply an action to the jobs that were named or, with a filter, to those of them that `ls` would list."""
+    act: Callable[..., list[int]] = getattr(client, action)
+    filters = {name: options.pop(name) for name in FILTERS}
+    if all(value is None for value in filters.values()):
+        return act(ids, batch=batch, **options)
+    from gpuqueue.client.listing import Filter
+    from gpuqueue.client.lookup import Lookup
+    from gpuqueue.client.selection import Selection
+    from gpuqueue.client.targets import Targets, states_for
+
+    for name, value in filters.items():
+        if value is not None and not value.replace(",", " ").strip():  # as from a variable that is not set
+            raise InputError(f"{FILTERS[name]} is empty, so nothing was changed.\nGive it a value, or leave it out.")
+    spans = Lookup(client).spans(ids, batch)
+    user = filters["user"] or (None if spans else config.user_name())
+    wanted = Filter.typed(filters["state"], user, text=filters["text"])
+    found = [n for n in Targets(client).find(action, wanted) if not spans or any(n in span for span in spans)]
+    if not found:
+        whose = f" of {wanted.user}" if wanted.user else ""
+        say(f"Note: no job{whose} passes the filter in a state that `{action}` changes.")
+        return []
+    done = act(Selection.as_seen(dict.fromkeys(found, states_for(action, wanted))), **options)
+    if changed := set(found) - set(done):
+        say(f"Note: job {format_ids(changed, 10)} changed meanwhile or allows no {action}; see `gpuqueue ls`")
+    return done
 
 
 def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool) -> None:
@@ -31,14 +78,15 @@ def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool)
 
 
 @click.command()
+@by_filter
 @steering
 def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
-    """End jobs: 7, 12-40 or --batch B. A running job's processes get TERM, then KILL."""
-    from gpuqueue.client import store_of, waiting
+    """End jobs: 7, 12-40, --batch B or a filter. A running job's processes get TERM, then KILL."""
+    from gpuqueue.client.waiting import Watcher
 
-    done = client.cancel(ids, **which)
+    done = _apply(client, "cancel", ids, **which)
     try:
-        for _ in waiting.watch(store_of(client), merge_ranges(range(n, n + 1) for n in done), CANCEL_WAIT_S):
+        for _ in Watcher(client).watch(merge_ranges(range(n, n + 1) for n in done), CANCEL_WAIT_S):
             pass
     except WaitTimeout:
         say("Note: some have not ended yet. They get KILL shortly, or when their node returns.")
@@ -47,37 +95,51 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) ->
 
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the failed ones; with no id, all of mine.")
-@click.option("--mem", metavar="SIZE", help="Memory per GPU from now on.")
+@changeable_options
+@by_filter
 @steering
 def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **rest: Any) -> None:
-    """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded."""
-    if not failed:
-        _report("Requeued", client.retry(ids, batch=batch, **rest), ids, as_json)
-        return
-    from gpuqueue.client import selection, store_of
-    from gpuqueue.store import jobs
+    """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded.
 
-    store = store_of(client)
-    spans = selection.resolve(store, ids, batch).spans
-    found = (
-        selection.existing(store, spans, ["failed"]) if spans else jobs.find(store, "failed", user=config.user_name())
-    )
-    chosen = list(found)
-    _report("Requeued", client.retry(chosen, **rest) if chosen else [], (), as_json)
+    They keep their options, except those that are given here, as for `update`.
+    """
+    if failed:
+        if rest["state"] is not None:
+            raise InputError("--failed is short for --state failed.\nGive one of the two.")
+        rest["state"] = "failed"
+    _report("Requeued", _apply(client, "retry", ids, batch, **rest), () if failed else ids, as_json)
 
 
 @click.command()
+@changeable_options
+@steering
+def update(client: "Client", ids: Sequence[str], batch: int | None, force: bool, as_json: bool, **options: Any) -> None:
+    """Change the options of waiting jobs. Of a running job, its limits and --resumable can change.
+
+    The value `none` gives an option its default again.
+    """
+    from gpuqueue.client.updating import Updater
+
+    updated = Updater(client).update(ids, batch, force, options)
+    if updated.left_running:
+        say(f"Note: job {format_ids(updated.left_running, 10)} was left as it is: it cannot take that while it runs")
+    _report("Updated", updated.ids, (), as_json)
+
+
+@click.command()
+@by_filter
 @steering
 def hold(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """Keep waiting jobs from starting, until `release`."""
-    _report("Held", client.hold(ids, **which), ids, as_json)
+    _report("Held", _apply(client, "hold", ids, **which), ids, as_json)
 
 
 @click.command()
+@by_filter
 @steering
 def release(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """Let held jobs start."""
-    _report("Released", client.release(ids, **which), ids, as_json)
+    _report("Released", _apply(client, "release", ids, **which), ids, as_json)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gpuqueue import config
 from gpuqueue.cli.common import json_option, print_json, say, with_client
 from gpuqueue.errors import InputError, Unreachable
-from gpuqueue.options import SETTINGS
-from gpuqueue.units import format_ids, plural
+from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.units import format_ids, plural
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
     from gpuqueue.client.submission import Receipt, Submission
-    from gpuqueue.store.connection import Store
 
 WORDS_AFTER_OPTIONS = {"allow_interspersed_args": False}
 
@@ -29,6 +29,8 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
             else click.option(*setting.flags, key, is_flag=True, default=None, help=setting.help)
             for key, setting in SETTINGS.items()
         ),
+        click.option("--no-snapshot", is_flag=True, help="Run the live code, whatever [defaults] says."),
+        click.option("--like", metavar="ID", help="Repeat this job of mine. WORDS are added, and options overrule."),
         click.option("--sequential", is_flag=True, help="Run the jobs one after another."),
         click.option("--lines", is_flag=True, help="Take each line as a job, with no evaluation."),
         click.option("--sweep", metavar="KEY=a,b", multiple=True, help="One job per value of {KEY}; several multiply."),
@@ -44,7 +46,7 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _read_script(file: str) -> bytes:
-    from gpuqueue.scripts import MOST_SCRIPT_BYTES
+    from gpuqueue.planner import MOST_SCRIPT_BYTES
 
     try:
         with click.open_file(file, "rb") as stream:
@@ -55,7 +57,9 @@ def _read_script(file: str) -> bytes:
 
 
 def prepare(
+    client: "Client",
     file: str | None,
+    like: str | None,
     words: Sequence[str],
     sequential: bool,
     lines: bool,
@@ -66,30 +70,43 @@ def prepare(
     pool: str = "",
     **settings: Any,
 ) -> "Submission":
-    """A script's set-up lines run here, so all that can be checked is checked first."""
-    from gpuqueue import scripts
+    """Return the planned submission. A script's set-up runs here, so all that can be checked is checked first."""
+    from gpuqueue import planner
     from gpuqueue.client.submission import Submission, working_directory
-    from gpuqueue.client.terms import Terms
+    from gpuqueue.client.submit_options import SubmitOptions
 
+    if settings.pop("no_snapshot", False):
+        settings["snapshot"] = False
+    if like is not None:
+        from gpuqueue.client.copying import Copier
+
+        if file is not None or lines or sequential:
+            raise InputError("--like repeats one job, so it takes no -f, --lines or --sequential.\nDrop one of them.")
+        submission = Copier(client).prepare(like, words, settings, notify, planner.parse_sweeps(sweep), pool)
+        if not dry_run:
+            before_evaluating()
+        return submission
     if file is None and not words:
         raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
-    terms, env = Terms(settings, notify), dict(os.environ)
+    asked, env = SubmitOptions(settings, notify, sequential), dict(os.environ)
+    _say_notes(config.ignored_settings())
     common: dict[str, Any] = {
         "cwd": working_directory(),
         "env": env,
         "sequential": sequential,
-        "sweep": scripts.parse_sweeps(sweep),
+        "options": asked.for_planner,
+        "sweep": planner.parse_sweeps(sweep),
     }
     data = b"" if file is None else _read_script(file)
     if not dry_run:
         before_evaluating()
     if file is None:
-        plan = scripts.plan_command(words, **common)
+        plan = planner.plan_command(words, **common)
     else:
-        plan = scripts.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
+        plan = planner.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
     program = next((word for word in words[:3] if word.endswith((".py", ".sh"))), words[0] if words else "")
-    name = terms.given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
-    return Submission(plan, terms, env, name, pool)
+    name = asked.given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
+    return Submission(plan, asked, env, name, pool)
 
 
 def _say_notes(notes: Sequence[str]) -> None:
@@ -107,12 +124,11 @@ def show_dry_run(submission: "Submission", as_json: bool) -> None:
         print_plan(submission)
 
 
-def print_batch_json(store: "Store", batch: int, ids: range) -> None:
-    from gpuqueue.client.views import View
-    from gpuqueue.store import jobs
+def print_batch_json(client: "Client", batch: int, ids: range) -> None:
+    from gpuqueue.client.lookup import Lookup
 
     try:
-        found = View(store).describe(jobs.read(store, ids))
+        found = Lookup(client).jobs(ids)
     except Unreachable as error:
         raise Unreachable(f"batch {batch} (job {format_ids(ids)}) is queued, but then: {error}") from None
     print_json({"batch": batch, "jobs": [job.to_json() for job in found]})
@@ -134,15 +150,15 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     \b
       gpuqueue submit -f jobs.sh
       gpuqueue submit --sweep lr=0.1,0.01 -- python train.py --lr {lr}
+      gpuqueue submit --like 12 --time-limit 2d -- --epochs 90
     """
-    from gpuqueue.client import store_of
+    from gpuqueue.client.publishing import Publisher
 
-    submission = prepare(before_evaluating=client.check, **arguments)
+    submission = prepare(client, before_evaluating=client.check, **arguments)
     if arguments["dry_run"]:
         show_dry_run(submission, as_json)
         return
-    store = store_of(client)
-    receipt = submission.publish(store)
+    receipt = Publisher(client).publish(submission)
     if as_json and not wait:
         _say_notes(receipt.notes)
     else:
@@ -151,7 +167,7 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     if wait:
         from gpuqueue.cli.wait import follow
 
-        succeeded = follow(store, [receipt.ids], None, to_stderr=as_json)
+        succeeded = follow(client, [receipt.ids], None, to_stderr=as_json)
     if as_json:
-        print_batch_json(store, receipt.batch, receipt.ids)
+        print_batch_json(client, receipt.batch, receipt.ids)
     sys.exit(0 if succeeded else 1)

@@ -1,4 +1,4 @@
-"""`gpuqueue top`."""
+"""`gpuqueue top`: a full-screen view of the cluster that keeps itself up to date."""
 
 import os
 import re
@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue.cli.common import filter_options, with_client
-from gpuqueue.cli.render.cluster import ORDER, cluster_lines, job_lines, node_lines, summary_lines
+from gpuqueue.cli.render.cluster import by_urgency, cluster_lines, job_lines, node_lines, summary_lines
 from gpuqueue.cli.render.table import line, terminal_width
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.model import ENDED_STATES, Cluster, Job
+from gpuqueue.model.jobs import Cluster
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 REFRESH_S = 1
 REST_FACTOR = 5  # a slow read, such as a filter over 100,000 jobs, is repeated less often
 POLL_S = 0.1
-MOST_JOBS = 100  # or as many as there are rows
+MOST_JOBS = 100  # the jobs to read, unless the terminal has more rows than that
 ENTER, LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"  # own screen, no cursor, no wrapping
 KEY = re.compile(rb"\x1b[\[O][\d;]*.|.", re.DOTALL)
 QUIT_KEYS = (b"q", b"Q", b"\x04")
-# key: (lines, pages)
+# How many lines and pages each key scrolls.
 SCROLL_KEYS = {
     **dict.fromkeys((b"j", b"\x1b[B", b"\x1bOB"), (1, 0)),
     **dict.fromkeys((b"k", b"\x1b[A", b"\x1bOA"), (-1, 0)),
@@ -42,23 +42,18 @@ SCROLL_KEYS = {
 }
 
 
-def _rank(job: Job) -> tuple[int, float, int]:
-    """What runs, then what waits, then the latest to end."""
-    if job.state in ENDED_STATES:
-        return len(ORDER), -(job.finished_at or 0), job.id
-    return ORDER.index(job.state), 0, job.id
-
-
 @dataclass
 class Screen:
+    """What `top` shows: the last reading of the cluster, and how far the user has scrolled."""
+
     cluster: Cluster
-    trouble: str = ""
+    trouble: str = ""  # why the latest read failed, if it did
     first: int = 0  # the line that it is scrolled to
-    page: int = 1
+    page: int = 1  # the number of lines that scroll
 
     def lines(self, width: int, height: int) -> list[str]:
         cluster = self.cluster
-        listed = job_lines(sorted(cluster.jobs, key=_rank), cluster.now, width)
+        listed = job_lines(by_urgency(cluster.jobs), cluster.now, width)
         cut = [line([("The list is cut; `gpuqueue ls --all` is whole.", "dim")], width)] * cluster.truncated
         body = [*node_lines(cluster.nodes, width), "", *listed, *cut]
         summary = summary_lines(cluster, width, most_batches=height // 8)
@@ -73,6 +68,7 @@ class Screen:
 
 @contextmanager
 def _own_screen(keyboard: int) -> Iterator[None]:
+    """Switch to the terminal's second screen and to reading single keys, and switch back afterwards."""
     before = termios.tcgetattr(keyboard)
     try:
         tty.setcbreak(keyboard)
@@ -88,13 +84,13 @@ def _own_screen(keyboard: int) -> Iterator[None]:
 
 
 def _size() -> tuple[int, int]:
-    """From the terminal itself: COLUMNS and LINES do not follow a resize."""
+    """Ask the terminal for its width and height. The variables COLUMNS and LINES do not follow a resize."""
     width, height = os.get_terminal_size()
     return width or 80, height or 24
 
 
 def _read_again(read: Callable[[], Cluster], rest_s: float) -> tuple[Cluster | GpuqueueError, float]:
-    """The cluster or why there is none, and how long to rest before the next read."""
+    """Rest, then read the cluster. Return it or the error, and the seconds to rest before the next read."""
     time.sleep(rest_s)
     began = time.monotonic()
     try:
@@ -104,7 +100,7 @@ def _read_again(read: Callable[[], Cluster], rest_s: float) -> tuple[Cluster | G
 
 
 def _watch(read: Callable[[], Cluster], screen: Screen, keyboard: int) -> None:
-    """Redis is read off this loop, so that keys work while it hangs."""
+    """Draw the screen and obey keys until the user quits. A thread reads Redis, so keys work even if it hangs."""
     reading, drawn_at_size = in_background(partial(_read_again, read, REFRESH_S)), None
     while True:
         if reading.done():

@@ -12,10 +12,10 @@ import click
 from gpuqueue import config
 from gpuqueue.cli.common import Between, given_url, url_option
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.hardware import JOBS_PER_GPU
-from gpuqueue.options import MOST_GPUS, parse_devices
-from gpuqueue.text import printable
-from gpuqueue.units import format_ids, format_size, parse_size, plural
+from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU
+from gpuqueue.model.options import MOST_GPUS, parse_devices
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids, format_size, parse_size, plural
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -44,8 +44,13 @@ def open_source(folder: "Path", sizes_mib: Sequence[int]) -> "Source":
     return Nvml()
 
 
+def shell_devices(simulated_mib: Sequence[int]) -> str | None:
+    """Return the shell's CUDA_VISIBLE_DEVICES, which says nothing about simulated GPUs."""
+    return None if simulated_mib else os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
 class OneLine(logging.Formatter):
-    """Jobs' names and errors are other people's text."""
+    """Formats each log record as one safe line, since jobs' names and errors are other people's text."""
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
@@ -62,10 +67,18 @@ def log_to_terminal(level: int) -> logging.Logger:
 
 @click.command()
 @click.option("--name", help="The node's name. Default: the host name.")
-@click.option("-d", "--devices", metavar="0,1", help="The GPUs that it may use. Default: all.")
 @click.option(
-    "-n", "--jobs-per-gpu", type=Between(1), default=JOBS_PER_GPU, show_default=True, help="Most jobs on a GPU."
+    "-d", "--devices", metavar="0,1", help="The GPUs that it may use. Default: those in CUDA_VISIBLE_DEVICES, or all."
 )
+@click.option(
+    "-n",
+    "--jobs-per-gpu",
+    type=Between(1),
+    help=f"Most jobs on a GPU. Default {JOBS_PER_GPU}, or {LIGHT_JOBS_PER_GPU} that are measured to be light.",
+)
+@click.option("--cpus", type=Between(1), metavar="N", help="The cores that it offers. Default: all.")
+@click.option("--ram", metavar="SIZE", help="The host memory that it offers, such as 200G. Default: all.")
+@click.option("--address", metavar="ADDR", help="How other nodes reach it. Default: its address on the way to Redis.")
 @click.option("--avoid-outsiders", is_flag=True, help="Keep off GPUs that someone uses by hand.")
 @click.option("--multi-user", is_flag=True, help="As root: run each job as the person who submitted it.")
 @simulate_option
@@ -73,7 +86,10 @@ def log_to_terminal(level: int) -> logging.Logger:
 def worker(
     name: str | None,
     devices: str | None,
-    jobs_per_gpu: int,
+    jobs_per_gpu: int | None,
+    cpus: int | None,
+    ram: str | None,
+    address: str | None,
     avoid_outsiders: bool,
     multi_user: bool,
     simulate: str | None,
@@ -83,10 +99,12 @@ def worker(
 
     Jobs go on when the worker stops, and it picks them up again when it is started under the same name.
     """
-    from gpuqueue.store.connection import Store
-    from gpuqueue.worker.agent import Agent
-    from gpuqueue.worker.state import State, worker_dir
-    from gpuqueue.worker.station import Settings
+    from gpuqueue.client import Client
+    from gpuqueue.client.health import Health
+    from gpuqueue.client.part import connection_for_worker
+    from gpuqueue.worker.folder import WorkerFolder, worker_dir
+    from gpuqueue.worker.loop import Worker, WorkerSettings
+    from gpuqueue.worker.node.network import resolved
 
     name = config.host_name() if name is None else name
     if not re.fullmatch(NODE_NAME, name, re.ASCII):
@@ -94,20 +112,36 @@ def worker(
     if multi_user and os.geteuid() != 0:
         raise GpuqueueError("--multi-user runs jobs as other people, which only root can do.\nRun it as root.")
     indexes, sizes_mib = () if devices is None else parse_devices(devices), simulated_sizes(simulate)
-    store, state = Store(config.redis_url(given_url(url))), State(worker_dir(name))
-    source = open_source(state.folder, sizes_mib)
+    ram_mib = None if ram is None else parse_size(ram)
+    address = "" if address is None else resolved(address)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # whatever started us may have left TERM blocked
+    client = Client(given_url(url))
+    connection, folder = connection_for_worker(client), WorkerFolder(worker_dir(name))
+    source = open_source(folder.path, sizes_mib)
     log = log_to_terminal(logging.INFO)
-    agent = Agent(Settings(name, indexes, jobs_per_gpu, avoid_outsiders, multi_user), store, state, source)
+    visible = shell_devices(sizes_mib)
+    settings = WorkerSettings(
+        name,
+        indexes,
+        jobs_per_gpu,
+        avoid_outsiders,
+        multi_user,
+        visible=visible,
+        cpus=cpus,
+        ram_mib=ram_mib,
+        address=address,
+    )
+    loop = Worker(settings, connection, folder, source)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
-            signal.signal(number, lambda *_: agent.stop())
-    agent.join()
-    gpus = agent.station.inventory.gpus.values()
+            signal.signal(number, lambda *_: loop.stop())
+    loop.join()
+    gpus = loop.inventory.gpus.values()
     offer = plural(len(gpus), "simulated GPU" if sizes_mib else "GPU")
     sizes = ", ".join(format_size(gpu.total_mib) if gpu.total_mib else "?" for gpu in gpus)
-    log.info("%s offers %s (%s) to %s", name, offer, sizes, "your private Redis" if store.private else store.address)
-    agent.serve()
-    if running := [handle.run.job_id for handle in agent.station.running()]:
+    log.info("%s offers %s (%s) to %s", name, offer, sizes, Health(client).where())
+    loop.serve()
+    if running := [attempt.job_id for attempt in loop.live.under_way()]:
         log.info("stopped; still running: job %s. Start the worker again to have them reported", format_ids(running))
     else:
         log.info("stopped; no job is running here")

@@ -1,37 +1,70 @@
-"""A job's output, from its worker; failing that from this machine's disk, or the tail kept in Redis."""
+"""Reads a job's output from its worker, or else from this machine's disk or the tail that is kept in Redis."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from gpuqueue import config, logfiles
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
-from gpuqueue.logfiles import Piece
-from gpuqueue.model import ENDED_STATES, Attempt
-from gpuqueue.store import jobs, messages
-from gpuqueue.store.connection import Refused, Store
+from gpuqueue import config
+from gpuqueue.client import selection
+from gpuqueue.client.last_lines import LastLines
+from gpuqueue.client.part import Part
+from gpuqueue.errors import GpuqueueError, InputError, Refused, Unreachable
+from gpuqueue.local import logfiles
+from gpuqueue.local.logfiles import Piece
+from gpuqueue.model.jobs import ENDED_STATES, Attempt
+from gpuqueue.model.units import plural
+from gpuqueue.store import jobs, messages, queues
+from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
-from gpuqueue.units import plural
 
+LOOK_BACK_FACTOR = 64
 POLL_S = 0.3
-PATIENCE_S = 3  # for a worker that has reported an end, but does not listen again yet
+PATIENCE_S = 3  # how long to wait for a worker that has reported an end, but does not listen again yet
 
 
-class Log:
-    """A place in one attempt's output."""
+class LogReader:
+    """Reads the output of one rank of one attempt, and remembers how far it has come."""
 
-    def __init__(self, store: Store, attempt: int, offset: int = 0, lines: int | None = None) -> None:
+    def __init__(self, store: Store, attempt: int, offset: int = 0, lines: int | None = None, rank: int = 0) -> None:
+        self.rank = rank
         self.store, self.attempt, self.offset, self.lines = store, attempt, offset, lines
+        self.began_at = offset  # where in the log the first piece began
 
     def pieces(self, record: Record, notice: Callable[[str], None]) -> Iterator[bytes]:
-        """What has been written since the last call. Raises `NotServed` if there is no way to it for now."""
+        """Yield what has been written since the last call. Raises `NotServed` if it is out of reach."""
+        if self.lines:
+            yield self._last_lines(record, self.lines, notice)
+        else:
+            yield from self._raw(record, notice)
+
+    def _last_lines(self, record: Record, count: int, notice: Callable[[str], None]) -> bytes:
+        """Return the log's last lines as a terminal would leave them.
+
+        A worker counts newlines. Bars that move the cursor up write many for one line, so more may have to be asked
+        for.
+        """
+        asked, read_before = count, -1
+        while True:
+            log, screen, read = LogReader(self.store, self.attempt, lines=asked, rank=self.rank), LastLines(), 0
+            for data in log._raw(record, notice):
+                screen.feed(data)
+                read += len(data)
+            if not screen.moved_up or len(screen) > count or read == read_before or not log.offset:
+                self.offset, self.lines, self.began_at = log.offset, None, max(0, log.offset - read)
+                return screen.last(count)
+            asked, read_before = asked * LOOK_BACK_FACTOR, read
+
+    def _raw(self, record: Record, notice: Callable[[str], None]) -> Iterator[bytes]:
         ended = jobs.attempts(self.store, record.id)
         past = next((attempt for attempt in ended if attempt.number == self.attempt), None)
         if not past and (record.attempt != self.attempt or not record.placements):
             raise NotServed(f"Redis has no record of attempt {self.attempt}.\nIts log is on the node that ran it.")
-        placement = (past or record).placements[0]
+        if self.rank >= len(placements := (past or record).placements):
+            raise NotServed(f"attempt {self.attempt} had no rank {self.rank}.\nSee `gpuqueue show {record.id}`.")
+        placement = placements[self.rank]
         end = None
         with messages.conversation(self.store, placement.worker) as ask:
             while end is None or self.offset < end:
@@ -45,11 +78,11 @@ class Log:
             else:
                 return
         lost = f"{placement.node} does not answer for this log, or no longer has it"
-        if not past or past != ended[-1] or self.offset:
+        if not past or past != ended[-1] or past.rank != self.rank or self.offset:
             raise NotServed(f"{lost}.\nTry again when its worker is up.")
-        if tail := jobs.tail(self.store, record.id).splitlines(keepends=True):
+        if tail := jobs.tail(self.store, record.id):
             notice(f"{lost}; this is the end of it")
-        yield b"".join(tail if self.lines is None else tail[max(0, len(tail) - self.lines) :])
+        yield b"" if self.lines == 0 else tail
 
     def _from_worker(self, ask: messages.Ask, record: Record, ended: bool) -> Piece | None:
         answer = ask({"log": [record.token, record.id, self.attempt], "offset": self.offset, "lines": self.lines})
@@ -61,26 +94,33 @@ class Log:
         return Piece(data, int(following), int(end))
 
     def _from_disk(self, attempt: Attempt) -> Piece | None:
-        if attempt.log_dir and attempt.placements[0].host == config.host_name():
+        if attempt.log_dir and attempt.rank == self.rank and attempt.placements[self.rank].host == config.host_name():
             with suppress(OSError):
                 return logfiles.read(Path(attempt.log_dir), self.offset, self.lines)
         return None
 
 
 class NotServed(GpuqueueError):
-    pass
+    """Neither the worker nor this machine's disk has the log for now."""
 
 
 def stream(
-    store: Store, record: Record, attempt: int | None, lines: int | None, follow: bool, notice: Callable[[str], None]
+    store: Store,
+    record: Record,
+    attempt: int | None,
+    lines: int | None,
+    follow: bool,
+    notice: Callable[[str], None],
+    rank: int = 0,
 ) -> Iterator[bytes]:
-    """One attempt's output. When following the latest, later attempts follow too, and outages are ridden out."""
+    """Yield one attempt's output. Following rides out outages, and goes on to later attempts unless one is named."""
+    _check_rank(store, record, rank)
     if attempt is not None and not 1 <= attempt <= record.attempt:
         raise InputError(
             f"job {record.id} has had {plural(record.attempt, 'attempt')}.\nSee `gpuqueue show {record.id}`."
         )
     waits = follow and record.state in ("queued", "held")
-    log = Log(store, attempt or max(1, record.attempt + waits), lines=lines)
+    log = LogReader(store, attempt or max(1, record.attempt + waits), lines=lines, rank=rank)
     if record.attempt < log.attempt:
         notice(f"job {record.id} has not started")
     give_up_at = math.inf
@@ -104,7 +144,7 @@ def stream(
             if last:
                 return
             if over:
-                log, give_up_at = Log(store, log.attempt + 1), math.inf
+                log, give_up_at = LogReader(store, log.attempt + 1, rank=rank), math.inf
                 notice(f"job {record.id} runs again: attempt {log.attempt}")
         except Unreachable as error:
             if not follow or isinstance(error, Refused):
@@ -113,8 +153,63 @@ def stream(
         time.sleep(POLL_S)
 
 
+def _check_rank(store: Store, record: Record, rank: int) -> None:
+    found = queues.by_name(store, [record.queue_name]).values() if rank else ()
+    count = max([1, len(record.placements), *(waiting.queue.request.ranks for waiting in found)])
+    if not 0 <= rank < count:
+        cure = f"Give a rank from 0 to {count - 1}." if count > 1 else "Drop --rank."
+        raise InputError(f"job {record.id} runs on {plural(count, 'node')}, so it has no rank {rank}.\n{cure}")
+
+
 def _read_again(store: Store, old: Record) -> Record:
     for record in jobs.read(store, [old.id]):
         if record.token == old.token:
             return record
     raise GpuqueueError(f"Redis no longer has job {old.id}.\nIts log is in the state folder of the node that ran it.")
+
+
+class LogPart(NamedTuple):
+    """A stretch of one attempt's output."""
+
+    data: bytes
+    start: int  # differs from the offset that was asked for if these are the log's last lines
+    next: int
+    complete: bool
+    note: str
+
+
+class Logs(Part):
+    """Reads output for `logs` and the page, which also pass on what there is to say about it."""
+
+    def stream(
+        self,
+        job: selection.Id,
+        attempt: int | None,
+        lines: int | None,
+        follow: bool,
+        notice: Callable[[str], None],
+        rank: int = 0,
+    ) -> Iterator[bytes]:
+        """Yield a job's output, and call `notice` with each remark about it."""
+        return stream(self._store, selection.one_job(self._store, job), attempt, lines, follow, notice, rank)
+
+    def newest(
+        self, job: selection.Id, attempt: int, offset: int, most_bytes: int, most_lines: int = 3000, rank: int = 0
+    ) -> LogPart:
+        """Return what an attempt has written after `offset` or, if that is too much, its last lines instead."""
+        record = selection.one_job(self._store, job)
+        if not 1 <= attempt <= record.attempt:
+            raise InputError(f"job {record.id} has had {plural(record.attempt, 'attempt')}.")
+        _check_rank(self._store, record, rank)
+        over = attempt < record.attempt or record.state != "running"
+        notes: list[str] = []
+        end = LogReader(self._store, attempt, lines=0, rank=rank)  # asking for no lines finds the end
+        list(end.pieces(record, notes.append))
+        if end.offset - offset > most_bytes:
+            log = LogReader(self._store, attempt, lines=most_lines, rank=rank)
+            data = b"".join(log.pieces(record, notes.append))
+            start = log.began_at if len(data) <= most_bytes else log.offset - most_bytes
+            return LogPart(data[-most_bytes:], start, log.offset, over, "")
+        log = LogReader(self._store, attempt, offset, rank=rank)
+        data = b"".join(log.pieces(record, notes.append)) if offset < end.offset or notes else b""
+        return LogPart(data, offset, log.offset, over, notes[0] if notes else "")

@@ -1,4 +1,4 @@
-"""Running the cluster: nodes, old data and accounts."""
+"""Looks after the cluster: dead nodes, old batches and each user's usage."""
 
 import json
 import math
@@ -8,89 +8,100 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuqueue import config
-from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.hardware import Node
-from gpuqueue.model import Attempt, Batch
-from gpuqueue.scheduling.outcomes import Ending
-from gpuqueue.store import accounts, batches, jobs, messages, nodes, runs
-from gpuqueue.store.connection import Store
+from gpuqueue.attempts.outcomes import Cause, Ending
+from gpuqueue.client.part import Part
+from gpuqueue.client.rules import workers_named
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.jobs import Attempt, Batch
+from gpuqueue.model.nodes import Node
+from gpuqueue.store import accounts, attempts, batches, jobs, messages, nodes, ranks
 from gpuqueue.store.jobs import Record
+
+HOURS_OF = {"gpu_s": 3600, "mib_s": 1024 * 3600, "core_s": 3600, "ram_mib_s": 1024 * 3600}
 
 
 @dataclass(frozen=True)
-class Usage:
+class UserTotals:
+    """The GPU time, GPU memory, cores and host memory that one user's jobs took over a period."""
+
     user: str
     gpu_hours: float
     gib_hours: float
+    core_hours: float = 0
+    ram_gib_hours: float = 0
 
 
-def workers_named(roster: nodes.Roster, name: str) -> list[Node]:
-    if not (found := [node for node in roster.nodes if node.name == name]):
-        known = ", ".join(sorted({node.name for node in roster.nodes})[:10]) or "none"
-        raise InputError(f"there is no node {name!r}.\nKnown nodes: {known}.")
-    return found
+class Operations(Part):
+    """What those who run the lab do: forget nodes, clean and count GPU time."""
 
-
-def set_drained(store: Store, name: str, drained: bool) -> None:
-    workers_named(nodes.read(store), name)
-    nodes.set_drained(store, name, drained)
-
-
-def stranded(store: Store, name: str) -> tuple[list[Node], list[Record]]:
-    """A node's offline workers, and their jobs."""
-    roster = nodes.read(store)
-    if not (silent := [node for node in workers_named(roster, name) if node.state == "offline"]):
-        raise GpuqueueError(f"{name} is not offline, so its jobs are known.\nTo empty it, use `gpuqueue drain {name}`.")
-    ids = [job_id for job_id, worker in roster.unknown.items() if worker in {node.id for node in silent}]
-    return silent, jobs.read(store, sorted(ids))
-
-
-def forget(store: Store, name: str) -> list[int]:
-    """Settle the jobs of a node's offline workers as lost, and drop the workers."""
-    silent, records = stranded(store, name)
-    seen_at, now = {node.id: node.seen_at for node in silent}, batches.redis_time(store)
-    for record in records:
-        if record.state == "running" and record.worker in seen_at:
-            seconds = max(0, seen_at[record.worker] - (record.started_at or 0))
-            # A job outlives its worker, so it may have worked on until now, and a restart could destroy that.
-            longest_s = now - (record.started_at or 0)
-            ending = Ending("lost", longest_s, detail=f"{name} was given up by {config.user_name()}")
-            attempt = Attempt(
-                record.attempt, record.placements, record.started_at or 0, seconds, mem_mib=record.mem_mib
+    def _stranded(self, name: str) -> tuple[list[Node], list[Record]]:
+        """Return a node's offline workers, and their jobs."""
+        roster = nodes.read(self._store)
+        if not (silent := [node for node in workers_named(roster, name) if node.state == "offline"]):
+            raise GpuqueueError(
+                f"{name} is not offline, so its jobs are known.\nTo empty it, use `gpuqueue drain {name}`."
             )
-            runs.finish_lost(store, record, record.run, ending, attempt, record.mem_source)
-    for node in silent:
-        nodes.forget(store, node.id)
-    return [record.id for record in records]
+        ids = {job_id for job_id, worker in roster.unknown.items() if worker in {node.id for node in silent}}
+        ids |= {job_id for node in silent for job_id in ranks.jobs_of(self._store, node.id)}
+        return silent, jobs.read(self._store, sorted(ids))
 
+    def stranded(self, name: str) -> list[int]:
+        """Return the ids of the jobs that a node's offline workers were running."""
+        return [record.id for record in self._stranded(name)[1]]
 
-def cleanable(store: Store, age_s: float, everyone: bool) -> list[Batch]:
-    old = batches.ended_before(store, batches.redis_time(store) - age_s)
-    return [batch for batch in old if everyone or os.getuid() == 0 or batch.user == config.user_name()]
+    def forget(self, name: str) -> list[int]:
+        """Settle the jobs of a node's offline workers as lost, and drop the workers."""
+        silent, records = self._stranded(name)
+        seen_at, now = {node.id: node.seen_at for node in silent}, batches.redis_time(self._store)
+        for record in records:
+            if record.state == "running" and record.worker in seen_at and len(record.placements) == 1:
+                seconds = max(0, seen_at[record.worker] - (record.started_at or 0))
+                # A job outlives its worker, so it may have worked on until now, and a restart could destroy that.
+                longest_s = now - (record.started_at or 0)
+                ending = Ending(Cause.LOST, longest_s, detail=f"{name} was given up by {config.user_name()}")
+                attempt = Attempt(
+                    record.attempt, record.placements, record.started_at or 0, seconds, mem_mib=record.mem_mib
+                )
+                attempts.finish_lost(self._store, record, record.run, ending, attempt, record.mem_source)
+        for node in silent:
+            ranks.settle_forgotten(self._store, node.id, config.user_name(), node.seen_at)
+            nodes.forget(self._store, node.id)
+        self._store.catch_up()
+        return [record.id for record in records]
 
+    def cleanable(self, age_s: float, everyone: bool) -> list[Batch]:
+        old = batches.ended_before(self._store, batches.redis_time(self._store) - age_s)
+        return [batch for batch in old if everyone or os.getuid() == 0 or batch.user == config.user_name()]
 
-def clean(store: Store, old: Sequence[Batch]) -> None:
-    if tokens := batches.delete(store, old):
-        for node in nodes.read(store).nodes:
-            messages.tell(store, node.id, json.dumps({"clean": tokens}))
-        # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
-        gone = set(tokens)
-        for pattern in ("runs/*/logs/*", "workers/*/logs/*"):
-            for folder in list(config.state_dir().glob(pattern)):
-                if folder.name in gone:
-                    shutil.rmtree(folder, ignore_errors=True)
+    def clean(self, old: Sequence[Batch]) -> list[str]:
+        """Delete the batches with their logs and snapshots. Return the snapshots that stay, as jobs wrote there."""
+        from gpuqueue.snapshots import leases
 
+        deleted = batches.delete(self._store, old)
+        if tokens := [batch.token for batch in deleted]:
+            for node in nodes.read(self._store).nodes:
+                messages.tell(self._store, node.id, json.dumps({"clean": tokens}))
+            # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
+            gone = set(tokens)
+            for pattern in ("runs/*/logs/*", "workers/*/logs/*"):
+                for folder in list(config.state_dir().glob(pattern)):
+                    if folder.name in gone:
+                        shutil.rmtree(folder, ignore_errors=True)
+        return leases.release(deleted)
 
-def usage(store: Store, period_s: float) -> list[Usage]:
-    """Over whole days (UTC) up to today, with what runs now. Most first."""
-    now = batches.redis_time(store)
-    today = int(now // accounts.DAY_S)
-    days = range(today + 1 - min(accounts.KEEP_DAYS, max(1, math.ceil(period_s / accounts.DAY_S))), today + 1)
-    gpu_s, mib_s = accounts.usage(store, days)
-    for record in jobs.read(store, list(jobs.find(store, "running"))):
-        began = record.started_at or now
-        for day in accounts.by_day(Attempt(0, record.placements, began, now - began, mem_mib=record.mem_mib)):
-            if day["day"] in days:
-                gpu_s[record.user] += round(day["gpu_s"])
-                mib_s[record.user] += round(day["mib_s"])
-    return [Usage(user, seconds / 3600, mib_s[user] / 1024 / 3600) for user, seconds in gpu_s.most_common()]
+    def usage(self, period_s: float) -> list[UserTotals]:
+        """Return each user's totals over whole days (UTC) up to today, running jobs included, the largest first."""
+        now = batches.redis_time(self._store)
+        today = int(now // accounts.DAY_S)
+        days = range(today + 1 - min(accounts.KEEP_DAYS, max(1, math.ceil(period_s / accounts.DAY_S))), today + 1)
+        sums = accounts.usage(self._store, days)
+        for record in jobs.read(self._store, list(jobs.find(self._store, "running"))):
+            began, ram_mib = record.started_at or now, record.latest.peak_ram_mib if record.latest else None
+            so_far = Attempt(0, record.placements, began, now - began, mem_mib=record.mem_mib, peak_ram_mib=ram_mib)
+            for day in accounts.by_day(so_far):
+                if day.pop("day") in days:
+                    sums[record.user].update({name: round(value) for name, value in day.items()})
+        return [
+            UserTotals(user, *(own[name] / unit for name, unit in HOURS_OF.items()))
+            for user, own in sorted(sums.items(), key=lambda entry: -entry[1]["gpu_s"])
+        ]

@@ -1,22 +1,32 @@
-"""Which jobs a command means."""
+"""Works out which jobs a command means."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuqueue.errors import InputError
-from gpuqueue.model import Batch, Job
+from gpuqueue.model.jobs import Batch, Job
+from gpuqueue.model.units import merge_ranges, parse_ranges
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Store
-from gpuqueue.units import merge_ranges, parse_ranges
-
-Id = int | str | Job | range
-Ids = Id | Iterable[Id]
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The jobs that an action is for."""
+
     spans: Sequence[range]
     named: frozenset[int]  # given one by one, not through a range or a batch
+    seen: Mapping[int, Collection[str]] | None = None  # by id, the stored states in which the user means each job
+
+    @classmethod
+    def as_seen(cls, states: Mapping[int, Collection[str]]) -> "Selection":
+        """Select jobs that the user has seen in a list, each only while it is in one of the states given for it."""
+        stored = {n: {"running" if state == "unknown" else state for state in some} for n, some in states.items()}
+        return cls(merge_ranges(range(n, n + 1) for n in states), frozenset(states), stored)
+
+
+Id = int | str | Job | range
+Ids = Id | Iterable[Id] | Selection
 
 
 def _spans(item: Id) -> list[range]:
@@ -27,7 +37,9 @@ def _spans(item: Id) -> list[range]:
 
 
 def resolve(store: Store, ids: Ids, batch: int | None = None) -> Selection:
-    """An id that does not exist is an error, and so is a range with no job in it."""
+    """Turn ids, ranges and a batch into a selection. An unknown id is an error, as is a range with no job in it."""
+    if isinstance(ids, Selection):
+        return ids
     given = [span for item in ([ids] if isinstance(ids, Id) else ids) for span in _spans(item)]
     if given and _total(store, merge_ranges(given)) < sum(map(len, merge_ranges(given))):
         for span in given:
@@ -35,6 +47,13 @@ def resolve(store: Store, ids: Ids, batch: int | None = None) -> Selection:
                 raise no_such_job(span)
     named = frozenset(span.start for span in given if len(span) == 1)
     return Selection(merge_ranges(given + ([] if batch is None else [one_batch(store, batch).ids])), named)
+
+
+def required(store: Store, ids: Ids, batch: int | None) -> Selection:
+    """Do as `resolve` does, for a command that changes jobs and so must be given some."""
+    if not (selected := resolve(store, ids, batch)).spans:
+        raise InputError("no job is named.\nGive ids, such as 7 or 12-40, or --batch B.")
+    return selected
 
 
 def _total(store: Store, spans: Sequence[range]) -> int:
@@ -62,5 +81,5 @@ def one_batch(store: Store, number: int) -> Batch:
 
 
 def existing(store: Store, spans: Sequence[range], states: Sequence[str] = jobs.STORED_STATES) -> list[int]:
-    """The ids in the spans. Jobs move on while they are read, so states are read in the order of a job's life."""
-    return sorted({job_id for span in spans for state in states for job_id in jobs.find(store, state, span)})
+    """Return the ids in the spans of the jobs that are in any of these stored states."""
+    return sorted({job_id for span in spans for job_id, _ in jobs.scan(store, states, span)})

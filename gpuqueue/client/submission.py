@@ -1,37 +1,49 @@
-"""From a plan to a published batch."""
+"""Turns a plan into a published batch."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
+from typing import Any, TypeVar, cast
 
-from gpuqueue import config, seal
-from gpuqueue.checkout import code_version
+from gpuqueue import config
 from gpuqueue.client import selection
-from gpuqueue.client.terms import Terms
+from gpuqueue.client.submit_options import SubmitOptions
 from gpuqueue.client.views import MOST_AFTER_SHOWN
-from gpuqueue.envelope import Context, Envelopes, Private
-from gpuqueue.environment import portable
 from gpuqueue.errors import InputError
-from gpuqueue.fingerprint import Kind, Kinds
-from gpuqueue.model import Job, Queue, Request, Spec
-from gpuqueue.options import Options
-from gpuqueue.scheduling.kinds import takes_whole_gpu
+from gpuqueue.local.checkout import code_version
+from gpuqueue.memory.fingerprint import Kind, Kinds
+from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.environment import MAKE_TMPDIR, limit_lines, portable, to_stored
+from gpuqueue.model.jobs import Job, Queue, Request, Spec
+from gpuqueue.model.nodes import MAX_RUNNING
+from gpuqueue.model.options import Options
+from gpuqueue.model.output import output_path
+from gpuqueue.model.stored_options import queue_with, spec_fields
+from gpuqueue.model.text import printable
+from gpuqueue.planner.plan import Plan, Step
+from gpuqueue.scheduling import host
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
-from gpuqueue.scripts.plan import Plan
-from gpuqueue.store import health, nodes, queues
+from gpuqueue.security import seal
+from gpuqueue.security.envelope import Context, Envelopes, Private
+from gpuqueue.snapshots.commands import as_typed
+from gpuqueue.snapshots.plans import PlanSnapshots, StoredSnapshot
+from gpuqueue.store import batches, health, nodes, queues
 from gpuqueue.store.connection import Store
-from gpuqueue.store.staging import NewGate, NewJob, Staging
-from gpuqueue.text import printable
+from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
+
+Value = TypeVar("Value", bound=str | None)
 
 MOST_WARNINGS = 3
-LONG_PROBE_S = 600  # more is likely to be meant as Slurm's -t
+LONG_PROBE_S = 600  # a longer probe time is likely to be meant as Slurm's -t
 
 
 def working_directory() -> str:
-    """As the shell spells it: a link such as /home/x is more often the same on every node than its target."""
+    """Return the folder as the shell spells it: a link is more often the same on every node than its target."""
     try:
         real, typed = os.getcwd(), os.environ.get("PWD", "")
     except FileNotFoundError:
@@ -54,17 +66,19 @@ class Receipt:
 class Submission:
     """A plan with every job's options worked out. Nothing is queued until `publish`."""
 
-    def __init__(self, plan: Plan, terms: Terms, env: Mapping[str, str], name: str, pool: str = "") -> None:
-        self.plan, self.env, self.name, self.notify, self.pool = plan, portable(env), name, terms.notify, pool
-        self.user = config.user_name()
-        usual, given = terms.usual, terms.given
+    def __init__(self, plan: Plan, asked: SubmitOptions, env: Mapping[str, str], name: str, pool: str = "") -> None:
+        self.plan, self.env, self.name, self.notify, self.pool = plan, portable(env), name, asked.notify, pool
+        self.user, self.limits, self.umask = config.user_name(), limit_lines(), _umask()
+        usual, given = asked.usual, asked.given
         plain = Options(**usual | given)
         self.options = [
             Options(**{**usual, **step.hints, **given, **step.options}) if step.hints or step.options else plain
             for step in plan.steps
         ]
+        self._limit_is_arrays = "max_running" not in given and any("max_running" in one.hints for one in plan.steps)
         self.names = [self._name(index) for index in range(len(plan.steps))]
-        self.notes = list(plan.notes)
+        self._snapshots = PlanSnapshots(plan.steps, [options.snapshot for options in self.options], self.env)
+        self.notes = [*plan.notes, *self._snapshots.notes]
         if given.get("probe_time", 0) > LONG_PROBE_S and "time_limit" not in given:
             self.notes.append(
                 "-t is how long a job is measured, with a GPU to itself. For a time limit, use --time-limit"
@@ -78,7 +92,7 @@ class Submission:
         return chosen if len(self.plan.steps) == 1 or "name" in step.options else f"{chosen} {step.name}"
 
     def preview(self) -> list[Job]:
-        """The jobs as they would be queued, numbered from 1."""
+        """Return the jobs as they would be queued, numbered from 1."""
         gates = [[member + 1 for member in gate.members[:MOST_AFTER_SHOWN]] for gate in self.plan.gates]
         return [
             Job(
@@ -93,14 +107,20 @@ class Submission:
                 priority=options.priority,
                 after=sorted({member for gate in step.after for member in gates[gate]}),
                 gpus=options.gpus,
+                nodes=options.nodes,
+                cpus=options.cpus or options.wished_cpus or None,
+                ram_mib=options.ram or options.wished_ram or None,
                 mem_mib=options.mem if options.gpus else None,
                 mem_source="declared" if options.mem and options.gpus else None,
+                code=self._snapshots.code(index),
             )
             for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
         ]
 
     def publish(self, store: Store) -> Receipt:
         steps, roster = self.plan.steps, nodes.read(store)
+        self._drop_array_limit(roster)
+        roster.limits.check_time(max(options.time_limit or 0 for options in self.options))
         outside = {
             after: selection.existing(store, selection.resolve(store, after).spans)
             for after in {options.after for options in self.options if options.after}
@@ -109,97 +129,104 @@ class Submission:
             self.notes.append("this lab has a multi-user worker, so your key was made; see `gpuqueue key`")
         key = seal.own_key()
         kinds = list(self._kinds())
-        again = {kind.name for kind, options in zip(kinds, self.options, strict=True) if options.remeasure}
-        queues.forget_estimates(store, again)
+        again = {kind for kind, options in zip(kinds, self.options, strict=True) if options.remeasure}
+        programs = {kind.signature.program for kind in again if kind.signature}
+        queues.forget_estimates(store, {kind.name for kind in again}, programs)
+        queue_name = f"{store.address} from {config.host_name()}"  # localhost is another Redis on each machine
+        snapshots, leases = self._snapshots.store(self.user, queue_name, partial(batches.leases, store))
         details = {
             "name": printable(self.name),
             "pool": self.pool,
+            "label": self.plan.label,
             "notify": int(bool(self.notify)),  # the address itself is in the sealed context
-            "cwd": steps[0].cwd,
-            "code_version": code_version(steps[0].cwd),
+            "cwd": to_stored(steps[0].cwd),
+            "code_version": None if all(snapshots) else code_version(steps[0].cwd),
+            "leases": json.dumps(leases) if leases else None,
             "expected_s": _expected_s(store, [kind.name for kind in kinds]),
         }
-        staging = Staging(store, self.user, len(steps), len(self.plan.gates) + len(outside), details)
+        earlier = [NewGate(self.plan.after_any, "after any end", False)] if self.plan.after_any else []
+        staging = Staging(store, self.user, len(steps), len(self.plan.gates) + len(outside) + len(earlier), details)
         gates = [NewGate([staging.ids[i] for i in g.members], g.reason, g.needs_success) for g in self.plan.gates]
         outside_gates = {after: len(gates) + number for number, after in enumerate(outside)}
-        gates += [NewGate(members, "--after", True) for members in outside.values()]
+        gates += [NewGate(members, AFTER, True) for members in outside.values()]
         envelopes = Envelopes(self.user, staging.token, key)
-        context = envelopes.pack_context(Context(self.env, _umask(), self.notify))
+        context = envelopes.pack_context(Context(_stored(self.env), self.umask, self.notify))
         # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
-        jobs = list(self._jobs(staging, envelopes, kinds, outside_gates))
+        jobs = list(self._jobs(staging, envelopes, kinds, snapshots, outside_gates))
+        if earlier:
+            jobs = [replace(job, gates=(*job.gates, len(gates))) for job in jobs]
         self.notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
-        staging.publish(context, gates, jobs)
+        staging.publish(context, gates + earlier, jobs)
         return Receipt(staging.batch, staging.ids, self.notes)
+
+    def _drop_array_limit(self, roster: nodes.Roster) -> None:
+        """Ignore an array's `%N` if every worker is of the first release, which ran such a script without the limit."""
+        if self._limit_is_arrays and roster.nodes and not any(MAX_RUNNING in node.features for node in roster.nodes):
+            self.options = [replace(options, max_running=None) for options in self.options]
+            self.notes.append("the array's limit on running tasks is ignored, since every worker is too old for it")
 
     def _kinds(self) -> Iterator[Kind]:
         namer = Kinds(self.user, self.env)
-        for step, options in zip(self.plan.steps, self.options, strict=True):
+        for step, options in zip(map(as_typed, self.plan.steps), self.options, strict=True):
             if not options.gpus:
                 namer.note_file_step(step.command)
             measured = options.gpus and options.probe != "off"
-            yield namer.of(step.command, step.cwd, step.prelude, step.env) if measured else Kind("")
+            yield namer.of(step.measured_as or step.command, step.cwd, step.prelude, step.env) if measured else Kind("")
 
     def _jobs(
         self,
         staging: Staging,
         envelopes: Envelopes,
         kinds: Sequence[Kind],
+        snapshots: Sequence[StoredSnapshot | None],
         outside_gates: Mapping[tuple[range, ...], int],
     ) -> Iterator[NewJob]:
-        outputs = [self._output(index) for index in range(len(kinds))]
+        outputs = [self._output(index, job_id) for index, job_id in enumerate(staging.ids)]
         shared = {output for output, count in Counter(outputs).items() if output and count > 1}
         if shared:
             self.notes.append("several jobs append to one --output file; put {id} in it to give each its own")
         used: dict[tuple[int, str, str, bool], Queue] = {}
         rows = zip(staging.ids, self.plan.steps, self.options, kinds, self.names, outputs, strict=True)
         for job_id, step, options, kind, name, output in rows:
-            whole = options.mem is None and (options.probe == "off" or takes_whole_gpu(step.command))
-            key = (id(options), step.cwd, kind.name if options.mem is None else "", whole)
+            telling = step.measured_as or step.command
+            unmeasurable = options.mem is None and takes_whole_gpu(telling)
+            key = (id(options), step.cwd, kind.name if options.mem is None else "", unmeasurable)
             if key not in used:
-                used[key] = Queue(staging.batch, self._request(options, whole), step.cwd, key[2], bool(envelopes.key))
+                request = Request(self.user, pool=self.pool)
+                plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=bool(envelopes.key))
+                plain = replace(plain, signature=kind.signature) if options.mem is None else plain
+                used[key] = queue_with(plain, options, kind.name, unmeasurable)
+            as_stored: dict[str, Any] = {"name": name}
             spec = Spec(
-                command=step.command,
-                cwd=step.cwd,
-                name=name,
+                command=to_stored(step.command),
+                cwd=to_stored(step.cwd),
                 kind=kind.name,
-                configs=kind.configs,
-                output=options.output,
+                configs=tuple(map(to_stored, kind.configs)),
                 shares_output=output in shared,
-                time_limit_s=options.time_limit,
-                retries=options.retries,
-                restart=options.restart,
-                probe=options.probe,
-                probe_s=options.probe_time,
+                **spec_fields(options) | as_stored,
             )
+            if snapshot := snapshots[job_id - staging.ids.start]:
+                step, spec = snapshot.turned(step, spec)
             gates = (*step.after, outside_gates[options.after]) if options.after else step.after
-            yield NewJob(
-                job_id, name, used[key], gates, envelopes.pack_job(job_id, spec, Private(step.prelude, step.env))
-            )
+            yield NewJob(job_id, name, used[key], gates, envelopes.pack_job(job_id, spec, self._private(step)))
 
-    def _output(self, index: int) -> str:
+    def _private(self, step: Step) -> Private:
+        """Return what sets the job's shell up as the submitter's was. It is bash, so that every worker can run it."""
+        lines = [*self.limits, MAKE_TMPDIR] if step.env.get("TMPDIR", self.env.get("TMPDIR")) else self.limits
+        return Private(to_stored("\n".join(filter(None, [*lines, step.prelude]))), _stored(step.env))
+
+    def _output(self, index: int, job_id: int) -> str:
         pattern = self.options[index].output
-        path = pattern and pattern.format(id=index, name=self.names[index], attempt=1)
-        return path and os.path.join(self.plan.steps[index].cwd, path)
+        path = pattern and output_path(pattern, job_id, self.names[index], 1)
+        return path and os.path.normpath(os.path.join(self.plan.steps[index].cwd, path))
 
-    def _request(self, options: Options, whole: bool) -> Request:
-        anywhere = Request(
-            self.user, 0, nodes=options.node, priority=options.priority, stagger_s=options.stagger, pool=self.pool
-        )
-        if not options.gpus:
-            return anywhere
-        return replace(
-            anywhere,
-            gpus=options.gpus,
-            mem_mib=options.mem,
-            whole=whole or options.exclusive,
-            jobs_per_gpu=options.jobs_per_gpu,
-            devices=options.devices,
-            gpu_type=options.gpu_type,
-        )
+
+def _stored(env: Mapping[str, Value]) -> dict[str, Value]:
+    return {to_stored(name): cast(Value, value and to_stored(str(value))) for name, value in env.items()}
 
 
 def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
-    """A job's mean time, if history knows most of them."""
+    """Return a job's mean time, if history knows most of them."""
     known = queues.estimates(store, set(kinds) - {""})
     times = [seconds for kind in kinds if kind in known and (seconds := known[kind].seconds)]
     return fmean(times) if 2 * len(times) > len(kinds) else None
@@ -207,5 +234,7 @@ def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
 
 def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:
     reasons = Reasons(Snapshot(roster.nodes, now=roster.now))
-    found = (reasons.lasting(Waiting(queue)) for queue in {job.queue.request: job.queue for job in jobs}.values())
-    return [f"cannot start for now: {text}" for text in dict.fromkeys(found) if text][:MOST_WARNINGS]
+    by_request = {job.queue.request: job.queue for job in jobs}
+    found = (reasons.lasting(Waiting(queue)) for queue in by_request.values())
+    capped = dict.fromkeys(note for request in by_request for note in host.capped_wishes(request, roster.nodes))
+    return [*(f"cannot start for now: {text}" for text in dict.fromkeys(found) if text), *capped][:MOST_WARNINGS]

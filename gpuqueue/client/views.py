@@ -1,53 +1,54 @@
-"""Stored records, turned into what people see."""
+"""Turns stored records into the jobs, batches and nodes that people see."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from heapq import merge
 from itertools import chain, islice
 
-from gpuqueue.client.selection import one_batch
-from gpuqueue.errors import InputError
-from gpuqueue.hardware import Node
-from gpuqueue.model import ENDED_STATES, STATES, Batch, Cluster, Job
+from gpuqueue.client.forecasts import Forecaster
+from gpuqueue.client.listing import Filter as Filter
+from gpuqueue.client.listing import JobFinder
+from gpuqueue.client.rules import unkept
+from gpuqueue.model.jobs import STATES, Batch, Cluster, Job
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.units import format_duration, format_ids, plural
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Waiting
 from gpuqueue.store import batches, jobs, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import GateState, Record
-from gpuqueue.units import format_duration, format_ids, plural
 
 MOST_AFTER_SHOWN = 100
 MOST_BATCHES_SHOWN = 20
-GROUPS = (("running", "unknown"), ("queued", "held"), ENDED_STATES)
 NODE_STATES = ("up", "draining", "offline")
 
 
-@dataclass(frozen=True)
-class Filter:
-    states: Sequence[str] = ()
-    user: str | None = None
-    batch: int | None = None
-    node: str | None = None
-    text: str | None = None
+def _naturally(name: str) -> list[int | str]:
+    """Return a key that sorts gpu2 before gpu10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 class View:
-    """One look at the cluster."""
+    """Describes jobs, batches and nodes as people see them. It reads the nodes once, when it is made."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self._store = store
         self.roster = nodes.read(store)
         self._said: dict[str, str] = {}
 
     @cached_property
     def _reasons(self) -> Reasons:
-        return Reasons(replace(queues.snapshot(self.store), nodes=self.roster.nodes))
+        return Reasons(replace(queues.snapshot(self._store), nodes=self.roster.nodes))
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        return Forecaster(self._store, self._reasons.snapshot)
 
     @cached_property
     def _used_mib(self) -> dict[str, int]:
-        """By run: the most on any of its GPUs."""
+        """Return the most memory that each attempt uses on any of its GPUs, by the attempt's key."""
         used: dict[str, int] = defaultdict(int)
         for claim in (c for node in self.roster.nodes if node.state != "offline" for g in node.gpus for c in g.claims):
             used[claim.key] = max(used[claim.key], claim.used_mib)
@@ -55,17 +56,18 @@ class View:
 
     def cluster(self, wanted: Filter, limit: int | None) -> Cluster:
         ids, truncated = self.find(wanted, limit)
-        listed = self.describe(jobs.read(self.store, ids))
-        shown = self.batches(batches.still_open(self.store, MOST_BATCHES_SHOWN))
-        return Cluster(self.nodes(), self.counts([jobs.EVERY_ID]), listed, truncated, self.roster.now, shown)
+        listed = self.describe(jobs.read(self._store, ids))
+        shown = self.batches(batches.still_open(self._store, MOST_BATCHES_SHOWN))
+        limits, warnings = self.roster.limits, unkept(self.roster.limits, self.roster.nodes)
+        return Cluster(self.nodes(), self.counts(), listed, truncated, self.roster.now, shown, limits, warnings)
 
     def nodes(self) -> list[Node]:
-        """Several people's workers on one server are one node."""
+        """Return the nodes by name. Several people's workers on one server are shown as one node."""
         by_name: dict[str, list[Node]] = defaultdict(list)
         for node in sorted(self.roster.nodes, key=lambda node: (NODE_STATES.index(node.state), -node.seen_at)):
             by_name[node.name].append(node)
         merged = []
-        for _, (best, *others) in sorted(by_name.items()):
+        for _, (best, *others) in sorted(by_name.items(), key=lambda named: _naturally(named[0])):
             live = [node for node in others if node.state != "offline"]
             gpus = {gpu.uuid: gpu for node in (*live, best) for gpu in node.gpus}
             merged.append(replace(best, gpus=tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))))
@@ -79,53 +81,55 @@ class View:
             "unknown": unknown,
         }
 
-    def counts(self, spans: Sequence[range]) -> dict[str, int]:
-        return self._with_unknown(jobs.count(self.store, spans), spans)
+    def counts(self, spans: Sequence[range] = (jobs.EVERY_ID,)) -> dict[str, int]:
+        return self._with_unknown(jobs.count(self._store, spans), spans)
 
     def batches(self, found: Sequence[Batch]) -> list[Batch]:
-        return [replace(batch, counts=self._with_unknown(batch.counts, [batch.ids])) for batch in found]
+        """Return the batches with their jobs on silent nodes counted as unknown, and with their forecasts."""
+        counted = [replace(batch, counts=self._with_unknown(batch.counts, [batch.ids])) for batch in found]
+        return [
+            batch
+            if batch.finished_at or batch.counts["unknown"] or batch.counts["held"]
+            else replace(batch, expected_finish_at=self._forecaster.finish_of(batch.id))
+            for batch in counted
+        ]
+
+    def finder(self, wanted: Filter) -> JobFinder:
+        """Return what finds the jobs that pass this filter. A bad filter is an error."""
+
+        def explain(ids: Sequence[int]) -> dict[int, str]:
+            return {job.id: job.reason for job in self.describe(jobs.read(self._store, ids), most_after=0)}
+
+        return JobFinder(self._store, self.roster, wanted, explain)
 
     def find(self, wanted: Filter, limit: int | None) -> tuple[list[int], bool]:
-        """A cut list keeps what runs, the front of the queue and the latest to end."""
-        if unknown := set(wanted.states) - set(STATES):
-            raise InputError(f"{min(unknown)!r} is not a state.\nChoose from {', '.join(STATES)}.")
-        span = jobs.EVERY_ID if wanted.batch is None else one_batch(self.store, wanted.batch).ids
-        most = None if limit is None else limit + 1
-        groups = []
-        for group in GROUPS:
-            newest = group == ENDED_STATES
-            streams = [self._ids(s, span, newest, most, wanted) for s in group if s in (wanted.states or STATES)]
-            groups.append(list(islice(merge(*streams, reverse=newest), most)))
-        if limit is None or sum(map(len, groups)) <= limit:
-            return sorted(set(chain(*groups))), False
-        least = limit // 5
-        order = chain(*(group[:least] for group in groups), *(group[least:] for group in groups))
-        return sorted(set(islice(order, limit))), True
+        """Return up to `limit` ids, and whether there are more."""
+        finder = self.finder(wanted)
+        return ([job_id for job_id, _ in finder.everything()], False) if limit is None else finder.cut(limit)
 
-    def _ids(self, state: str, span: range, newest: bool, most: int | None, wanted: Filter) -> Iterator[int]:
-        stored = "running" if state == "unknown" else state
-        filters = {"user": wanted.user, "node": wanted.node, "text": wanted.text or None}
-        ids = jobs.find(self.store, stored, span, newest, most or jobs.SCAN_STEP, **filters)
-        return (n for n in ids if stored != "running" or (n in self.roster.unknown) == (state == "unknown"))
+    def _shown_state(self, job_id: int, stored: str) -> str:
+        return "unknown" if stored == "running" and job_id in self.roster.unknown else stored
 
     def describe(self, records: Sequence[Record], most_after: int | None = MOST_AFTER_SHOWN) -> list[Job]:
-        waiting = queues.by_name(self.store, {record.queue_name for record in records})
-        gates = jobs.gates(self.store, {gate for record in records for gate in record.gates})
-        return [
+        waiting = queues.by_name(self._store, {record.queue_name for record in records})
+        gates = jobs.gates(self._store, {gate for record in records for gate in record.gates})
+        described = [
             self._job(record, waiting[record.queue_name], [gates[g] for g in record.gates if g in gates], most_after)
             for record in records
             if record.queue_name in waiting
         ]
+        starts = self._forecaster.starts_of(records) if any(record.state == "queued" for record in records) else {}
+        return [replace(job, expected_start_at=starts[job.id]) if job.id in starts else job for job in described]
 
     def _job(self, record: Record, waiting: Waiting, gates: Sequence[GateState], most_after: int | None) -> Job:
-        request, state = waiting.queue.request, record.state
+        request, state = waiting.queue.request, self._shown_state(record.id, record.state)
         mem_mib, mem_source, waits = record.mem_mib, record.mem_source, state in ("queued", "held")
         if waits or not record.attempt:
             need = self._reasons.board.need(waiting)
             mem_mib, mem_source = need.mib, need.source
-        if state == "running" and record.id in self.roster.unknown:
-            state = "unknown"
-        placement = None if waits or not record.placements else record.placements[0]
+        placements = () if waits else record.placements
+        placement = placements[0] if placements else None
+        latest = record.latest
         members = chain.from_iterable(span for gate in gates for span in gate.members)
         return Job(
             id=record.id,
@@ -153,16 +157,29 @@ class View:
             started_at=None if waits else record.started_at,
             finished_at=record.finished_at,
             forced=record.forced,
+            util=latest.util if latest else None,
+            pid=latest.pid if latest and record.state == "running" else None,
+            log_path=f"{latest.log_dir}/0.log" if latest and latest.log_dir and not latest.rank else None,
+            nodes=request.ranks,
+            places=[{"node": one.node, "devices": list(one.devices)} for one in placements],
+            cpus=(placement.cpus if placement else request.cpus or request.wished_cpus) or None,
+            ram_mib=(placement.ram_mib if placement else request.ram_mib or request.wished_ram_mib) or None,
+            peak_ram_mib=latest.peak_ram_mib if latest else None,
+            code=record.code(0 if waits else record.attempt),
+            snapshot=record.spec.snapshot_dir or None,
         )
 
     def _reason(self, record: Record, state: str, waiting: Waiting, gates: Sequence[GateState]) -> str:
         if state == "unknown":
             node = next(node for node in self.roster.nodes if node.id == self.roster.unknown[record.id])
             fate = "it is cancelled on its return" if record.cancel else "the job may still be running"
+            fate = f"it cannot end until that rank has ({record.failing})" if record.failing else fate
             silent = format_duration(self.roster.now - node.seen_at)
             return f"{node.name} has been silent for {silent}; {fate}. If it is dead: `gpuqueue forget {node.name}`"
         if state == "running" and record.cancel:
             return "being cancelled"
+        if state == "running" and record.failing:
+            return f"its other ranks are being stopped: {record.failing}"
         if state == "held":
             return f"held; `gpuqueue release {record.id}` lets it start"
         if state != "queued":

@@ -1,1 +1,1 @@
-"""This machine's GPUs: reading them, and keeping track of who was promised what."""
+"""Reads this machine's GPUs, and keeps track of who was promised what."""

@@ -1,4 +1,4 @@
-"""Who has been promised memory on this machine's GPUs: a folder for each GPU, a file for each claim.
+"""Keeps the promises of memory on this machine's GPUs: a folder for each GPU, and a file for each claim.
 
 Every user's workers and picks share it. A claim lives for as long as some process holds a shared lock on its file, so
 the kernel ends it with its processes. Anyone can write here, so no link is followed and no content is trusted.
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import get_type_hints
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Claim
+from gpuqueue.model.gpus import Claim
 
 MACHINE_LEDGER_DIR = "/var/tmp/gpuqueue-ledger"
 LOCK_TIMEOUT_S = 5
@@ -45,6 +45,12 @@ class Entry:
         os.pwrite(self.fd, copy, 0)
         os.pwrite(self.fd, copy, COPY_BYTES)
 
+    def is_gone(self) -> bool:
+        """Return whether the file has been deleted, or moved to where nobody looks for it."""
+        with suppress(OSError):
+            return not os.path.samestat(self.path.lstat(), os.fstat(self.fd))
+        return True
+
     def release(self) -> None:
         """End the claim, whoever else holds it."""
         if self.fd < 0:
@@ -66,7 +72,7 @@ class Ledger:
 
     @contextmanager
     def locked(self, uuids: Iterable[str]) -> Iterator[None]:
-        """Keep everyone else from adding to these GPUs. Not re-entrant."""
+        """Keep everyone else from adding claims to these GPUs. The lock is not re-entrant."""
         deadline = time.monotonic() + LOCK_TIMEOUT_S
         with ExitStack() as stack:
             for path in sorted({self._path(uuid) for uuid in uuids}):
@@ -83,14 +89,14 @@ class Ledger:
             yield
 
     def claims(self, uuid: str) -> list[Claim]:
-        """The live claims, oldest first."""
+        """Return the GPU's live claims, oldest first."""
         with self._explained(), suppress(FileNotFoundError), _open_folder(self._path(uuid)) as folder:
             found = [claim for name in os.listdir(folder) if (claim := _read_if_alive(folder, name))]
             return sorted(found, key=lambda claim: (claim.since, claim.key))
         return []
 
     def add(self, uuid: str, claim: Claim) -> Entry:
-        # The random end keeps others from taking the name first, and a sweep from hitting a successor.
+        # The name's random end keeps others from taking it first, and a clean-up from deleting a later entry.
         name = f"{_plain(claim.key)}_{os.urandom(6).hex()}"
         path = self._path(uuid)
         with self._explained(), _open_folder(path, create=True) as folder:
@@ -139,7 +145,7 @@ def _plain(name: str) -> str:
 
 @contextmanager
 def _open_folder(path: Path, create: bool = False) -> Iterator[int]:
-    """One GPU's folder. Neither it nor the ledger above it may be a link."""
+    """Open one GPU's folder, and yield its descriptor. Neither it nor the ledger above it may be a link."""
     with ExitStack() as stack:
         parent = None
         for name in (str(path.parent), path.name):
@@ -165,7 +171,7 @@ def _try_lock(fd: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 
 def _take_hold(entry: Entry, claim: Claim) -> bool:
-    """False, with the entry closed, if a reader found it unheld and is sweeping it away."""
+    """Lock the entry and write its claim. Return False, with the entry closed, if a reader is deleting it as unheld."""
     try:
         deadline = time.monotonic() + LOCK_TIMEOUT_S
         while not (held := _try_lock(entry.fd, fcntl.LOCK_SH)) and time.monotonic() < deadline:

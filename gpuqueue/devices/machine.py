@@ -1,4 +1,4 @@
-"""All of this machine's GPUs at once, for the tools that work without a worker."""
+"""Reads all of this machine's GPUs at once, for the tools that work without a worker."""
 
 import os
 from collections.abc import Sequence
@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from gpuqueue.devices.ledger import Ledger
+from gpuqueue.devices.mig import with_slices
 from gpuqueue.devices.nvml import HUNG_AFTER_S, Nvml
 from gpuqueue.devices.sensors import Reading, Sensors
 from gpuqueue.devices.simulated import FOLDER_VARIABLE, Simulated
 from gpuqueue.devices.threads import in_background
-from gpuqueue.devices.usage import Usage
-from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.hardware import Gpu
-from gpuqueue.units import format_ids
+from gpuqueue.devices.usage import ClaimTracker
+from gpuqueue.devices.visible import check_indexes
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.gpus import Gpu
 
 HUNG_PROBLEM = "the driver does not answer"
 
@@ -44,20 +45,23 @@ class Machine:
             self.source.close()
 
     def read(self) -> list[Reading]:
-        """Each GPU, without its claims. One that hangs is unavailable, and is not asked again until it answers."""
+        """Return each GPU, without its claims. One that hangs is unavailable, and is not asked again meanwhile."""
         due = [index for index in range(self.source.count) if index not in self._calls or self._calls[index].done()]
         self._calls |= {index: in_background(partial(self._read_one, index)) for index in due}
         wait([self._calls[index] for index in due], HUNG_AFTER_S)
         return [
-            call.result() if call.done() else Reading(Gpu(index, f"unknown-{index}", problem=HUNG_PROBLEM), Sensors())
+            call.result() if call.done() else Reading(self._hung(index), Sensors())
             for index, call in self._calls.items()
         ]
 
     def with_claims(self, gpu: Gpu, but: str = "") -> Gpu:
-        return Usage().attach(gpu, [claim for claim in self.ledger.claims(gpu.uuid) if claim.key != but])
+        return ClaimTracker().attach(gpu, [claim for claim in self.ledger.claims(gpu.uuid) if claim.key != but])
 
     def survey(self) -> list[Reading]:
         return [Reading(self.with_claims(gpu), sensors) for gpu, sensors in self.read()]
+
+    def _hung(self, index: int) -> Gpu:
+        return replace(self.source.listing[index], problem=HUNG_PROBLEM, sliced=False)
 
     def _read_one(self, index: int) -> Reading:
         gpu = self.source.read(index)
@@ -65,11 +69,10 @@ class Machine:
 
 
 def by_index(gpus: Sequence[Gpu], indexes: Sequence[int]) -> list[Gpu]:
+    """Return the GPUs with these indexes, and then the MIG slices of the cards among them."""
+    check_indexes(gpus, indexes)
     present = {gpu.index: gpu for gpu in gpus}
-    for index in indexes:
-        if index not in present:
-            raise InputError(f"there is no GPU {index} here. This machine has {format_ids(present) or 'none'}.")
-    return [present[index] for index in dict.fromkeys(indexes)]
+    return [present[index] for index in with_slices(gpus, indexes)]
 
 
 def as_idle(gpu: Gpu) -> Gpu:

@@ -1,4 +1,4 @@
-"""Real GPUs, through NVIDIA's management library. No other module calls it."""
+"""Reads real GPUs through NVIDIA's management library. No other module calls it."""
 
 import os
 import time
@@ -6,23 +6,26 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import psutil
 import pynvml
 
+from gpuqueue.devices import desktop, mig
 from gpuqueue.devices.ledger import machine_ledger_dir
 from gpuqueue.devices.processes import Names, holds_driver
 from gpuqueue.devices.sensors import Sensors
 from gpuqueue.devices.source import MIG_PROBLEM, PROHIBITED_PROBLEM
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Gpu, Process
+from gpuqueue.model.gpus import Gpu, Process
 
 MIB = 2**20
 INIT_TIMEOUT_S = 30  # without persistence mode, the driver wakes each GPU in turn
 HUNG_AFTER_S = 4
 TOPOLOGY_WAIT_S = 0.5
+LISTING_WAIT_S = 2  # a card that takes longer to name itself is listed without its slices
 UTIL_WINDOW_S = 2
 NVLINK_DISTANCE, FAR_DISTANCE = 1, 60  # NVML's own levels go from 0, one board, to 50, across sockets
 NVLINK_CAPABILITY = 2
@@ -31,9 +34,9 @@ GONE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.
 
 
 def _ask(function: str, *arguments: object) -> Any:
-    """NVML's answer, or None where this driver or card has none."""
+    """Return NVML's answer, or None where this driver or card has none."""
     try:
-        return getattr(pynvml, function)(*arguments) if hasattr(pynvml, function) else None
+        return getattr(pynvml, function)(*arguments)
     except pynvml.NVMLError as error:
         if error.value in GONE:
             raise
@@ -45,9 +48,53 @@ def _start() -> int:
     return int(pynvml.nvmlDeviceGetCount())
 
 
+class _Slice(NamedTuple):
+    uuid: str
+    instance: int | None  # slices of one GPU instance share its memory
+
+
+class _Layout(NamedTuple):
+    """A card's identity, and how it is cut up."""
+
+    uuid: str
+    mig: bool = False
+    slices: Sequence[_Slice] = ()
+
+
+def _in_mig_mode(handle: Any) -> bool:
+    return bool((_ask("nvmlDeviceGetMigMode", handle) or [0])[0])
+
+
+def _layout(index: int) -> _Layout:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    uuid = pynvml.nvmlDeviceGetUUID(handle)
+    if not _in_mig_mode(handle):
+        return _Layout(uuid)
+    places = range(_ask("nvmlDeviceGetMaxMigDeviceCount", handle) or 0)  # any of them may be empty
+    handles = filter(None, (_ask("nvmlDeviceGetMigDeviceHandleByIndex", handle, place) for place in places))
+    slices = [_Slice(pynvml.nvmlDeviceGetUUID(one), _ask("nvmlDeviceGetGpuInstanceId", one)) for one in handles]
+    return _Layout(uuid, True, slices)
+
+
+def _listing(layouts: Sequence[_Layout]) -> list[Gpu]:
+    """Return the cards and then their slices, with the problems that follow from how they are cut up."""
+    cards: list[Gpu] = []
+    slices: list[Gpu] = []
+    for card, layout in enumerate(layouts):
+        first_of: dict[object, int] = {}
+        for uuid, instance in layout.slices:
+            index = len(layouts) + len(slices)
+            first = first_of.setdefault(uuid if instance is None else instance, index)
+            problem = None if first == index else f"it shares its memory with GPU {first}, which takes the jobs"
+            slices.append(Gpu(index, uuid, problem=problem, parent=card))
+        problem = mig.card_problem(first_of.values()) if first_of else None
+        cards.append(Gpu(card, layout.uuid, problem=problem, sliced=bool(first_of)))
+    return cards + slices
+
+
 @dataclass
-class _Card:
-    """What is kept of one GPU between readings."""
+class _Device:
+    """What is kept of one card or slice between readings."""
 
     facts: Gpu
     names: Names
@@ -67,7 +114,7 @@ class _Card:
 class Nvml:
     def __init__(self) -> None:
         try:
-            self.count = in_background(_start).result(INIT_TIMEOUT_S)
+            self._card_count = in_background(_start).result(INIT_TIMEOUT_S)
         except TimeoutError:
             raise GpuqueueError(
                 f"the NVIDIA driver has not answered in {INIT_TIMEOUT_S} s.\n"
@@ -82,32 +129,43 @@ class Nvml:
         self.ledger_dir = machine_ledger_dir()
         # If talking to this driver takes an open device, then each true user of a GPU has one as well.
         by_device = bool(holds_driver(os.getpid()))
-        self._cards = [_Card(Gpu(index, f"unknown-{index}"), Names(by_device)) for index in range(self.count)]
+        self._layouts = [in_background(partial(_layout, index)) for index in range(self._card_count)]
+        wait(self._layouts, LISTING_WAIT_S)
+        layouts = [
+            call.result() if call.done() and not call.exception() else _Layout(f"unknown-{index}")
+            for index, call in enumerate(self._layouts)
+        ]
+        self.listing: Sequence[Gpu] = _listing(layouts)
+        self.count = len(self.listing)
+        self._devices = [_Device(gpu, Names(by_device)) for gpu in self.listing]
+        for device, layout in zip(self._devices, layouts, strict=False):
+            device.mig = layout.mig
 
     def read(self, index: int) -> Gpu:
-        card = self._cards[index]
-        card.reading_since = time.monotonic()
+        device = self._devices[index]
+        device.reading_since = time.monotonic()
         try:
-            if card.handle is None:
-                self._meet(card)
-            gpu = self._measure(card)
+            if device.handle is None:
+                self._meet(device)
+            gpu = self._measure(device)
         except Exception as error:  # the binding also raises plain errors, on text or layouts that it does not expect
-            card.handle, card.lost = None, True
-            return replace(card.facts, problem=f"the driver cannot read it ({error})")
+            device.handle, device.lost = None, True
+            return replace(device.facts, problem=f"the driver cannot read it ({error})", sliced=False)
         finally:
-            card.reading_since = None
-        card.lost = False
+            device.reading_since = None
+        device.lost = False
         return gpu
 
     def visible_devices(self, gpus: Sequence[Gpu]) -> str:
-        """Integers where they are safe, since vLLM and DeepSpeed's launcher fail on UUIDs."""
-        before = self._cards[: max((gpu.index for gpu in gpus), default=0)]
-        shifted = any(card.out_of_reach for card in before) or any(card.mig for card in self._cards)
+        """Return indexes where CUDA counts as NVML does, since vLLM and DeepSpeed's launcher fail on UUIDs."""
+        mig.check_alone(gpus)
+        before = self._devices[: max((gpu.index for gpu in gpus), default=0)]
+        shifted = any(device.out_of_reach for device in before) or any(device.mig for device in self._devices)
         return ",".join(gpu.uuid if shifted else str(gpu.index) for gpu in gpus)
 
     def sensors(self, index: int) -> Sensors:
-        """Call it after `read`. It may hang as well."""
-        if (handle := self._cards[index].handle) is None:
+        """Return the figures for display of a GPU that has been read. Like `read`, it may hang."""
+        if (handle := self._devices[index].handle) is None:
             return Sensors()
         try:
             power_mw = _ask("nvmlDeviceGetPowerUsage", handle)
@@ -130,37 +188,49 @@ class Nvml:
             return Sensors()
 
     def close(self) -> None:
-        """Leave nothing for a fork to inherit. No `read` or `sensors` may be under way."""
-        if all(card.mapping is None or card.mapping.done() for card in self._cards):
+        """Shut NVML down, since its state does not survive a fork. No `read` or `sensors` may be under way."""
+        mappings = [device.mapping for device in self._devices if device.mapping]
+        if all(call.done() for call in self._layouts) and all(call.done() for call in mappings):
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlShutdown()
 
-    def _meet(self, card: _Card) -> None:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(card.facts.index)
+    def _meet(self, device: _Device) -> None:
+        if device.facts.parent is not None:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(device.facts.uuid)
+            device.handle, device.facts = (
+                handle,
+                replace(device.facts, name=_ask("nvmlDeviceGetName", handle) or "MIG slice"),
+            )
+            device.distances[device.facts.index] = 0
+            return
+        handle = pynvml.nvmlDeviceGetHandleByIndex(device.facts.index)
         uuid, name = pynvml.nvmlDeviceGetUUID(handle), _ask("nvmlDeviceGetName", handle)
-        card.handle, card.facts = handle, replace(card.facts, uuid=uuid, name=name or "")
+        device.handle, device.facts = handle, replace(device.facts, uuid=uuid, name=name or "")
         # This asks the other GPUs too, and one of those that hangs must not take this one with it.
-        card.mapping = in_background(lambda: self._map_neighbours(card, handle))
-        wait([card.mapping], TOPOLOGY_WAIT_S)
+        device.mapping = in_background(lambda: self._map_neighbours(device, handle))
+        wait([device.mapping], TOPOLOGY_WAIT_S)
 
-    def _map_neighbours(self, card: _Card, handle: Any) -> None:
-        card.distances[card.facts.index] = 0
-        for index in sorted(set(range(self.count)) - set(card.distances)):
+    def _map_neighbours(self, device: _Device, handle: Any) -> None:
+        device.distances[device.facts.index] = 0
+        for index in sorted(set(range(self._card_count)) - set(device.distances)):
             try:
                 other = pynvml.nvmlDeviceGetHandleByIndex(index)
                 if _ask("nvmlDeviceGetP2PStatus", handle, other, NVLINK_CAPABILITY) == pynvml.NVML_P2P_STATUS_OK:
-                    card.distances[index] = NVLINK_DISTANCE
+                    device.distances[index] = NVLINK_DISTANCE
                 else:
                     level = pynvml.nvmlDeviceGetTopologyCommonAncestor(handle, other)
-                    card.distances[index] = max(level, NVLINK_DISTANCE + 1)
+                    device.distances[index] = max(level, NVLINK_DISTANCE + 1)
             except pynvml.NVMLError:
                 continue
 
-    def _measure(self, card: _Card) -> Gpu:
-        handle = card.handle
+    def _measure(self, device: _Device) -> Gpu:
+        handle = device.handle
         mode = _ask("nvmlDeviceGetComputeMode", handle)
-        card.mig = bool((_ask("nvmlDeviceGetMigMode", handle) or [0])[0])
-        before, memory, after = _processes(handle), _memory(handle), _processes(handle)
+        device.mig = device.facts.parent is None and _in_mig_mode(handle)
+        distances = tuple(device.distances.get(index, FAR_DISTANCE) for index in range(self.count))
+        if device.mig:
+            return _mig_card(replace(device.facts, distances=distances), handle)
+        (before, _), memory, (after, drawing) = _processes(handle), _memory(handle), _processes(handle)
         utils = _process_utils(handle) if after else {}
         processes = [
             replace(process, mem_mib=_lower(before.get(pid), process), util=utils.get(pid, 0) if utils else None)
@@ -168,42 +238,63 @@ class Nvml:
         ]
         total_mib, used_mib, free_mib = memory or _shared_memory(processes)
         rates = _ask("nvmlDeviceGetUtilizationRates", handle)
-        if total_mib != card.facts.total_mib:
-            card.facts = replace(card.facts, total_mib=total_mib)
-        prohibited = mode == pynvml.NVML_COMPUTEMODE_PROHIBITED
+        if total_mib != device.facts.total_mib:
+            device.facts = replace(device.facts, total_mib=total_mib)
+        if device.facts.sliced:  # MIG mode has been turned off since the start
+            device.facts = replace(device.facts, problem=None, sliced=False)
+        util = None if rates is None else rates.gpu
         return replace(
-            card.facts,
-            problem=MIG_PROBLEM if card.mig else PROHIBITED_PROBLEM if prohibited else None,
+            device.facts,
+            problem=PROHIBITED_PROBLEM if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else device.facts.problem,
             used_mib=used_mib,
             free_mib=free_mib,
-            util=None if rates is None else rates.gpu,
+            util=util,
             one_process=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
-            distances=tuple(card.distances.get(index, FAR_DISTANCE) for index in range(self.count)),
-            processes=card.names.fill(processes),
+            distances=distances,
+            processes=desktop.mark(device.names.fill(processes), drawing, util),
         )
 
 
-def _processes(handle: Any) -> dict[int, Process]:
-    found = {}
-    for kind in ("Graphics", "Compute"):  # a process in both lists computes
-        function = f"nvmlDeviceGet{kind}RunningProcesses"
-        if (rows := _ask(function, handle)) is None:
-            rows = _ask(f"{function}_v2", handle)  # drivers before 510
-        for row in rows or ():
-            mem_mib = row.usedGpuMemory // MIB if row.usedGpuMemory else None
-            found[row.pid] = Process(row.pid, mem_mib, graphics=kind == "Graphics")
-    return found
+def _mig_card(facts: Gpu, handle: Any) -> Gpu:
+    """Return the reading of a card in MIG mode. Its processes are listed on its slices."""
+    memory = None
+    with suppress(pynvml.NVMLError_NoPermission):  # the driver may tell only root
+        memory = _memory(handle)
+    total_mib, used_mib, free_mib = memory or (None, None, None)
+    problem = facts.problem or f"{MIG_PROBLEM}; restart the worker once it has slices"
+    return replace(facts, problem=problem, total_mib=total_mib, used_mib=used_mib, free_mib=free_mib)
+
+
+def _processes(handle: Any) -> tuple[dict[int, Process], set[int]]:
+    """Return the processes by pid, and the pids of those that draw. Only one that does nothing else is `graphics`."""
+    drawing = _rows(handle, "nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses_v2")
+    computing = _rows(handle, "nvmlDeviceGetMPSComputeRunningProcesses")
+    computing += _rows(handle, "nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
+    found = {
+        row.pid: Process(row.pid, row.usedGpuMemory // MIB if row.usedGpuMemory else None, graphics=graphics)
+        for rows, graphics in ((drawing, True), (computing, False))
+        for row in rows
+    }
+    return found, {row.pid for row in drawing}
+
+
+def _rows(handle: Any, *functions: str) -> list[Any]:
+    """Return the first list that the driver gives. Those before 510 have only the `_v2` calls."""
+    return next((rows for function in functions if (rows := _ask(function, handle)) is not None), [])
 
 
 def _lower(before: Process | None, after: Process) -> int | None:
-    """Free memory was read between the two. Counting growth since then as taken would make room out of nothing."""
+    """Return the lower of a process's figures from before and after the GPU's free memory was read.
+
+    Growth that the free figure does not show yet would otherwise count as room.
+    """
     if after.mem_mib is None:
         return None
     return min(after.mem_mib, (before.mem_mib or 0) if before else 0)
 
 
 def _memory(handle: Any) -> tuple[int, int, int] | None:
-    """Total, used and free MiB. The second version leaves out of `used` what the driver keeps for itself."""
+    """Return total, used and free MiB. The call's second version leaves the driver's reserve out of `used`."""
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError:
@@ -215,7 +306,7 @@ def _memory(handle: Any) -> tuple[int, int, int] | None:
 
 
 def _shared_memory(processes: Sequence[Process]) -> tuple[int, int | None, int]:
-    """The same for a board whose GPU uses the host's memory."""
+    """Return total, used and free MiB for a board whose GPU uses the host's memory."""
     host = psutil.virtual_memory()
     known = all(process.mem_mib is not None for process in processes)
     used_mib = sum(process.mem_mib or 0 for process in processes) if known else None

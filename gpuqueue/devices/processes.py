@@ -1,4 +1,4 @@
-"""The processes behind the ids that a driver reports: who they are, and how to end them."""
+"""Identifies and ends the processes behind the ids that a driver reports."""
 
 import os
 import signal
@@ -11,9 +11,9 @@ from typing import NamedTuple
 import psutil
 
 from gpuqueue.config import user_name
-from gpuqueue.environment import RUN_VARIABLE
-from gpuqueue.hardware import Process
-from gpuqueue.text import shorten
+from gpuqueue.model.environment import RUN_VARIABLE
+from gpuqueue.model.gpus import Process
+from gpuqueue.model.text import shorten
 
 MOST_COMMAND_CHARS = 200
 DRIVER_FILES = ("/dev/nvidia", "/dev/dxg")
@@ -60,7 +60,7 @@ class Names:
 
 
 def holds_driver(pid: int) -> bool | None:
-    """Whether the process has the GPU driver open. None where we may not look."""
+    """Return whether the process has the GPU driver open, or None if this user may not look."""
     try:
         fds = os.listdir(f"/proc/{pid}/fd")
     except OSError:
@@ -78,6 +78,7 @@ class Origin(NamedTuple):
 
 
 def origin(pid: int) -> Origin:
+    """Return what links a process to a claim: the attempt named in its environment, and the processes above it."""
     run_uid, leaders = None, []
     with suppress(psutil.Error, OSError):
         process: psutil.Process | None = psutil.Process(pid)
@@ -91,15 +92,8 @@ def origin(pid: int) -> Origin:
     return Origin(run_uid, tuple(ancestors + [session for session in sessions if session]))
 
 
-def resident_mib(pid: int) -> int:
-    try:
-        return psutil.Process(pid).memory_info().rss // 2**20
-    except (psutil.Error, OSError):
-        return 0
-
-
 def end(processes: Sequence[psutil.Process], kill_after_s: float) -> list[psutil.Process]:
-    """TERM, then KILL. Returns those that still live. psutil sends nothing to a pid that has been reused."""
+    """Send TERM and then KILL, and return the survivors. psutil sends nothing to a pid that has been reused."""
     for number, patience_s in ((signal.SIGTERM, kill_after_s), (signal.SIGKILL, KILLED_WITHIN_S)):
         for process in processes:
             with suppress(psutil.Error):
@@ -109,7 +103,7 @@ def end(processes: Sequence[psutil.Process], kill_after_s: float) -> list[psutil
 
 
 def wait_for_end(processes: Sequence[psutil.Process], timeout_s: float) -> list[psutil.Process]:
-    """Those that still live after the timeout. Unlike in `psutil.wait_procs`, another's zombie has ended."""
+    """Return the processes that outlive the timeout. Unlike in `psutil.wait_procs`, any zombie counts as ended."""
     deadline = time.monotonic() + timeout_s
     while (alive := list(filter(_lives, processes))) and time.monotonic() < deadline:
         time.sleep(POLL_S)

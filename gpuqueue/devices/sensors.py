@@ -1,9 +1,9 @@
-"""Figures that people like to see and that placement does not need."""
+"""The figures of a GPU that people like to see, and that placement does not need."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuqueue.hardware import Gpu
+from gpuqueue.model.gpus import Gpu
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""GPUs as a file of `nvidia-smi -q -x` describes them, with the owners of processes from a file of `ps` output."""
+"""Reads GPUs from a file of `nvidia-smi -q -x`, and the owners of their processes from a file of `ps` output."""
 
 import codecs
 import re
@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from gpuqueue.devices.sensors import Reading, Sensors
 from gpuqueue.devices.source import MIG_PROBLEM, PROHIBITED_PROBLEM
 from gpuqueue.errors import InputError
-from gpuqueue.hardware import Gpu, Process
+from gpuqueue.model.gpus import Gpu, Process
 
 MOST_BYTES = 32 * 2**20
 # Where each figure is, in the layouts from driver 418 to 595. The first that has a number wins.
@@ -61,7 +61,7 @@ def read_smi(path: Path, owners: Owners) -> list[Reading]:
 
 
 def read_ps(path: Path, renames: Mapping[str, str]) -> Owners:
-    """Each process's `user` and `command`, by pid."""
+    """Return each process's `user` and `command`, by pid."""
     names = {alias: field for field, aliases in PS_FIELDS.items() for alias in aliases} | dict(renames)
     header, *lines = [line for line in _read_text(path).split("\n") if line.strip()] or [""]
     columns = [names.get(word, "") for word in header.lower().split()]
@@ -74,7 +74,7 @@ def read_ps(path: Path, renames: Mapping[str, str]) -> Owners:
 
 
 def parse_renames(text: str) -> dict[str, str]:
-    """Header names and the fields that they hold, from text such as `cmd=command,username=user`."""
+    """Return the field that each column name stands for, from text such as `cmd=command,username=user`."""
     renames = {}
     for pair in filter(None, text.lower().replace(" ", "").split(",")):
         old, _, new = pair.partition("=")
@@ -85,7 +85,7 @@ def parse_renames(text: str) -> dict[str, str]:
 
 
 def _cells(line: str, columns: list[str]) -> dict[str, str]:
-    """Only the command has spaces in it, so the columns after it are counted from the right."""
+    """Split a line of `ps`. Only the command has spaces in it, so later columns are counted from the right."""
     at = columns.index("command") if "command" in columns else len(columns) - 1
     *before, rest = line.strip().split(None, at)
     return dict(zip(columns, before + rest.rsplit(None, len(columns) - 1 - at), strict=False))

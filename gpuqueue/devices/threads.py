@@ -1,4 +1,4 @@
-"""Calls into a driver that may never return."""
+"""Makes calls into a driver that may never return."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's thread, this one does not keep the program from exiting."""
+    """Make the call in a thread that, unlike an executor's, does not keep the program from exiting."""
     future: Future[T] = Future()
 
     def run() -> None:

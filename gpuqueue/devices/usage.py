@@ -1,21 +1,21 @@
-"""How much of a GPU each claim has taken."""
+"""Works out how much of a GPU each claim has taken."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gpuqueue.devices.processes import Origin, origin, resident_mib
-from gpuqueue.hardware import Claim, Gpu, Process
+from gpuqueue.devices.processes import Origin, origin
+from gpuqueue.model.gpus import Claim, Gpu, Process
 
 OUTSIDER_MIB = 1024  # less than this, with no process to show for it, may be the driver's own
 NOISE_MIB = 32  # the figure of an idle GPU moves a little
 READINGS_TO_BELIEVE = 2  # processes and memory are read apart, so one odd reading proves nothing
 
 
-class Usage:
-    """Follows one GPU from reading to reading.
+class ClaimTracker:
+    """Works out, from one GPU's successive readings, how much memory each claim on it uses.
 
-    Where the driver names no process of this machine with a figure (in containers, under WSL), it is blind, and it
-    guesses from the change in the GPU's own figure. `guessed` has the keys of the claims whose `used_mib` is a guess.
+    In containers and under WSL the driver gives no figure for any process of this machine. The tracker is then blind,
+    and guesses from changes in the GPU's total. `guessed` has the keys of the claims whose `used_mib` is a guess.
     """
 
     def __init__(self) -> None:
@@ -28,7 +28,9 @@ class Usage:
         self._shares = _Shares()
 
     def attach(self, gpu: Gpu, claims: Sequence[Claim], mine: Collection[str] = ()) -> Gpu:
-        """The reading with its claims, each process's claim, and `outsiders`. Only claims in `mine` get guesses."""
+        """Return the reading with `claims`, `outsiders` and each process's claim. Only `mine` get guessed figures."""
+        if gpu.sliced:
+            return gpu  # what it holds belongs to its slices
         fresh, self._reading = gpu is not self._reading, gpu
         if fresh:
             self._origins = {p.pid: self._origins.get(p.pid) or origin(p.pid) for p in gpu.processes if _local(p)}
@@ -55,19 +57,16 @@ class Usage:
         return replace(gpu, processes=self._processes, claims=filled, outsiders=outsiders)
 
     def resume(self, key: str, used_mib: int) -> None:
-        """What a claim held when an earlier reader last looked. A blind reader could not work that out."""
+        """Start from what a claim held before the worker restarted, which a blind tracker cannot work out."""
         self._shares.mib[key] = used_mib
-
-    def ram_mib(self, key: str) -> int:
-        """Host memory of the claim's processes on this GPU, as of the last `attach`."""
-        return sum(resident_mib(process.pid) for process in self._processes if process.claim == key)
 
     def _with_claim(self, process: Process, claims: Sequence[Claim]) -> Process:
         run_uid, leaders = self._origins.get(process.pid, Origin(None, ()))
         by_pid = {claim.pid: claim for claim in claims}
         named = [claim for claim in claims if claim.key == run_uid]
         found = named or [by_pid[pid] for pid in leaders if pid in by_pid]
-        return replace(process, claim=found[0].key, job=found[0].job) if found else process
+        # A job that renders is no desktop.
+        return replace(process, claim=found[0].key, job=found[0].job, graphics=False) if found else process
 
 
 def _local(process: Process) -> bool:
@@ -75,7 +74,7 @@ def _local(process: Process) -> bool:
 
 
 class _Shares:
-    """Splits the changes in a GPU's memory between claims. One share may be off, but their sum is not."""
+    """Divides the changes in a GPU's used memory among its claims. Each share is a guess, but their sum is exact."""
 
     def __init__(self) -> None:
         self.mib: dict[str, int] = {}

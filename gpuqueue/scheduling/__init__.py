@@ -1,1 +1,1 @@
-"""Pure decisions: no Redis, NVML or clock."""
+"""Decides which jobs start where. Nothing here uses Redis, NVML or the clock."""

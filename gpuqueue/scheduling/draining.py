@@ -1,19 +1,24 @@
-"""Keeping room for a job that lighter ones would otherwise pass, again and again."""
+"""Keeps room for a job that lighter ones would otherwise pass, again and again."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gpuqueue.hardware import Claim, Gpu, Node
-from gpuqueue.scheduling import fit
+from gpuqueue.model.gpus import Claim, Gpu
+from gpuqueue.model.nodes import Node
+from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.ranking import may_mix
+
+# For a job on several GPUs, those that come free first stand idle until the last one does.
+SHORT_WAIT_S = 3600  # GPUs may always stand idle for this long
+IDLE_TIME_SHARE = 0.5  # and for longer, if the GPU time that is wasted stays under this share of the job's wait
 
 
 @dataclass(frozen=True)
 class Drain:
-    """GPUs of one node that take only jobs which would not delay `need`."""
+    """GPUs of one node that take only jobs which would not delay `need`. Its cores and host memory are kept too."""
 
     need: Need
     node: Node
@@ -21,7 +26,11 @@ class Drain:
     kept: Mapping[str, Collection[str]]  # by GPU UUID, the keys of the claims in its way
     free_at: float = math.inf  # when they should have ended
     closed: bool = False  # nothing may start that would still run by then, however small
-    for_all: bool = True  # or else it binds only its own user
+    for_all: bool = True  # if False, it binds only its own user
+
+    @property
+    def keeps_host(self) -> bool:
+        return not self.gpus or (bool(self.kept) and host.asks(self.need.request))
 
     def binds(self, other: Need) -> bool:
         return other is not self.need and (self.for_all or other.request.user == self.need.request.user)
@@ -47,7 +56,10 @@ def _without(gpu: Gpu, keys: Collection[str]) -> Gpu:
 
 
 def _outlook(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) -> _Outlook | None:
-    """Which jobs (of `batch`, if given) must end first; None if that would make no room. Picks may stay for weeks."""
+    """Return which jobs (of `batch`, if given) must end for this one to fit, or None if that would make no room.
+
+    Memory that `gpuqueue pick` has reserved is not counted on, since it may be held for weeks.
+    """
     if not fit.gpu_full(need, node, gpu, now):
         return _Outlook((now, 0, 0), gpu)
     jobs = [claim for claim in gpu.claims if claim.batch is not None and batch in (None, claim.batch)]
@@ -63,16 +75,20 @@ def _outlook(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) ->
 
 
 def _has_jobs(node: Node) -> bool:
-    return any(claim.batch is not None for gpu in node.gpus for claim in gpu.claims)
+    has_cores_taken = node.cpu_slots < (node.cpus or 0)
+    return has_cores_taken or any(claim.batch is not None for gpu in node.gpus for claim in gpu.claims)
 
 
 def _outlooks(
     need: Need, nodes: Iterable[Node], now: float, kept: Collection[str] = (), batch: int | None = None
 ) -> Iterator[tuple[Node, list[_Outlook]]]:
-    """For each node and model, its GPUs in the order in which the job would fit on them."""
+    """Yield the GPUs of each node and model, in the order in which the job would come to fit on them."""
     for node in nodes:
         obstacle = fit.node_obstacle(need, node)
-        if obstacle and not (obstacle == fit.Obstacle.RAM and batch is None and _has_jobs(node)):
+        if obstacle and not (obstacle >= fit.Obstacle.RAM and batch is None and _has_jobs(node)):
+            continue
+        if not need.request.gpus:
+            yield node, []
             continue
         suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
         mixed = may_mix(need.request.gpus, suitable)
@@ -86,34 +102,75 @@ def _outlooks(
 
 
 def could_start(need: Need, nodes: Iterable[Node], now: float) -> bool:
-    """Whether the end of the queue's own jobs would make room anywhere."""
-    return any(_outlooks(need, nodes, now))
+    """Return whether the job would fit on enough nodes once gpuqueue's own jobs there had ended."""
+    names = set()
+    for node, _ in _outlooks(need, nodes, now):
+        names.add(node.name)
+        if len(names) == need.request.ranks:
+            return True
+    return False
+
+
+def _likely_left_s(claim: Claim, now: float) -> float:
+    """Return how long a job should still run: as long again as it has, unless history says that it ends sooner."""
+    age_s = now - claim.since
+    return min(age_s, claim.ends_at - now) if claim.ends_at and claim.ends_at > now else age_s
+
+
+def _is_worth_keeping(need: Need, outlook: _Outlook, now: float) -> bool:
+    """Return whether the GPU should have room soon enough for the job's other GPUs to stand idle until then.
+
+    The bar falls as the job waits, so it never starves.
+    """
+    left_s = max((_likely_left_s(claim, now) for claim in outlook.gpu.claims if claim.key in outlook.way), default=0)
+    return left_s <= SHORT_WAIT_S or left_s * (need.request.gpus - 1) <= IDLE_TIME_SHARE * need.waiting.waited_s
+
+
+def can_follow(need: Need, drain: Drain) -> bool:
+    """Return whether a job on several GPUs can have the ones that are kept for an older job, after that job."""
+    is_ahead = drain.for_all and bool(drain.kept) and drain.need.waiting.waited_s > need.waiting.waited_s
+    if not is_ahead or need.request.ranks > 1 or fit.node_mismatch(need.request, drain.node):
+        return False
+    return 1 < need.request.gpus <= sum(not fit.gpu_mismatch(need, gpu) for gpu in drain.gpus)
 
 
 def for_overdue(
     need: Need, nodes: Iterable[Node], now: float, kept: Collection[str], over_limit: Callable[[Iterable[Gpu]], bool]
 ) -> list[Drain]:
-    """The place where the job would fit soonest, if there is any."""
+    """Return the room to keep for an overdue job, on the node or nodes where it would fit soonest."""
     count, found = need.request.gpus, []
-    for node, outlooks in _outlooks(need, nodes, now, kept):
+    for node, all_outlooks in _outlooks(need, nodes, now, kept):
+        if len(outlooks := [one for one in all_outlooks if _is_worth_keeping(need, one, now)]) < count:
+            continue
         for chosen in (outlooks[:count], sorted(outlooks, key=lambda one: over_limit([one.gpu]))[:count]):
             trouble = (over_limit(one.gpu for one in chosen), bool(fit.node_full(need, node)))
             waits = sorted((one.wait for one in chosen), reverse=True)
-            found.append(((*trouble, waits, node.name, node.id), node, chosen))
-    if not found:
+            occupied = sum(bool(one.way) for one in chosen)
+            found.append(((*trouble, occupied, waits, node.name, node.id), node, chosen))
+    by_name: dict[str, tuple[Node, list[_Outlook]]] = {}
+    for _, node, chosen in sorted(found, key=lambda entry: entry[0]):
+        by_name.setdefault(node.name, (node, chosen))
+    if len(places := list(by_name.values())[: need.request.ranks]) < need.request.ranks:
         return []
-    (over, short_of_ram, waits, *_), node, chosen = min(found, key=lambda entry: entry[0])
+    everywhere = [one for _, chosen in places for one in chosen]
+    over, free_at = over_limit(one.gpu for one in everywhere), max((one.wait[0] for one in everywhere), default=now)
+    return [_drain(need, node, chosen, over, free_at) for node, chosen in places]
+
+
+def _drain(need: Need, node: Node, chosen: Collection[_Outlook], over_limit: bool, free_at: float) -> Drain:
     gpus = tuple(sorted((one.gpu for one in chosen), key=lambda gpu: gpu.index))
-    if over:
-        return [Drain(need, node, gpus, {})]  # it waits for its user's own jobs, so nothing is kept from anyone else
-    if short_of_ram:
-        return [Drain(need, node, gpus, {gpu.uuid: () for gpu in node.gpus}, closed=True)]
+    # Over the limit it waits for its user's own jobs, so nothing is kept from anyone else.
+    if over_limit or not gpus:
+        return Drain(need, node, gpus, {})
+    if host.lacks_ram(need, node):
+        return Drain(need, node, gpus, {gpu.uuid: () for gpu in node.gpus}, closed=True)
     # A job that was let in beside an unproven estimate would grow old, and then be in its way.
-    return [Drain(need, node, gpus, {one.gpu.uuid: one.way for one in chosen}, waits[0][0], closed=need.provisional)]
+    closed = any(need.on(gpu).provisional for gpu in gpus)
+    return Drain(need, node, gpus, {one.gpu.uuid: one.way for one in chosen}, free_at, closed=closed)
 
 
 def within_batch(need: Need, nodes: Iterable[Node], now: float, kept: Collection[str]) -> list[Drain]:
-    """Room for one probe, or for each job of a queue, where just its own batch is in the way."""
+    """Return the room to keep for one probe, or for each job of a queue, where only its own batch is in the way."""
     by_node = _outlooks(need, nodes, now, kept, need.waiting.queue.batch)
     found = [(outlook, node) for node, outlooks in by_node for outlook in outlooks if outlook.way]
     found.sort(key=lambda entry: (entry[0].wait, entry[1].name))

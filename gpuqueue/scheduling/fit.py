@@ -1,35 +1,46 @@
-"""May this job start on this GPU? Placement and the reasons that users read both come from here."""
+"""The rules for whether a job may start on a GPU. Placement and the reasons that users read both come from here."""
 
+import heapq
 import math
 from collections.abc import Collection, Iterable
 from enum import IntEnum, auto
 
-from gpuqueue.hardware import Gpu, Node
-from gpuqueue.model import Queue, Request
-from gpuqueue.scheduling.meter import FULL_UTIL
+from gpuqueue.memory.estimates import NO_GPU_MIB
+from gpuqueue.memory.meter import FULL_UTIL
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.jobs import CARD, MODEL, Queue, Request
+from gpuqueue.model.nodes import Node
+from gpuqueue.scheduling import host
 from gpuqueue.scheduling.need import Manner, Need
 
-PROBE_SHARE = 0.5  # of the card
+PROBE_SHARE = 0.5  # the share of the card that must be free for a probe
 LEAST_PROBE_MIB = 1024  # for a probe that has run out of patience
 PRECIOUS_AGE_S = 3600  # an unproven estimate may not put an older job at risk
 EMPTY_SHARE = 0.9  # the driver and a plain desktop take the rest
+FULL_CORES = 0.9  # the share of a node's cores that counts as all; jobs that lack cores never seem to use them all
 
 
 class Obstacle(IntEnum):
-    """In the order checked: the highest that a job meets anywhere is the closest it came to starting."""
+    """What can keep a job from starting, in the order checked. The highest that a job meets is given as its reason."""
 
     POOL = auto()
     NODE_NAME = auto()
     USER = auto()
+    FEATURE = auto()
     AVOIDED = auto()
+    TOO_FEW_CORES = auto()
+    TOO_LITTLE_RAM = auto()
     TOO_FEW = auto()
+    SLICE = auto()
     DEVICE = auto()
     GPU_TYPE = auto()
+    FAILED_CARD = auto()
     TOO_SMALL = auto()
     OFFLINE = auto()
     DRAINING = auto()
     REFUSED = auto()
     UNAVAILABLE = auto()
+    DRAINS_SOON = auto()
     LIMIT = auto()
     RAM = auto()
     CPU_SLOTS = auto()
@@ -37,29 +48,38 @@ class Obstacle(IntEnum):
     NOT_EMPTY = auto()
     ROOM = auto()
     JOB_COUNT = auto()
+    CORES = auto()
     PRECIOUS = auto()
     PROBE_RUNNING = auto()
     BUSY = auto()
 
 
 def card_sizes(request: Request, nodes: Iterable[Node]) -> list[list[int]]:
-    """For each live node that has enough GPUs for the job, the sizes of those that it may use, largest first."""
+    """Return the sizes of the GPUs that the job may use, largest first, for each live node that has enough of them."""
     found = []
     for node in nodes:
         if request.gpus and node.state != "offline" and not node_mismatch(request, node):
-            sizes = [gpu.total_mib or 0 for gpu in node.gpus if not gpu.problem and not _wrong_card(request, gpu)]
+            sizes = [gpu.total_mib or 0 for gpu in node.gpus if gpu.usable and not _wrong_card(request, gpu)]
             if len(sizes) >= request.gpus:
                 found.append(sorted(sizes, reverse=True))
     return found
 
 
 def largest_card_mib(request: Request, nodes: Iterable[Node]) -> int:
-    """The largest size of which one live node has as many GPUs as the job needs."""
-    return max((sizes[request.gpus - 1] for sizes in card_sizes(request, nodes)), default=0)
+    """Return the largest size of card that the job can have, on as many GPUs and live nodes as it needs."""
+    return largest_of(request, card_sizes(request, nodes))
+
+
+def largest_of(request: Request, by_node: Iterable[list[int]]) -> int:
+    """Return the largest size of card that the job can have, from the result of `card_sizes`.
+
+    With too few nodes, it is the size that all of them have.
+    """
+    return min(heapq.nlargest(request.ranks, (sizes[request.gpus - 1] for sizes in by_node)), default=0)
 
 
 def directory_key(queue: Queue) -> str:
-    return f"dir:{queue.request.user}:{queue.cwd}"
+    return f"dir:{queue.request.user}:{queue.cwd}" + (f":{queue.hung_path}" if queue.hung_path else "")
 
 
 def batch_key(batch: int) -> str:
@@ -68,8 +88,12 @@ def batch_key(batch: int) -> str:
 
 def refusal(queue: Queue, node: Node) -> str | None:
     # A job that another node could not launch has only this try left.
-    for_batch = None if queue.request.avoid else node.refusals.get(batch_key(queue.batch))
+    for_batch = None if queue.request.avoided_nodes else node.refusals.get(batch_key(queue.batch))
     return node.problem or node.refusals.get(directory_key(queue)) or for_batch
+
+
+def missing_features(request: Request, node: Node) -> list[str]:
+    return [feature.name for feature in request.features if feature.name not in node.features]
 
 
 def node_mismatch(request: Request, node: Node) -> Obstacle | None:
@@ -79,8 +103,14 @@ def node_mismatch(request: Request, node: Node) -> Obstacle | None:
         return Obstacle.NODE_NAME
     if request.user == "root" if node.user is None else request.user != node.user:
         return Obstacle.USER
+    if request.features and missing_features(request, node):
+        return Obstacle.FEATURE
     if node.name in request.avoid:
         return Obstacle.AVOIDED
+    if request.cpus > (node.cpus or 0):
+        return Obstacle.TOO_FEW_CORES
+    if request.ram_mib > (node.ram_mib or 0):
+        return Obstacle.TOO_LITTLE_RAM
     return None
 
 
@@ -92,32 +122,47 @@ def node_closed(queue: Queue, node: Node) -> Obstacle | None:
     return Obstacle.DRAINING if node.state == "draining" else None
 
 
+def node_drains_soon(need: Need, node: Node) -> Obstacle | None:
+    return Obstacle.DRAINS_SOON if node.drain and not node.drain.admits(need.waiting.time_limit_s) else None
+
+
 def node_full(need: Need, node: Node) -> Obstacle | None:
-    # What a kind took on a larger node must not keep it off an empty one for ever.
-    room_mib = node.ram_room_mib
-    short = room_mib is not None and room_mib <= need.waiting.estimate.ram_mib
-    if short and ((room_mib or 0) <= 0 or any(gpu.claims for gpu in node.gpus)):
+    if host.lacks_ram(need, node):
         return Obstacle.RAM
-    return Obstacle.CPU_SLOTS if not need.request.gpus and node.cpu_slots <= 0 else None
+    return Obstacle.CPU_SLOTS if host.lacks_cores(need.request, node) else None
 
 
 def node_obstacle(need: Need, node: Node) -> Obstacle | None:
-    return node_mismatch(need.request, node) or node_closed(need.waiting.queue, node) or node_full(need, node)
+    closed = node_mismatch(need.request, node) or node_closed(need.waiting.queue, node)
+    return closed or node_drains_soon(need, node) or node_full(need, node)
 
 
 def _wrong_card(request: Request, gpu: Gpu) -> Obstacle | None:
-    if request.devices and gpu.index not in request.devices:
+    if gpu.parent is not None and request.gpus > 1:
+        return Obstacle.SLICE
+    if request.devices and gpu.index not in request.devices and gpu.parent not in request.devices:
         return Obstacle.DEVICE
-    return Obstacle.GPU_TYPE if request.gpu_type and request.gpu_type.lower() not in gpu.name.lower() else None
+    if request.gpu_type and request.gpu_type.lower() not in gpu.name.lower():
+        return Obstacle.GPU_TYPE
+    has_failed = request.avoid and (CARD + gpu.uuid in request.avoid or MODEL + gpu.name in request.avoid)
+    return Obstacle.FAILED_CARD if has_failed else None
 
 
 def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
-    """What no amount of waiting for room would cure."""
+    """Return why the GPU would not suit the job even if it were empty, or None if it would."""
     if wrong := _wrong_card(need.request, gpu):
         return wrong
-    if gpu.total_mib and (gpu.total_mib < need.least_mib or gpu.total_mib <= need.request.larger_than_mib):
+    if gpu.sliced:
+        return Obstacle.SLICE
+    if gpu.name in need.barred:
+        return Obstacle.FAILED_CARD
+    if gpu.total_mib and (gpu.total_mib < need.on(gpu).least_mib or gpu.total_mib <= need.request.larger_than_mib):
         return Obstacle.TOO_SMALL
-    return Obstacle.UNAVAILABLE if gpu.problem or not gpu.total_mib else None
+    if gpu.drain and not gpu.drain.admits(need.waiting.time_limit_s):
+        return Obstacle.UNAVAILABLE if gpu.drained else Obstacle.DRAINS_SOON
+    # Suspect cards take each other's failed jobs, or a program that fails everywhere would stop them all for good.
+    usable = gpu.usable if need.request.avoided_cards else not gpu.problem
+    return None if usable and gpu.total_mib else Obstacle.UNAVAILABLE
 
 
 def is_idle(gpu: Gpu) -> bool:
@@ -129,7 +174,7 @@ def is_empty(gpu: Gpu) -> bool:
 
 
 def load(gpu: Gpu) -> int:
-    """Per cent of its compute that its jobs are expected to want. The driver's figure trails, and stops at 100."""
+    """Return the per cent of the GPU's compute that its jobs should want. The driver's figure lags and stops at 100."""
     return sum([claim.util or 0 for claim in gpu.claims])
 
 
@@ -139,10 +184,11 @@ def _half_mib(gpu: Gpu) -> int:
 
 def room_wanted_mib(need: Need, gpu: Gpu) -> int:
     # A margin or a doubling must not shut a job out of the largest card there is, desktop and all.
+    need = need.on(gpu)
     guessed = is_idle(gpu) and need.source != "declared"
     if need.mib is None:
         return max(0 if guessed else need.least_mib, _half_mib(gpu) if need.wants_half else LEAST_PROBE_MIB)
-    return max(need.waiting.estimate.peak_mib, min(need.mib, LEAST_PROBE_MIB)) if guessed else need.mib
+    return max(need.peak_mib, min(need.mib, LEAST_PROBE_MIB)) if guessed else need.mib
 
 
 def has_room(need: Need, gpu: Gpu) -> bool:
@@ -150,25 +196,39 @@ def has_room(need: Need, gpu: Gpu) -> bool:
 
 
 def most_on(manner: Manner, gpu: Gpu) -> float:
-    """No larger job has room here. It rules out most nodes at little cost."""
+    """Return an upper bound on the MiB of a job that fits on the GPU. It rules out most nodes at little cost."""
     if is_idle(gpu):
         return math.inf
     return 0 if manner.wants_half and gpu.room_mib < _half_mib(gpu) else gpu.room_mib
 
 
+def _not_light(node: Node, gpu: Gpu) -> Obstacle | None:
+    """Return why the jobs on a GPU are not known to leave enough compute and cores for one more, if they are not."""
+    if any(claim.util is None for claim in gpu.claims):
+        return Obstacle.JOB_COUNT
+    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES * (node.cpus or node.cpu_slots):
+        return Obstacle.CORES
+    return Obstacle.BUSY if gpu.busy or load(gpu) >= FULL_UTIL else None
+
+
 def gpu_taken(manner: Manner, node: Node, gpu: Gpu, now: float) -> Obstacle | None:
-    """What keeps a job of any size off the GPU, for now."""
+    """Return what keeps a job of any size off the GPU for now, if anything."""
     if is_idle(gpu):
         return None
     if gpu.outsiders and node.avoid_outsiders:
         return Obstacle.OUTSIDERS
     if manner.whole or gpu.one_process:
         return Obstacle.NOT_EMPTY
-    limits = [node.jobs_per_gpu, manner.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
+    limits = [node.most_jobs_per_gpu, manner.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
     if len(gpu.claims) >= min(filter(None, limits)):
         return Obstacle.JOB_COUNT
+    if len(gpu.claims) >= node.jobs_per_gpu and (obstacle := _not_light(node, gpu)):
+        return obstacle
     user = manner.unproven_for
-    if user is not None and any(claim.user != user or now - claim.since > PRECIOUS_AGE_S for claim in gpu.claims):
+    # With half the card to spare, a job that outgrows an unproven estimate is unlikely to reach its neighbours.
+    unproven = user is not None and gpu.name not in manner.proven_on and gpu.room_mib < _half_mib(gpu)
+    at_risk = (claim for claim in gpu.claims if claim.used_mib or claim.reserved_mib > NO_GPU_MIB)
+    if unproven and any(claim.user != user or now - claim.since > PRECIOUS_AGE_S for claim in at_risk):
         return Obstacle.PRECIOUS
     if manner.probed_elsewhere:
         return Obstacle.PROBE_RUNNING
@@ -176,10 +236,11 @@ def gpu_taken(manner: Manner, node: Node, gpu: Gpu, now: float) -> Obstacle | No
 
 
 def gpu_full(need: Need, node: Node, gpu: Gpu, now: float, probing: Collection[str] = ()) -> Obstacle | None:
-    """What keeps the job off a GPU that suits it, for now."""
+    """Return what keeps the job off a GPU that suits it for now, if anything."""
     taken = gpu_taken(need.manner(probing), node, gpu, now)
     return taken if has_room(need, gpu) else min(taken or Obstacle.ROOM, Obstacle.ROOM)
 
 
 def reservation_mib(need: Need, gpu: Gpu) -> int:
-    return gpu.room_mib if need.mib is None or need.whole else min(need.mib, gpu.room_mib)
+    mib = need.on(gpu).mib
+    return gpu.room_mib if mib is None or need.whole else min(mib, gpu.room_mib)

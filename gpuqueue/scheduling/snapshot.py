@@ -1,13 +1,25 @@
-"""What the scheduler is given."""
+"""The snapshot of the cluster and its queues that the scheduler is given."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from gpuqueue.hardware import Node
-from gpuqueue.model import Queue
-from gpuqueue.scheduling.estimates import Estimate
+from gpuqueue.memory.estimates import Estimate
+from gpuqueue.memory.relatives import Program, estimate_for, family_of, probes_wanted
+from gpuqueue.model.jobs import Queue
+from gpuqueue.model.nodes import MAX_RUNNING, Node
+from gpuqueue.model.rules import PREEMPT_AFTER_S
 
 UNKNOWN = Estimate()
+
+
+@dataclass(frozen=True)
+class KeptRoom:
+    """GPUs on which jobs are being stopped for a queue. It lasts until that queue starts a job, or its time is up."""
+
+    node: str  # the id of the worker that is to start the job
+    uuids: tuple[str, ...]
+    stopping: tuple[str, ...]  # the keys of the attempts that give way
+    until: float
 
 
 @dataclass(frozen=True)
@@ -16,16 +28,41 @@ class Waiting:
 
     queue: Queue
     count: int = 1
-    head: int = 0  # its first job
-    waited_s: float = 0  # since it last started a job
+    head: int = 0  # the id of its first job
+    waited_s: float = 0  # the time since it last started a job
     estimate: Estimate = UNKNOWN
-    paused_s: float = 0  # until its stagger lets the next one start
-    name: str = ""  # in the store
+    paused_s: float = 0  # the time until its stagger lets the next job start
+    name: str = ""  # its name in the store
+    kept: KeptRoom | None = None
+    gave_way: bool = False  # its first job was stopped for another, and has not run since
+    family: str = ""  # shared by the kinds that may learn from each other, while its own has no estimate
+    probes_wanted: int = 0  # after this many more probes in its family, it may need none of its own
+    time_limit_s: float | None = None  # its first job's time limit; read only while a rule of the lab turns on it
+    batch_running: int = 0  # how many jobs of its batch run; read only if it has `max_running`
+
+    @property
+    def max_running(self) -> int | None:
+        """Return how many jobs of its batch may run at once, if there is such a limit."""
+        values = (feature.value for feature in self.queue.request.features if feature.name == MAX_RUNNING)
+        return next((value for value in values if isinstance(value, int)), None)
+
+    def is_capped(self, planned: int = 0) -> bool:
+        """Return whether its batch runs as many jobs as it may, once `planned` more have started."""
+        return (most := self.max_running) is not None and self.batch_running + planned >= most
+
+    def informed_by(self, program: Program) -> "Waiting":
+        """Return the queue with what its program's other kinds say, if its own kind has no estimate."""
+        if not (signature := self.queue.signature) or self.queue.once:
+            return self
+        estimate = estimate_for(signature, self.estimate, program)
+        is_new = not estimate.mib and not estimate.floor_mib
+        wanted = probes_wanted(signature, program) if is_new else 0
+        return replace(self, estimate=estimate, family=family_of(signature), probes_wanted=wanted)
 
 
 @dataclass(frozen=True)
 class Share:
-    """What one user has now."""
+    """The jobs that one user has on each GPU, and when they last started one."""
 
     jobs_on: Mapping[str, int] = field(default_factory=dict)  # by GPU UUID
     served_at: float = 0
@@ -39,3 +76,18 @@ class Snapshot:
     max_gpus: int | None = None  # per user
     now: float = 0
     cut: bool = False  # more queues wait than were read
+    preempt_after_s: float | None = PREEMPT_AFTER_S  # None: no job is stopped for another
+    user_gpus: Mapping[str, int] = field(default_factory=dict)  # for these users, in place of `max_gpus`
+    max_time_s: float | None = None
+
+    def gpu_limit(self, user: str) -> int | None:
+        """Return the most GPUs that the user's jobs may be on."""
+        return self.user_gpus.get(user, self.max_gpus)
+
+    def is_too_long(self, waiting: Waiting) -> bool:
+        """Return whether the queue's first job asks for more time than the lab allows."""
+        return self.max_time_s is not None and (waiting.time_limit_s or 0) > self.max_time_s
+
+    def startable(self) -> list[Waiting]:
+        """Return the queues that wait for nothing but a place."""
+        return [waiting for waiting in self.waiting if not waiting.is_capped() and not self.is_too_long(waiting)]

@@ -17,12 +17,12 @@ DURABLE = {"appendonly": "yes", "appendfsync": "always", "save": "", "maxmemory-
 MOST_SOCKET_BYTES = 107
 START_TIMEOUT_S = 20  # not counting the time that Redis says it is loading
 PING_TIMEOUT_S = 1
-LEAVING_S = 0.5  # for Redis to notice connections that have just been closed
+LEAVING_S = 0.5  # time for Redis to notice connections that have just been closed
 POLL_S = 0.01
 
 
 def configuration(folder: Path, settings: Mapping[str, object]) -> bytes:
-    """For `redis-server -`, which reads it from standard input: arguments would show in the process list."""
+    """Return the settings for the standard input of `redis-server -`. Arguments would show in the process list."""
     lines = []
     for name, value in {**DURABLE, "dir": folder, "set-proc-title": "no", **settings}.items():
         escaped = "".join(
@@ -34,7 +34,7 @@ def configuration(folder: Path, settings: Mapping[str, object]) -> bytes:
 
 @contextmanager
 def folder_lock(folder: Path) -> Iterator[int | None]:
-    """The right to run a Redis on this data; None if one does. Redis inherits the descriptor, and so keeps the lock."""
+    """Lock the data folder and yield the descriptor, or None if a Redis runs on it. Redis inherits the lock."""
     descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         held = None
@@ -47,7 +47,7 @@ def folder_lock(folder: Path) -> Iterator[int | None]:
 
 
 def last_words(log: str) -> str:
-    """The last line of Redis's log, without its process id and time."""
+    """Return the last line of Redis's log, without its process id and time."""
     lines = log.strip().splitlines() or ["no message"]
     return lines[-1].split(" # ", 1)[-1].strip(" .")
 
@@ -77,10 +77,7 @@ def ensure_private() -> None:
             with folder_lock(folder) as lock:
                 if lock is not None:
                     if started:
-                        log = (folder / "log").read_text(errors="replace")
-                        raise Unreachable(
-                            f"your private Redis did not start: {last_words(log)}.\nSee {folder / 'log'}."
-                        )
+                        raise Unreachable(f"your private Redis did not start: {_why_not_started(folder)}")
                     _start_private(folder, path, lock)
                     started, deadline = True, time.monotonic() + START_TIMEOUT_S
         time.sleep(POLL_S)
@@ -104,6 +101,21 @@ def stop_private_if_unused() -> None:
             time.sleep(POLL_S)
 
 
+def data_problems() -> list[str]:
+    """Return, for each of this user's Redis folders that the installed server cannot open, the cause and the cure."""
+    from gpuqueue.server.program import data_problem
+
+    folders = [folder for folder in (_private_folder(), config.state_dir() / "server") if os.path.isdir(folder)]
+    return [" ".join(problem.splitlines()) for problem in map(data_problem, folders) if problem]
+
+
+def _why_not_started(folder: Path) -> str:
+    from gpuqueue.server.program import data_problem
+
+    log = folder / "log"
+    return data_problem(folder) or f"{last_words(log.read_text(errors='replace'))}.\nSee {log}."
+
+
 def _private_folder() -> Path:
     return config.state_dir() / "redis"
 
@@ -118,7 +130,7 @@ def _socket_path(folder: Path) -> Path:
 
 
 def _ping(path: Path) -> str:
-    """One of up, loading and down. By hand, since this runs before every command and must cost next to nothing."""
+    """Return up, loading or down. This runs before every command, so it avoids the slow import of redis."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(PING_TIMEOUT_S)
         try:
@@ -146,7 +158,7 @@ def _start_private(folder: Path, path: Path, lock: int) -> None:
         "logfile": folder / "log",
         "loglevel": "warning",
     }
-    command = [find_redis(), "-"]
+    command = [find_redis(folder), "-"]
     (folder / "log").write_bytes(b"")
     with open(folder / "log", "ab") as log:
         subprocess.run(

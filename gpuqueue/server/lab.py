@@ -1,4 +1,4 @@
-"""The lab's Redis: on the network, behind a password, in the foreground."""
+"""Runs the lab's Redis: on the network, behind a password, in the foreground."""
 
 import ctypes
 import os
@@ -15,9 +15,9 @@ from urllib.parse import quote
 
 from gpuqueue import config
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.listening import listen
 from gpuqueue.server import POLL_S, configuration, folder_lock, last_words
-from gpuqueue.server.program import find_redis
+from gpuqueue.server.listening import listen
+from gpuqueue.server.program import data_problem, find_redis
 
 EVERY_ADDRESS = ("0.0.0.0", "::")
 LOCK_TIMEOUT_S = 1  # a server that was just told to stop may still be writing
@@ -39,7 +39,7 @@ class LabServer:
         """Serve until TERM, INT or HUP. `on_ready` gets the URL, with its password."""
         listening = self._listening()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        program = find_redis()
+        program = find_redis(self.folder)
         deadline = time.monotonic() + LOCK_TIMEOUT_S
         while time.monotonic() < deadline:
             with folder_lock(self.folder) as lock:
@@ -49,7 +49,7 @@ class LabServer:
                     password = self._password()
                     url = self._url(password)
                     text = configuration(self.folder, {"bind": address, "requirepass": password, **listening})
-                    _serve(program, text, lock, partial(on_ready, url), on_warning)
+                    _serve(program, self.folder, text, lock, partial(on_ready, url), on_warning)
                     return
             time.sleep(POLL_S)
         raise GpuqueueError(f"a server already runs on {self.folder}.\nUse that one, stop it, or give another --dir.")
@@ -82,7 +82,7 @@ class LabServer:
         return password
 
     def _url(self, password: str) -> str:
-        """By a name that other machines can use too, since they may share this user's home."""
+        """Return the URL, with a host name that also works on other machines, which may share this user's home."""
         host = _own_name() if self.bind in EVERY_ADDRESS else self.bind
         scheme, query = "redis", ""
         if self.tls_cert:
@@ -101,7 +101,7 @@ def _own_name() -> str:
 
 
 def _read_certificate(path: Path) -> tuple[list[str], bool]:
-    """The hosts that it is good for, and whether it signs itself."""
+    """Return the hosts that the certificate is good for, and whether it signs itself."""
     from cryptography import x509
 
     certificate = x509.load_pem_x509_certificates(path.read_bytes())[0]
@@ -116,7 +116,7 @@ def _read_certificate(path: Path) -> tuple[list[str], bool]:
 
 
 def _serve(
-    program: str, text: bytes, lock: int, on_ready: Callable[[], None], on_warning: Callable[[str], None]
+    program: str, folder: Path, text: bytes, lock: int, on_ready: Callable[[], None], on_warning: Callable[[str], None]
 ) -> None:
     prctl = ctypes.CDLL(None).prctl
     with subprocess.Popen(
@@ -161,5 +161,7 @@ def _serve(
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     if redis.returncode and not stopped:
+        if not ready and (problem := data_problem(folder)):
+            raise GpuqueueError(f"Redis did not start: {problem}")
         why = f"signal {-redis.returncode}" if redis.returncode < 0 else last_words(last_warning or line)
         raise GpuqueueError(f"Redis {'ended' if ready else 'did not start'}: {why}.\nIts data is kept; start it again.")

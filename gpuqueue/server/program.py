@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.server.data_format import REDIS, VALKEY, ServerRelease, mismatch
 
 PROGRAMS = ("redis-server", "valkey-server")
 LEAST_VERSION = (6, 2)
@@ -17,13 +18,14 @@ PACKAGE = "valkey-server"
 FETCH_TIMEOUT_S = 300
 
 
-def find_redis() -> str:
-    """The path of a server that is new enough: from PATH, or else fetched once for this user."""
-    for name in PROGRAMS:
-        if (path := shutil.which(name)) and _version(path) >= LEAST_VERSION:
-            return os.path.abspath(path)
-    # Homes are shared between unlike machines.
-    prefix = Path.home() / ".local" / "share" / "gpuqueue" / f"valkey-{os.uname().machine}"
+def find_redis(data: Path | None = None) -> str:
+    """Return the path of a server that is new enough: from PATH, or else fetched once for this user.
+
+    Of several, the first that can open the folder `data` wins.
+    """
+    if found := _choose(data):
+        return found[0]
+    prefix = _fetched_prefix()
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with open(prefix.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -32,13 +34,37 @@ def find_redis() -> str:
     return str(prefix / "bin" / PACKAGE)
 
 
-def _version(program: str) -> tuple[int, ...]:
+def data_problem(data: Path) -> str | None:
+    """Return why the server that `find_redis` gives cannot open the folder, and the cure. It fetches nothing."""
+    found = _choose(data)
+    return mismatch(data, found[1] if found else ServerRelease(VALKEY, ()))
+
+
+def _choose(data: Path | None) -> tuple[str, ServerRelease] | None:
+    fetched = [str(prefix / "bin" / PACKAGE)] if ((prefix := _fetched_prefix()) / "complete").exists() else []
+    first = None
+    for path in [*filter(None, map(shutil.which, PROGRAMS)), *fetched]:
+        if (release := _release(path)).version >= LEAST_VERSION:
+            if not (data and mismatch(data, release)):
+                return os.path.abspath(path), release
+            first = first or (os.path.abspath(path), release)
+    return first
+
+
+def _fetched_prefix() -> Path:
+    # Homes are shared between unlike machines.
+    return Path.home() / ".local" / "share" / "gpuqueue" / f"valkey-{os.uname().machine}"
+
+
+def _release(program: str) -> ServerRelease:
+    """Ask the program what it is, since Valkey also installs itself as redis-server."""
     try:
         done = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
-        return ()
+        return ServerRelease(REDIS, ())
     match = re.search(rb"v=(\d+)\.(\d+)", done.stdout)
-    return tuple(map(int, match.groups())) if match else ()
+    version = tuple(map(int, match.groups())) if match else ()
+    return ServerRelease(REDIS if done.stdout.startswith(b"Redis") else VALKEY, version)
 
 
 def _fetch(prefix: Path) -> None:

@@ -1,12 +1,23 @@
-"""Reading batches, and deleting old ones."""
+"""Reads batches, and deletes old ones."""
 
+import json
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from gpuqueue.model import STATES, Batch
-from gpuqueue.scheduling.forecast import seconds_left
-from gpuqueue.store.connection import CHUNK, Store, pairs
+from gpuqueue.model.jobs import STATES, Batch
+from gpuqueue.scheduling.forecast import BatchLoad
+from gpuqueue.store.connection import Store, pairs
 
 ABANDONED_AFTER_S = 3600  # a submit that has not been published by then never will be
+MOST_FORECAST = 200  # the most batches that get a forecast
+
+
+class DeletedBatch(NamedTuple):
+    """What names the files that a batch leaves outside Redis."""
+
+    token: str
+    user: str
+    leases: list[str]  # its leases on snapshots
 
 
 def redis_time(store: Store) -> float:
@@ -14,11 +25,8 @@ def redis_time(store: Store) -> float:
     return int(seconds) + int(micros) / 1e6
 
 
-def _batch(number: int, fields: Mapping[str, str], ended: str | None, now: float) -> Batch:
+def _batch(number: int, fields: Mapping[str, str], ended: str | None) -> Batch:
     counts = {state: int(fields.get(state, 0)) for state in STATES}
-    job_s = float(fields.get("succeeded_s", 0)) / max(1, counts["succeeded"]) or float(fields.get("expected_s", 0))
-    running_for_s = counts["running"] * now - float(fields.get("starts_sum", 0))
-    left_s = seconds_left(job_s, counts["queued"], counts["running"], running_for_s)
     return Batch(
         id=number,
         user=fields["user"],
@@ -27,28 +35,40 @@ def _batch(number: int, fields: Mapping[str, str], ended: str | None, now: float
         counts=counts,
         submitted_at=float(fields["submitted"]),
         finished_at=float(ended) if ended else None,
-        expected_finish_at=None if left_s is None else now + left_s,
         pool=fields.get("pool", ""),
         cwd=fields.get("cwd", ""),
+        notify_error=fields.get("notify_error", ""),
         code_version=fields.get("code_version", ""),
     )
 
 
 def read(store: Store, numbers: Sequence[int]) -> list[Batch]:
-    """Those of the batches that exist."""
+    """Return those of the batches that exist."""
     lines = [line for n in numbers for line in (("HGETALL", f"gq:batch:{n}"), ("ZSCORE", "gq:batches:ended", n))]
-    replies, now = store.commands(lines), redis_time(store)
+    replies = store.commands(lines)
     found = zip(numbers, map(pairs, replies[::2]), replies[1::2], strict=True)
-    return [_batch(number, fields, ended, now) for number, fields, ended in found if "submitted" in fields]
+    return [_batch(number, fields, ended) for number, fields, ended in found if "submitted" in fields]
+
+
+def loads(store: Store) -> dict[int, BatchLoad]:
+    """Return what the oldest open batches have left to do."""
+    numbers, now = store.command("ZRANGE", "gq:batches:open", 0, MOST_FORECAST - 1), redis_time(store)
+    names = ("queued", "running", "starts_sum", "succeeded", "succeeded_s", "expected_s")
+    found = {}
+    for number, row in zip(numbers, store.commands([("HMGET", f"gq:batch:{n}", *names) for n in numbers]), strict=True):
+        queued, running, starts_sum, succeeded, succeeded_s, expected_s = (float(value or 0) for value in row)
+        job_s = succeeded_s / max(1, succeeded) or expected_s or None
+        found[int(number)] = BatchLoad(int(queued), int(running), running * now - starts_sum, job_s)
+    return found
 
 
 def still_open(store: Store, most: int | None = None) -> list[Batch]:
-    """Oldest first."""
+    """Return the batches that have jobs yet to end, oldest first."""
     return read(store, [int(n) for n in store.command("ZRANGE", "gq:batches:open", 0, (most or 0) - 1)])
 
 
 def unwaited(store: Store, user: str) -> list[Batch]:
-    """That user's batches whose end no plain `wait` has reported, and their last one."""
+    """Return the user's latest batch, and those whose end no `wait` without ids has reported."""
     numbers, latest = store.commands([("SMEMBERS", f"gq:unwaited:{user}"), ("HGET", "gq:latest", user)])
     return read(store, sorted({int(number) for number in (*numbers, latest or 0)}))
 
@@ -57,8 +77,13 @@ def mark_waited(store: Store, user: str, found: Sequence[Batch]) -> None:
     store.commands([("SREM", f"gq:unwaited:{user}", batch.id) for batch in found])
 
 
-def lately_ended(store: Store, most: int) -> list[Batch]:
-    return read(store, [int(n) for n in store.command("ZREVRANGE", "gq:batches:ended", 0, most - 1)])
+def page(store: Store, first: int, count: int) -> tuple[list[Batch], int]:
+    """Return `count` batches from place `first`, and the total. Open ones come oldest first, then the latest to end."""
+    open_count, ended_count = store.commands([("ZCARD", "gq:batches:open"), ("ZCARD", "gq:batches:ended")])
+    numbers = store.command("ZRANGEBYSCORE", "gq:batches:open", "-inf", "+inf", "LIMIT", first, count)
+    rest = ("LIMIT", max(0, first - open_count), count - len(numbers))
+    numbers += store.command("ZREVRANGEBYSCORE", "gq:batches:ended", "+inf", "-inf", *rest)
+    return read(store, list(dict.fromkeys(map(int, numbers)))), open_count + ended_count
 
 
 def ended_before(store: Store, when: float) -> list[Batch]:
@@ -66,21 +91,43 @@ def ended_before(store: Store, when: float) -> list[Batch]:
 
 
 def context(store: Store, batch: int) -> tuple[str, str]:
-    """The batch's token, and the environment that its jobs share, as stored."""
+    """Return the batch's token, and the environment that its jobs share, as stored."""
     token, text = store.commands([("HGET", f"gq:batch:{batch}", "token"), ("GET", f"gq:batch:{batch}:context")])
     return token or "", text or ""
 
 
+def note_delivery(store: Store, batch: int, error: str | None) -> None:
+    """Store why the batch's webhook was not delivered or, with None, that it was."""
+    store.script("webhook", batch=batch, error=error)
+
+
 def take_notice(store: Store, batch: int) -> bool:
-    """True for the one caller that should send the batch's webhook."""
+    """Return True to exactly one caller, which then sends the batch's webhook."""
     return bool(store.command("HDEL", "gq:notices", batch))
 
 
-def delete(store: Store, batches: Sequence[Batch]) -> list[str]:
-    """Delete those that are still ended, and what broken-off submits left. Returns the deleted ones' tokens."""
-    tokens = store.commands([("HGET", f"gq:batch:{batch.id}", "token") for batch in batches])
-    deleted = [token for batch, token in zip(batches, tokens, strict=True) if store.script("hide", batch=batch.id)]
+def leases(store: Store) -> set[str]:
+    """Return the leases that all batches hold on snapshots."""
+    stages = store.commands([("ZRANGE", f"gq:batches:{stage}", 0, -1) for stage in ("open", "ended")])
+    texts = store.commands([("HGET", f"gq:batch:{number}", "leases") for numbers in stages for number in numbers])
+    return {lease for text in texts for lease in json.loads(text or "[]")}
+
+
+def delete(store: Store, batches: Sequence[Batch]) -> list[DeletedBatch]:
+    """Delete those that are still ended, and what broken-off submits left. Return the deleted ones."""
+    store.catch_up()
+    rows = store.commands([("HMGET", f"gq:batch:{batch.id}", "token", "leases") for batch in batches])
+    deleted = [
+        DeletedBatch(token, batch.user, json.loads(held or "[]"))
+        for batch, (token, held) in zip(batches, rows, strict=True)
+        if store.script("hide", batch=batch.id)
+    ]
     for number in store.command("ZRANGEBYSCORE", "gq:batches:hidden", "-inf", redis_time(store) - ABANDONED_AFTER_S):
-        while store.script("erase", batch=number, step=CHUNK, bulk=True):
-            pass
+        erase(store, int(number))
     return deleted
+
+
+def erase(store: Store, number: int) -> None:
+    """Delete all that is stored of a hidden batch."""
+    while store.script("erase", batch=number, bulk=True):
+        pass

@@ -1,9 +1,12 @@
-"""One Redis: commands and scripts in, plain replies or our own errors out."""
+"""The connection to Redis. It runs commands and Lua scripts, and turns failures into gpuqueue's own errors."""
 
-import hashlib
 import json
+import os
+import re
+import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,32 +14,51 @@ from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.commands.core import Script
 from redis.retry import Retry
 
 from gpuqueue.errors import GpuqueueError, InputError, Unreachable
+from gpuqueue.errors import NewerFormat as NewerFormat
+from gpuqueue.errors import Refused as Refused
 
 FORMAT = 1
+NEWER_FORMAT = (
+    f"this Redis holds data of a newer gpuqueue (this one reads format {FORMAT}); it was left untouched.\n"
+    "Upgrade gpuqueue on this machine."
+)
 CONNECT_S = 3
 REPLY_S = 3.5
-BULK_REPLY_S = 120  # for a step that may touch 100,000 jobs
+BULK_REPLY_S = 120  # time for work on many jobs, which may also wait behind an older version's long scripts
+STEP_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
+BACKLOG_LEASE_S, BACKLOG_POLL_S = 2, 0.05
 CHUNK = 1000
 LUA = Path(__file__).parent / "lua"
+LUA_LIBRARY = ("basics", "ranks", "states", "gates", "rules", "steer", "conclude")  # each uses those before it
 URL_FORMS = "Write it as redis://:PASSWORD@HOST:6379/0, rediss://… or unix:///PATH."
 # Replies of a Redis that is there but cannot serve for now.
-NOT_NOW = ("BUSY", "LOADING", "MISCONF", "READONLY", "OOM ", "maxmemory", "read only replica")
+NOT_NOW = ("BUSY", "LOADING", "MISCONF", "READONLY", "read only replica")
+CHANNEL_WORDS = ("channel", "publish", "subscribe")  # in a refusal for want of a right
 
 T = TypeVar("T")
 
 
-class Refused(Unreachable):
-    """Redis does not take the password, so waiting will not help."""
+class Full(Unreachable):
+    """Redis has reached its memory limit, and takes no new jobs."""
 
-
-class NewerFormat(GpuqueueError):
-    def __init__(self) -> None:
+    def __init__(self, address: str) -> None:
         super().__init__(
-            f"this Redis holds data of a newer gpuqueue (this one reads format {FORMAT}); it was left untouched.\n"
-            "Upgrade gpuqueue on this machine."
+            f"Redis at {address} is full: it has reached its memory limit.\n"
+            "Delete ended jobs with `gpuqueue clean --older-than 0s`, or raise its `maxmemory`."
+        )
+
+
+class NoChannels(GpuqueueError):
+    """The Redis user may not publish or subscribe."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(
+            f"this user of Redis at {address} has no right to gpuqueue's channels, which carry logs and wake workers.\n"
+            "Grant it with `ACL SETUSER NAME &gq:* +@pubsub`."
         )
 
 
@@ -53,17 +75,20 @@ def to_bytes(reply: str) -> bytes:
 
 
 @cache
-def _script(name: str) -> tuple[str, str]:
-    body = (LUA / f"{name}.lua").read_text()
-    source = f"{(LUA / 'lib.lua').read_text()}\nreturn conclude((function()\n{body}\nend)())"
-    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+def _source(name: str) -> str:
+    library = "\n".join((LUA / "lib" / f"{part}.lua").read_text() for part in LUA_LIBRARY)
+    return f"{library}\nreturn conclude((function()\n{(LUA / f'{name}.lua').read_text()}\nend)())"
 
 
 class Store:
-    """Safe to share between threads. Nothing is sent twice unasked: a lost reply raises `Unreachable`."""
+    """One Redis. It is safe to share between threads. Nothing is sent twice unasked: a lost reply raises `Unreachable`.
+
+    A change that reaches more jobs than one script has time for leaves a backlog in Redis, and the store works that
+    off in further calls (docs/storage.md).
+    """
 
     def __init__(self, url: str | None) -> None:
-        """With no URL, this user's private Redis, which is started when needed."""
+        """Use the Redis at this URL or, with none, this user's private one, which is started when needed."""
         self.private = url is None
         if url is None:
             from gpuqueue.server import private_url
@@ -71,6 +96,8 @@ class Store:
             url = private_url()
         try:
             parts = urlsplit(url)
+            self._scheme = parts.scheme
+            self.host = parts.hostname
             self.address = parts.path if parts.scheme == "unix" else f"{parts.hostname}:{parts.port or 6379}"
             self._quick, self._patient = (self._open(url, seconds) for seconds in (REPLY_S, BULK_REPLY_S))
             self._quick.connection_pool.connection_class(**self._quick.connection_pool.connection_kwargs)
@@ -79,7 +106,11 @@ class Store:
         except (ValueError, TypeError, redis.RedisError):
             # The cause's own text may quote the password.
             raise InputError(f"the Redis URL is not valid.\n{URL_FORMS}") from None
-        self._checked = False
+        self._checked = self._has_answered = False
+        self._scripts: dict[str, Script] = {}
+        self._name = os.urandom(8).hex()
+        self._closed = False
+        self._catching_up = threading.Lock()  # held while a background thread works off the backlog
 
     @staticmethod
     def _open(url: str, reply_s: float) -> redis.Redis:
@@ -96,8 +127,10 @@ class Store:
         return client
 
     def close(self) -> None:
-        self._quick.close()
-        self._patient.close()
+        self._closed = True
+        with self._catching_up:
+            self._quick.close()
+            self._patient.close()
 
     @contextmanager
     def session(self, bulk: bool = False) -> Iterator[Any]:
@@ -116,8 +149,8 @@ class Store:
             ensure_private()
         found: Any = self._quick.get("gq:format")
         if found and not (found.isdigit() and int(found) <= FORMAT):
-            raise NewerFormat
-        self._checked = True
+            raise NewerFormat(NEWER_FORMAT)
+        self._checked = self._has_answered = True
 
     def _explain(self, error: redis.RedisError) -> GpuqueueError:
         text = str(error).rstrip(".")
@@ -126,15 +159,27 @@ class Store:
                 f"Redis at {self.address} refuses the password.\n"
                 "Get the URL from whoever runs `gpuqueue server`, and give it to `gpuqueue connect`."
             )
+        if self._scheme == "rediss" and not isinstance(error, redis.ResponseError):
+            from gpuqueue.store import tls_errors
+
+            if refusal := tls_errors.explain(self.address, text):
+                return refusal
         if "NEWERFORMAT" in text:
-            return NewerFormat()
+            return NewerFormat(NEWER_FORMAT)
+        if isinstance(error, redis.exceptions.OutOfMemoryError) or "'maxmemory'" in text:
+            return Full(self.address)
+        if isinstance(error, redis.exceptions.NoPermissionError) and any(word in text for word in CHANNEL_WORDS):
+            return NoChannels(self.address)
         if isinstance(error, redis.ResponseError) and not any(word in text for word in NOT_NOW):
             return GpuqueueError(f"Redis at {self.address} answered: {text}.\nRun `gpuqueue doctor`.")
         cause = "no answer" if isinstance(error, redis.TimeoutError) else text.rpartition(". ")[2].lower()
-        return Unreachable(
-            f"cannot reach Redis at {self.address} ({cause}).\n"
-            "Start it there with `gpuqueue server`, or set GPUQUEUE_URL."
-        )
+        cause = re.sub(r"\[ssl[^]]*\] | ?\(?_ssl\.c:\d+[):] ?", "", cause)
+        cure = "Start it there with `gpuqueue server`, or set GPUQUEUE_URL."
+        if self._scheme == "rediss" and "handshake" in text:
+            cure = "If it runs without TLS, write the URL with redis://, not rediss://."
+        elif self._scheme == "redis" and not self._has_answered and re.search("reset|closed", text):
+            cure = "If it runs with TLS, write the URL with rediss://, not redis://."
+        return Unreachable(f"cannot reach Redis at {self.address} ({cause}).\n{cure}")
 
     def command(self, *words: object) -> Any:
         with self.session() as client:
@@ -151,12 +196,42 @@ class Store:
         return replies
 
     def script(self, name: str, /, raw: bytes = b"", bulk: bool = False, **arguments: object) -> Any:
-        """Run lua/NAME.lua. It sees the arguments that are not None in `a`, and `raw` as ARGV[2]."""
-        given = {key: value for key, value in arguments.items() if value is not None} | {"format": FORMAT}
-        document = json.dumps(given, ensure_ascii=False)
-        source, sha = _script(name)
+        """Run lua/NAME.lua. It sees the arguments that are not None in `a`, and `raw` as ARGV[2].
+
+        A `bulk` call returns when the backlog that it left has been worked off. Any other leaves that to a thread, so
+        that a worker goes on watching its jobs.
+        """
+        result, behind = self._call(name, raw, bulk, arguments)
+        if behind and bulk:
+            with suppress(GpuqueueError):  # the change itself has been made, and any worker finishes the rest
+                self.catch_up()
+        elif behind and self._catching_up.acquire(blocking=False):
+            threading.Thread(target=self._catch_up_in_background, daemon=True).start()
+        return result
+
+    def _call(self, name: str, raw: bytes, bulk: bool, arguments: dict[str, object]) -> Any:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        document = json.dumps(given | {"format": FORMAT, "budget": STEP_CALLS}, ensure_ascii=False)
         with self.session(bulk) as client:
-            try:
-                return client.execute_command("EVALSHA", sha, 0, document, raw)
-            except redis.exceptions.NoScriptError:
-                return client.execute_command("EVAL", source, 0, document, raw)
+            if name not in self._scripts:
+                self._scripts[name] = client.register_script(_source(name))
+            return self._scripts[name](args=(document, raw), client=client)
+
+    def advance_backlog(self, bulk: bool = False) -> str:
+        """Take one step through the backlog. Return "done", "more", or "taken" while another process works on it."""
+        outcome: str = self._call("backlog", b"", bulk, {"holder": self._name, "lease_ms": BACKLOG_LEASE_S * 1000})[0]
+        return outcome
+
+    def catch_up(self) -> None:
+        """Return when the backlog is empty."""
+        while (outcome := self.advance_backlog(bulk=True)) != "done":
+            if outcome == "taken":
+                time.sleep(BACKLOG_POLL_S)
+
+    def _catch_up_in_background(self) -> None:
+        try:
+            with suppress(GpuqueueError):  # the next heartbeat tries again
+                while not self._closed and self.advance_backlog() == "more":
+                    pass
+        finally:
+            self._catching_up.release()

@@ -1,4 +1,4 @@
-"""Messages to workers and their replies. They are never stored: a lost one is made up for by the next heartbeat."""
+"""Carries messages to workers, and their replies. None is stored: the next heartbeat makes up for a lost one."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gpuqueue.errors import Unreachable
-from gpuqueue.store.connection import Store, to_bytes
+from gpuqueue.store.connection import NoChannels, Store, to_bytes
 
 PING_S = 10
 REPLY_S = 5
@@ -17,12 +17,21 @@ Ask = Callable[[dict[str, Any]], bytes | None]
 
 
 def tell(store: Store, worker: str, message: str) -> bool:
-    """Whether the worker was listening."""
-    return bool(store.command("PUBLISH", f"gq:inbox:{worker}", message))
+    """Send a worker a message, and return whether it arrived."""
+    try:
+        return bool(store.command("PUBLISH", f"gq:inbox:{worker}", message))
+    except NoChannels:
+        return False
+
+
+def check_rights(store: Store) -> None:
+    """Raise `NoChannels` unless this Redis user may send and receive messages."""
+    with conversation(store, "nobody"):
+        store.command("PUBLISH", "gq:inbox:nobody", "")
 
 
 def listen(store: Store, worker: str, stopped: Callable[[], bool]) -> Iterator[str]:
-    """A worker's messages, after a first `sync` for what it missed. Raises when the connection ends."""
+    """Yield a `sync` for what the worker has missed, and then its messages. Raises when the connection ends."""
     with store.session() as client, client.pubsub() as inbox:
         inbox.subscribe(f"gq:inbox:{worker}")
         pinged = False
@@ -42,7 +51,7 @@ def reply(store: Store, question: dict[str, Any], answer: bytes) -> None:
 
 @contextmanager
 def conversation(store: Store, worker: str) -> Iterator[Ask]:
-    """A function that asks the worker a question. It returns None if the worker does not answer."""
+    """Provide a function that asks the worker a question. It returns None if the worker does not answer."""
     channel, number = os.urandom(8).hex(), 0
     with store.session() as client, client.pubsub() as replies:
         replies.subscribe(f"gq:reply:{channel}")

@@ -1,18 +1,27 @@
-"""Workers' adverts and heartbeats."""
+"""Stores and reads workers' adverts and heartbeats."""
 
+import json
 from dataclasses import dataclass, replace
 
-from gpuqueue import codec
-from gpuqueue.hardware import Node
+from gpuqueue.model import codec
+from gpuqueue.model.jobs import Placement
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.ranks import RankCall
+from gpuqueue.model.rules import DrainOrder, Limits
+from gpuqueue.store import accounts, drains
 from gpuqueue.store.connection import Store, pairs
 
 
 @dataclass(frozen=True)
 class Roster:
+    """All workers that Redis knows, at one instant."""
+
     now: float
     nodes: list[Node]
     unknown: dict[int, str]  # jobs of offline workers: the worker's id, by the job's
     awaited: int  # workers that have not reported since Redis restarted
+    drains: dict[str, DrainOrder]  # by NODE or NODE:GPU
+    limits: Limits
 
 
 @dataclass(frozen=True)
@@ -21,27 +30,37 @@ class Pulse:
 
     redis_run: str  # changes when Redis restarts
     now: float
-    running: dict[str, int]  # job ids, by run
+    running: dict[str, int]  # job ids, by the key of their attempt
     cancelled: set[str]
+    stops: dict[str, tuple[str, str]]  # the reason and detail of each other stop that is asked for, by key
     jobs_wait: bool
     notices: dict[int, str]  # batches whose webhook is due, and their users
+    updated: list[int]  # running jobs with an update that the worker has yet to answer
+    call: RankCall | None  # a request to reserve for a job across nodes
+    forgotten: list[str]  # workers that have been given up, and whose ranks nobody has settled
 
 
 def read(store: Store) -> Roster:
-    now, rows, drained, awaited = store.script("nodes")
+    now, rows, drained, awaited, stored_orders, limits = store.script("nodes")
+    orders = drains.parse(drained, stored_orders, float(now))
     nodes = []
     unknown: dict[int, str] = {}
     for advert, seen_at, silent, job_ids in rows:
-        node = codec.loads(Node, advert)
-        state = "offline" if silent else "draining" if node.problem or node.name in drained else "up"
-        nodes.append(replace(node, state=state, seen_at=float(seen_at)))
+        node = codec.build(Node, {"features": ()} | json.loads(advert))  # an older worker names none
+        state = "offline" if silent else "draining" if node.problem else "up"
+        nodes.append(drains.applied(replace(node, state=state, seen_at=float(seen_at)), orders))
         unknown |= dict.fromkeys(map(int, job_ids), node.id)
-    return Roster(float(now), sorted(nodes, key=lambda node: (node.name, node.id)), unknown, awaited)
+    nodes.sort(key=lambda node: (node.name, node.id))
+    return Roster(float(now), nodes, unknown, awaited, orders, accounts.parse_limits(pairs(limits)))
 
 
 def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> Pulse:
-    """`reported_to` is the run of Redis that has been told of all this worker's jobs."""
-    redis_run, now, running, jobs_wait, notices = store.script(
+    """Store a worker's advert, and return what Redis lists as running there.
+
+    `reported_to` is the `redis_run` of the last pulse after which the worker reported all its attempts. It differs from
+    the current one if Redis has restarted since, and may have lost some.
+    """
+    redis_run, now, running, jobs_wait, notices, updated, call, forgotten = store.script(
         "beat",
         worker=node.id,
         advert=codec.dumps(node),
@@ -52,15 +71,20 @@ def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> P
     return Pulse(
         redis_run,
         float(now),
-        {run: int(job_id) for job_id, run, _ in running if run},  # a job deleted behind our back has none
-        {run for _, run, cancel in running if cancel},
+        {key: int(job_id) for job_id, key, *_ in running if key},  # a job deleted behind our back has none
+        {key for _, key, cancel, *_ in running if cancel},
+        {key: (reason, detail) for _, key, _, stop_key, reason, detail in running if key and key == stop_key},
         bool(jobs_wait),
         {int(batch): user for batch, user in pairs(notices).items()},
+        [int(job_id) for job_id in updated],
+        _call(*call) if call else None,
+        forgotten,
     )
 
 
-def set_drained(store: Store, name: str, drained: bool) -> None:
-    store.script("setting", commands=[["SADD" if drained else "SREM", "gq:drained", name]])
+def _call(key: str, queue_name: str, rank: str, plan: str, answered: int) -> RankCall:
+    placements = tuple(codec.build(Placement, fields) for fields in json.loads(plan))
+    return RankCall(key, queue_name, int(rank), placements, bool(answered))
 
 
 def forget(store: Store, worker: str) -> bool:

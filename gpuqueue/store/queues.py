@@ -1,18 +1,23 @@
-"""Queues, and the estimates that they are placed by."""
+"""Reads the queues, and stores the estimates that their jobs are placed by."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from gpuqueue import codec
-from gpuqueue.hardware import Node
-from gpuqueue.model import Queue, Request
-from gpuqueue.scheduling.estimates import Estimate
-from gpuqueue.scheduling.snapshot import Share, Snapshot, Waiting
+from gpuqueue.memory import relatives
+from gpuqueue.memory.estimates import Estimate
+from gpuqueue.memory.relatives import Program
+from gpuqueue.model import codec
+from gpuqueue.model.jobs import Feature, Queue, Request
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.signature import Signature
+from gpuqueue.model.text import printable
+from gpuqueue.scheduling.snapshot import KeptRoom, Share, Snapshot, Waiting
+from gpuqueue.store import accounts, drains
 from gpuqueue.store.connection import Store, chunks, pairs
-from gpuqueue.text import printable
 
 WINDOW = 64  # queues read per lane; a lane holds the queues with one request
 DAMAGED = "damaged"
@@ -28,17 +33,39 @@ def _lane(request: Request) -> str:
     return _digest(codec.dumps(request))
 
 
+def _as_stored(request: Request) -> Request:
+    """Move the features into the pool's name, where the first release, which knows nothing of features, keeps them.
+
+    Its workers leave a queue whose pool is not theirs, and it preserves the pool when it rewrites a queue.
+    """
+    if not request.features:
+        return request
+    return replace(request, pool=request.pool + codec.dumps(request.features), features=())
+
+
+def _from_stored(request: Request) -> Request:
+    pool, bracket, rest = request.pool.partition("[")
+    if not bracket:
+        return request
+    return replace(request, pool=pool, features=tuple(codec.build(Feature, one) for one in json.loads(bracket + rest)))
+
+
 def definition(queue: Queue) -> dict[str, Any]:
-    """A queue as the scripts take it."""
+    """Return a queue in the form that the Lua scripts take."""
+    queue = replace(queue, request=_as_stored(queue.request))
     doc = codec.dumps(queue)
     name = f"batch{queue.batch}-{_digest(doc)}"
-    return {"name": name, "doc": doc, "lane": _lane(queue.request), "kind": queue.kind, "batch": queue.batch}
+    fields = {"name": name, "doc": doc, "lane": _lane(queue.request), "kind": queue.kind, "batch": queue.batch}
+    if queue.request.stagger_s:  # programs that name a folder by the second collide whichever batch they are in
+        fields["stagger"] = "dir-" + _digest(codec.dumps([queue.request.user, queue.cwd, queue.request.stagger_s]))
+    return fields
 
 
 @lru_cache(maxsize=1024)
 def _parse(doc: str) -> Queue:
     try:
-        return codec.loads(Queue, doc)
+        queue = codec.loads(Queue, doc)
+        return replace(queue, request=_from_stored(queue.request))
     except codec.ERRORS:
         return Queue(0, Request("", pool=DAMAGED))  # no worker takes from it
 
@@ -50,24 +77,64 @@ def _estimate(text: str) -> Estimate:
         return Estimate()
 
 
+@lru_cache(maxsize=256)
+def _program(text: str) -> Program:
+    try:
+        return codec.loads(Program, text)
+    except codec.ERRORS:
+        return Program()
+
+
+def _with_inferences(store: Store, waiting: dict[str, Waiting]) -> dict[str, Waiting]:
+    """Return the queues, with what their programs' other kinds say about those that have no estimate of their own."""
+    new = {
+        name: found.program for name, one in waiting.items() if (found := one.queue.signature) and not one.estimate.mib
+    }
+    programs: dict[str, Program] = {}
+    for chunk in chunks(list(set(new.values()))):
+        texts = store.command("MGET", *(f"gq:program:{program}" for program in chunk))
+        programs |= {program: _program(text or "") for program, text in zip(chunk, texts, strict=True)}
+    return waiting | {name: waiting[name].informed_by(programs[program]) for name, program in new.items()}
+
+
 def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict[str, Waiting], Snapshot]:
-    now, rows, shares, max_gpus, cut, drained = store.script("waiting", window=WINDOW, **arguments)
+    now, rows, shares, stored_limits, cut, drained, orders = store.script("waiting", window=WINDOW, **arguments)
+    limits = accounts.parse_limits(pairs(stored_limits))
     waiting = {}
-    for name, doc, count, head, since, estimate, paused_ms in rows:
+    for name, doc, count, head, since, estimate, paused_ms, kept, gave_way, limit_s, running in rows:
         waited_s, paused_s = float(now) - float(since), max(0, paused_ms) / 1000
-        waiting[name] = Waiting(_parse(doc), count, int(head), waited_s, _estimate(estimate), paused_s, name)
+        room = codec.loads(KeptRoom, kept) if kept else None
+        queue, known = _parse(doc), _estimate(estimate)
+        known = known if queue.kind else Estimate(ram_mib=known.ram_mib)
+        waiting[name] = Waiting(
+            queue,
+            count,
+            int(head),
+            waited_s,
+            known,
+            paused_s,
+            name,
+            room,
+            bool(gave_way),
+            time_limit_s=float(limit_s) if limit_s else None,
+            batch_running=int(running),
+        )
+    waiting = _with_inferences(store, waiting)
     return waiting, Snapshot(
-        nodes=[replace(own, state="draining" if own.name in drained else "up")] if own else [],
+        nodes=[drains.applied(own, drains.parse(drained, orders, float(now)))] if own else [],
         waiting=list(waiting.values()),
         shares={user: Share({k: int(n) for k, n in pairs(held).items()}, float(at)) for user, at, held in shares},
-        max_gpus=int(max_gpus) if max_gpus else None,
+        max_gpus=limits.max_gpus,
+        user_gpus=limits.user_gpus,
+        max_time_s=limits.max_time_s,
         now=float(now),
         cut=bool(cut),
+        preempt_after_s=limits.preempt_after_s,
     )
 
 
 def snapshot(store: Store, own: Node | None = None, page: int = 0) -> Snapshot:
-    """What waits, with no node but the caller's own."""
+    """Return one page of the queues that have ready jobs. The snapshot lists no node but `own`."""
     return _read(store, own, page=page)[1]
 
 
@@ -78,12 +145,20 @@ def by_name(store: Store, names: Collection[str]) -> dict[str, Waiting]:
     return found
 
 
+def first_jobs(store: Store, counts: Mapping[str, int]) -> dict[str, list[int]]:
+    """Return the ids of that many ready jobs from the front of each queue."""
+    rows = store.commands([("LRANGE", f"rq:queue:{name}", 0, count - 1) for name, count in counts.items()])
+    return {name: list(map(int, ids)) for name, ids in zip(counts, rows, strict=True)}
+
+
 def give_up(store: Store, waiting: Waiting, reason: str) -> None:
-    store.script("give_up", bulk=True, queue=waiting.name, reason=printable(reason))
+    """Fail the ready jobs of a queue."""
+    while store.script("give_up", bulk=True, queue=waiting.name, reason=printable(reason)):
+        pass
 
 
 def estimates(store: Store, kinds: Iterable[str]) -> dict[str, Estimate]:
-    """Those that are known."""
+    """Return the estimates of those kinds that have one."""
     known: dict[str, Estimate] = {}
     for chunk in chunks(list(kinds)):
         texts = store.command("MGET", *(f"gq:kind:{kind}" for kind in chunk))
@@ -91,17 +166,29 @@ def estimates(store: Store, kinds: Iterable[str]) -> dict[str, Estimate]:
     return known
 
 
-def learn(store: Store, kind: str, change: Callable[[Estimate], Estimate]) -> Estimate:
+def _replace(store: Store, key: str, old: str, new: object, wake: bool) -> bool:
+    return bool(store.script("learn", key=key, old=old, new=codec.dumps(new), keep_s=KEEP_ESTIMATES_S, wake=wake))
+
+
+def learn(
+    store: Store, kind: str, change: Callable[[Estimate], Estimate], signature: Signature | None = None
+) -> Estimate:
+    """Change a kind's estimate, and return it. With a signature, the other kinds of its program learn from it too."""
     while True:
-        text = store.command("GET", f"gq:kind:{kind}") or ""
+        text = store.command("GET", key := f"gq:kind:{kind}") or ""
         old = _estimate(text)
         new = change(old)
-        if new == old or store.script(
-            "learn", kind=kind, old=text, new=codec.dumps(new), keep_s=KEEP_ESTIMATES_S, wake=new.mib != old.mib
-        ):
-            return new
+        if new == old or _replace(store, key, text, new, wake=new.mib != old.mib):
+            break
+    while signature:
+        text = store.command("GET", key := f"gq:program:{signature.program}") or ""
+        program = relatives.with_relative(_program(text), signature, new)
+        if program == _program(text) or _replace(store, key, text, program, wake=new.mib != old.mib):
+            break
+    return new
 
 
-def forget_estimates(store: Store, kinds: Iterable[str]) -> None:
-    for chunk in chunks(list(kinds)):
-        store.script("setting", commands=[["DEL", *(f"gq:kind:{kind}" for kind in chunk)]])
+def forget_estimates(store: Store, kinds: Iterable[str], programs: Iterable[str] = ()) -> None:
+    keys = [*(f"gq:kind:{kind}" for kind in kinds), *(f"gq:program:{program}" for program in programs)]
+    for chunk in chunks(keys):
+        store.script("setting", commands=[["DEL", *chunk]])

@@ -1,20 +1,23 @@
-"""Writing a batch: in parts while it is hidden, then published in one step."""
+"""Writes a batch in parts while it is hidden, and then publishes it in one step."""
 
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 from gpuqueue.errors import GpuqueueError, Unreachable
-from gpuqueue.model import Queue
-from gpuqueue.store import queues
-from gpuqueue.store.connection import CHUNK, Store, chunks
-from gpuqueue.text import printable
-from gpuqueue.units import format_ids
+from gpuqueue.model.jobs import Queue
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids
+from gpuqueue.store import batches, queues
+from gpuqueue.store.connection import CHUNK, Full, Store, chunks
 
+AFTER = "--after"  # the reason of the gates that this option makes
 PUBLISH_TRIES = 5
+LINKS_PER_STEP = 10_000
 SMALL_VALUE_BYTES = 64  # one longer value makes Redis store the whole hash at four times the size
 RQ_FIELDS = ("data", "created_at", "timeout", "result_ttl", "failure_ttl")
 
@@ -35,11 +38,18 @@ class NewJob:
     envelope: str
 
 
+def description(name: str) -> str:
+    """Return a job's name as RQ's tools show it."""
+    return printable(name).encode()[:SMALL_VALUE_BYTES].decode(errors="ignore")
+
+
 def _flat(fields: Mapping[str, object]) -> list[object]:
     return list(chain.from_iterable((name, value) for name, value in fields.items() if value))
 
 
 class Staging:
+    """A batch that has its number and job ids, and that nobody sees until `publish` has written all of it."""
+
     def __init__(self, store: Store, user: str, count: int, gates: int, details: Mapping[str, object]) -> None:
         self.store, self.user, self.token = store, user, os.urandom(8).hex()
         fields = _flat({"user": user, "token": self.token, **details})
@@ -47,7 +57,7 @@ class Staging:
         self.ids = range(first, first + count)
 
     def _rq_fields(self) -> dict[str, object]:
-        """What makes the hash an RQ job. The function is a label: nothing ever imports or calls it."""
+        """Return the fields that make a hash an RQ job. The function is a label: nothing ever imports or calls it."""
         from rq.job import Job
         from rq.serializers import JSONSerializer
 
@@ -66,9 +76,28 @@ class Staging:
             )
 
     def publish(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
+        """Queue all of the jobs or none."""
+        try:
+            self._write(context, gates, jobs)
+        except BaseException as error:
+            # A Redis that is away cannot be told; `clean` and the workers delete what is left there later.
+            if isinstance(error, Full) or not isinstance(error, Unreachable):
+                self._abandon()
+            raise
+        self._commit([number for number, gate in enumerate(gates) if gate.members[0] not in self.ids])
+
+    def _abandon(self) -> None:
+        with suppress(GpuqueueError):
+            if self.store.script("abandon", batch=self.batch, token=self.token):
+                batches.erase(self.store, self.batch)
+
+    def _write(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
         self._stage(context=context)
         for numbers in chunks(range(len(gates))):
             self._stage(gates=[self._gate(number, gates[number]) for number in numbers])
+        links = ((self._gate_name(n), job, job in self.ids) for n, gate in enumerate(gates) for job in gate.members)
+        while some := list(islice(links, LINKS_PER_STEP)):
+            self._stage(links=some)
         shared = _flat(self._rq_fields() | {"user": self.user, "token": self.token})
         names: dict[Queue, str] = {}
         rest = iter(jobs)
@@ -78,17 +107,13 @@ class Staging:
             self._stage(
                 queues=list(new.values()), shared=shared, jobs=[self._row(job, names[job.queue]) for job in part]
             )
-        outside = [
-            {"name": f"{self.batch}.{number}", "outside": list(gate.members)}
-            for number, gate in enumerate(gates)
-            if gate.members[0] not in self.ids
-        ]
-        self._commit(outside)
 
-    def _commit(self, outside: list[dict[str, Any]]) -> None:
+    def _commit(self, outside_gates: Sequence[int]) -> None:
         for _ in range(PUBLISH_TRIES):
             try:
-                if self.store.script("publish", batch=self.batch, token=self.token, gates=outside, bulk=True):
+                if self.store.script(
+                    "publish", batch=self.batch, token=self.token, outside_gates=outside_gates, bulk=True
+                ):
                     return
                 raise GpuqueueError("Redis lost the batch before it was whole. Nothing was queued.\nSubmit it again.")
             except Unreachable:
@@ -98,15 +123,16 @@ class Staging:
             f"When it is back, see `gpuqueue ls --batch {self.batch}` before you submit again."
         )
 
+    def _gate_name(self, number: int) -> str:
+        return f"{self.batch}.{number}"
+
     def _gate(self, number: int, gate: NewGate) -> dict[str, object]:
         return {
-            "name": f"{self.batch}.{number}",
-            "inside": [member for member in gate.members if member in self.ids],
+            "name": self._gate_name(number),
             "members": format_ids(gate.members),
             "strict": int(gate.needs_success),
             "reason": printable(gate.reason),
         }
 
     def _row(self, job: NewJob, queue: str) -> tuple[object, ...]:
-        description = printable(job.name).encode()[:SMALL_VALUE_BYTES].decode(errors="ignore")
-        return (job.id, queue, description, " ".join(f"{self.batch}.{gate}" for gate in job.gates), job.envelope)
+        return (job.id, queue, description(job.name), " ".join(map(self._gate_name, job.gates)), job.envelope)

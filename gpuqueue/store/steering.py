@@ -1,9 +1,9 @@
-"""What people do to jobs."""
+"""Cancels, retries, holds, releases and reorders jobs in Redis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from gpuqueue.model import ENDED_STATES, Request
+from gpuqueue.model.jobs import ENDED_STATES, Request
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
@@ -13,9 +13,17 @@ LAST_FIRST = ("cancel", "hold")
 
 
 def apply(
-    store: Store, action: str, records: Sequence[Record], user: str, change: Callable[[Request], Request] | None = None
+    store: Store,
+    action: str,
+    records: Sequence[Record],
+    user: str,
+    change: Callable[[Request], Request] | None = None,
+    seen: Mapping[int, Collection[str]] | None = None,
 ) -> list[int]:
-    """Run cancel, retry, hold, release or priority. Returns the jobs whose state did not allow it."""
+    """Run cancel, retry, hold, release or priority, and return the jobs whose state did not allow it.
+
+    With `seen`, each job must also be in one of the stored states that it gives for its id.
+    """
     refused = []
     for chunk in chunks(sorted(records, key=lambda record: record.id, reverse=action in LAST_FIRST)):
         moves = {}
@@ -24,13 +32,20 @@ def apply(
                 request = change(waiting.queue.request)
                 kind = waiting.queue.kind if request.mem_mib is None else ""
                 moves[name] = queues.definition(replace(waiting.queue, request=request, kind=kind))
-        refused += store.script(
-            action,
-            bulk=True,
-            ids=[record.id for record in chunk],
-            ended={record.id: True for record in chunk if record.state in ENDED_STATES},
-            queues=moves,
-            user=user,
-            forced=f"{action} by {user}",
-        )
+        ids = [record.id for record in chunk]
+        ended = {record.id: True for record in chunk if record.state in ENDED_STATES}
+        states = {job_id: " ".join(seen[job_id]) for job_id in ids} if seen else None
+        while ids:
+            done, said_no = store.script(
+                action,
+                bulk=True,
+                ids=ids,
+                ended=ended,
+                seen=states,
+                queues=moves,
+                user=user,
+                forced=f"{action} by {user}",
+            )
+            ids = ids[done:]
+            refused += said_no
     return sorted(refused)

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpuqueue.dashboard.documents import MOST_LOG_BYTES
 from gpuqueue.dashboard.shares import Split, split
-from gpuqueue.hardware import MARGIN_MIB, Claim, Gpu
+from gpuqueue.model.gpus import MARGIN_MIB, Claim, Gpu
+from tests.by_hand import ByHand, lines, submit
 from tests.lab import SOON_OFFLINE, until
 
 TOKEN = "0ne+Token/for=tests"
@@ -122,7 +122,7 @@ def test_metrics_split_each_gpu_and_drop_the_figures_of_a_silent_node(lab):
     lab.add("a", "24G")
     lab.outsider("a", 0, 3000, util=10)
     lab.client.submit(["python", "train.py", "--mib", "5000", "--seconds", "600"], mem="8G")
-    expected = {"total": 24576, "jobs": 5000, "untaken": 3192, "outside": 3000, "room": 13384 - MARGIN_MIB}
+    expected = {"total": 24564, "jobs": 5000, "untaken": 3192, "outside": 3000, "room": 12922 - MARGIN_MIB}
 
     def memory():
         series = web.series()
@@ -157,19 +157,30 @@ def test_an_action_needs_the_own_page_good_input_and_force_for_another_users_job
         submit_as("vision", lab, monkeypatch),
     )
     elsewhere = ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}, {"Sec-Fetch-Site": "same-site"})
-    assert [web.post("hold", {"ids": [mine]}, headers).status for headers in elsewhere] == [403] * 4
+    both = {"seen": {"queued": f"{mine},{theirs}"}}
+    assert [web.post("hold", both, headers).status for headers in elsewhere] == [403] * 4
     assert web.get("/internal/hold").status == 405
-    for order in ([], {}, {"ids": 1}, {"ids": ["1-9"]}, {"ids": [99]}, {"batch": None}, {"batch": 10**30}):
-        assert web.post("hold", order).status == 400, order
-    for query in ("state=nice", "batch=x", "batch=99", "limit=-1"):
+    for seen in (None, {}, [1], {"queued": 1}, {"queued": "x"}, {"nice": "1"}, {"queued": "1-99999999999"}):
+        assert web.post("hold", {"seen": seen}).status == 400, seen
+    for query in ("state=nice", "batch=x", "batch=99", "limit=-1", "since=never"):
         assert web.get(f"/internal/jobs?{query}").status == 400, query
-    for order in ({"ids": [mine, theirs]}, {"batch": lab.client.job(theirs).batch, "force": "yes"}):
+    for order in (both, both | {"force": "yes"}):
         assert web.post("hold", order).json()["owners"] == ["vision"]
     assert lab.client.cluster().counts["queued"] == 2
 
-    assert web.post("hold", {"ids": [mine, theirs], "force": True}).json() == {"count": 2}
+    assert web.post("hold", both | {"force": True}).json() == {"count": 2, "ids": "1-2", "left": ""}
     assert lab.client.job(theirs).forced.startswith("hold by ")
-    assert web.post("retry", {"ids": [mine]}).status == 409
+
+
+def test_an_action_leaves_alone_a_job_that_has_changed_since_the_user_saw_it(lab):
+    web, worker = Dashboard(lab), ByHand(lab.client)
+    done, failed = submit(lab, lines(2))
+    worker.finish(worker.start_next())
+    worker.finish(worker.start_next(), "failed")
+    refusal = web.post("retry", {"seen": {"failed": f"{done}"}})
+    assert refusal.status == 409 and "is now in the state succeeded" in refusal.json()["error"]
+    assert web.post("retry", {"seen": {"failed": f"{done}-{failed}"}}).json() == {"count": 1, "ids": "2", "left": "1"}
+    assert worker.states([done, failed]) == ["succeeded", "queued"]
 
 
 def test_a_long_log_is_served_by_offset_in_bounded_parts_and_whole_as_a_download(lab):
@@ -181,8 +192,8 @@ def test_a_long_log_is_served_by_offset_in_bounded_parts_and_whole_as_a_download
     path = f"/internal/jobs/{job}"
 
     newest = web.get(f"{path}/log")
-    assert newest.body == whole[-MOST_LOG_BYTES:] and newest.headers["Log-Complete"] == "1"
-    assert int(newest.headers["Log-Next"]) == int(newest.headers["Log-Start"]) + MOST_LOG_BYTES == len(whole)
+    assert newest.body == b"".join(whole.splitlines(keepends=True)[-3000:]) and newest.headers["Log-Complete"] == "1"
+    assert int(newest.headers["Log-Next"]) == int(newest.headers["Log-Start"]) + len(newest.body) == len(whole)
     assert web.get(f"{path}/log?offset={len(whole) - 7}").body == b"200000\n"
     assert web.get(f"{path}/log?offset={len(whole)}").body == b""
     assert web.get(f"{path}/download").body == whole
@@ -192,3 +203,5 @@ def test_a_long_log_is_served_by_offset_in_bounded_parts_and_whole_as_a_download
     lab.state("a").rename(lab.root / "gone")
     kept = web.get(f"{path}/log")
     assert kept.body.endswith(b"199999\n200000\n") and kept.headers["Log-Note"]
+    end = web.get(f"{path}/download")
+    assert end.body.startswith(b"[gpuqueue: this is only the end") and "end-only" in end.headers["Content-Disposition"]

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from gpuqueue import Client, config
+from gpuqueue.local import remove_ipc
 from tests.e2e.test_dashboard import Dashboard
 from tests.lab import redis_program, until
 
@@ -126,6 +127,19 @@ def test_the_commands_of_the_units_make_a_cluster(scope, bare_lab):
         lab.start(*simulated(worker), node="a", env=no_url)
         (lab.work / "end").touch()
         assert [(ended.state, ended.attempts) for ended in client.wait(job)] == [("succeeded", 1)]
+
+
+def test_a_unit_that_cannot_write_to_the_system_has_a_temporary_folder():
+    strict = [name for name in ("server", "dashboard", "worker") if "ProtectSystem" in service("system", name)]
+    assert [service("system", name)["PrivateTmp"] for name in strict] == ["yes", "yes"]
+
+
+def test_the_shipped_login_settings_keep_shared_memory(tmp_path):
+    drop_ins = tmp_path / "etc/systemd/logind.conf.d"
+    drop_ins.mkdir(parents=True)
+    drop_ins.with_name("logind.conf").write_text("[Login]\nRemoveIPC=yes\n")
+    shutil.copy(ROOT / "deploy/logind.conf", drop_ins / "gpuqueue.conf")
+    assert remove_ipc.warning(tmp_path) is None
 
 
 @pytest.mark.parametrize("shell", COMPLETE)

@@ -6,10 +6,10 @@ from contextlib import ExitStack, closing
 
 import psutil
 
-from gpuqueue import logfiles
-from gpuqueue.worker.launcher import Launcher
-from gpuqueue.worker.run import Handle
-from gpuqueue.worker.state import open_fifo
+from gpuqueue.local import logfiles
+from gpuqueue.worker.folder import open_fifo
+from gpuqueue.worker.running.link import create_status
+from gpuqueue.worker.running.spare import Spare
 from tests.gated import Gated
 from tests.lab import GPUQUEUE, alive, until
 
@@ -32,6 +32,7 @@ def test_what_a_job_leaves_behind_is_ended_and_the_log_says_so(lab):
     lab.add("a")
     (job,) = lab.client.wait(lab.client.submit(["bash", "-c", f"{STUBBORN}; {HOLDS}"], mem="20G"), timeout=30)
     assert job.state == "succeeded" and not alive(lab.started("--stray")["pid"])
+    assert job.reason == "it left processes behind, which were ended"
     assert "ending the processes that the job left behind" in lab.client.logs(job)
 
 
@@ -65,8 +66,8 @@ def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(tmp_pat
         "error_files": [],
         "segment_bytes": 100_000,
     }
-    with closing(Launcher()) as launcher, ExitStack() as stack:
-        fds = [Handle(None, tmp_path).open_status(), open_fifo(tmp_path / "stop"), open_fifo(tmp_path / "wake")]
+    with closing(Spare()) as launcher, ExitStack() as stack:
+        fds = [create_status(tmp_path), open_fifo(tmp_path / "stop"), open_fifo(tmp_path / "wake")]
         fds.append(os.open(folder, os.O_RDONLY))
         for fd in fds:
             stack.callback(os.close, fd)

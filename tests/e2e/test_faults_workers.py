@@ -1,6 +1,7 @@
 """Workers, supervisors and nodes that die."""
 
 import json
+import resource
 import shutil
 import signal
 from contextlib import closing
@@ -10,7 +11,7 @@ import pytest
 
 from benchmarks.chaos.link import Link
 from tests.gated import Gated
-from tests.lab import SOON_OFFLINE, alive, signal_together, until
+from tests.lab import GPUQUEUE, SOON_OFFLINE, alive, signal_together, until
 
 
 def supervisors(job):
@@ -173,3 +174,12 @@ def test_a_state_folder_takes_one_worker_and_no_newer_format(lab):
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     assert "newer gpuqueue" in lab.run(*again, node="a", code=1).stderr
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+
+
+def test_a_worker_may_open_all_the_files_that_it_can_and_its_jobs_keep_the_usual_limit(lab):
+    command = (*GPUQUEUE, "worker", "--name", "a", "--simulate", "24G")
+    worker = lab.spawn("a", "bash", "-c", 'ulimit -Sn 100 && exec "$@"', "bash", *command)
+    job = Gated(lab).submit().started()
+    soft, hard = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)
+    assert soft == hard
+    assert resource.prlimit(supervisors(job)[0], resource.RLIMIT_NOFILE) == (100, hard)

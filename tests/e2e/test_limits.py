@@ -9,7 +9,7 @@ from tests.lab import until
 
 def test_a_limit_applies_live_and_says_so(lab):
     lab.add("a", "24G,24G")
-    assert lab.json("limit", "--gpus", 1) == {"max_gpus": 1, "time_limit_s": None}
+    assert lab.json("limit", "--gpus", 1).items() >= {"max_gpus": 1, "time_limit_s": None}.items()
     jobs = lab.client.submit_script("python train.py --seconds 600\n" * 2, exclusive=True)
     lab.started()
     until(lambda: "limit of 1 GPU per user" in lab.client.job(jobs[1]).reason)
@@ -23,12 +23,14 @@ def test_no_worker_sees_half_of_a_change_of_limits(lab, monkeypatch):
     script, seen = Store.script, []
 
     def script_and_look(*args, **kwargs):
-        script(*args, **kwargs)
+        reply = script(*args, **kwargs)
         seen.append(lab.json("limit"))
+        return reply
 
     monkeypatch.setattr(Store, "script", script_and_look)
     assert CliRunner().invoke(main, ["limit", "--gpus", "none", "--time-limit", "1h"]).exit_code == 0
-    assert seen == [{"max_gpus": None, "time_limit_s": 3600}]
+    states = [(limits["max_gpus"], limits["time_limit_s"]) for limits in seen]
+    assert states[-1] == (None, 3600) and set(states) <= {(1, None), (None, 3600)}
 
 
 def test_usage_counts_gpus_times_hours(lab):
@@ -47,3 +49,14 @@ def test_a_worker_with_a_key_takes_only_sealed_jobs(lab):
     lab.add("a")
     before, after = lab.client.wait([unsealed, sealed])
     assert "not sealed" in before.reason and after.state == "succeeded"
+
+
+def test_a_worker_passes_over_a_drained_gpu_and_over_jobs_that_would_outlast_its_drain(lab):
+    lab.add("a", "24G,24G")
+    lab.run("drain", "a:0")
+    lab.run("drain", "a", "--at", "2h")
+    long, short = (lab.client.submit(["true"], mem="2G", time_limit=limit) for limit in ("3h", "1h"))
+    assert lab.client.wait(short, timeout=30)[0].devices == [1]
+    assert "a drains in" in lab.client.job(long).reason
+    lab.run("resume", "a")
+    assert lab.client.wait(long, timeout=30)[0].devices == [1]

@@ -29,7 +29,7 @@ def box(bare_lab):
 
 def test_gpus_lists_cards_and_processes_in_80_columns(box):
     table = box.lab.run("gpus").stdout
-    assert "9000/24576 MiB" in table and "--by-hand" in table and user_name() in table
+    assert "9000/24564 MiB" in table and "--by-hand" in table and user_name() in table
     assert max(map(len, table.splitlines())) <= 80
     assert [(one["pid"], one["mem_mib"]) for one in box.gpus()[0]["processes"]] == [(box.busy.pid, 9000)]
 
@@ -109,7 +109,7 @@ def test_picks_with_a_size_share_a_gpu_while_there_is_room(bare_lab):
     box.picked("--one", "--mem", "10G")
     box.picked("--two", "--mem", "10G")
     assert box.reserved() == [20480]
-    assert "only 3.8 GiB" in bare_lab.run("pick", "--select", 0, "--mem", "10G", "true", code=1).stderr
+    assert "only 3.3 GiB" in bare_lab.run("pick", "--select", 0, "--mem", "10G", "true", code=1).stderr
 
 
 def test_a_lost_gpu_is_shown_and_never_picked(box):

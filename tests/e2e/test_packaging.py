@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SHIPPED = ("gpuqueue", "worker", "dashboard")
+SHIPPED = ("gpuqueue", "worker", "dashboard", "hydra_plugins")
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
 
 
@@ -39,9 +39,10 @@ def test_an_installed_copy_is_whole_and_runs_a_job(bare_lab, origin):
     shutil.rmtree(source)
 
     assert files_in(target / "gpuqueue") == files_in(ROOT / "gpuqueue")
+    assert files_in(target / "hydra_plugins") == {Path("gpuqueue_launcher.py")}  # an __init__.py would hide the others
     assert not (target / "worker").exists() and not (target / "dashboard").exists()
     (lab.work / "jobs.sh").write_text("for seed in 1 2; do python train.py --seed $seed; done\n")
     env = {"PYTHONPATH": target, "PYTHONVERBOSE": 1}
     done = lab.run("run", "-f", "jobs.sh", "--simulate", "24G", env=env)
     assert "2 succeeded" in done.stdout
-    assert str(target / "gpuqueue/worker/agent.py") in done.stderr and str(ROOT / "worker") not in done.stderr
+    assert str(target / "gpuqueue/worker/loop.py") in done.stderr and str(ROOT / "worker") not in done.stderr

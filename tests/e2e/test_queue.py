@@ -38,7 +38,7 @@ def test_run_needs_no_set_up_and_leaves_no_process(bare_lab):
 
 def test_run_gives_up_a_job_that_no_gpu_here_could_hold(bare_lab):
     done = bare_lab.run("run", "--simulate", "12G", "--mem", "20G", "--", "python", "train.py", code=1)
-    assert "needs 20.0 GiB; the largest GPU has 12.0 GiB" in done.stdout
+    assert "needs 20.0 GiB; the largest GPU has 11.9 GiB" in done.stdout
 
 
 def test_a_job_gets_the_submitters_world_and_nothing_of_the_workers(lab):

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from gpuqueue.client import store_of
-from gpuqueue.hardware import Node
+from gpuqueue.model.nodes import Node
 from gpuqueue.store import nodes
+from tests.checkouts import commit, git, snapshots_in
 from tests.lab import GPUQUEUE, until
 
 pytestmark = pytest.mark.root
@@ -24,10 +25,10 @@ AS_USER = """
 import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, cryptography.hazmat.primitives.ciphers.aead
 from gpuqueue.store import connection
 for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
-    if "__main__" not in module.name and "dashboard" not in module.name:
+    if not {"__main__", "dashboard", "integrations"} & set(module.name.split(".")):
         importlib.import_module(module.name)
 for script in connection.LUA.glob("*.lua"):
-    connection._script(script.stem)
+    connection._source(script.stem)
 account = pwd.getpwnam(sys.argv.pop(1))
 os.initgroups(account.pw_name, account.pw_gid), os.setgid(account.pw_gid), os.setuid(account.pw_uid)
 gpuqueue.cli.main(prog_name="gpuqueue")
@@ -92,6 +93,27 @@ def test_a_job_runs_as_its_submitter_and_so_does_all_that_it_opens(lab, people):
     assert (one.home / "out.log").stat().st_uid == one.uid and (lab.root / "roots").read_text() == "untouched"
     assert one.key.stat().st_mode & 0o777 == 0o600
     assert "may run root's jobs" in lab.client.submit(["true"]).reason
+
+
+def test_a_root_worker_asks_git_and_deletes_snapshots_as_the_jobs_user(lab, people):
+    one = people[0]
+    os.chown(one.home, 0, 0)  # git lets nobody but its owner set a checkout up
+    commit(one.home, {"fit.sh": "echo old", ".gitignore": ".*\nwho", ".gitattributes": "fit.sh filter=who"})
+    git(one.home, "config", "filter.who.clean", f"id -un >> {one.home}/who; cat")
+    subprocess.run(["chown", "-R", one.name, one.home], check=True)
+    lab.add("a", "24G", "--multi-user")
+    kept = one.submit("true", "--snapshot")
+    (one.home / "fit.sh").write_text("echo edited")
+    (one.home / "who").unlink(missing_ok=True)
+    plain = one.submit("true")
+    assert [job.state for job in lab.client.wait([kept, plain])] == ["succeeded"] * 2
+    assert until(lambda: lab.client.job(plain).code).startswith(lab.client.job(kept).code + "+")
+    assert set((one.home / "who").read_text().split()) == {one.name}
+    lab.end_worker("a")
+    lab.redis.zadd("gq:batches:ended", {lab.client.job(kept).batch: 1})
+    assert snapshots_in(one.home)
+    lab.add("a", "24G", "--multi-user")
+    until(lambda: not snapshots_in(one.home))
 
 
 def test_a_plain_worker_leaves_other_peoples_jobs(lab, people):

@@ -8,8 +8,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from gpuqueue import placeholder
 from gpuqueue.cli import main
+from gpuqueue.local import placeholder
 from tests.lab import alive, until
 
 SH = {"SHELL": "/bin/sh"}

@@ -15,7 +15,7 @@ import pytest
 
 from gpuqueue.devices.simulated import Simulated
 
-SOURCE = Path(__file__).with_name("nvml.c")
+HERE = Path(__file__).parent
 FAULTS = {
     "no-driver": "NVML does not start",
     "hang": "calls block until the fault is lifted",
@@ -27,22 +27,33 @@ FAULTS = {
     "no-processes": "no process is listed",
     "exclusive": "compute mode 3",
     "prohibited": "compute mode 2",
-    "mig": "MIG mode",
+    "mig": "MIG mode, even without slices",
+    "no-permission": "the memory of a card in MIG mode is not told",
+    "one-instance": "a card's slices are compute instances of one GPU instance",
+    "broken": "the GPU looks healthy, and every process fails on it",
+    "mps": "processes are listed as clients of MPS",
     "nvlink": "the GPUs that have this word are linked",
     "process-util": "utilisation is given for each process",
     "graphics": "processes are listed as desktop ones",
 }
 
 
-def environment(folder, sizes_mib):
-    """The variables under which NVML, and examples/train.py, see these GPUs. The ledger is inside the folder."""
-    source = Simulated(Path(folder), sizes_mib)
+def environment(folder, sizes_mib, slices=()):
+    """Return the variables under which NVML and examples/train.py see these GPUs, given as `Simulated` takes them."""
+    source = Simulated(Path(folder), sizes_mib, slices)
     return {
         **source.job_env,
         "FAKE_NVML_GPUS": str(Path(folder).resolve()),
         "GPUQUEUE_LEDGER_DIR": str(source.ledger_dir),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(_library_dir()), os.environ.get("LD_LIBRARY_PATH")])),
     }
+
+
+def cuda_environment(folder, sizes_mib, slices=()):
+    """Return the same, with a fake CUDA driver and a stand-in for PyTorch, for the checks in tests/gpu."""
+    env = environment(folder, sizes_mib, slices)
+    libraries = [str(_library_dir("cuda.c", "libcuda.so.1")), env["LD_LIBRARY_PATH"]]
+    return env | {"LD_LIBRARY_PATH": os.pathsep.join(libraries), "PYTHONPATH": str(HERE / "torch_stand_in")}
 
 
 def set_faults(folder, *words):
@@ -54,15 +65,15 @@ def set_faults(folder, *words):
 
 
 @functools.cache
-def _library_dir():
+def _library_dir(source="nvml.c", name="libnvidia-ml.so.1"):
     if not (compiler := shutil.which("cc") or shutil.which("gcc")):
         pytest.skip("the fake NVML needs a C compiler")
-    version = hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]
+    version = hashlib.sha256((HERE / "nvml.c").read_bytes() + (HERE / source).read_bytes()).hexdigest()[:12]
     folder = Path(tempfile.gettempdir(), f"gpuqueue-fake-nvml-{os.getuid()}-{version}")
     folder.mkdir(mode=0o755, exist_ok=True)
     assert folder.lstat().st_uid == os.getuid(), f"{folder} is someone else's"
-    if not (library := folder / "libnvidia-ml.so.1").exists():
+    if not (library := folder / name).exists():
         draft = folder / f"draft-{os.getpid()}"
-        subprocess.run([compiler, "-O1", "-shared", "-fPIC", "-o", draft, SOURCE], check=True)
+        subprocess.run([compiler, "-O1", "-shared", "-fPIC", "-o", draft, HERE / source], check=True)
         draft.replace(library)
     return folder

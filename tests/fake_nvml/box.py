@@ -11,9 +11,9 @@ from tests.lab import until
 class Box:
     """Every command of the lab sees these GPUs from now on."""
 
-    def __init__(self, lab, sizes_mib):
+    def __init__(self, lab, sizes_mib, slices=()):
         self.lab, self.folder = lab, lab.root / "box" / "gpus"
-        lab.env |= environment(self.folder, sizes_mib)
+        lab.env |= environment(self.folder, sizes_mib, slices)
 
     def faults(self, *words):
         set_faults(self.folder, *words)

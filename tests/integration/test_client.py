@@ -152,7 +152,9 @@ def test_users_text_cannot_steer_the_terminal_or_widen_the_table(lab):
     assert max(len(line) + line.count("宽") for line in lab.run("ls", env={"COLUMNS": 80}).stdout.splitlines()) <= 80
 
 
-@pytest.mark.parametrize(("args", "absent"), [(["--help"], {"redis", "rq"}), (["ls"], {"rq", "rich", "psutil"})])
+@pytest.mark.parametrize(
+    ("args", "absent"), [(["--help"], {"redis", "rq"}), (["ls"], {"rq", "rich", "psutil", "cloudpickle", "hydra"})]
+)
 def test_commands_import_only_what_they_need(lab, args, absent):
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "gpuqueue", *args], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

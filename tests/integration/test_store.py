@@ -9,20 +9,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rq.serializers import JSONSerializer
 
+import gpuqueue
 from gpuqueue import GpuqueueError, Unreachable
-from gpuqueue.client import operations, store_of
-from gpuqueue.store import accounts, queues, runs, staging
-from tests.by_hand import ByHand
+from gpuqueue.client import store_of
+from gpuqueue.client.operations import Operations
+from gpuqueue.store import accounts, attempts, jobs, queues, staging
+from tests.by_hand import ByHand, lines, submit
 
 RQ_STATUS = {"running": "started", "succeeded": "finished", "failed": "failed", "cancelled": "canceled"}
-
-
-def lines(count):
-    return "".join(f"python train.py --seed {n}\n" for n in range(count))
-
-
-def submit(lab, script, **options):
-    return [job.id for job in lab.client.submit_script(script, **{"mem": "1G"} | options)]
 
 
 def seen_by_rq(lab):
@@ -61,20 +55,20 @@ def test_racing_workers_claim_each_job_once(lab):
     assert sorted(job_id for part in taken for job_id in part) == ids
 
 
-def test_a_report_counts_once_and_only_for_its_own_run(lab):
+def test_a_report_counts_once_and_only_for_its_own_attempt(lab):
     worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
-    first_run = worker.runs[worker.start_next()]
+    first = worker.claims[worker.start_next()]
     assert worker.finish(job, "queued") and not worker.finish(job, "queued")
     worker.start_next()
-    second_run, worker.runs[job] = worker.runs[job], first_run
+    second, worker.claims[job] = worker.claims[job], first
     assert not worker.finish(job, "failed")
-    worker.runs[job] = second_run
+    worker.claims[job] = second
     assert worker.finish(job) and [attempt.number for attempt in lab.client.attempts(job)] == [1, 2]
 
 
 def test_a_claim_that_was_never_launched_is_no_attempt(lab):
     worker, ids = ByHand(lab.client), submit(lab, lines(2))
-    runs.unclaim(worker.store, ids[0], worker.runs[worker.start_next()][0])
+    attempts.unclaim(worker.store, ids[0], worker.claims[worker.start_next()][0])
     assert (lab.client.job(ids[0]).attempts, list(worker.ready())) == (0, [ids[0]])
 
 
@@ -99,7 +93,7 @@ def test_a_submit_that_breaks_off_queues_nothing_and_is_swept_away(lab, monkeypa
     with pytest.raises(GpuqueueError, match="no job 1"):
         lab.client.job(1)
     lab.redis.zadd("gq:batches:hidden", {"1": 0})
-    operations.clean(worker.store, [])
+    Operations(lab.client).clean([])
     assert set(lab.redis.keys()) - before == {b"gq:last_batch", b"gq:last_job"}
 
 
@@ -142,6 +136,59 @@ def test_cancelling_the_middle_of_a_sequence_does_not_let_its_end_overtake(lab):
     assert list(worker.ready()) == ids[2:]
 
 
+def test_jobs_go_back_to_their_place_in_line(lab):
+    worker, (first,) = ByHand(lab.client), submit(lab, lines(1))
+    ids = submit(lab, lines(12), after=first)
+    lab.client.hold(ids[5])
+    worker.finish(worker.start_next())
+    for _ in range(4):
+        worker.start_next()
+    for job, state in zip((ids[0], ids[3], ids[1], ids[2]), ("queued", "queued", "failed", "queued"), strict=True):
+        worker.finish(job, state)
+    lab.client.retry(ids[1])
+    lab.client.hold(ids[7:10])
+    for job in (ids[8], ids[5], ids[9], ids[7]):
+        lab.client.release(job)
+    for priority in (1, 0):
+        lab.client.set_priority(priority, ids[2::3])
+    assert list(iter(worker.start_next, None)) == ids
+
+
+@pytest.mark.parametrize("read", ["cancel", "after", "list"])
+@pytest.mark.parametrize("running", [False, True])
+def test_a_job_that_changes_state_between_any_two_reads_is_not_missed(lab, monkeypatch, read, running):
+    worker, (job,) = ByHand(gpuqueue.Client(lab.url)), submit(lab, lines(1))
+    store = store_of(lab.client)
+    script = store.script
+
+    def flip():
+        return worker.finish(job, "queued") if worker.states([job]) == ["running"] else worker.start_next()
+
+    def flipping(name, **arguments):
+        if name == "find":
+            flip()
+        return script(name, **arguments)
+
+    if running:
+        flip()
+    monkeypatch.setattr(store, "script", flipping)
+    if read == "cancel":
+        assert lab.client.cancel(batch=1) == [job]
+    elif read == "after":
+        assert lab.client.submit(["true"], after=f"{job}-{job + 5}").after == [job]
+    else:
+        assert [found.id for found in lab.client.jobs()] == [found.id for found in lab.client.cluster().jobs] == [job]
+
+
+@pytest.mark.parametrize("newest", [False, True])
+def test_a_scan_in_small_steps_yields_each_job_once_and_in_order(lab, newest):
+    ids = submit(lab, lines(20))
+    lab.client.hold(ids[::3])
+    lab.client.cancel(ids[4:9])
+    found = jobs.scan(store_of(lab.client), jobs.STORED_STATES, order="newest" if newest else "oldest", expect=2)
+    assert list(found) == sorted(((job.id, job.state) for job in lab.client.jobs()), reverse=newest)
+
+
 def test_the_limit_is_checked_again_in_the_claim(lab):
     one, other = ByHand(lab.client, "a"), ByHand(lab.client, "b")
     submit(lab, lines(3))
@@ -167,7 +214,7 @@ def test_forget_does_not_restart_a_job_that_may_have_worked_on_after_its_worker_
     lab.redis.hset(f"rq:job:{job}", "started", yesterday)
     lab.redis.hset(f"gq:node:{worker.node.id}", "seen", yesterday + 5)
     lab.redis.zadd("gq:beats", {worker.node.id: yesterday + 35})
-    operations.forget(worker.store, "a")
+    Operations(lab.client).forget("a")
     assert lab.client.job(job).failure == "node_lost"
 
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from gpuqueue import checkout
-from gpuqueue.checkout import code_version
+from gpuqueue.local import checkout
+from gpuqueue.local.checkout import code_version
 
 
 def git(folder, *words):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.scheduling.failures import cause, diagnose
-from gpuqueue.text import printable
+from gpuqueue.attempts.failures import cause, diagnose
+from gpuqueue.model.text import printable
 
 TORCH_OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0 has 23.6 GiB in all."
 BUG = "ValueError: 3 labels for 4 images"
@@ -178,3 +178,126 @@ def test_failures_that_differ_in_numbers_and_paths_have_one_cause():
 def test_any_output_gives_one_short_printable_line(parts, exit_code):
     reason = diagnose("".join(parts), exit_code).reason
     assert 0 < len(reason) <= 300 and printable(reason) == reason
+
+
+CAUSED = "\nThe above exception was the direct cause of the following exception:\n\n"
+HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
+NCCL_VAGUE = traceback("torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled cuda error")
+TF_WARNING = "W bfc_allocator.cc:497] Allocator (GPU_0_bfc) ran out of memory trying to allocate 2.00GiB\n"
+CPU, GPU = "/job:localhost/replica:0/task:0/device:CPU:0", "/job:localhost/replica:0/task:0/device:GPU:0"
+OTHER_WORDS = {
+    "nccl": NCCL_VAGUE + "ncclUnhandledCudaError: Call to CUDA function failed.\nFailed to CUDA calloc 4096 bytes\n",
+    "nccl's warning": "a:7:9 [0] alloc.h:123 NCCL WARN Cuda failure 2 'out of memory'\n" + NCCL_VAGUE + torchrun(),
+    "tensorflow": traceback(f"InternalError: Failed copying input from {CPU} to {GPU}: Dst tensor is not initialized."),
+    "tensorflow's warning": TF_WARNING + traceback("tensorflow.errors.UnknownError: Graph execution error:"),
+    "keras, eager": traceback("ResourceExhaustedError: Exception encountered when calling Dense.call().")
+    + f"\n\x1b[1m{{{{function_node __wrapped__AddV2_device_{GPU}}}}} failed to allocate memory [Op:AddV2]\x1b[0m\n",
+    "keras, compiled": traceback("ResourceExhaustedError: Graph execution error:")
+    + "\nDetected at node StatefulPartitionedCall\n\nOut of memory while trying to allocate 4096 bytes.\n",
+    "llama.cpp": "allocating 900.00 MiB on device 0: cudaMalloc failed: out of memory\nllama_model_load: error\n"
+    + traceback("ValueError: Failed to load model from file: m.gguf"),
+    "vllm, old": traceback("ValueError: max seq len (4096) is larger than the tokens that can be stored in KV cache"),
+    "vllm": traceback("ValueError: 4 GiB KV cache is needed, which is larger than the available KV cache memory")
+    + CLOSINGS["vllm"],
+    "vllm's profile": traceback("AssertionError: Error in memory profiling. Initial free memory 9 GiB"),
+    "sglang": traceback("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static."),
+    "sglang's ranks": traceback("RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied"),
+    "bitsandbytes": "Error out of memory at line 12 in file /src/csrc/ops.cu\n",
+    "bitsandbytes, loading": traceback("ValueError: Some modules are dispatched on the CPU or the disk. Make sure"),
+    "onnx runtime": traceback("RuntimeException: BFCArena Failed to allocate memory for requested buffer of size 64"),
+    "paddle": traceback("MemoryError: ")
+    + "-----\nResourceExhaustedError: \n\nOut of memory error on GPU 0. Cannot allocate 1.5GB memory on GPU 0\n",
+}
+
+
+@pytest.mark.parametrize("framework", OTHER_WORDS)
+def test_each_frameworks_words_for_out_of_memory_are_known(framework):
+    assert diagnose(steps(3) + OTHER_WORDS[framework], 1).oom
+
+
+@pytest.mark.parametrize("tail", [TF_WARNING + traceback(BUG), TF_WARNING + steps(2) + NCCL_VAGUE, NCCL_VAGUE])
+def test_a_warning_of_low_memory_explains_only_a_vague_exception_right_after_it(tail):
+    assert not diagnose(tail, 1).oom
+
+
+@pytest.mark.parametrize("status", ["CUBLAS_STATUS_NOT_INITIALIZED", "CUDNN_STATUS_NOT_INITIALIZED"])
+def test_a_library_that_cannot_start_is_out_of_memory_only_on_a_shared_card(status):
+    tail = traceback(f"RuntimeError: CUDA error: {status} when calling `create(handle)`")
+    assert (diagnose(tail, 1, shared=True).oom, diagnose(tail, 1).oom) == (True, False)
+
+
+@pytest.mark.parametrize("code", ["return data.pin_memory(device)", "torch.empty(size, pin_memory=True)"])
+def test_failing_to_pin_host_memory_is_a_plain_failure(code):
+    error = "torch.AcceleratorError: CUDA error: out of memory\nSearch for `cudaErrorMemoryAllocation' in the docs"
+    tail = traceback("RuntimeError: Caught AcceleratorError in pin memory thread for device 0.")
+    tail += traceback(error).replace("step()", code) + torchrun() + f"  traceback : ...\n  {error}\n"
+    found = diagnose(tail, 1, shared=True)
+    assert not (found.oom or found.card_error) and "host memory" in found.reason
+    assert diagnose(traceback(TORCH_OOM).replace("step()", f"{code}.cuda()"), 1).oom
+
+
+@pytest.mark.parametrize("link", [CAUSED, HANDLING])
+def test_a_chain_of_exceptions_is_told_from_its_cause(link):
+    tail = link.join(map(traceback, ["queue.Empty", BUG, "OSError: closed", "RuntimeError: no checkpoint"]))
+    assert diagnose(tail, 1).reason == f"{BUG} (then RuntimeError: no checkpoint)"
+
+
+@pytest.mark.parametrize(
+    "aftermath",
+    [
+        CAUSED + traceback("RuntimeError: DataLoader worker (pid(s) 5) exited unexpectedly"),
+        traceback("OSError: [Errno 16] Device or resource busy: '.nfs01'").replace("<module>", "_run_finalizers"),
+        "Exception in thread Thread-2 (_pin_memory_loop):\n" + traceback("FileNotFoundError: [Errno 2] No such file"),
+    ],
+    ids=["loader", "finalizer", "thread"],
+)
+def test_errors_on_the_way_out_are_not_the_reason(aftermath):
+    assert diagnose(traceback(BUG) + aftermath, 1).reason == BUG
+
+
+def test_a_loader_that_died_is_explained_by_its_own_last_words():
+    tail = "ERROR: Unexpected bus error encountered in worker.\n" + traceback("_queue.Empty") + CAUSED
+    tail += traceback("RuntimeError: DataLoader worker (pid(s) 5) exited unexpectedly")
+    assert "bus error" in diagnose(tail, 1).reason
+
+
+def test_a_failure_that_the_jobs_environment_causes_comes_with_its_cure():
+    assert "env -u MASTER_PORT" in diagnose(traceback("RuntimeError: Partially set environment: MASTER_PORT"), 1).reason
+    jax = traceback(
+        "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate " + "9" * 300
+    )
+    assert "XLA_PYTHON_CLIENT_MEM_FRACTION" in diagnose(jax, 1).reason
+    assert "XLA_PYTHON" not in diagnose(jax, 1, shared=True).reason + diagnose(traceback(TORCH_OOM), 1).reason
+
+
+@pytest.mark.parametrize(
+    ("tail", "kind"),
+    [
+        (traceback("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable"), "card_error"),
+        (traceback("RuntimeError: CUDA error: uncorrectable ECC error encountered") + torchrun(), "card_error"),
+        ("RuntimeError: CUDA error: unspecified launch failure\n", "card_error"),
+        (traceback("RuntimeError: CUDA unknown error - this may be due to a bad environment"), "card_error"),
+        (traceback("cupy.CUDARuntimeError: cudaErrorDevicesUnavailable: no"), "card_error"),
+        (traceback("RuntimeError: CUDA error: no kernel image is available for execution on the device"), "no_kernel"),
+        (traceback("CUDADriverError: CUDA_ERROR_NO_BINARY_FOR_GPU"), "no_kernel"),
+        (
+            "F0101 util.cc:5] INTERNAL: no kernel image is available\n" + "    @ 0x7f xla::Run() failed\n" * 30,
+            "no_kernel",
+        ),
+        (traceback("RuntimeError: FlashAttention only supports Ampere GPUs or newer."), "no_kernel"),
+        (traceback("GPUTooOldForTriton: Found P100 which is too old to be supported by the triton GPU"), "no_kernel"),
+        (
+            traceback("ValueError: Bfloat16 is only supported on GPUs with compute capability of at least 8"),
+            "no_kernel",
+        ),
+        (traceback("RuntimeError: CUDA error: device-side assert triggered"), None),
+        (traceback("RuntimeError: CUDA error: an illegal memory access was encountered"), None),
+        (traceback("RuntimeError: CUDA error: invalid device ordinal"), None),
+        ("UserWarning: CUDA initialization: CUDA unknown error\n" + traceback(BUG), None),
+        ("CUDA error: unspecified launch failure\n" + steps(3), None),
+        (traceback(TORCH_OOM), None),
+    ],
+)
+def test_a_faulty_card_and_a_build_without_kernels_are_told_from_the_programs_own_errors(tail, kind):
+    found = diagnose(tail, 1)
+    assert (found.card_error, found.no_kernel) == (kind == "card_error", kind == "no_kernel")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.fingerprint import Kinds
+from gpuqueue.memory.fingerprint import Kinds
 
 BASE = "python train.py --model vit --batch-size 64"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuqueue.scheduling.kinds import simple_commands, takes_whole_gpu
+from gpuqueue.memory.kinds import simple_commands, takes_whole_gpu
 
 
 @pytest.mark.parametrize(

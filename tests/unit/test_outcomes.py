@@ -6,21 +6,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.hardware import Claim, Gpu, Node, Process
-from gpuqueue.model import Queue, Request, Spec, Tally
-from gpuqueue.scheduling.estimates import Estimate, Measurement, after_oom, after_sighting, after_success
-from gpuqueue.scheduling.meter import Meter, is_shared, others_util, own_util
-from gpuqueue.scheduling.outcomes import Ending, Setting, judge
+from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, judge
+from gpuqueue.memory.estimates import Estimate, Measurement, after_oom, after_sighting, after_success
+from gpuqueue.memory.meter import Meter, is_shared, others_util, own_util
+from gpuqueue.model.gpus import Claim, Gpu, Process
+from gpuqueue.model.jobs import Queue, Request, Spec, Tally
+from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 SPEC, REQUEST = Spec("train", "/"), Request("u")
-SHARED = Setting("a", reserved_mib=5000, peak_mib=4000, card_mib=12000, largest_mib=24000)
+SHARED = Circumstances("a", reserved_mib=5000, peak_mib=4000, card_mib=12000, largest_mib=24000)
 
 
 def oom(requested_mib=2000, seconds=5):
     return Ending(
-        "exit", seconds, 1, tail=f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {requested_mib} MiB."
+        Cause.EXIT,
+        seconds,
+        1,
+        tail=f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {requested_mib} MiB.".encode(),
     )
 
 
@@ -45,7 +49,7 @@ def test_a_neighbours_fault_costs_no_memory_once():
     assert verdict(oom(500), tally=first.tally).floor_mib == 10000
 
 
-@pytest.mark.parametrize("ending", [oom(), Ending("lost", detail="gone")], ids=["oom", "lost"])
+@pytest.mark.parametrize("ending", [oom(), Ending(Cause.LOST, detail="gone")], ids=["oom", "lost"])
 @pytest.mark.parametrize(
     ("restart", "seconds", "state"),
     [("auto", 599, "queued"), ("auto", 600, "failed"), ("always", 9999, "queued"), ("never", 1, "failed")],
@@ -60,7 +64,7 @@ def test_the_words_in_a_good_runs_log_are_no_failure():
 
 
 def test_a_failed_launch_is_tried_on_one_other_node_unless_the_job_may_have_done_work():
-    not_found, setting = Ending("exit", 0, 127), replace(SHARED, other_node=True, peak_mib=0)
+    not_found, setting = Ending(Cause.EXIT, 0, 127), replace(SHARED, other_node=True, peak_mib=0)
     first = verdict(not_found, setting)
     assert (first.state, first.request.avoid) == ("queued", ("a",))
     assert verdict(not_found, setting, request=first.request).state == "failed"
@@ -69,7 +73,14 @@ def test_a_failed_launch_is_tried_on_one_other_node_unless_the_job_may_have_done
     assert verdict(not_found, replace(setting, peak_mib=4000)).failure == "exit"
 
 
-ENDINGS = [oom(), oom(10), Ending("lost"), Ending("launch"), Ending("exit", 0, 1), Ending("exit", 0, 127)]
+ENDINGS = [
+    oom(),
+    oom(10),
+    Ending(Cause.LOST),
+    Ending(Cause.LAUNCH),
+    Ending(Cause.EXIT, 0, 1),
+    Ending(Cause.EXIT, 0, 127),
+]
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -112,9 +123,9 @@ def test_a_probe_settles_only_on_time_spent_computing_without_growth():
     meter = Meter()
     for used_mib, util, seconds in [(0, 0, 500), (1000, 0, 500), (3000, 50, 14), (6000, 50, 4)]:
         for _ in range(seconds):
-            meter.sample(1, used_mib, util)
+            meter = meter.after(1, used_mib, util)
             assert not meter.settled(15)
-    meter.sample(2, 6000, 50)
+    meter = meter.after(2, 6000, 50)
     assert meter.settled(15) and (meter.peak_mib, meter.util) == (6000, 50)
 
 
@@ -135,7 +146,7 @@ def test_a_desktops_compute_is_not_taken_for_the_probes():
 def test_a_run_that_only_held_memory_is_no_measurement():
     meter = Meter()
     for _ in range(100):
-        meter.sample(1, 3000, 0)
+        meter = meter.after(1, 3000, 0)
     assert not meter.saw_work(15)
 
 
@@ -154,5 +165,5 @@ def test_no_doubling_shuts_a_kind_out_of_an_idle_card_with_a_desktop(estimate):
 
 @pytest.mark.parametrize("later", ["torch.distributed.DistBackendError: NCCL error", "OSError: [Errno 16] busy"])
 def test_errors_in_the_wake_of_running_out_of_memory_do_not_hide_it(later):
-    assert verdict(replace(oom(), tail=f"{oom().tail}\n{later}\n")).failure == "oom"
-    assert verdict(replace(oom(), tail=f"{oom().tail}\nstep 5 loss 0.3\n{later}\n")).failure == "exit"
+    assert verdict(replace(oom(), tail=oom().tail + f"\n{later}\n".encode())).failure == "oom"
+    assert verdict(replace(oom(), tail=oom().tail + f"\nstep 5 loss 0.3\n{later}\n".encode())).failure == "exit"

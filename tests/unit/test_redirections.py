@@ -1,6 +1,6 @@
 import pytest
 
-from gpuqueue.redirections import error_files
+from gpuqueue.attempts.redirections import error_files
 
 
 @pytest.mark.parametrize(

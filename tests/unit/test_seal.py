@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue.seal import Key, SealError, key_of, key_path, make_key, own_key
+from gpuqueue.security.seal import Key, SealError, key_of, key_path, make_key, own_key
 
 TEXT = b"ab" * 32 + b"\n"
 UID = 54321

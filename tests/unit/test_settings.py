@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpuqueue import InputError, config
-from gpuqueue.environment import portable
-from gpuqueue.options import parse_flags
-from gpuqueue.units import format_duration, format_ids, parse_duration, parse_ranges, parse_size
+from gpuqueue.model.environment import portable
+from gpuqueue.model.options import parse_flags
+from gpuqueue.model.units import format_duration, format_ids, parse_duration, parse_ranges, parse_size
 
 
 @pytest.mark.parametrize("text", ["8G", "8GB", "8GiB", "8192M", "8g", " 8 gib ", "8.0G"])

@@ -1,19 +1,23 @@
-"""The cluster as `ls` and `top` show it."""
+"""Draws the cluster as `ls` and `top` show it."""
 
 import re
 import time
 from collections.abc import Mapping, Sequence
 
-from gpuqueue.cli.render.table import STATE_COLOURS, Cell, Column, line, table_lines, width_of
-from gpuqueue.hardware import Gpu, Node
-from gpuqueue.model import ENDED_STATES, Batch, Cluster, Job
-from gpuqueue.units import format_duration, format_size
+from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, width_of
+from gpuqueue.cli.render.table import STATE_COLOURS, Cell, Column, line, table_lines
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.jobs import ENDED_STATES, Batch, Cluster, Job
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.units import format_duration, format_size, plural
 
-BAR_WIDTHS = (6, 30)  # least and most; it takes a third of what is beyond the other columns
+BAR_WIDTHS = (6, 30)  # the least and the most; a memory bar takes a third of what the other columns leave
 OTHER_COLUMNS_WIDTH = 38
 MAKERS_WORDS = re.compile(r"^(NVIDIA |GeForce |Tesla )+")
+BEFORE_PROFILE = re.compile(r"^.* (?=MIG )")
 ORDER = ("running", "unknown", "queued", "held", "succeeded", "failed", "cancelled")
-JOB_COLUMNS_WIDTH = 46  # about what stands before a job's name
+BATCH_NAME_WIDTH = 24
+JOB_COLUMNS_WIDTH = 46  # about the width of the columns before a job's name
 
 
 def gib(mib: float | None) -> str:
@@ -24,12 +28,30 @@ def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in ORDER if counts.get(state)) or "no jobs"
 
 
+SHOWN_RAM_SHARE = 0.75  # a node's host memory is shown once less than this is free
+
+
 def where(job: Job) -> str:
-    return f"{job.node}:{','.join(map(str, job.devices)) or 'cpu'}" if job.node else ""
+    """Return the job's nodes and GPUs, such as `a:0,1` or `a:0 b:0`, or "" if it has not started."""
+    return " ".join(f"{place['node']}:{','.join(map(str, place['devices'])) or 'cpu'}" for place in job.places)
+
+
+def _where_in_short(job: Job, width: int) -> str:
+    if job.nodes == 1 or 0 < width_of(where(job)) <= width:
+        return where(job)
+    return f"{job.node}+{job.nodes - 1}" if job.node else f"{job.nodes} nodes"
+
+
+def _host(node: Node) -> list[str]:
+    """Return a line on the node's cores and host memory, once jobs have been promised enough of them to matter."""
+    room_mib = max(0, node.ram_room_mib or 0)
+    if not (node.cpus and node.ram_mib) or (node.cpu_slots == node.cpus and room_mib > node.ram_mib * SHOWN_RAM_SHARE):
+        return []
+    return [f"free: {max(0, node.cpu_slots)} of {node.cpus} cores, {gib(room_mib)} of {gib(node.ram_mib)} host memory"]
 
 
 def memory_bar(gpu: Gpu, width: int) -> Cell:
-    """The queue's jobs, what others hold, what is reserved but not yet taken, and room."""
+    """Return a bar in four parts: what jobs use, what others use, what is reserved but unused, and what is free."""
     if not gpu.total_mib or gpu.used_mib is None:
         return ""
     ours_mib = min(gpu.used_mib, sum(claim.used_mib for claim in gpu.claims))
@@ -45,9 +67,12 @@ def memory_bar(gpu: Gpu, width: int) -> Cell:
     ]
 
 
-def _tenants(gpu: Gpu) -> Cell:
+def _users(gpu: Gpu) -> Cell:
+    """Return the ids of the jobs on a GPU, and who uses it outside the queue."""
+    if gpu.sliced:
+        return [("cut into MIG slices", "dim")]
     if gpu.problem:
-        return [(f"unavailable: {gpu.problem}", "red")]
+        return [("unavailable", "red")]
     ids = [str(job) for job in sorted(claim.job for claim in gpu.claims if claim.job is not None)]
     by_hand = {claim.user for claim in gpu.claims if claim.job is None}
     by_hand |= {p.user or "?" for p in gpu.processes if gpu.outsiders and not p.claim and not p.graphics}
@@ -55,17 +80,22 @@ def _tenants(gpu: Gpu) -> Cell:
     return [(" ".join(ids) + " " * bool(ids and outside), None), (outside, "yellow")]
 
 
+def _model(gpu: Gpu) -> str:
+    """Return the part of a GPU's name that tells it from others. For a MIG slice, that is its profile."""
+    return (MAKERS_WORDS if gpu.parent is None else BEFORE_PROFILE).sub("", gpu.name)
+
+
 def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
     if not nodes:
         return [line("No worker yet. Start one on each GPU server with `gpuqueue worker`.", width)]
     columns = [
-        Column("NODE", most=20),
+        Column("NODE", most=max(12, width // 6), names=True),
         Column("GPU"),
         Column("MODEL", most=max(14, width // 6)),
         Column("MEMORY"),
-        Column("FREE", right=True),
-        Column("UTIL", right=True),
-        Column("JOBS", flexible=True),
+        Column("FREE", align="r"),
+        Column("UTIL", align="r"),
+        Column("JOBS", shrinks_to=LEAST_CUT_WIDTH),
     ]
     bar_width = min(BAR_WIDTHS[1], max(BAR_WIDTHS[0], (width - OTHER_COLUMNS_WIDTH) // 3))
     rows: list[list[Cell]] = []
@@ -76,17 +106,33 @@ def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
                 memory_bar(gpu, bar_width),
                 gib(gpu.free_mib),
                 "-" if gpu.util is None else f"{gpu.util}%",
-                _tenants(gpu),
+                _users(gpu),
             ]
             if node.state == "offline":
                 figures = [[("offline", "red")], "", "", ""]
-            rows.append(["", str(gpu.index), MAKERS_WORDS.sub("", gpu.name), *figures])
+            rows.append(["", str(gpu.index), _model(gpu), *figures])
+            rows[-1] += [[(f"GPU {gpu.index} {gpu.drain.describe('is drained')}", "yellow")]] if gpu.drain else []
+            if gpu.problem and not gpu.sliced and node.state != "offline":
+                rows[-1].append([(gpu.problem, "red")])
         if len(rows) == first:
             rows.append([""] * len(columns))
         rows[first][0] = node.name
-        notes = [f"stepped aside: {node.problem}"] if node.problem else ["draining"] * (node.state == "draining")
+        notes = [f"stepped aside: {node.problem}"] if node.problem else []
+        notes += [node.drain.describe("draining")] if node.drain else []
         rows[-1] += [[(note, "yellow")] for note in (*notes, *node.refusals.values())[:3] if node.state != "offline"]
+        rows[-1] += [[(note, "dim")] for note in _host(node) if node.state != "offline"]
     return table_lines(columns, rows, width)
+
+
+def by_urgency(jobs: Sequence[Job]) -> list[Job]:
+    """Return running jobs first, then waiting ones, then ended ones from the latest back."""
+
+    def rank(job: Job) -> tuple[int, float, int]:
+        if job.state in ENDED_STATES:
+            return len(ORDER), -(job.finished_at or 0), job.id
+        return ORDER.index(job.state), 0, job.id
+
+    return sorted(jobs, key=rank)
 
 
 def _memory(job: Job) -> str:
@@ -98,15 +144,21 @@ def _memory(job: Job) -> str:
 
 
 def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
-    many_users = len({job.user for job in jobs}) > 1
-    columns = [Column("ID", right=True), Column("STATE"), Column("WHERE", most=16), Column("MEMORY", right=True)]
-    columns += [Column("TIME", right=True), *[Column("USER", most=10)] * many_users, Column("NAME", flexible=True)]
+    many_users, where_width = len({job.user for job in jobs}) > 1, max(12, width // 6)
+    columns = [
+        Column("ID", align="r"),
+        Column("STATE"),
+        Column("WHERE", most=where_width, names=True),
+        Column("MEMORY", align="r"),
+    ]
+    columns += [Column("TIME", align="r"), *[Column("USER", most=max(8, width // 10), names=True)] * many_users]
+    columns += [Column("NAME", shrinks_to=LEAST_CUT_WIDTH, names=True)]
     rows, last_reason = [], ""
     for job in jobs:
         seconds = "" if job.started_at is None else format_duration((job.finished_at or now) - job.started_at)
-        row: list[Cell] = [str(job.id), [(job.state, STATE_COLOURS.get(job.state))], where(job), _memory(job), seconds]
-        row += [job.user] * many_users
-        # A reason that a run of jobs share is said once. A short one fits beside the name.
+        row: list[Cell] = [str(job.id), [(job.state, STATE_COLOURS.get(job.state))], _where_in_short(job, where_width)]
+        row += [_memory(job), seconds, *[job.user] * many_users]
+        # A reason that neighbouring jobs share is said once. A short one fits beside the name.
         reason = "" if job.state == "held" or (job.state != "running" and job.reason == last_reason) else job.reason
         beside = width_of(job.name + reason) + JOB_COLUMNS_WIDTH + 12 * many_users < width
         row.append([(job.name, None), (f"  {reason}" if reason and beside else "", "dim")])
@@ -116,6 +168,7 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
 
 
 def expected(seconds_left: float) -> str:
+    """Return a forecast as a duration and as a time on the clock."""
     clock = time.strftime(
         "%H:%M" if seconds_left < 20 * 3600 else "%a %H:%M", time.localtime(time.time() + seconds_left)
     )
@@ -124,18 +177,37 @@ def expected(seconds_left: float) -> str:
 
 def batch_line(batch: Batch, now: float, width: int) -> str:
     ended = sum(batch.counts[state] for state in ENDED_STATES)
-    text = f"batch {batch.id} ({batch.name[:24]}): {ended:,} of {len(batch.ids):,} ended"
+    name = cut(batch.name, BATCH_NAME_WIDTH, BATCH_NAME_WIDTH // 2)
+    text = f"batch {batch.id} ({name}): {ended:,} of {len(batch.ids):,} ended"
     return line(text + (f", {expected(batch.expected_finish_at - now)}" if batch.expected_finish_at else ""), width)
 
 
 def summary_lines(cluster: Cluster, width: int, most_batches: int = 5) -> list[str]:
-    telling = [batch for batch in cluster.batches if len(batch.ids) > 1 or batch.expected_finish_at]
-    lines = [batch_line(batch, cluster.now, width) for batch in telling[:most_batches]]
+    """Return the progress of batches that have several jobs or a forecast, and then the count of all jobs."""
+    shown = [batch for batch in cluster.batches if len(batch.ids) > 1 or batch.expected_finish_at]
+    lines = [batch_line(batch, cluster.now, width) for batch in shown[:most_batches]]
     return [*lines, line(counts_text(cluster.counts), width)]
 
 
+def rule_lines(cluster: Cluster, width: int) -> list[str]:
+    """Return the lab's limits, if it has any, and the rules that an older worker ignores."""
+    limits = cluster.limits
+    parts = [f"{plural(limits.max_gpus, 'GPU')} per user"] if limits.max_gpus else []
+    parts += [f"{plural(gpus, 'GPU')} for {user}" for user, gpus in sorted(limits.user_gpus.items())]
+    parts += [f"time limits up to {format_duration(limits.max_time_s)}"] if limits.max_time_s else []
+    said = [line([(f"Limits: {', '.join(parts)}", "dim")], width)] if parts else []
+    return said + [line([(f"Warning: {text}", "yellow")], width) for text in cluster.warnings]
+
+
 def cluster_lines(cluster: Cluster, width: int) -> list[str]:
-    jobs = job_lines(cluster.jobs, cluster.now, width)
+    jobs = job_lines(by_urgency(cluster.jobs), cluster.now, width)
     if cluster.truncated:
         jobs.append(line([(f"The list is cut to {len(cluster.jobs)} jobs; --all shows the rest.", "dim")], width))
-    return [*node_lines(cluster.nodes, width), "", *jobs, *[""] * bool(jobs), *summary_lines(cluster, width)]
+    return [
+        *node_lines(cluster.nodes, width),
+        *rule_lines(cluster, width),
+        "",
+        *jobs,
+        *[""] * bool(jobs),
+        *summary_lines(cluster, width),
+    ]

@@ -1,33 +1,29 @@
-"""One job, in full."""
+"""Draws the description of one job that `show` prints."""
 
 import sys
 import time
 from collections.abc import Sequence
 
 from gpuqueue import config
-from gpuqueue.checkout import code_version
 from gpuqueue.cli.common import folded
 from gpuqueue.cli.render.cluster import where
 from gpuqueue.cli.render.table import STATE_COLOURS, paint
-from gpuqueue.model import Attempt, Job
-from gpuqueue.store import batches
-from gpuqueue.store.connection import Store
-from gpuqueue.text import printable
-from gpuqueue.units import format_duration, format_ids, format_size
+from gpuqueue.client.history import SOURCES, attempt_outcome
+from gpuqueue.local.checkout import code_version
+from gpuqueue.model.jobs import Attempt, Batch, Job
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_duration, format_ids, format_size, plural
 
 LABEL_WIDTH = 11
 PROSE = ("Reason", "Attempts")
-SOURCES = {
-    "declared": "declared",
-    "history": "from earlier runs",
-    "probe": "measured in this batch",
-    "oom": "raised after running out",
-}
 
 
-def code_changes(store: Store, numbers: Sequence[int]) -> list[str]:
-    """Only for my own batches: git runs what a checkout's settings tell it to."""
-    mine = [batch for batch in batches.read(store, numbers) if batch.code_version and batch.user == config.user_name()]
+def code_changes(batches: Sequence[Batch]) -> list[str]:
+    """Return a warning for each of these batches whose code has changed since it was submitted.
+
+    Other users' batches are left out, because git would run any program that their checkout's settings name.
+    """
+    mine = [batch for batch in batches if batch.code_version and batch.user == config.user_name()]
     now = {cwd: code_version(cwd) for cwd in {batch.cwd for batch in mine}}
     return [
         f"the code in {batch.cwd} has changed since batch {batch.id} was submitted; a job reads it when it starts"
@@ -43,15 +39,25 @@ def _when(moment: float | None) -> str:
 def _memory(job: Job) -> str:
     parts = [f"{format_size(job.mem_mib)} ({SOURCES.get(job.mem_source or '', 'reserved')})"] if job.mem_mib else []
     parts += [f"{label} {format_size(mib)}" for label, mib in (("now", job.used_mib), ("peak", job.peak_mib)) if mib]
+    if job.mem_mib and job.peak_mib:
+        parts[-1] += f" ({job.peak_mib / job.mem_mib:.0%} of that)"
     return ", ".join(parts) or ("not measured" if job.gpus else "")
 
 
-def _attempt(attempt: Attempt) -> str:
-    outcome = attempt.reason or ("succeeded" if attempt.exit_code == 0 else "cancelled")
-    return f"{attempt.number}. on {attempt.placements[0].node}, {format_duration(attempt.seconds)}: {outcome}"
+def _host(job: Job) -> str:
+    parts = [plural(job.cpus, "core")] if job.cpus else []
+    parts += [f"{format_size(job.ram_mib)} reserved"] if job.ram_mib else []
+    return ", ".join(parts + ([f"peak {format_size(job.peak_ram_mib)}"] if job.peak_ram_mib else []))
 
 
-def job_lines(job: Job, attempts: Sequence[Attempt]) -> list[str]:
+def _attempt(attempt: Attempt, job: Job) -> str:
+    outcome = attempt.reason or attempt_outcome(attempt, job)
+    code = f", code {attempt.code}" if attempt.code else ""
+    nodes = " and ".join(placement.node for placement in attempt.placements)
+    return f"{attempt.number}. on {nodes}, {format_duration(attempt.seconds)}{code}: {outcome}"
+
+
+def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
     ran = f" after {format_duration(job.finished_at - job.started_at)}" if job.finished_at and job.started_at else ""
     fields = {
         "Name": job.name,
@@ -59,17 +65,27 @@ def job_lines(job: Job, attempts: Sequence[Attempt]) -> list[str]:
         "Exit code": "" if job.exit_code is None else str(job.exit_code),
         "Command": job.command,
         "Directory": job.cwd,
+        "Options": options,
+        "Code": job.code or "",
+        "Snapshot": job.snapshot or "",
         "User": job.user,
         "Batch": str(job.batch),
         "Priority": str(job.priority or ""),
         "After": format_ids(job.after, 10),
-        "GPUs": f"{job.gpus}{', on ' * bool(job.node)}{where(job)}",
+        "GPUs": f"{job.gpus}{f' on each of {job.nodes} nodes' * (job.nodes > 1)}{', on ' * bool(job.node)}{where(job)}",
         "Memory": _memory(job),
+        "Host": _host(job),
+        "Compute": "" if job.util is None else f"{job.util}% on average",
+        "Process": f"{job.pid} on {job.host or job.node}" if job.pid else "",
+        "Log": f"{job.log_path} on {job.host or job.node}" if job.log_path else "",
         "Submitted": _when(job.submitted_at),
+        "Starts": f"about {_when(job.expected_start_at)}" if job.expected_start_at else "",
         "Started": _when(job.started_at),
         "Ended": _when(job.finished_at) + ran,
         "Forced": job.forced or "",
-        "Attempts": "\n".join(map(_attempt, attempts)) if job.attempts > 1 or not job.finished_at else "",
+        "Attempts": "\n".join(_attempt(attempt, job) for attempt in attempts)
+        if job.attempts > 1 or not job.finished_at
+        else "",
     }
     lines = [
         f"Job {job.id}: {paint(job.state, STATE_COLOURS.get(job.state))}{f' ({job.failure})' if job.failure else ''}"

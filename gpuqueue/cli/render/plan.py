@@ -1,11 +1,11 @@
-"""What `--dry-run` prints."""
+"""Draws the plan that `--dry-run` prints."""
 
 import click
 
 from gpuqueue.cli.render.table import paint
 from gpuqueue.client.submission import Submission, working_directory
-from gpuqueue.text import printable
-from gpuqueue.units import format_ids, format_size, plural
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids, format_size, plural
 
 
 def print_plan(submission: Submission) -> None:
@@ -18,6 +18,9 @@ def print_plan(submission: Submission) -> None:
             f"line {step.line}" if step.line else "",
             plural(options.gpus, "GPU") if options.gpus else "CPU",
             format_size(options.mem) if options.mem and options.gpus else "",
+            plural(cpus, "core") if (cpus := options.cpus or options.wished_cpus) else "",
+            f"{format_size(ram_mib)} of host memory" if (ram_mib := options.ram or options.wished_ram) else "",
+            f"on each of {options.nodes} nodes" if options.nodes > 1 else "",
             f"in {step.cwd}" if step.cwd != here else "",
         ]
         first, *more = map(printable, step.command.split("\n"))

@@ -1,8 +1,7 @@
-"""What `wait` shows while jobs run, and when they have ended."""
+"""Draws what `wait` shows while jobs run, and when they have ended."""
 
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
@@ -10,16 +9,14 @@ from gpuqueue import config
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import counts_text, expected
 from gpuqueue.cli.render.job import code_changes
-from gpuqueue.client import selection
+from gpuqueue.client import Client
+from gpuqueue.client.lookup import Lookup
+from gpuqueue.client.summary import Summary
 from gpuqueue.client.waiting import Progress
-from gpuqueue.scheduling.failures import cause
-from gpuqueue.store import jobs
-from gpuqueue.store.connection import Store
-from gpuqueue.store.jobs import Record
-from gpuqueue.text import printable
-from gpuqueue.units import format_ids, plural
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids, plural
 
-PLAIN_EVERY_S = 10  # between lines, where there is no terminal
+PLAIN_EVERY_S = 10  # the time between two lines of progress, where there is no terminal
 MOST_CAUSES = 8
 
 Picture = Callable[[int, int], list[str]]  # lines to show above the bar, for a width and a height
@@ -31,7 +28,7 @@ def _status(progress: Progress) -> str:
 
 
 def show_progress(updates: Iterable[Progress], picture: Picture | None = None) -> Progress:
-    """Returns the last update."""
+    """Show each update on standard error, as a live bar if that is a terminal, and return the last one."""
     return _live(updates, picture) if sys.stderr.isatty() else _plain(updates)
 
 
@@ -67,20 +64,17 @@ def _live(updates: Iterable[Progress], picture: Picture | None) -> Progress:
     return progress
 
 
-def summary(store: Store, spans: Sequence[range], counts: Mapping[str, int]) -> list[str]:
-    """The counts, then the failures grouped by cause."""
-    groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    bad = jobs.read(store, selection.existing(store, spans, ("failed", "cancelled")))
-    for record in bad:
-        groups[record.state, cause(record.reason)].append(record)
-    lines = [f"{counts_text(counts)}."]
-    for (state, _), records in sorted(groups.items(), key=lambda g: (g[0][0] != "failed", -len(g[1])))[:MOST_CAUSES]:
-        ids = format_ids((record.id for record in records), 6)
-        lines.append(printable(f"  {len(records):,} {state} ({ids}): {records[0].reason}"))
+def summary(client: Client, spans: Sequence[range], counts: Mapping[str, int]) -> list[str]:
+    """Return the lines that end a wait: the number of jobs in each state, then the failures grouped by cause."""
+    ended = Summary(client)
+    groups, lines = ended.setbacks(spans), [f"{counts_text(counts)}."]
+    for state, ids, reason, varies in groups[:MOST_CAUSES]:
+        whose = f" (job {ids[0]}; the others are alike)" if varies else ""
+        lines.append(printable(f"  {len(ids):,} {state} ({format_ids(ids, 6)}): {reason}{whose}"))
     if len(groups) > MOST_CAUSES:
         lines.append(f"  and {plural(len(groups) - MOST_CAUSES, 'other cause')}")
-    if first := next((record for record in bad if record.state == "failed"), None):
-        elsewhere = f" --url {config.PRIVATE}" if store.private and config.redis_url() else ""
-        lines.append(f"See `gpuqueue logs{elsewhere} {first.id}`.")
-    ends = jobs.read(store, [job_id for span in spans[:MOST_CAUSES] for job_id in (span[0], span[-1])])
-    return lines + [printable(f"Note: {note}") for note in code_changes(store, sorted({r.batch for r in ends}))]
+    if failed := [group.ids[0] for group in groups if group.state == "failed"]:
+        elsewhere = f" --url {config.PRIVATE}" if ended.is_private and config.redis_url() else ""
+        lines.append(f"See `gpuqueue logs{elsewhere} {min(failed)}`.")
+    changes = code_changes(Lookup(client).batches(ended.batch_numbers(spans[:MOST_CAUSES])))
+    return lines + [printable(f"Note: {note}") for note in changes]

@@ -1,104 +1,151 @@
-"""Plain tables that fit a terminal. `ls` is run all day, and importing rich would add a third to its time."""
+"""Lays out every table that gpuqueue prints, and colours text for the terminal.
+
+rich measures, cuts and folds the text. Its `Table` is not used: that takes seconds for 10,000 rows, and can draw
+neither a note across the columns nor a rule beside one column alone. rich is imported only where a text needs it.
+"""
 
 import os
 import shutil
 import sys
-import textwrap
-import unicodedata
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import click
 
-from gpuqueue.text import printable
+from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, cut_names, width_of
+from gpuqueue.model.text import printable
 
-GAP = "  "
-LEAST_FLEXIBLE = 8
 MOST_NOTE_LINES = 3
 STATE_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "unknown": "magenta", "held": "yellow"}
 ASCII = str.maketrans({"█": "#", "▒": "+", "░": ".", "…": "~"})
 
-# Text, or pieces of text with their colours. "dim" counts as a colour.
-Cell = str | Sequence[tuple[str, str | None]]
+Pieces = Sequence[tuple[str, str | None]]  # texts with their colours; "dim" counts as a colour
+Cell = str | Pieces
 
 
 class Column(NamedTuple):
+    """How one column is laid out. Widths count terminal cells, of which a wide character takes two."""
+
     title: str
-    right: bool = False
-    most: int | None = None  # width
-    flexible: bool = False  # gives way when the terminal is narrow
+    align: str = "l"  # l, c or r
+    width: int = 0  # by default, that of the widest text
+    most: int = 0  # the width beyond which text is cut
+    shrinks_to: int = 0  # if the terminal is too narrow, such columns give way first
+    names: bool = False  # its texts are cut where they are alike, so that they can be told apart
+    wraps: bool = False  # text that is too wide goes on in the next line, and is never cut
+    rule_before: bool = False
+    rule_after: bool = False  # only for the last column
 
 
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
 
 
-def width_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-def cut(text: str, width: int) -> str:
-    if width_of(text) <= width:
-        return text
-    text = text[: max(0, width)]
-    while text and width_of(text) > width - 1:
-        text = text[:-1]
-    return text + "…" * (width > 0)
-
-
-def cut_middle(text: str, width: int) -> str:
-    """Like names often differ only at their ends."""
-    if width_of(text) <= width or width < 2 * LEAST_FLEXIBLE:
-        return cut(text, width)
-    return cut(text, width - width // 2) + cut(text[::-1], width // 2 + 1)[-2::-1]
-
-
 def paint(text: str, colour: str | None) -> str:
-    """click.echo takes the colour out again where there is no terminal."""
-    if "utf" not in (sys.stdout.encoding or "").lower():
-        text = text.translate(ASCII).encode("ascii", "replace").decode()
+    """Return the text in this colour. click.echo takes the colour out again where there is no terminal."""
+    text = _encodable(text)
     if not colour or not text or "NO_COLOR" in os.environ:
         return text
     return click.style(text, dim=True) if colour == "dim" else click.style(text, fg=colour)
 
 
-def _pieces(cell: Cell) -> list[tuple[str, str | None]]:
-    return [(printable(text), colour) for text, colour in ([(cell, None)] if isinstance(cell, str) else cell)]
-
-
-def _fill(pieces: Sequence[tuple[str, str | None]], width: int, column: Column) -> str:
-    painted = ""
-    for text, colour in pieces:
-        text = cut_middle(text, width) if column.flexible and not painted else cut(text, width)
-        painted += paint(text, colour)
-        width -= width_of(text)
-    return " " * width + painted if column.right else painted + " " * width
-
-
 def line(cell: Cell, width: int) -> str:
+    """Return a cell as one line of its own, cut to the width."""
     return _fill(_pieces(cell), width, Column("")).rstrip()
 
 
-def table_lines(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int) -> list[str]:
-    """A heading and the rows. A row with one cell too many has a note, which gets a line of its own."""
-    heading: list[Cell] = [[(column.title, "dim")] for column in columns]
-    cells = [[_pieces(cell) for cell in row] for row in (heading, *rows)]
-    widths = [
-        min(column.most or width, max(sum(width_of(text) for text, _ in row[index]) for row in cells))
-        for index, column in enumerate(columns)
-    ]
-    while sum(widths) + len(GAP) * (len(columns) - 1) > width and max(widths) > 1:
-        flexible = [i for i, column in enumerate(columns) if column.flexible and widths[i] > LEAST_FLEXIBLE]
-        widths[max(flexible or range(len(columns)), key=widths.__getitem__)] -= 1
-    lines, indent = [], " " * (widths[0] + len(GAP))
+def table_lines(
+    columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: int, heading: bool = True
+) -> list[str]:
+    """Return the lines of a table for a terminal of this width.
+
+    A row's cells beyond the last column are notes, which stand on lines of their own below it.
+    """
+    titles: list[Cell] = [[(column.title, "dim")] for column in columns]
+    cells = [[_pieces(cell) for cell in row] for row in (*[titles] * heading, *rows)]
+    gaps = [" | " if column.rule_before else "  " for column in columns]
+    template = "{}".join([*gaps, " |" * columns[-1].rule_after]).lstrip()
+    widths = _widths(columns, cells, width - len(template.replace("{}", "")))
+    for index in (index for index, column in enumerate(columns) if column.names):
+        short = cut_names((row[index][0][0] for row in cells[heading:] if row[index]), widths[index])
+        for row in cells[heading:]:
+            row[index] = [(short.get(text, text), colour) for text, colour in row[index][:1]] + [*row[index][1:]]
+    blocks, indent = [], widths[0] + len(gaps[0])
     for row in cells:
-        lines.append(GAP.join(_fill(*parts) for parts in zip(row, widths, columns, strict=False)).rstrip())
-        room = max(LEAST_FLEXIBLE, width - len(indent))
-        for text, colour in (piece for note in row[len(columns) :] for piece in note):
-            parts = textwrap.wrap(text, room, break_on_hyphens=False)
-            if len(parts) > MOST_NOTE_LINES:  # the next step stands last
-                parts = [*parts[: MOST_NOTE_LINES - 2], cut(" ".join(parts[MOST_NOTE_LINES - 2 :]), room), parts[-1]]
-            lines += [indent + line([(part, colour)], room) for part in parts]
+        stacks = [_cell_lines(*parts) for parts in zip(row, widths, columns, strict=False)]
+        block = [template.format(*map(_fill, parts, widths, columns)) for parts in zip_longest(*stacks, fillvalue=())]
+        for note in row[len(columns) :]:
+            block += [" " * indent + text for text in _note_lines(note, max(LEAST_CUT_WIDTH, width - indent))]
+        blocks.append(block)
+    if "|" in template:
+        rule = [template.format(*("-" * n for n in widths)).replace(" ", "-").replace("|", "+")]
+        blocks = [rule, *blocks[:heading], *[rule] * heading, *blocks[heading:], rule]
+    return [text.rstrip() for block in blocks for text in block]
+
+
+def _encodable(text: str) -> str:
+    if text.isascii() or "utf" in (sys.stdout.encoding or "").lower():
+        return text
+    return text.translate(ASCII).encode("ascii", "replace").decode()
+
+
+def _pieces(cell: Cell) -> Pieces:
+    """Return a cell as printable pieces. Every text passes through here, so that none can steer the terminal."""
+    pieces = [(cell, None)] if isinstance(cell, str) else cell
+    return [(_encodable(printable(text)), colour) for text, colour in pieces]
+
+
+def _widths(columns: Sequence[Column], cells: Sequence[Sequence[Pieces]], room: int) -> list[int]:
+    """Narrow the widest column that may give way until the table fits, or until none may."""
+    widths = []
+    for index, column in enumerate(columns):
+        widest = max(sum(width_of(text) for text, _ in row[index]) for row in cells)
+        most = column.most or (widest if column.wraps else room)
+        widths.append(column.width or max(1, min(widest, most)))
+    for _ in range(sum(widths) - room):
+        willing = [i for i, column in enumerate(columns) if column.shrinks_to and widths[i] > column.shrinks_to]
+        forced = [i for i, column in enumerate(columns) if not column.wraps and widths[i] > 1]
+        if willing or forced:
+            widths[max(willing or forced, key=widths.__getitem__)] -= 1
+    return widths
+
+
+def _cell_lines(pieces: Pieces, width: int, column: Column) -> list[Pieces]:
+    return [[(part, colour)] for text, colour in pieces for part in _wrap(text, width)] if column.wraps else [pieces]
+
+
+def _note_lines(note: Pieces, width: int) -> list[str]:
+    lines = []
+    for text, colour in note:
+        parts = _wrap(text, width)
+        if len(parts) > MOST_NOTE_LINES:  # the last line stays, because a note ends with what to do
+            parts = [*parts[: MOST_NOTE_LINES - 2], " ".join(parts[MOST_NOTE_LINES - 2 :]), parts[-1]]
+        lines += [paint(cut(part, width), colour) for part in parts]
     return lines
+
+
+def _fill(pieces: Pieces, width: int, column: Column) -> str:
+    """Return the pieces in colour, cut or padded to exactly the width."""
+    painted = ""
+    for text, colour in pieces:
+        # A column that gives way holds names, and like names often differ only at their ends.
+        keeps_end = column.shrinks_to and not painted and width >= 2 * LEAST_CUT_WIDTH
+        text = cut(text, width, width // 2 if keeps_end else 0)
+        painted += paint(text, colour)
+        width -= width_of(text)
+    left = {"l": 0, "c": width // 2, "r": width}[column.align]
+    return " " * left + painted + " " * (width - left)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Break a text between words. textwrap would count characters, and some take two cells."""
+    from rich.cells import chop_cells
+
+    lines: list[str] = []
+    for word in text.split():
+        if lines and width_of(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines += chop_cells(word, width)
+    return lines or [""]

@@ -1,4 +1,4 @@
--- How many jobs of these id ranges are in each state.
+-- Count the jobs of these id ranges in each state.
 local counts = {}
 for i, state in ipairs(a.states) do
   counts[i] = 0

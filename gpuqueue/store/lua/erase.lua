@@ -3,19 +3,32 @@ if not R('ZSCORE', 'gq:batches:hidden', a.batch) then return 0 end
 local key = 'gq:batch:' .. a.batch
 local batch = read_hash(key)
 R('HDEL', key, 'token')
-for _ = 1, a.step do
+repeat
   if tonumber(batch.first) <= tonumber(batch.last) then
     local id = R('HINCRBY', key, 'last', -1) + 1
     batch.last = id - 1
-    R('DEL', 'rq:job:' .. id, 'gq:spec:' .. id, 'gq:feeds:' .. id, 'gq:attempts:' .. id, 'gq:tail:' .. id,
-      'gq:samples:' .. id)
-  elseif tonumber(batch.gates) > 0 then
-    batch.gates = R('HINCRBY', key, 'gates', -1)
-    local name = a.batch .. '.' .. batch.gates
-    for first, last in string.gmatch(R('HGET', 'gq:gate:' .. name, 'members') or '', '(%d+)-?(%d*)') do
-      for id = tonumber(first), tonumber(last) or tonumber(first) do R('SREM', 'gq:feeds:' .. id, name) end
+    -- A cancelled job stays open while its own gates are, and nothing could close it once it is gone.
+    local found = R('HMGET', 'rq:job:' .. id, 'state', 'closed', 'bad')
+    if found[1] == 'cancelled' and not found[2] then
+      behind = update_gates({id = tostring(id), state = found[1], bad = found[3] or nil}) or behind
     end
-    R('DEL', 'gq:gate:' .. name, 'gq:gate:' .. name .. ':bad', 'gq:gate:' .. name .. ':waiters')
+    R('UNLINK', 'rq:job:' .. id, 'gq:spec:' .. id, 'gq:feeds:' .. id, 'gq:attempts:' .. id, 'gq:tail:' .. id,
+      'gq:samples:' .. id)
+    R('ZREM', 'gq:lately_ended', id)
+  elseif tonumber(batch.gates) > 0 then
+    local name = a.batch .. '.' .. (batch.gates - 1)
+    local gate = read_hash('gq:gate:' .. name)
+    for first, last in string.gmatch(gate.members or '', '(%d+)-?(%d*)') do
+      for id = math.max(tonumber(first), tonumber(gate.unlinked or 0) + 1), tonumber(last) or tonumber(first) do
+        R('SREM', 'gq:feeds:' .. id, name)
+        if spent() then
+          R('HSET', 'gq:gate:' .. name, 'unlinked', id)
+          return 1
+        end
+      end
+    end
+    batch.gates = R('HINCRBY', key, 'gates', -1)
+    R('UNLINK', 'gq:gate:' .. name, 'gq:gate:' .. name .. ':bad', 'gq:gate:' .. name .. ':waiters')
   else
     local name = R('SPOP', key .. ':queues')
     if not name then
@@ -28,5 +41,5 @@ for _ = 1, a.step do
     for _, part in ipairs({'queue', 'deferred', 'finished', 'failed', 'canceled'}) do R('UNLINK', 'rq:' .. part .. ':' .. name) end
     R('DEL', 'gq:queue:' .. name)
   end
-end
+until spent()
 return 1

@@ -9,6 +9,9 @@ for i = 1, #beats, 2 do
   local excused = R('SISMEMBER', 'gq:awaited', beats[i]) == 1
     or (restarted and due > tonumber(meta.last_beat) and uptime_s < due - node[2])
   local silent = due <= now and not excused
-  nodes[#nodes + 1] = {node[1], node[2], silent and 1 or 0, silent and R('SMEMBERS', 'gq:running:' .. beats[i]) or {}}
+  local jobs = silent and R('SMEMBERS', 'gq:running:' .. beats[i]) or {}
+  for _, id in ipairs(silent and R('HKEYS', 'gq:ranks:' .. beats[i]) or {}) do jobs[#jobs + 1] = id end
+  nodes[#nodes + 1] = {node[1], node[2], silent and 1 or 0, jobs}
 end
-return {tostring(now), nodes, R('SMEMBERS', 'gq:drained'), R('SCARD', 'gq:awaited')}
+return {tostring(now), nodes, R('SMEMBERS', 'gq:drained'), R('SCARD', 'gq:awaited'), R('HGETALL', 'gq:drains'),
+        R('HGETALL', 'gq:limits')}

@@ -1,4 +1,4 @@
--- a.queues maps a job's queue to the one with the new priority.
+-- Move waiting jobs to another priority. a.queues maps a job's queue to the one with the new priority.
 return steer(function(job)
   local queue = a.queues[job.origin]
   if not queue or (job.state ~= 'queued' and job.state ~= 'held') then return false end

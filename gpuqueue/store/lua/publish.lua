@@ -2,34 +2,29 @@
 local key = 'gq:batch:' .. a.batch
 local batch = read_hash(key)
 if batch.token ~= a.token then return 0 end
-if batch.submitted then return 1 end
+if batch.submitted then
+  behind = R('EXISTS', 'gq:backlog') == 1
+  return 1
+end
 R('ZREM', 'gq:batches:hidden', a.batch)
 R('ZADD', 'gq:batches:open', a.batch, a.batch)
 R('HSET', 'gq:latest', batch.user, a.batch)
 if not batch.pool then R('SADD', 'gq:unwaited:' .. batch.user, a.batch) end
 R('HSET', key, 'submitted', now, 'queued', batch.last - batch.first + 1)
-for id = tonumber(batch.first), tonumber(batch.last) do R('ZADD', 'gq:state:queued', id, id) end
-for _, name in ipairs(R('SMEMBERS', key .. ':queues')) do
-  R('SADD', 'rq:queues', 'rq:queue:' .. name)
-  local head = R('LINDEX', 'rq:queue:' .. name, 0)
-  if head then open_queue(name, head) end
+local entries = {}
+for id = tonumber(batch.first), tonumber(batch.last) do
+  local text = string.format('%d', id)
+  entries[#entries + 1] = text
+  entries[#entries + 1] = text
 end
--- Members in earlier batches may have ended by now, so they are counted here.
-for _, gate in ipairs(a.gates) do
-  for _, id in ipairs(gate.outside) do
-    local job = read_job(id)
-    if job.state then
-      R('SADD', 'gq:feeds:' .. id, gate.name)
-      if not job.closed then R('HINCRBY', 'gq:gate:' .. gate.name, 'open', 1) end
-      if job.bad then R('ZADD', 'gq:gate:' .. gate.name .. ':bad', id, id) end
-    end
-  end
+call_with('ZADD', 'gq:state:queued', entries)
+-- Waiters were staged as blocked. That is wrong for those behind jobs of earlier batches that have ended.
+local settled = {}
+for _, number in ipairs(a.outside_gates) do
+  local gate = 'gq:gate:' .. a.batch .. '.' .. number
+  if R('HGET', gate, 'open') == '0' or R('EXISTS', gate .. ':bad') == 1 then settled[#settled + 1] = number end
 end
-for _, gate in ipairs(a.gates) do
-  for _, id in ipairs(R('LRANGE', 'gq:gate:' .. gate.name .. ':waiters', 0, -1)) do
-    enqueue(read_job(id), {})
-    ripple(id)
-  end
-end
-wake_a_worker = true
+add_to_backlog(a.batch, settled)
+add_to_backlog(a.batch, {'queues'})
+work_off_backlog()
 return 1

@@ -1,4 +1,4 @@
--- a.queues maps a job's queue to the one that it should join.
+-- Queue ended jobs again. a.queues maps a job's queue to the one that it should join.
 return steer(function(job)
   local queue = a.queues[job.origin]
   -- A job that the retry of its dependency has just revived counts as retried.

@@ -2,7 +2,7 @@ import pytest
 
 from gpuqueue.devices.ranking import best, rank
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Claim, Gpu, Process
+from gpuqueue.model.gpus import Claim, Gpu, Process
 
 PICK = Claim("pick", "u1", 20000, whole=True)
 

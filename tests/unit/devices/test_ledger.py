@@ -10,7 +10,7 @@ import pytest
 
 from gpuqueue.devices.ledger import COPY_BYTES, Ledger
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Claim
+from gpuqueue.model.gpus import Claim
 
 CLAIM = Claim("run.1", "u1", 4000, pid=7, since=5.5, job=3, batch=1, kind="k", measuring=True, util=40, ends_at=9.0)
 

@@ -8,16 +8,17 @@ from contextlib import contextmanager
 
 import pytest
 
+from gpuqueue.attempts.failures import diagnose
 from gpuqueue.config import user_name
 from gpuqueue.devices import nvml
 from gpuqueue.devices.processes import Names
 from gpuqueue.devices.simulated import Simulated
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.hardware import Process
+from gpuqueue.model.gpus import Process
 from tests.fake_nvml import environment, set_faults
 from tests.lab import TRAIN
 
-SIZES_MIB = [24576, 12288, 24576]
+SIZES_MIB = [24564, 12196, 24564]
 SOURCES = {"nvml": "Nvml()", "simulated": "Simulated.existing(folder)"}
 PRELUDE = """
 import os, pickle, sys
@@ -71,9 +72,9 @@ def test_a_process_shows_on_its_gpus_until_it_is_killed(env, source):
     with training(env, "1,2", "--mib", "5000", "--util", "30", "x" * 500) as process:
         gpus = ask(env, source=source)
     assert [(gpu.used_mib, gpu.free_mib, gpu.util) for gpu in gpus] == [
-        (0, 24576, 0),
-        (5000, 7288, 30),
-        (5000, 19576, 30),
+        (0, 24114, 0),
+        (5000, 6746, 30),
+        (5000, 19114, 30),
     ]
     (seen,) = gpus[1].processes
     assert (seen.pid, seen.mem_mib, seen.user, len(seen.command)) == (process.pid, 5000, user_name(), 200)
@@ -85,21 +86,21 @@ def test_a_lost_gpu_keeps_its_identity_and_shifts_later_ones_to_uuids(env):
     steps = "[(fault(words), gpus := read(), [source.visible_devices([gpu]) for gpu in gpus]) for words in "
     (_, before, _), (_, lost, shifted), (_, back, plain) = ask(env, steps + "('', 'lost:1', '')]")
     assert [bool(gpu.problem) for gpu in lost] == [False, True, False]
-    assert (lost[1].uuid, lost[1].total_mib, lost[1].free_mib) == (before[1].uuid, 12288, None)
+    assert (lost[1].uuid, lost[1].total_mib, lost[1].free_mib) == (before[1].uuid, 12196, None)
     assert (shifted[0], shifted[2]) == ("0", before[2].uuid)
     assert (back, plain) == (before, ["0", "1", "2"])
 
 
 def test_a_gpu_that_hangs_does_not_hold_up_its_neighbour(env, tmp_path):
     set_faults(tmp_path, "hang:0")
-    assert ask(env, "source.read(1)").free_mib == 12288
+    assert ask(env, "source.read(1)").free_mib == 11746
 
 
 def test_modes_and_odd_drivers_are_understood(env, tmp_path):
     set_faults(tmp_path, "mig:0", "prohibited:1", "exclusive:2", "old-driver", "nvlink:0", "nvlink:2")
     mig, prohibited, exclusive = ask(env)
     assert "MIG" in mig.problem and "compute mode" in prohibited.problem
-    assert (exclusive.problem, exclusive.one_process, exclusive.free_mib) == (None, True, 24576)
+    assert (exclusive.problem, exclusive.one_process, exclusive.free_mib) == (None, True, 24114)
     assert mig.distances[2] < mig.distances[1]
 
 
@@ -143,3 +144,79 @@ def test_the_example_job_runs_out_of_memory_as_pytorch_does(tmp_path):
         done = subprocess.run([sys.executable, TRAIN, "--mib", "3000"], env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert "CUDA out of memory. Tried to allocate 2000.00 MiB" in done.stderr
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_slice_is_a_gpu_of_its_own_that_goes_by_its_uuid(tmp_path, source):
+    env = os.environ | environment(tmp_path, [81559, 81559], [(0, 40192), (1, 9984), (1, 9984)])
+    gpus, variable = ask(env, "(gpus := read(), source.visible_devices(gpus[3:4]))", source)
+    assert [(gpu.parent, gpu.sliced, gpu.room_mib > 0) for gpu in gpus] == [(None, True, False)] * 2 + [
+        (card, False, True) for card in (0, 1, 1)
+    ]
+    assert variable == gpus[3].uuid and variable.startswith("MIG-")
+    with training(env, variable, "--mib", "900"):
+        assert [(gpu.used_mib, gpu.util) for gpu in ask(env, source=source)[2:]] == [(0, None), (900, None), (0, None)]
+
+
+def test_slices_that_share_their_memory_are_promised_once_and_a_card_need_not_tell_its_own(tmp_path):
+    env = os.environ | environment(tmp_path, [81559], [(0, 40192), (0, 40192)])
+    set_faults(tmp_path, "one-instance", "no-permission")
+    card, first, second = ask(env)
+    assert (card.sliced, card.total_mib, first.problem) == (True, None, None) and "GPU 1" in second.problem
+
+
+def test_a_slice_is_never_given_with_another_gpu(tmp_path):
+    source = Simulated(tmp_path, [81559], [(0, 9984), (0, 9984)])
+    with pytest.raises(ValueError, match="MIG slice"):
+        source.visible_devices(source.listing[1:])
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_process_that_draws_and_computes_a_little_is_a_desktops(env, source):
+    with training(env, "0", "--desktop", "--util", "3"), training(env, "1", "--desktop", "--util", "90"):
+        assert [gpu.processes[0].graphics for gpu in ask(env, source=source)[:2]] == [True, False]
+
+
+def test_the_clients_of_mps_are_listed(env, tmp_path):
+    set_faults(tmp_path, "mps")
+    with training(env, "0", "--mib", "900"):
+        assert [(process.mem_mib, process.graphics) for process in ask(env)[0].processes] == [(900, False)]
+
+
+def test_a_folder_of_the_first_release_opens_as_it_was_and_keeps_its_uuids(tmp_path):
+    uuid = Simulated(tmp_path, [24576]).read(0).uuid
+    (tmp_path / "traits").unlink()
+    (tmp_path / "gpus").write_text(f"{uuid} 24576 Simulated 24G\n")
+    with training(os.environ | {"GPUQUEUE_SIMULATED_GPUS": str(tmp_path)}, "0", "--mib", "576"):
+        old, restarted = Simulated.existing(tmp_path).read(0), Simulated(tmp_path, [24576]).read(0)
+    assert (old.uuid, old.name, old.free_mib) == (uuid, "Simulated 24G", 24000)
+    assert (restarted.uuid, restarted.total_mib, restarted.used_mib) == (uuid, 24564, 576)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "flags", "held_mib"),
+    [("0", ["--share", "0.5"], 12057), ("0", ["--more-on", "H100=70"], 900), ("1", ["--more-on", "H100=70"], 970)],
+)
+def test_the_example_jobs_memory_can_depend_on_the_card(tmp_path, gpu, flags, held_mib):
+    source = Simulated(tmp_path, [24564, 81559])
+    with training(os.environ | source.job_env, gpu, "--mib", "900", *flags):
+        assert source.read(int(gpu)).used_mib == held_mib
+
+
+def test_the_example_job_gives_back_its_spike_and_can_grow_until_the_card_is_full(tmp_path):
+    source = Simulated(tmp_path, [10000])
+    env = os.environ | source.job_env
+    with training(env, "0", "--mib", "2000", "--spike"):
+        assert source.read(0).used_mib == 2000
+    argv = [sys.executable, TRAIN, "--seconds", "60", "--grow-mib", "50000"]
+    assert "out of memory" in subprocess.run(argv, env=env, capture_output=True, text=True).stderr
+
+
+def test_the_example_job_fails_on_a_broken_card_and_on_one_too_old_for_its_build(tmp_path):
+    env = os.environ | Simulated(tmp_path, [24564, 24564, 12196]).job_env
+    set_faults(tmp_path, "broken:1")
+    argv = [sys.executable, TRAIN, "--new-build"]
+    good, broken, old = (
+        subprocess.run(argv, env=env | {"CUDA_VISIBLE_DEVICES": gpu}, capture_output=True, text=True) for gpu in "012"
+    )
+    assert good.returncode == 0 and diagnose(broken.stderr, 1).card_error and diagnose(old.stderr, 1).no_kernel

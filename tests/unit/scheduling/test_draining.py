@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpuqueue.scheduling.estimates import Estimate
+from gpuqueue.memory.estimates import Estimate
 from tests.unit.scheduling.world import GIB, MINUTE, NOW, OVERDUE_S, gpu, jobs, measured, node, running, starts
 
+HOUR = 60 * MINUTE
 LARGE = jobs(10, 20, batch=2, waited_s=OVERDUE_S)
 LIGHT = jobs(20, 6, batch=3)
 THEIRS = jobs(30, 6, user="u2", batch=4)
@@ -64,6 +65,34 @@ def test_idle_gpus_are_kept_for_a_job_that_needs_several():
     cluster = node(gpu(), gpu(24, running(12)), gpu(24, running(6), running(6)))
     pair = jobs(10, 20, gpus=2, batch=2, waited_s=OVERDUE_S)
     assert starts(cluster, pair, replace(LIGHT, count=9)) == ["20@a:2"]
+
+
+@pytest.mark.parametrize(
+    ("in_the_way", "waited_h", "expected"),
+    [
+        (running(20, age_s=59 * MINUTE), 1, []),
+        (running(20, age_s=5 * HOUR), 9, ["20@a:0"]),
+        (running(20, age_s=5 * HOUR), 10, []),
+        (running(20, age_s=5 * HOUR, left_s=MINUTE), 1, []),
+        (running(20, age_s=5 * HOUR, left_s=-MINUTE), 1, ["20@a:0"]),
+    ],
+)
+def test_a_gpu_stands_idle_behind_a_long_job_only_after_a_wait_in_proportion(in_the_way, waited_h, expected):
+    pair = jobs(10, 20, gpus=2, batch=2, waited_s=waited_h * HOUR)
+    assert starts(node(gpu(), gpu(24, in_the_way)), pair, LIGHT) == expected
+
+
+def test_the_node_with_fewest_gpus_left_to_wait_for_is_kept():
+    cluster = [node(*[gpu(24, running(12, age_s=600)) for _ in "01"]), node(gpu(), gpu(24, running(20)), name="b")]
+    assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=OVERDUE_S), LIGHT) == ["20@a:0"]
+
+
+@pytest.mark.parametrize(("nodes", "expected"), [((), ["20@b:0"]), (("b",), [])])
+def test_a_second_node_is_kept_only_for_a_wide_job_that_cannot_follow_the_first(nodes, expected):
+    cluster = [node(gpu(), gpu(24, running(20, user="u4")), name=name) for name in "ab"]
+    older = jobs(10, 20, gpus=2, user="u2", batch=2, waited_s=2 * OVERDUE_S)
+    younger = jobs(11, 20, gpus=2, user="u3", batch=4, waited_s=OVERDUE_S, nodes=nodes)
+    assert starts(cluster, older, younger, LIGHT) == expected
 
 
 def test_two_overdue_users_get_a_gpu_each():

@@ -1,25 +1,63 @@
+"""A forecast follows the scheduler, and says nothing where times are unknown."""
+
+from collections import Counter
+from dataclasses import replace
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from gpuqueue.scheduling.forecast import seconds_left
-
-
-@pytest.mark.parametrize(("job_s", "running"), [(None, 2), (0, 2), (60, 0)])
-def test_there_is_no_forecast_without_a_duration_and_a_running_job(job_s, running):
-    assert seconds_left(job_s, 5, running, 0) is None
+from gpuqueue.scheduling.forecast import MOST_ROUNDS, BatchLoad, forecast
+from tests.unit.scheduling.world import NOW, gpu, jobs, measured, node, running, snapshot
 
 
-def test_the_last_jobs_have_what_is_left_of_their_time():
-    assert seconds_left(60, 0, 2, 10 + 30) == 40
+def ahead(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
+    """Return the seconds until each queue's starts, and until each batch's finish."""
+    named = [replace(one, name=one.head) for one in waiting]
+    claims = [claim for card in cluster.gpus for claim in card.claims]
+    counts = Counter({1: blocked}) + sum((Counter({one.queue.batch: one.count}) for one in waiting), Counter())
+    loads = {}
+    for batch in {*counts, *(claim.batch for claim in claims)}:
+        ages = [NOW - claim.since for claim in claims if claim.batch == batch]
+        loads[batch] = BatchLoad(counts[batch], len(ages), sum(ages), job_s)
+    found = forecast(snapshot(cluster, *named), kind_s or {}, loads)
+    starts = {name: [round(at - NOW) for at in times] for name, times in found.starts.items()}
+    return starts, {batch: round(at - NOW) for batch, at in found.finishes.items()}
 
 
-def test_waiting_jobs_run_as_many_at_once_as_now():
-    assert seconds_left(60, 8, 4, 4 * 20) == 40 + 2 * 60
+def test_jobs_start_as_those_before_them_end_and_a_small_one_fills_the_gap():
+    cluster = node(gpu(24, running(16, kind="old", age_s=40)))
+    large, small = jobs(1, measured(15, seconds=100), 2, batch=2), jobs(3, measured(4, seconds=30), 2, batch=3)
+    assert ahead(cluster, large, small, kind_s={"old": 100}) == ({1: [60, 160], 3: [0, 30]}, {1: 60, 2: 260, 3: 60})
 
 
-def test_one_waiting_job_still_takes_a_whole_turn():
-    assert seconds_left(60, 1, 4, 0) == 120
+@pytest.mark.parametrize("kind_s", [{}, {"old": 30}], ids=["unknown", "outrun"])
+def test_nothing_is_said_of_a_job_whose_time_is_unknown_or_outrun_nor_of_what_waits_for_it(kind_s):
+    cluster = node(gpu(24, running(16, kind="old", age_s=40)))
+    assert ahead(cluster, jobs(1, measured(15, seconds=100), batch=2), kind_s=kind_s, job_s=50) == ({}, {})
 
 
-def test_jobs_that_overrun_do_not_put_the_finish_in_the_past():
-    assert seconds_left(60, 0, 1, 500) == 0
-    assert seconds_left(60, 1, 1, 500) == 60
+def test_jobs_that_declare_their_memory_take_the_mean_time_of_their_batch():
+    assert ahead(node(gpu(24, running(16, age_s=40))), jobs(1, 16), job_s=100) == ({1: [60]}, {1: 160})
+
+
+def test_jobs_beyond_the_last_round_or_behind_a_gate_go_on_at_the_pace_so_far():
+    starts, finishes = ahead(node(gpu(24), gpu(24)), jobs(1, 16, 990), job_s=10, blocked=10)
+    assert len(starts[1]) == 2 * MOST_ROUNDS and finishes == {1: 5000}
+
+
+def test_a_stagger_is_kept():
+    assert ahead(node(gpu(24)), jobs(1, 2, 3, stagger_s=5, paused_s=2), job_s=100) == ({1: [2, 7, 12]}, {1: 112})
+
+
+def test_a_job_with_no_gpu_is_judged_by_its_age():
+    for age_s, finishes in ((40, {1: NOW + 60}), (400, {})):
+        assert forecast(snapshot(node(gpu())), {}, {1: BatchLoad(0, 1, age_s, 100)}).finishes == finishes
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.integers(0, 300), max_size=3), st.integers(1, 200), st.integers(1, 5))
+def test_no_forecast_is_in_the_past(ages_s, job_s, count):
+    cluster = node(gpu(24, *(running(7, age_s=age_s) for age_s in ages_s)))
+    found = forecast(snapshot(cluster, jobs(1, 7, count)), {}, {1: BatchLoad(count, len(ages_s), sum(ages_s), job_s)})
+    assert all(at > NOW for at in found.finishes.values()) and all(at >= NOW for at in found.starts[""])

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuqueue.scheduling.estimates import Estimate
+from gpuqueue.memory.estimates import Estimate
 from gpuqueue.scheduling.placement import MOST_PLANNED, has_work_for
 from tests.unit.scheduling.world import (
     GIB,
@@ -135,9 +135,11 @@ def test_a_probe_waits_ten_minutes_for_half_a_card(waited_s, expected):
     assert heads(node(gpu(24, running(14))), jobs(2, waited_s=waited_s)) == expected
 
 
-@pytest.mark.parametrize("neighbour", [running(2, user="u2"), running(2, age_s=61 * MINUTE)])
-def test_an_unproven_estimate_keeps_away_from_precious_jobs(neighbour):
-    assert heads(node(gpu(24, neighbour)), jobs(1, Estimate(seen_mib=GIB)), jobs(2, measured(1))) == [2]
+@pytest.mark.parametrize("neighbour", [{"user": "u2"}, {"age_s": 61 * MINUTE}])
+@pytest.mark.parametrize(("gib", "expected"), [(13, [2]), (9, [1, 2])])
+def test_an_unproven_estimate_joins_a_precious_job_only_with_half_the_card_to_spare(neighbour, gib, expected):
+    cluster = node(gpu(24, running(gib, **neighbour)))
+    assert sorted(heads(cluster, jobs(1, Estimate(seen_mib=GIB)), jobs(2, measured(1)))) == expected
 
 
 def test_a_margin_does_not_shut_a_kind_out_of_a_card_with_a_desktop():

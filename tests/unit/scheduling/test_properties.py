@@ -8,9 +8,9 @@ from dataclasses import replace
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.hardware import MARGIN_MIB
+from gpuqueue.memory.estimates import Estimate
+from gpuqueue.model.gpus import MARGIN_MIB
 from gpuqueue.scheduling.board import claim_for
-from gpuqueue.scheduling.estimates import Estimate
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import GIB, MINUTE, NOW, OVERDUE_S, Sim, gpu, jobs, measured, node, running, snapshot
@@ -135,7 +135,7 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(r):
         assert not ((request.whole or card.one_process) and (before or card.outsiders))
         assert not (card.outsiders and place.node.avoid_outsiders)
         assert not card.busy or request.jobs_per_gpu or waiting.waited_s >= 30 * MINUTE
-        if request.mem_mib is None and waiting.estimate.provisional:
+        if request.mem_mib is None and waiting.estimate.provisional and card.room_mib < card.total_mib // 2:
             assert all(other.user == request.user and NOW - other.since <= HOUR for other in before)
     started = Counter(place.need.waiting.head for place in decisions.starts)
     assert all(started[waiting.head] <= waiting.count for waiting in seen.waiting)

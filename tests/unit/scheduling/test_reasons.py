@@ -1,6 +1,6 @@
 import pytest
 
-from gpuqueue.scheduling.estimates import Estimate
+from gpuqueue.memory.estimates import Estimate
 from gpuqueue.scheduling.fit import directory_key
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import GIB, OVERDUE_S, gpu, jobs, measured, node, running, snapshot
@@ -79,14 +79,14 @@ FOR_NOW = [
         "a:0 has room, but already runs 2 jobs, the most allowed",
     ),
     (
-        node(gpu(24, running(2, user="u2"))),
+        node(gpu(24, running(13, user="u2"))),
         jobs(1, Estimate(seen_mib=GIB)),
         "its memory is not yet proven, so it keeps away from the older or other user's job on a:0",
     ),
     (
-        node(gpu(24, running(23, kind="k", measuring=True, whole=True))),
+        node(gpu(24, running(23, kind="k", measuring=True, whole=True, job=7))),
         jobs(1, kind="k"),
-        "waits while a job of its kind is measured",
+        "waits while job 7 is measured",
     ),
     (node(gpu(24, running(2), busy=True, util=98)), SMALL, "a:0 has room, but its compute is full (98%)"),
     (node(gpu(24, running(2, util=96), util=0)), SMALL, "a:0 has room, but its compute is full (96%)"),
@@ -96,7 +96,7 @@ FOR_NOW = [
         "a is short of host memory (3.0 GiB to spare; needs 8.0 GiB)",
     ),
     (node(gpu(), ram_room_mib=-5), SMALL, "a is short of host memory (0.0 GiB to spare)"),
-    (node(cpu_slots=0), jobs(1, 0, gpus=0), "every CPU core of a has a CPU job"),
+    (node(cpu_slots=0), jobs(1, 0, gpus=0), "needs 1 core; a has 0 free"),
     (FREE, jobs(1, 2, stagger_s=2, paused_s=1), "its batch starts a job every 2 s"),
     (FREE, SMALL, "there is room; waits for its turn"),
 ]

@@ -4,10 +4,11 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from gpuqueue.hardware import Claim, Gpu, Node
-from gpuqueue.model import Queue, Request
+from gpuqueue.memory.estimates import Estimate
+from gpuqueue.model.gpus import Claim, Gpu
+from gpuqueue.model.jobs import Queue, Request
+from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling.board import claim_for
-from gpuqueue.scheduling.estimates import Estimate
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import UNKNOWN, Share, Snapshot, Waiting
 

@@ -1,0 +1,1 @@
+"""An attempt's life, and why it failed, as pure functions."""

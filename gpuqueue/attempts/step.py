@@ -1,0 +1,145 @@
+"""An attempt's life as one pure function. docs/architecture.md has the diagram."""
+
+from dataclasses import replace
+
+from gpuqueue.attempts import growth, idleness, sampling
+from gpuqueue.attempts.effects import (
+    Effect,
+    Kill,
+    Launch,
+    Learn,
+    PutBack,
+    Release,
+    Report,
+    Resize,
+    SetLimits,
+    Signal,
+    StepAside,
+)
+from gpuqueue.attempts.events import (
+    Announced,
+    Claimed,
+    Event,
+    Exited,
+    KindKnown,
+    LaunchFailed,
+    NotBegun,
+    Sampled,
+    SpecChanged,
+    StopAsked,
+    Supervised,
+    SupervisorGone,
+)
+from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Reserved, Running, Stopping, Withdrawn
+from gpuqueue.attempts.outcomes import Cause, Ending, StopReason
+from gpuqueue.model.units import format_duration, format_size
+
+Outcome = tuple[LiveAttempt, list[Effect]]
+
+
+def step(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
+    """Return the attempt after this event, and what the worker must do about it, in order."""
+    after, effects = _next(attempt, event, now)
+    resized = after.under_way and after.claim != attempt.claim
+    return after, [Resize(), *effects] if resized else effects
+
+
+def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
+    match attempt.state, event:
+        case Reserved(), Claimed(spec, context, private, default_limit_s):
+            claim, limit_s = replace(attempt.claim, job=attempt.job_id), spec.time_limit_s or default_limit_s
+            running = replace(attempt, state=Running(), spec=spec, claim=claim, limit_s=limit_s, sampled_at=now)
+            return running, [Launch(context, private)]
+        case Reserved() | Running() | Stopping(), LaunchFailed(detail):
+            return _end(attempt, Ending(Cause.LAUNCH, detail=detail))
+        case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail) if attempt.placements:
+            # Other ranks may have begun, so the attempt counts, and the rules for a restart apply.
+            why = f"{attempt.placement.node} could not begin its rank ({detail or 'it cannot see the directory'})"
+            ended, effects = _end(attempt, Ending(Cause.LOST, detail=why))
+            return ended, [StepAside(hindrance, detail), *effects]
+        case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail):
+            return replace(attempt, state=Withdrawn()), [Release(), PutBack(hindrance, detail)]
+
+        case Running() | Stopping(), Supervised(config_changed, waits_for, warned, takes_limits, pid):
+            attempt = replace(attempt, pid=pid)
+            teaches, warned = attempt.teaches and not config_changed, attempt.warned or warned
+            return replace(attempt, teaches=teaches, waits_for=waits_for, warned=warned, takes_limits=takes_limits), []
+        case Running() | Stopping(), Sampled() as sample:
+            return _after_sample(attempt, sample, now)
+        case Running() | Stopping(), KindKnown(estimate, gpus):
+            return sampling.with_estimate(attempt, estimate, gpus), []
+        case Running() | Stopping(), Announced(listing):
+            # The job's number may now be another job's, or another attempt's.
+            claim = replace(attempt.claim, job=attempt.job_id if listing is Listing.ADOPTED else None)
+            listed = replace(attempt, listing=listing, claim=claim)
+            return _stop(listed, StopReason.CANCEL) if listing is Listing.SUPERSEDED else (listed, [])
+        case Running() | Stopping(), SpecChanged(spec, default_limit_s, queue):
+            is_new = attempt.takes_limits and spec.time_limit_s != attempt.spec.time_limit_s
+            limit_s = spec.time_limit_s or default_limit_s if is_new else attempt.limit_s
+            return replace(attempt, spec=spec, limit_s=limit_s, queue=queue or attempt.queue), [SetLimits()]
+        case Running(), StopAsked(StopReason.PREEMPT) if not attempt.spec.resumable:
+            return attempt, []  # an update has just taken that away
+        case Running() | Stopping(), StopAsked(reason, detail):
+            return _stop(attempt, reason, detail)
+
+        case Running() | Stopping(), Exited(seconds, exit_code, stop_reason, tail, warning, watched):
+            # Frameworks exit 0 on TERM, so after a stop or a warning the code says nothing about the work.
+            how = stop_reason or _asked_stop(attempt) or (StopReason.TIME_LIMIT if attempt.warned else Cause.EXIT)
+            unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not watched)
+            return _end(unsure, Ending(how, seconds, exit_code, _detail(attempt, how), tail, warning))
+        case Running() | Stopping(), SupervisorGone(processes_left=True):
+            return attempt, [Kill()]  # the job may not run again, nor its memory be promised, until they are gone
+        case Running() | Stopping(), SupervisorGone(seconds, stop_reason):
+            how = stop_reason or _asked_stop(attempt) or Cause.LOST
+            return _end(attempt, Ending(how, seconds, detail=_detail(attempt, how)))
+
+        case Ended(), Sampled(gpus):
+            return sampling.with_last_look(attempt, gpus), []
+    return attempt, []
+
+
+def _after_sample(attempt: LiveAttempt, sample: Sampled, now: float) -> Outcome:
+    sampled = sampling.with_sample(attempt, sample, now)
+    settled = attempt.claim.measuring and not sampled.claim.measuring
+    if settled and sampling.is_trial(sampled):
+        return _stop(sampled, StopReason.TRIAL)
+    sighted = [gpu for gpu in sample.gpus if not gpu.problem and gpu.uuid not in sample.guessed]
+    sampled, reason = growth.with_crowding(sampled, sighted, now)
+    reason = reason or (StopReason.IDLE if idleness.is_past_idle_limit(sampled) else None)
+    if reason and not _asked_stop(sampled):
+        return _stop(sampled, reason)
+    return sampled, [Learn()] if sampling.has_news(sampled) else []
+
+
+def _asked_stop(attempt: LiveAttempt) -> StopReason | None:
+    return attempt.state.reason if isinstance(attempt.state, Stopping) else None
+
+
+def _stop(attempt: LiveAttempt, reason: StopReason, detail: str = "") -> Outcome:
+    """Ask the attempt to stop. Only the first reason counts.
+
+    The supervisor is told each time, in case it missed the first message. It also hears of a later cancel, which does
+    not wait for the end of a warning.
+    """
+    if not (first := _asked_stop(attempt)):
+        return replace(attempt, state=Stopping(reason), stop_detail=detail), [Signal(reason)]
+    return attempt, [Signal(first), Signal(reason)] if first != reason == StopReason.CANCEL else [Signal(first)]
+
+
+def _end(attempt: LiveAttempt, ending: Ending) -> Outcome:
+    return replace(attempt, state=Ended(ending)), [Release(), Report()]
+
+
+def _detail(attempt: LiveAttempt, how: Cause | StopReason) -> str:
+    details: dict[Cause | StopReason, str] = {
+        StopReason.TIME_LIMIT: f"reached its time limit of {format_duration(attempt.limit_s or 0)}",
+        StopReason.SHUTDOWN: f"{attempt.placement.node} shut down",
+        StopReason.OUTGREW: f"grew to {format_size(attempt.meter.peak_mib)}, into memory promised to a neighbour",
+        StopReason.DISPLACED: "moved, since a neighbour that cannot be restarted had grown into its memory",
+        StopReason.PREEMPT: attempt.stop_detail or "gave way to another job",
+        StopReason.REQUEUE: attempt.stop_detail or "requeued",
+        StopReason.PEER: f"stopped with its other ranks: {attempt.stop_detail or 'one had ended'}",
+        StopReason.IDLE: f"held GPU memory without computing for {format_duration(attempt.spec.idle_limit_s or 0)}",
+        Cause.LOST: f"{attempt.placement.node} restarted, or the job's supervisor was killed",
+    }
+    return details.get(how, "")

@@ -1,0 +1,3 @@
+from gpuqueue.integrations.calls.runner import main
+
+main()

@@ -1,0 +1,156 @@
+"""Runs each run of a Hydra multirun as a job. hydra_plugins/gpuqueue_launcher.py offers it to Hydra.
+
+Every Hydra program imports this module when it starts, so the client is imported only when a sweep is launched.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from functools import partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn, JobStatus, configure_log, filter_overrides, run_job, setup_globals
+from hydra.errors import CompactHydraException
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from gpuqueue.errors import GpuqueueError, InputError, JobFailed
+from gpuqueue.integrations.calls import require_cloudpickle
+from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.units import plural
+
+if TYPE_CHECKING:
+    from gpuqueue.integrations.calls.future import JobFuture
+    from gpuqueue.integrations.calls.tracker import Call
+
+LAUNCHER_OPTIONS = (*SETTINGS, "notify", "folder")
+
+log = logging.getLogger("gpuqueue")
+
+
+class HydraLauncher(Launcher):
+    """Queues the runs that a sweeper asks for, and waits for them."""
+
+    def __init__(self, folder: str | None = None, **_: Any) -> None:
+        """Keep the `folder` option.
+
+        The others are read from each run's own config, since they may differ between runs.
+        """
+        self._folder = folder
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self._context, self._task, self._config = hydra_context, task_function, config
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        """Return the outcome of each run, once all have ended. Ctrl-C cancels their jobs."""
+        setup_globals()
+        configure_log(self._config.hydra.hydra_logging, self._config.hydra.verbose)
+        configs = [self._compose(overrides, number) for number, overrides in enumerate(job_overrides, initial_job_idx)]
+        try:
+            futures = self._run_as_jobs(configs)
+        except GpuqueueError as error:
+            raise CompactHydraException(f"Error: {error}") from None  # Hydra prints this without a traceback
+        return [_job_return(future, config) for future, config in zip(futures, configs, strict=True)]
+
+    def _compose(self, overrides: Sequence[str], number: int) -> DictConfig:
+        """Return a run's config. It is composed now, so that edits made while the job waits do not change the run."""
+        config = self._context.config_loader.load_sweep_config(self._config, list(overrides))
+        with open_dict(config):
+            config.hydra.job.num = number
+        return config
+
+    def _run_as_jobs(self, configs: Sequence[DictConfig]) -> "list[JobFuture[JobReturn]]":
+        require_cloudpickle()
+        from gpuqueue.client import Client
+        from gpuqueue.integrations.calls.arguments import as_options
+        from gpuqueue.integrations.calls.tracker import Tracker
+
+        identity = as_options({"function": self._task})
+        calls = [_call(config, identity) for config in configs]
+        client = Client()
+        client.check()
+        Path(self._config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
+        log.info("Launching %s on gpuqueue; see `gpuqueue ls`", plural(len(configs), "job"))
+        for config in configs:
+            log.info("\t#%d : %s", config.hydra.job.num, " ".join(filter_overrides(config.hydra.overrides.task)))
+        tracker = Tracker(client, self._folder)
+        try:
+            futures = tracker.add(partial(_run, self._context, self._task, Singleton.get_state()), calls, share=True)
+            tracker.close(wait=True)
+        except BaseException:
+            tracker.stop()
+            raise
+        for future in futures:
+            if future.job_id is None:
+                future.result()  # raises why it could not be queued
+        return futures
+
+
+def _call(config: DictConfig, identity: list[str]) -> "Call":
+    from gpuqueue.client.submit_options import SubmitOptions
+    from gpuqueue.integrations.calls.arguments import as_options, job_name
+    from gpuqueue.integrations.calls.tracker import Call
+
+    given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    options = {key: value for key, value in given.items() if key not in ("_target_", "folder", "notify")}
+    # YAML reads `probe: off` as false.
+    options |= {key: "off" for key in SETTINGS if options.get(key) is False and "off" in SETTINGS[key].metavar}
+    notify = given.get("notify") or ""
+    try:
+        SubmitOptions(options, notify)
+    except InputError as error:
+        raise InputError(f"hydra.launcher: {error}") from None
+    # Interpolations stay as they are written, so that a folder named after the time or the seed is not a new kind.
+    settings: Any = OmegaConf.to_container(config, resolve=False)
+    del settings["hydra"]
+    overrides = dict(word.lstrip("+").partition("=")[::2] for word in filter_overrides(config.hydra.overrides.task))
+    name = job_name(f"{config.hydra.job.name} #{config.hydra.job.num}", overrides)
+    return Call([config], {}, name, identity + as_options(settings), options | {"notify": notify})
+
+
+def _run(context: HydraContext, task: TaskFunction, state: Any, config: DictConfig) -> JobReturn:
+    """Make one run, inside its job."""
+    Singleton.set_state(state)
+    setup_globals()
+    with open_dict(config):
+        config.hydra.job.id = os.environ["GPUQUEUE_JOB_ID"]
+    HydraConfig.instance().set_config(config)
+
+    @wraps(task)
+    def without_exit(task_config: DictConfig) -> Any:
+        """Call the task, and turn `sys.exit` into a result or an error.
+
+        Hydra would raise it again and end the sweep.
+        """
+        try:
+            return task(task_config)
+        except SystemExit as stop:
+            if stop.code:
+                raise JobFailed(f"the run called sys.exit({stop.code!r})") from stop
+            return None
+
+    outcome = run_job(without_exit, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    _ = outcome.return_value  # Hydra has caught any exception. This raises it again, so that the job fails.
+    return outcome
+
+
+def _job_return(future: "JobFuture[JobReturn]", config: DictConfig) -> JobReturn:
+    error: BaseException
+    try:
+        return future.result()
+    except CancelledError:
+        error = JobFailed(f"job {future.job_id} was cancelled.\nSee `gpuqueue show {future.job_id}`.")
+    except Exception as raised:
+        error = raised
+    summary = str(error).partition("\n")[0]
+    log.error("Run #%d (job %s) failed: %s: %s", config.hydra.job.num, future.job_id, type(error).__name__, summary)
+    task_config = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    overrides, hydra_config = list(config.hydra.overrides.task), OmegaConf.masked_copy(config, "hydra")
+    failed = JobReturn(overrides, task_config, hydra_config, task_name=config.hydra.job.name, status=JobStatus.FAILED)
+    failed.return_value = error
+    return failed

@@ -1,0 +1,205 @@
+"""Queues the jobs of `sbatch` and `srun`."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuqueue import config
+from gpuqueue.client import Client
+from gpuqueue.client.labelled import Labelled
+from gpuqueue.client.submission import working_directory
+from gpuqueue.client.submit_options import defaults
+from gpuqueue.errors import InputError
+from gpuqueue.integrations.slurm import options as slurm_options
+from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order
+from gpuqueue.integrations.slurm.connection import QUEUE_VARIABLE, way_back
+from gpuqueue.integrations.slurm.notation import expand_names, read_tasks
+from gpuqueue.integrations.slurm.options import Flags
+from gpuqueue.integrations.slurm.rows import RowFinder
+from gpuqueue.integrations.slurm.terminal import say
+from gpuqueue.memory.fingerprint import Kinds
+from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.options import MOST_NAME_CHARS, whole_number
+from gpuqueue.model.text import shorten
+from gpuqueue.model.units import merge_ranges, plural
+from gpuqueue.planner.plan import Plan, Step
+from gpuqueue.planner.secrets import secrets_in
+from gpuqueue.planner.slurm_flags import parse_time
+
+KILL_WAIT_S = 30
+MOST_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
+MOST_SHOWN_CHARS = 1000
+# A script with this runs a pickled function, so its text says nothing of its memory. It also reports an attempt's
+# error as final, so no figure from another task is tried on it.
+HIDES_ITS_WORK = re.compile(r"submitit\.core\._submit")
+# A script with this is handed new work all its life.
+TAKES_ANY_WORK = re.compile(r"distributed\.cli\.dask_worker|dask[-_ ](?:cuda[-_ ])?worker|\bray start\b")
+
+
+@dataclass
+class Dependencies:
+    """The jobs that a new one waits for."""
+
+    succeed: list[int] = field(default_factory=list)
+    end: list[int] = field(default_factory=list)
+    # The jobs that must succeed first, by the task of an array.
+    by_task: dict[int, list[int]] = field(default_factory=dict)
+
+
+def read_dependencies(queue: RowFinder, allocation: Allocation) -> Dependencies:
+    found = Dependencies()
+    for clause in filter(None, allocation.dependency.split(",")):
+        kind, *words = ("afterany", clause) if clause[0].isdigit() else clause.split(":")
+        if clause == "singleton":
+            found.end += (row.id for row in queue.open([config.user_name()]) if row.name == allocation.name)
+            continue
+        if kind not in ("afterok", "afterany", "aftercorr") or "?" in clause or not words:
+            raise InputError(f"--dependency={clause} is not supported.\nUse afterok, afterany, aftercorr or singleton.")
+        for word in words:
+            if not (rows := queue.named([word])):
+                raise InputError(f"Job dependency problem: there is no job {word}.\nSee `sacct`.")
+            for row in rows:
+                if kind == "aftercorr" and allocation.array and row.task is not None:
+                    found.by_task.setdefault(row.task, []).append(row.id)
+                else:
+                    (found.end if kind == "afterany" else found.succeed).append(row.id)
+    return found
+
+
+def submit(
+    client: Client,
+    flags: Flags,
+    allocation: Allocation,
+    gpu_model: str,
+    words: Sequence[str],
+    own_options: Mapping[str, Any],
+    **order_fields: Any,
+) -> tuple[range, Order]:
+    """Queue the job or the array, and return its ids and what its runners are told.
+
+    `words` are what `ls` shows after the command's name, and `own_options` are gpuqueue's, with checked values.
+    """
+    part, here = Labelled(client), working_directory()
+    cwd = os.path.normpath(os.path.join(here, flags.text("--chdir")))
+    env = _environment(flags)
+    variables = slurm_options.asked_variables(flags, allocation)
+    variables |= {
+        "SLURM_SUBMIT_DIR": here,
+        "SLURM_SUBMIT_HOST": config.host_name(),
+        "SLURM_JOB_USER": config.user_name(),
+    }
+    warning = flags.read("--signal", slurm_options.parse_warning) or {}
+    options = _job_options(flags, allocation, gpu_model, part.nodes())
+    order = Order(allocation.label, variables, os.urandom(16).hex(), time_limit_s=options["time_limit"])
+    order = replace(order, **warning, **order_fields)
+    if len(packed := order.pack()) > MOST_ORDER_CHARS:
+        raise InputError("the script and its arguments are too long.\nMove the long part to a file that it calls.")
+    code = order.script or shlex.join(words)
+    if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or TAKES_ANY_WORK.search(code)):
+        options["exclusive"] = True
+    flags.account_for_the_rest()
+    waits = read_dependencies(RowFinder(client), allocation)
+
+    program = "sbatch" if allocation.is_batch else "srun"
+    # The job's command reads as what was typed. It calls this function, which uses only the task's index.
+    runner = shlex.join([sys.executable, "-Pm", f"{__package__}.runner"]) + ' "$1"' * bool(allocation.array)
+    prelude = f"{program}() {{ exec {runner}; }}"
+    shown, name = _shown(words, env), shorten(allocation.name, MOST_NAME_CHARS - 10)
+    telling = _telling_command(order, code, cwd, env) if allocation.gpus else ""
+    first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=telling)
+    if waits.succeed:
+        first = replace(first, options={**own_options, "after": _spans(waits.succeed)})
+    steps = [
+        replace(
+            first,
+            command=f"{program} --array={task} {shown}",
+            name=f"{name}_{task}",
+            # As an option's number, the index may prove harmless. What is then inferred for a task is provisional.
+            measured_as=telling and f"{telling}{'-' if HIDES_ITS_WORK.search(code) else ' --array-task '}{task}",
+            options={**own_options, "after": _spans(waits.succeed + waits.by_task[task])}
+            if task in waits.by_task
+            else first.options,
+        )
+        for task in read_tasks(allocation.array)
+    ]
+    plan = Plan(steps or [first], label=allocation.label, after_any=sorted(set(waits.end)))
+    receipt = part.submit(plan, env | {ORDER_VARIABLE: packed, QUEUE_VARIABLE: way_back(client)}, name, options)
+    for note in receipt.notes:
+        say(f"warning: {note}")
+    return receipt.ids, order
+
+
+def _spans(ids: Sequence[int]) -> tuple[range, ...]:
+    return tuple(merge_ranges(range(job_id, job_id + 1) for job_id in ids))
+
+
+def _environment(flags: Flags) -> dict[str, str]:
+    """Return the new job's environment. It has none of the variables of a job that submits it, and finds `srun`."""
+    env = slurm_options.exported(flags)
+    if "SLURM_JOB_ID" in env:
+        env = {name: value for name, value in env.items() if not name.startswith(("SLURM_", "SLURMD_"))}
+    folder, path = os.path.dirname(os.path.abspath(sys.argv[0])), env.get("PATH", os.defpath)
+    if shutil.which("srun", path=path) != os.path.join(folder, "srun"):
+        env["PATH"] = f"{folder}:{path}"
+    return env
+
+
+def _shown(words: Sequence[str], env: Mapping[str, str]) -> str:
+    for name, value in secrets_in(env).items():
+        words = [word.replace(value, f"${name}") for word in words]
+    rest = shlex.join(words)
+    return rest if len(rest) <= MOST_SHOWN_CHARS else shlex.quote(shorten(" ".join(words), MOST_SHOWN_CHARS))
+
+
+def _telling_command(order: Order, code: str, cwd: str, env: Mapping[str, str]) -> str:
+    """Return the command that the job's kind is worked out from."""
+    if HIDES_ITS_WORK.search(code):
+        return f"sbatch call-{os.urandom(6).hex()}"
+    if not order.script:
+        return code
+    # The kind of the script as a command takes in the config files and variables that it names.
+    kind = Kinds("", env).of(shlex.join(["bash", "-c", code, *order.arguments]), cwd, "", {})
+    return f"sbatch script-{hashlib.sha256(os.fsencode(kind.name + code)).hexdigest()[:16]}"
+
+
+def _job_options(flags: Flags, allocation: Allocation, gpu_model: str, nodes: Sequence[Node]) -> dict[str, Any]:
+    """Return the options of `Client.submit` that stand for Slurm's."""
+    wanted, unwanted = flags.read("--nodelist", expand_names), flags.read("--exclude", expand_names) or []
+    allowed = [node for node in nodes if node.name in (wanted or [node.name]) and node.name not in unwanted]
+    if nodes:
+        _check_fit(allocation, gpu_model, allowed)
+    is_limited = wanted or len(allowed) < len(nodes)
+    never = "--no-requeue" in flags or not allocation.is_batch
+    nice = (
+        flags.read("--nice", whole_number(-(10**6), 10**6)) if flags.given.get("--nice") else 100 * ("--nice" in flags)
+    )
+    return {
+        "gpus": allocation.gpus,
+        "gpu_type": gpu_model or None,
+        "exclusive": (allocation.gpus > 0 and "--exclusive" in flags) or None,
+        "nodes": allocation.nodes,
+        "cpus": allocation.cpus if allocation.cpus > 1 or "--cpus-per-task" in flags else None,
+        "ram": allocation.ram_mib and f"{allocation.ram_mib}M",
+        "node": ([node.name for node in allowed] or wanted) if is_limited else None,
+        "time_limit": flags.read("--time", parse_time) or None,
+        "max_running": allocation.array_limit or None,
+        "priority": -nice if nice else None,
+        "restart": "never" if never else "always" if "--requeue" in flags else None,
+        "snapshot": False,  # it works on the words of a command, and the script is not read for them
+        "grace": defaults().get("grace", KILL_WAIT_S),
+    }
+
+
+def _check_fit(allocation: Allocation, gpu_model: str, nodes: Sequence[Node]) -> None:
+    """Raise, as Slurm does, if no node that is known has the GPUs."""
+    counts = [sum(gpu_model.lower() in gpu.name.lower() and not gpu.sliced for gpu in node.gpus) for node in nodes]
+    if not counts or allocation.gpus > max(counts):
+        lack = f"has {plural(allocation.gpus, f'{gpu_model} GPU'.strip())}" if counts else "is among those allowed"
+        raise InputError(f"Requested node configuration is not available: no node {lack}.\nSee `sinfo -No '%N %G'`.")

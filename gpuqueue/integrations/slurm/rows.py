@@ -1,0 +1,226 @@
+"""Describes jobs as Slurm would, with its ids, states and exit codes."""
+
+import os
+import pwd
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+
+from gpuqueue import config
+from gpuqueue.client import Client
+from gpuqueue.client.labelled import Labelled, LabelledJob
+from gpuqueue.client.selection import Selection
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.integrations.slurm.allocation import Allocation
+from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
+
+STATES = {
+    "queued": "PENDING",
+    "held": "PENDING",
+    "running": "RUNNING",
+    "succeeded": "COMPLETED",
+    "cancelled": "CANCELLED",
+}
+FAILURES = {"time_limit": "TIMEOUT", "node_lost": "NODE_FAIL"}
+CODES = {"COMPLETING": "CG", "PENDING": "PD", "RUNNING": "R", "COMPLETED": "CD", "CANCELLED": "CA", "FAILED": "F"}
+CODES |= {"TIMEOUT": "TO", "NODE_FAIL": "NF"}
+# No job is ever in these, but they may be asked for.
+CODES |= {"CONFIGURING": "CF", "SUSPENDED": "S", "PREEMPTED": "PR", "REQUEUED": "RQ", "OUT_OF_MEMORY": "OOM"}
+CODES |= {"BOOT_FAIL": "BF", "DEADLINE": "DL", "STOPPED": "ST", "RESIZING": "RS"}
+STORED_STATES = (*STATES, "failed")
+OPEN_STATES = ("COMPLETING", "PENDING", "RUNNING")
+END_REASONS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "NODE_FAIL": "NodeDown"}
+JOB_ID = re.compile(r"(\d{1,12})(?:_(\d{1,9}|\[[\d,-]+)(?:%\d+)?\]?)?(?:\.(\w+))?", re.ASCII)
+
+_allocation_in = cache(Allocation.from_label)
+_tasks_in = cache(read_tasks)
+
+
+@cache
+def uid_of(user: str) -> str:
+    try:
+        return str(pwd.getpwnam(user).pw_uid)
+    except (KeyError, ValueError):
+        return user
+
+
+def parse_states(words: Sequence[str]) -> set[str]:
+    """Return the long names of states that are given by those or by their codes."""
+    names = {code: name for name, code in CODES.items()}
+    states = {names.get(word.upper(), word.upper()) for word in words}
+    if unknown := states - {"ALL", *CODES}:
+        raise InputError(f"Invalid job state specified: {min(unknown)}\nChoose from {', '.join(CODES)}.")
+    return set(CODES) if "ALL" in states else states
+
+
+class Row:
+    """One job or, with `waiting_tasks`, the tasks of an array that have yet to start."""
+
+    def __init__(self, job: LabelledJob) -> None:
+        self._job, self.record, self.id = job, job.record, job.record.id
+        self._labelled = _allocation_in(job.label)
+        tasks = _tasks_in(self._labelled.array) if self._labelled else []
+        self.array_id = job.batch_ids[-1] if tasks else None  # as in Slurm, that of the task that starts last
+        self.task = tasks[self.id - job.batch_ids[0]] if tasks else None
+        self.waiting_tasks: list[int] = []
+        self.array_is_full = False
+        self.state = self._state()
+
+    def _state(self) -> str:
+        record = self.record
+        if record.state == "running" and record.cancel:
+            return "COMPLETING"
+        # The queue cancels such a job, but revives it if the other one is run again. Slurm calls that waiting.
+        if record.failure == "dependency" and self._labelled and not self._labelled.kill_on_invalid_dependency:
+            return "PENDING"
+        return STATES.get(record.state) or FAILURES.get(record.failure or "", "FAILED")
+
+    @property
+    def has_runner(self) -> bool:
+        """Return whether it came from `sbatch` or `srun`."""
+        return self._labelled is not None
+
+    @cached_property
+    def allocation(self) -> Allocation:
+        if self._labelled:
+            return self._labelled
+        options = self._job.options()
+        nodes, cpus = options.nodes, options.cpus or 1
+        return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, options.ram)
+
+    @property
+    def name(self) -> str:
+        return self._labelled.name if self._labelled else self.record.spec.name
+
+    @property
+    def task_text(self) -> str:
+        if not self.waiting_tasks:
+            return "N/A" if self.task is None else str(self.task)
+        limit = self.allocation.array_limit
+        return format_tasks(self.waiting_tasks) + (f"%{limit}" if limit else "")
+
+    @property
+    def raw_id(self) -> int:
+        return self.array_id if self.array_id and self.waiting_tasks else self.id
+
+    @property
+    def shown_id(self) -> str:
+        if self.task is None:
+            return str(self.id)
+        return f"{self.array_id}_[{self.task_text}]" if self.waiting_tasks else f"{self.array_id}_{self.task}"
+
+    @property
+    def reason(self) -> str:
+        if self.state != "PENDING":
+            return END_REASONS.get(self.state, "None")
+        if self.record.state != "queued":
+            return "JobHeldUser" if self.record.state == "held" else "DependencyNeverSatisfied"
+        return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
+
+    @property
+    def exit_code(self) -> tuple[int, int]:
+        """Return the status, and the signal that ended it. Shells report a signal as 128 more than its number."""
+        if self.state != "FAILED":
+            return 0, 0
+        code = self.record.exit_code or 1
+        return (0, code - 128) if 128 < code <= 128 + 64 else (code, 0)
+
+    @property
+    def nodes(self) -> list[str]:
+        return [] if self.state == "PENDING" else [placement.node for placement in self.record.placements]
+
+    @property
+    def started_at(self) -> float | None:
+        return None if self.state == "PENDING" else self.record.started_at
+
+    @property
+    def ended_at(self) -> float | None:
+        return None if self.state in OPEN_STATES else self.record.finished_at
+
+    @property
+    def elapsed_s(self) -> float:
+        return (self.ended_at or time.time()) - self.started_at if self.started_at else 0
+
+    @property
+    def restarts(self) -> int:
+        return max(0, self.record.attempt - (self.state != "PENDING"))
+
+    @property
+    def name_values(self) -> dict[str, object]:
+        node = "".join(self.nodes[:1]) or "%N"
+        return name_values(self.id, self.array_id, self.task, self.name, self.record.user, node)
+
+
+def fold_waiting(rows: Iterable[Row]) -> list[Row]:
+    """Return the rows with one for the tasks of each array that wait for their first start for the same reason."""
+    folded: list[Row] = []
+    first: dict[tuple[int | None, str], Row] = {}
+    for row in rows:
+        if row.task is not None and row.state == "PENDING" and not row.record.attempt:
+            first.setdefault((row.array_id, row.reason), row).waiting_tasks.append(row.task)
+            if not row.waiting_tasks:
+                continue
+        folded.append(row)
+    return folded
+
+
+def check_owner(rows: Iterable[Row]) -> None:
+    """Raise unless this user may steer all the jobs."""
+    for row in rows:
+        if os.getuid() != 0 and row.record.user != config.user_name():
+            raise GpuqueueError(f"Access/permission denied: job {row.shown_id} belongs to {row.record.user}.")
+
+
+def as_seen(rows: Iterable[Row], *stored_states: str) -> Selection:
+    """Select the jobs for the client, so that it passes over those that have left these states meanwhile."""
+    return Selection.as_seen({row.id: stored_states for row in rows})
+
+
+class RowFinder:
+    """Finds jobs as Slurm's commands name them."""
+
+    def __init__(self, client: Client) -> None:
+        self._part = Labelled(client)
+
+    def read(self, ids: Sequence[int]) -> list[Row]:
+        rows = [Row(job) for job in self._part.read(ids)]
+        running = Counter(row.array_id for row in rows if row.record.state == "running")
+        for row in rows:
+            row.array_is_full = bool(row.array_id) and 0 < row.allocation.array_limit <= running[row.array_id]
+        return rows
+
+    def open(self, users: Sequence[str] = ()) -> list[Row]:
+        """Return the jobs that have not ended, of these users or of all."""
+        ids = self._find(users, ("queued", "held", "running")) | self._find(users, ("cancelled",), failure="dependency")
+        return [row for row in self.read(sorted(ids)) if row.state in OPEN_STATES]
+
+    def since(self, when: float, users: Sequence[str] = ()) -> list[Row]:
+        """Return the jobs that had not ended at that time."""
+        ids = self._find(users, STORED_STATES, since=when) | self._find(users, ("cancelled",), failure="dependency")
+        return [r for r in self.read(sorted(ids)) if r.ended_at is None or r.ended_at >= when]
+
+    def _find(self, users: Sequence[str], states: Sequence[str], **filters: object) -> set[int]:
+        names: Sequence[str | None] = users or (None,)
+        return {job_id for user in names for job_id in self._part.find(states, user=user, **filters)}
+
+    def named(self, words: Sequence[str]) -> list[Row]:
+        """Return the jobs that exist of those named as `7`, `7_3` or `7_[1-3]`. An array's id stands for all of it."""
+        wanted = []
+        for word in words:
+            if not (match := JOB_ID.fullmatch(word)) or match[3]:
+                raise InputError(f"Invalid job id {word}")
+            tasks = match[2] and {int(task) for task in expand_names(match[2] + "]" * ("[" in match[2]))}
+            wanted.append((int(match[1]), tasks))
+        heads = {job.record.id: job for job in self._part.read(sorted({job_id for job_id, _ in wanted}))}
+        ids: set[int] = set()
+        for job_id, tasks in wanted:
+            if job_id not in heads:
+                continue
+            if (head := Row(heads[job_id])).array_id == job_id:
+                indexes = zip(heads[job_id].batch_ids, _tasks_in(head.allocation.array), strict=True)
+                ids.update(one for one, task in indexes if not tasks or task in tasks)
+            elif not tasks:
+                ids.add(job_id)
+        return self.read(sorted(ids))

@@ -1,0 +1,154 @@
+"""The command of a job from `sbatch` or `srun`. Stored jobs name this module, so it stays here.
+
+The queue sees only this process's exit status, and never a warning signal. So a script that saves at its warning and
+exits with 0 has completed, as in Slurm.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order, job_variables
+from gpuqueue.integrations.slurm.job_site import FOLDER_VARIABLE, JobSite
+from gpuqueue.integrations.slurm.notation import file_name, format_moment, name_values
+from gpuqueue.integrations.slurm.outputs import Outputs, write_all
+from gpuqueue.integrations.slurm.signals import Signals
+
+if TYPE_CHECKING:
+    from gpuqueue.integrations.slurm.remote import Station
+
+# The queue sets these for a command that runs once on each node. Here the script says what runs where.
+FOR_ONE_COPY_A_NODE = ("RANK", "WORLD_SIZE", "NODE_RANK", "PET_NNODES", "PET_NODE_RANK")
+TIDY_AFTER_S = 25  # the folder is removed this long after TERM, since nobody could do it after the KILL
+
+
+class Runner:
+    """One node's part of the job."""
+
+    def __init__(self, order: Order, task: int | None, folder: str) -> None:
+        self.order, self.task, self.folder = order, task, folder
+        self.allocation = Allocation.from_label(order.label) or Allocation()
+        self.job_id = int(os.environ["GPUQUEUE_JOB_ID"])
+        self.rank = int(os.environ["GPUQUEUE_NODE_RANK"]) if self.allocation.nodes > 1 else 0
+        self.host = os.uname().nodename.partition(".")[0]
+        self.name = os.environ.get("GPUQUEUE_NODE_NAME", self.host)
+        self.signals = Signals(order, self.job_id, self.rank)
+        self.site: JobSite | None = None
+        self.station: Station | None = None
+        self.errors = 2  # the descriptor that the script's errors go to
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, self._note_end)
+        if self.allocation.is_batch and self.allocation.nodes == 1:
+            return self._run_script(self._settle([{"name": self.name}]))
+
+        from gpuqueue.integrations.slurm.remote import GATHER_S, Home, Station
+
+        self.station = station = Station(self.order.secret, self._settle)
+        if not self.allocation.is_batch:
+            station.report(self.order.home, self.order.home_port, self.rank, self.name, 0)
+            return station.wait()
+        address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        if self.rank:
+            station.report([address], port, self.rank, self.name, GATHER_S)
+            return station.wait()
+        home, deadline = Home(port), time.monotonic() + GATHER_S
+
+        def check() -> None:
+            if time.monotonic() > deadline:
+                raise GpuqueueError(f"not all of the job's nodes have reached {address}:{port}")
+
+        threading.Thread(target=station.report, args=([address], port, 0, self.name, GATHER_S), daemon=True).start()
+        home.gather(self.order.secret, self.allocation.nodes, check)
+        assert self.site
+        try:
+            return self._run_script(self.site)
+        finally:
+            home.dismiss(0, self.site.is_ending)  # only this node's status says how the job went
+
+    def _settle(self, peers: list[dict[str, Any]]) -> JobSite:
+        env = {name: value for name, value in os.environ.items() if len(peers) == 1 or name not in FOR_ONE_COPY_A_NODE}
+        env |= self.order.variables | {FOLDER_VARIABLE: self.folder}
+        env |= job_variables(self.allocation, self.job_id, self.task, [peer["name"] for peer in peers], self.rank)
+        if self.name != self.host:  # programs would take the node's name for its address
+            env.setdefault("MASTER_ADDR", "127.0.0.1")
+        array = int(env["SLURM_ARRAY_JOB_ID"]) if self.task is not None else None
+        values = name_values(self.job_id, array, self.task, self.allocation.name, env["SLURM_JOB_USER"], self.name)
+        site = JobSite(self.folder, self.order.label, self.order.secret, self.rank, peers, env, values)
+        site.save()
+        self.site = site
+        self.signals.start(site)
+        return site
+
+    def _run_script(self, site: JobSite) -> int:
+        allocation, outputs = self.allocation, Outputs(os.getcwd(), self.allocation.append)
+        output = outputs.open(allocation.output, site.name_values)
+        self.errors = outputs.open(allocation.error or allocation.output, site.name_values)
+        print(f"[gpuqueue: the output is in {outputs.path(output)}; its end follows when the job ends]", flush=True)
+        path = Path(self.folder, "slurm_script")
+        path.write_bytes(os.fsencode(self.order.script))
+        path.chmod(0o700)
+        # The first line is read here, as the kernel would, since the folder may not allow programs.
+        interpreter = self.order.script[2:].partition("\n")[0].strip().split(None, 1)
+        try:
+            with open(file_name(allocation.input, site.name_values) or os.devnull, "rb") as given:
+                words = [*interpreter, str(path), *self.order.arguments]
+                script = subprocess.Popen(
+                    words, env=site.env, stdin=given, stdout=output, stderr=self.errors, process_group=0
+                )
+        except OSError as error:
+            self._tell_script_reader(f"{error.filename}: {error.strerror}")
+            status = error.errno or 1
+        else:
+            self.signals.script = script
+            if site.is_ending:  # while it was being started
+                script.terminate()
+            status = script.wait()
+        # The queue tells from its own log why a job has failed, and whether more GPU memory would help.
+        tails = [outputs.tail(fd) for fd in dict.fromkeys((output, self.errors))]
+        write_all(1, b"".join(tails) + (site.noted_errors() if status else b""))
+        return status if status >= 0 else 128 - status
+
+    def _note_end(self, *_: object) -> None:
+        """Record that the queue is ending the job.
+
+        Its other processes get their own TERM, and the runner waits for them.
+        """
+        if not self.site:
+            sys.exit(128 + signal.SIGTERM)
+        self.site.mark_ending()
+        if self.station:
+            self.station.hang_up_terminals()
+        why = " DUE TO TIME LIMIT" if time.time() >= self.signals.deadline - 1 else ""
+        self._tell_script_reader(
+            f"*** JOB {self.job_id} ON {self.name} CANCELLED AT {format_moment(time.time())}{why} ***"
+        )
+        threading.Timer(TIDY_AFTER_S, shutil.rmtree, (self.folder, True)).start()
+
+    def _tell_script_reader(self, text: str) -> None:
+        with suppress(OSError):
+            write_all(self.errors, os.fsencode(f"slurmstepd: error: {text}\n"))
+
+
+def main() -> int:
+    task = int(sys.argv[1].removeprefix("--array=")) if sys.argv[1:] else None
+    order = Order.unpack(os.environ.pop(ORDER_VARIABLE))
+    with tempfile.TemporaryDirectory(prefix="gpuqueue-slurm-", ignore_cleanup_errors=True) as folder:
+        try:
+            return Runner(order, task, folder).run()
+        except (GpuqueueError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr, flush=True)
+            return 1
+
+
+if __name__ == "__main__":
+    os._exit(main())  # threads are still listening

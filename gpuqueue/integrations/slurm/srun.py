@@ -1,0 +1,156 @@
+"""`srun`: starts tasks on a job's nodes. Outside a job, it first queues one and waits for it."""
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuqueue.errors import GpuqueueError, Unreachable, WaitTimeout
+from gpuqueue.integrations.slurm import VERSION
+from gpuqueue.integrations.slurm.job_site import JobSite
+from gpuqueue.integrations.slurm.notation import name_values
+from gpuqueue.integrations.slurm.options import Flags, exported, read_allocation
+from gpuqueue.integrations.slurm.outputs import Outputs
+from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
+from gpuqueue.integrations.slurm.tasks import LocalTasks, step_values
+from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
+from gpuqueue.planner.slurm_flags import split_flags
+
+if TYPE_CHECKING:
+    from gpuqueue.client import Client
+    from gpuqueue.integrations.slurm.remote import RemoteTasks
+
+STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+NOTICE_S = 0.5  # time for the runner to mark the job as ending, when both have had the same TERM
+QUIET_S = 2  # a job that starts sooner is not said to wait
+SETTLE_S = 5  # time for the queue to record the job's end, so that a `sacct` after this shows it
+
+
+def main(words: Sequence[str]) -> int:
+    given, command = split_flags(words, srun=True)
+    flags = Flags(given)
+    if "--help" in given or "--version" in given:
+        print(VERSION if "--version" in given else f"Usage: srun [OPTIONS] COMMAND [ARGUMENTS]\n{SEE_DOCS}")
+        return 0
+    if not command:
+        raise UsageError("No command given to execute.")
+    site = JobSite.around_this_process()
+    return _in_job(site, flags, command) if site else _as_job(flags, command)
+
+
+def _in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
+    if flags.given.get("--jobid") == site.env["SLURM_JOB_ID"]:
+        flags.text("--jobid")
+    plan = StepPlan(flags, command, site.allocation, os.environ.get("SLURM_GPUS_PER_TASK", ""), is_job=False)
+    env = exported(flags)
+    flags.account_for_the_rest()
+    # Only what the script has changed is passed on, since each node has its own GPUs and rank.
+    changes = {name: env.get(name) for name in {*env, *site.env} if env.get(name) != site.env.get(name)}
+    names, step = [peer["name"] for peer in site.peers], site.next_step()
+    orders, outputs = plan.orders(step, names, changes), Outputs(plan.order.cwd, plan.order.append)
+    streams = plan.open_streams(outputs, site.name_values | step_values(site.name_values["j"], step))
+    parts: dict[str, LocalTasks | RemoteTasks] = {}
+    for rank, order in orders.items():
+        if rank == site.rank:
+            parts[names[rank]] = LocalTasks(site, order, streams)
+        else:
+            from gpuqueue.integrations.slurm import remote
+
+            parts[names[rank]] = remote.RemoteTasks(site.peers[rank], site.secret, order, streams)
+    running = RunningStep(plan, parts)
+
+    def pass_on(number: int, _: object) -> None:
+        """Send a signal on to the tasks, unless they have had it. A second TERM or Ctrl-C could break into a save."""
+        time.sleep(NOTICE_S * (number == signal.SIGTERM))
+        for part in () if site.is_ending else parts.values():
+            if not (number == signal.SIGINT and isinstance(part, LocalTasks) and _is_in_foreground()):
+                part.signal(number)
+
+    for number in STOPS:
+        signal.signal(number, pass_on)
+    if (status := running.run()) and (
+        tail := outputs.tail(streams.output if plan.order.errors_with_output else streams.error)
+    ):
+        site.note_errors(tail)
+    return status
+
+
+def _is_in_foreground() -> bool:
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _as_job(flags: Flags, command: Sequence[str]) -> int:
+    from gpuqueue import config
+    from gpuqueue.client.labelled import Labelled
+    from gpuqueue.integrations.slurm.connection import connect
+    from gpuqueue.integrations.slurm.queueing import submit
+    from gpuqueue.integrations.slurm.remote import Home, RemoteTasks
+
+    allocation, gpu_model = read_allocation(flags, os.path.basename(command[0]), None)
+    plan, client, home = StepPlan(flags, command, allocation, "", is_job=True), connect(), Home()
+    addresses = [Labelled(client).own_address(), os.uname().nodename]
+    # Nothing can be told about the memory of a shell from its first seconds.
+    own_options = {"probe": "off" if plan.has_terminal else "live", "retries": 0, "resumable": False}
+    for number in STOPS:
+        signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, it reads no input and is not stopped for it
+    ids, order = submit(client, flags, allocation, gpu_model, command, own_options, home=addresses, home_port=home.port)
+    job_id, waiting = ids[0], _WaitReporter(client, ids[0], plan.is_quiet)
+    try:
+        peers = home.gather(order.secret, allocation.nodes, waiting.check)
+        if waiting.has_spoken:
+            say(f"job {job_id} has been allocated resources")
+        names = [peer["name"] for peer in peers]
+        values = name_values(job_id, None, None, allocation.name, config.user_name(), names[0]) | step_values(job_id, 0)
+        streams = plan.open_streams(Outputs(plan.order.cwd, plan.order.append), values)
+        orders = plan.orders(0, names, {})
+        parts = {names[rank]: RemoteTasks(peers[rank], order.secret, one, streams) for rank, one in orders.items()}
+        for number in STOPS:
+            signal.signal(number, partial(_cancel_gently, client, job_id))
+        status = RunningStep(plan, parts).run()
+    except BaseException:
+        _cancel(client, job_id)
+        raise
+    home.dismiss(status)
+    with suppress(WaitTimeout, Unreachable):
+        (job,) = client.wait(job_id, timeout=SETTLE_S)
+        if job.state != "succeeded" and job.failure not in ("exit", "oom", "launch"):
+            say(f"error: job {job_id}: {job.reason}")
+            return status or 1
+    return status
+
+
+def _cancel(client: "Client", job_id: int) -> None:
+    with suppress(GpuqueueError):  # it has ended, or will when its runners find this process gone
+        client.cancel(job_id)
+
+
+def _cancel_gently(client: "Client", job_id: int, *_: object) -> None:
+    """Cancel the job, and wait for what its tasks say as they end. A second Ctrl-C ends the wait."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _cancel(client, job_id)
+
+
+class _WaitReporter:
+    """Says why the job waits, and notices if it ends before its runners have reported."""
+
+    def __init__(self, client: "Client", job_id: int, is_quiet: bool) -> None:
+        self._client, self._job_id, self._is_quiet = client, job_id, is_quiet
+        self._look_at, self.has_spoken = time.monotonic() + QUIET_S, False
+
+    def check(self) -> None:
+        if time.monotonic() < self._look_at:
+            return
+        self._look_at = time.monotonic() + QUIET_S
+        with suppress(Unreachable):
+            job = self._client.job(self._job_id)
+            if job.finished_at is not None:
+                raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
+            if job.state != "running" and not self.has_spoken and not self._is_quiet:
+                say(f"job {job.id} queued and waiting for resources: {job.reason}")
+                self.has_spoken = True

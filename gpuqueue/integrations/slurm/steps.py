@@ -1,0 +1,179 @@
+"""Plans and runs the tasks of one `srun`: which node runs which, and how they end."""
+
+import math
+import os
+import re
+import signal
+import termios
+import tty
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gpuqueue.errors import InputError
+from gpuqueue.integrations.slurm import options
+from gpuqueue.integrations.slurm.allocation import Allocation, spread
+from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_counts
+from gpuqueue.integrations.slurm.options import Flags, count
+from gpuqueue.integrations.slurm.outputs import Outputs
+from gpuqueue.integrations.slurm.tasks import LocalTasks, NodeOrder, Streams, in_thread
+from gpuqueue.integrations.slurm.terminal import say
+from gpuqueue.model.options import whole_number
+from gpuqueue.planner.slurm_flags import parse_gpus
+
+if TYPE_CHECKING:
+    from gpuqueue.integrations.slurm.remote import RemoteTasks
+
+FOR_EACH_TASK = re.compile(r"%\d*[tnN]")  # a file with these in its name is opened on the task's node
+PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGQUIT)
+
+
+class StepPlan:
+    """What the options of `srun` ask of a job's nodes."""
+
+    def __init__(self, flags: Flags, words: Sequence[str], job: Allocation, gpus_per_task: str, is_job: bool) -> None:
+        """Read the options. `gpus_per_task` is the job's own. With `is_job`, the step gets all that the job has."""
+        self.job, self.shape = job, (job.nodes, job.ntasks, None) if is_job else options.read_shape(flags)
+        self.only = None if is_job else flags.read("--nodelist", expand_names)
+        self.skipped = [] if is_job else flags.read("--exclude", expand_names) or []
+        self.first = flags.read("--relative", whole_number(0, 10**5)) or 0
+        self.nodes, self.tasks = self._count()
+        self.cpus_per_task = flags.read("--cpus-per-task", count)
+        each = math.ceil(self.tasks / self.nodes)
+        gpus = None if is_job else options.read_gpus(flags, self.nodes, each)[1]
+        asked = parse_gpus("--gpus-per-task", flags.text("--gpus-per-task") or (gpus_per_task if gpus is None else ""))
+        per_task = int(asked[1]) if asked else 0
+        gpus = per_task * each if gpus is None and per_task else gpus
+        cpus, overlap = each * (self.cpus_per_task or 1), "--overlap" in flags
+        if (gpus or 0) > job.gpus:
+            raise InputError(f"Unable to create step: it needs {gpus} GPUs on a node, and the job has {job.gpus}")
+        # Slurm gives an exclusive job all of its nodes' cores.
+        if "--overcommit" not in flags and cpus > job.cpus and not job.exclusive:
+            raise InputError("Unable to create step: More processors requested than permitted")
+        self.output, self.error, self.input = map(flags.text, ("--output", "--error", "--input"))
+        self.kills_on_bad_exit = "--kill-on-bad-exit" in flags and flags.given["--kill-on-bad-exit"] != "0"
+        self.is_quiet, self.has_terminal = "--quiet" in flags, "--pty" in flags
+        exclusive = [flag for flag in ("--exclusive", "--exact") if not is_job and flag in flags]
+        labels, unbuffered = "--label" in flags, "--unbuffered" in flags
+        append = options.appends(flags)
+        self.order = NodeOrder(
+            step=0,
+            node_id=0,
+            tasks=[],
+            words=list(words),
+            cwd=os.path.abspath(flags.text("--chdir")),
+            env={},
+            output=self.output if FOR_EACH_TASK.search(self.output) else "",
+            error=self.error if FOR_EACH_TASK.search(self.error) else "",
+            errors_with_output=bool(self.output and not self.error),
+            append=job.append if append is None else append,
+            label_width=len(str(self.tasks - 1)) if labels else 0,
+            by_lines=not self.has_terminal and (labels or (self.tasks > 1 and not unbuffered)),
+            gpus=gpus,
+            gpus_per_task=per_task,
+            cpus=min(cpus, job.cpus) if exclusive and not overlap and not job.exclusive else 0,
+            overlap=overlap,
+            terminal_size=terminal_size() if self.has_terminal else None,
+        )
+
+    def _count(self) -> tuple[int, int]:
+        """Return the nodes and the tasks. What no option says is as in the job."""
+        job, (nodes, tasks, each) = self.job, self.shape
+        available = len(self.only) if self.only else job.nodes - len(self.skipped) - self.first
+        nodes = nodes or min(available, tasks or available)
+        if not 0 < nodes <= job.nodes:
+            raise InputError(f"Unable to create step: Only allocated {job.nodes} nodes asked for {nodes}")
+        return nodes, tasks or (nodes * each if each else sum(job.tasks_per_node[:nodes]))
+
+    def orders(self, step: int, names: Sequence[str], env: Mapping[str, str | None]) -> dict[int, NodeOrder]:
+        """Return the order for each node that has tasks, by its rank in the job."""
+        ranks = [rank for rank, name in enumerate(names) if name in (self.only or names) and name not in self.skipped]
+        # Steps that each keep a part of the job to themselves take the nodes in turn.
+        turn = step * self.nodes % max(1, len(ranks)) if self.order.cpus or self.order.gpus else 0
+        ranks = sorted((ranks[turn:] + ranks[:turn])[self.first :][: self.nodes])
+        if len(ranks) < self.nodes:
+            raise InputError(f"Unable to create step: the job's nodes are {','.join(names)}")
+        counts = spread(self.tasks, self.nodes)
+        values: dict[str, object] = {
+            **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), self.tasks),
+            **dict.fromkeys(("STEP_ID", "STEPID"), step),
+            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), self.nodes),
+            **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), format_counts(counts)),
+            "STEP_NODELIST": ",".join(names[rank] for rank in ranks),
+            "CPUS_PER_TASK": self.cpus_per_task,
+            "NTASKS_PER_NODE": self.shape[2],
+        }
+        env = {**env, **{f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}}
+        starts = [sum(counts[:node]) for node in range(self.nodes + 1)]
+        return {
+            rank: replace(self.order, step=step, node_id=node, tasks=list(range(*starts[node : node + 2])), env=env)
+            for node, rank in enumerate(ranks)
+        }
+
+    def open_streams(self, outputs: Outputs, values: Mapping[str, object]) -> Streams:
+        """Return the streams that all the tasks share."""
+        given = os.devnull if self.input == "none" else os.path.join(self.order.cwd, file_name(self.input, values))
+        shared = [
+            outputs.open(pattern, values) if pattern and not FOR_EACH_TASK.search(pattern) else fd
+            for fd, pattern in ((1, self.output), (2, self.error))
+        ]
+        return Streams(0 if self.input in ("", "0") else os.open(given, os.O_RDONLY), *shared)
+
+
+def terminal_size() -> list[int]:
+    with suppress(OSError):
+        columns, rows = os.get_terminal_size(0)
+        return [rows, columns]
+    return [24, 80]
+
+
+class RunningStep:
+    """A step's tasks on all their nodes."""
+
+    def __init__(self, plan: StepPlan, parts: Mapping[str, "LocalTasks | RemoteTasks"]) -> None:
+        self._plan, self._parts = plan, parts
+        self._statuses: list[tuple[str, int, int]] = []
+
+    def signal(self, number: int, *_: object) -> None:
+        for part in self._parts.values():
+            part.signal(number)
+
+    def run(self) -> int:
+        """Wait for the tasks, name those that failed, and return the highest status."""
+        for number in PASSED_ON:
+            signal.signal(number, self.signal)
+        threads = [in_thread(partial(part.run, partial(self._ended, name))) for name, part in self._parts.items()]
+        with self._raw_terminal():
+            for thread in threads:
+                while thread.is_alive():  # a signal that another thread has taken is handled only between two waits
+                    thread.join(0.1)
+        for name, task, status in sorted(self._statuses, key=lambda ending: ending[1]):
+            if status:
+                how = signal.strsignal(-status) if status < 0 else f"Exited with exit code {status}"
+                say(f"error: {name}: task {task}: {how}")
+        if len(self._statuses) < self._plan.tasks:
+            return 1
+        return max(status if status >= 0 else 128 - status for _, _, status in self._statuses)
+
+    def _ended(self, name: str, task: int, status: int) -> None:
+        self._statuses.append((name, task, status))
+        if status and self._plan.kills_on_bad_exit:
+            self.signal(signal.SIGKILL)
+
+    @contextmanager
+    def _raw_terminal(self) -> Iterator[None]:
+        """Let the terminal on the task's node deal with every key."""
+        first = next(iter(self._parts.values()))
+        if not (self._plan.has_terminal and os.isatty(0)) or isinstance(first, LocalTasks):
+            yield
+            return
+        signal.signal(signal.SIGWINCH, lambda *_: first.resize(terminal_size()))
+        before = termios.tcgetattr(0)
+        tty.setraw(0, termios.TCSADRAIN)
+        try:
+            yield
+        finally:
+            with suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSADRAIN, before)

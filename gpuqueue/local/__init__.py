@@ -1,0 +1,1 @@
+"""The tools that work on one machine and need no Redis."""

@@ -1,0 +1,93 @@
+"""Asks git about a checkout. Only git touches the checkout, so a mount that hangs costs a time-out at most."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.snapshots.python_hook import CODE_SUFFIXES, CONFIG_SUFFIXES
+
+TIMEOUT_S = 60
+HASH_CHARS = 7
+# Jobs leave copies of code and configs in these folders, so what git does not track there is never code.
+OUTPUT_FOLDERS = ("outputs", "output", "multirun", "runs", "results", "logs", "lightning_logs", "wandb", "mlruns")
+INSTALL_FOLDERS = (".venv", "venv", "site-packages", "conda-meta", "node_modules", "__pycache__", ".ipynb_checkpoints")
+CONFIG_FOLDER = re.compile(r"(?:conf|cfg)[^/]*/")
+
+
+class GitError(GpuqueueError):
+    """Git is missing, gave no answer, or refused."""
+
+
+def _own_env() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+
+@dataclass(frozen=True)
+class Git:
+    """Runs git in one folder. It changes nothing there, and takes no lock that could make someone's commit fail."""
+
+    folder: str
+    env: Mapping[str, str] = field(default_factory=_own_env)
+    as_user: Mapping[str, Any] = field(default_factory=dict)  # from `config.as_user`
+
+    def ask(self, *words: str, given: str = "") -> str:
+        try:
+            done = subprocess.run(
+                ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", self.folder, *words],
+                env=self.env,
+                input=os.fsencode(given),
+                capture_output=True,
+                timeout=TIMEOUT_S,
+                start_new_session=True,
+                **self.as_user,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git gave no answer in {TIMEOUT_S} s") from None
+        except (OSError, ValueError) as error:
+            raise GitError(f"cannot run git: {error}") from None
+        if done.returncode:
+            raise GitError(done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: "))
+        return os.fsdecode(done.stdout)
+
+    def tracked(self) -> list[str]:
+        """Return the tracked paths. A submodule is one path."""
+        return self.ask("ls-files", "-z").split("\0")[:-1]
+
+    def untracked(self) -> list[str]:
+        """Return the paths that are neither tracked nor ignored. A checkout inside this one is one path."""
+        skipped = [f"--exclude={name}/" for name in OUTPUT_FOLDERS + INSTALL_FOLDERS]
+        return self.ask("ls-files", "-z", "--others", "--exclude-standard", *skipped).split("\0")[:-1]
+
+    def code(self) -> str | None:
+        """Return the commit, then `+` and a hash of the edits if there are any. Without a commit, return None."""
+        try:
+            root, commit = self.ask("rev-parse", "--show-toplevel", "HEAD").removesuffix("\n").rsplit("\n", 1)
+        except GitError:
+            return None
+        try:
+            edits = Git(root, self.env, self.as_user)._edits()
+        except GitError:
+            return f"{commit[:HASH_CHARS]}+unknown"
+        return commit[:HASH_CHARS] + (
+            f"+{hashlib.sha256(os.fsencode(edits)).hexdigest()[:HASH_CHARS]}" if edits else ""
+        )
+
+    def _edits(self) -> str:
+        submodules = ("--submodule=diff", "--ignore-submodules=untracked")
+        patch = self.ask("diff-index", "--patch", "--unified=0", "--full-index", *submodules, "HEAD", "--")
+        new = "".join(f"{path}\n" for path in self.untracked() if _is_new_code(path))
+        return patch + new + (new and self.ask("hash-object", "--no-filters", "--stdin-paths", given=new))
+
+
+def _is_new_code(path: str) -> bool:
+    """Return whether an untracked file counts as code.
+
+    Jobs write untracked files too, and those must not make one sweep's jobs seem to have run different code.
+    """
+    is_config = path.endswith(CONFIG_SUFFIXES) and CONFIG_FOLDER.search(path)
+    return bool(is_config or path.endswith(CODE_SUFFIXES)) and not os.path.basename(path).startswith(".")

@@ -1,0 +1,294 @@
+"""Names a job's kind: jobs of one kind are expected to need the same GPU memory."""
+
+import hashlib
+import itertools
+import os
+import re
+import stat
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuqueue.memory.kinds import Setting, config_essence, settings, simple_commands, variables
+from gpuqueue.memory.relatives import BATCH_SIZE
+from gpuqueue.model.signature import Signature
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".json5", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
+SHELLS = ("bash", "sh", "zsh")
+HYDRA_FOLDER_OPTIONS = {"config_path", "config_dir", "cp", "cd"}
+OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # jobs leave copies of their configs here
+MOST_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
+MOST_FOLDER_ENTRIES = 500
+MOST_INCLUDES = 20
+INCLUDE_DEPTH = 3
+MOST_STAMPS = 4
+MOST_COMMANDS = 200  # the most commands that are read of a shell script
+
+CONFIG_HINT = re.compile(r"conf|cfg")
+INCLUDED = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json|toml|gin|py)\b")
+HYDRA_FOLDER = re.compile(r"""(?:hydra\.main|initialize)\([^)]{0,300}?config_path\s*=\s*["']([^"']*)["']""")
+DECLARATION = re.compile(
+    r"^(?:(?:declare|export)(?: (-[-\w]+))? )?(\w+)=([^\n;]*|\"[^\"\n]*\"|'[^'\n]*')$", re.MULTILINE
+)
+ASSIGNMENT = re.compile(r"^\s*(?:export )?\w+=.*", re.MULTILINE)
+NUMBER = re.compile(r"-?(?:\d{1,9}(?:\.\d*)?|\.\d+)(?:e-?\d\d?)?")
+REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+class Kind(NamedTuple):
+    name: str  # 16 hex characters
+    configs: tuple[str, ...] = ()  # stamps of the files that the command names, for `read_stamp`
+    signature: Signature | None = None  # None if it has no numbers
+
+
+class _KindPart(NamedTuple):
+    """What one command, or the environment, adds to a kind and to its signature."""
+
+    text: str
+    shape: str  # its digest without its numbers
+    numbers: tuple[tuple[str, float], ...]
+    program: str = ""
+    files: tuple[str, ...] = ()
+
+
+def read_stamp(stamp: str) -> tuple[str, int]:
+    """Return a config file's path, and when it had last been written at the submit, in Unix milliseconds."""
+    modified_ms, _, path = stamp.partition(" ")
+    return path, int(modified_ms)
+
+
+def _modified(path: str) -> int | None:
+    try:
+        return int(os.stat(path).st_mtime * 1000)
+    except (OSError, ValueError):
+        return None
+
+
+class Kinds:
+    """Works out the kinds of one submit's jobs. It reads each file once, so a later edit is not seen."""
+
+    def __init__(self, user: str, env: Mapping[str, str]) -> None:
+        self._user = user
+        self._env = dict(env)
+        self._worlds: dict[object, tuple[_KindPart, ChainMap[str, str], list[list[str]]]] = {}
+        self._commands: dict[tuple[str, tuple[Setting, ...]], _KindPart] = {}
+        self._signatures: dict[str, Signature | None] = {}
+        self._edits: dict[str, str] = {}
+        self._stamps: dict[str, str] = {}
+        self._files: dict[tuple[str, int], str | None] = {}
+        self._folders: dict[str, str] = {}
+        self._programs: dict[tuple[str, str], str] = {}
+
+    def note_file_step(self, command: str) -> None:
+        """Record that a step such as `sed -i` will change its files, which gives later launches another kind."""
+        for name in {os.path.basename(word) for word in re.findall(r"[\w./-]+", command)}:
+            self._edits[name] = _digest(self._edits.get(name, "") + command)
+
+    def of(self, command: str, cwd: str, prelude: str, env_changes: Mapping[str, str | None]) -> Kind:
+        key = (prelude, *env_changes.items())
+        if key not in self._worlds:
+            self._worlds[key] = self._world(prelude, env_changes)
+        world, values, functions = self._worlds[key]
+        parts, folder = [world], cwd
+        files: list[str] = []
+        expands = "$" in command or "$" in prelude
+        if expands:
+            values = values.new_child()
+        for words in functions + simple_commands(command):
+            if expands:
+                words = [part for word in words for part in _expand(word, values)]
+                values.update(word.partition("=")[::2] for word in words if "=" in word)
+            found = settings(words)
+            if found[0][1:2] == ("cd",):
+                folder = self._path(folder, found[0][-1])
+            parts.append(self._command(found, folder))
+            files += parts[-1].files
+        rest = []
+        for name, value in env_changes.items():
+            if value and CONFIG_HINT.search(name.lower()):
+                rest.append(self._named_config(value, cwd, files))
+        rest += [edit for path in files if (edit := self._edits.get(os.path.basename(path)))]
+        name = _digest("\0".join([self._user, cwd, *(part.text for part in parts), *rest]))
+        if name not in self._signatures:
+            self._signatures[name] = self._signature(cwd, parts, rest)
+        return Kind(name, tuple(map(self._stamp, files[:MOST_STAMPS])), self._signatures[name])
+
+    def _signature(self, cwd: str, parts: list[_KindPart], rest: list[str]) -> Signature | None:
+        program = _digest(repr([self._user, cwd, *(part.program for part in parts)]))
+        shape = repr([program, *(part.shape for part in parts), *rest])
+        # A signature is not sealed, and a number may be from a secret variable. Only a batch size must stay readable.
+        numbers = tuple(
+            (name, value if BATCH_SIZE.search(name) else int(_digest(f"{shape}{value}")[:10], 16))
+            for part in parts
+            for name, value in part.numbers
+        )
+        return Signature(program, _digest(shape), numbers) if numbers else None
+
+    def _command(self, found: tuple[Setting, ...], folder: str) -> _KindPart:
+        if (folder, found) not in self._commands:
+            files: list[str] = []
+            text, (blanked, numbers) = self._describe(found, folder, files), _without_numbers(found)
+            shape = self._command(blanked, folder).text if numbers else text
+            program = [value for name, *values in found for value in values if _names_program(name, value)]
+            self._commands[folder, found] = _KindPart(text, shape, numbers, " ".join(program), tuple(files))
+        return self._commands[folder, found]
+
+    def _stamp(self, path: str) -> str:
+        if path not in self._stamps:
+            self._stamps[path] = f"{_modified(path) or 0} {path}"
+        return self._stamps[path]
+
+    def _named_config(self, value: str, folder: str, files: list[str]) -> str:
+        name, colon, variant = value.partition(":")  # as in configs.py:large
+        path = self._path(folder, name)
+        content = self._config(path, INCLUDE_DEPTH)
+        if content or name.endswith(CONFIG_SUFFIXES):
+            files.append(path)
+        return f"{os.path.dirname(name)}/{content}{colon}{variant}" if content else value
+
+    def _shell_code(self, text: str, folder: str, files: list[str], depth: int) -> str:
+        commands = simple_commands(text)[:MOST_COMMANDS] if depth and text.strip() else []
+        # What is harmless as an option may not be as a variable of a script, so assignments count as they stand.
+        described = [self._describe(settings(words), folder, files, depth - 1) for words in commands]
+        return _digest(repr([described, ASSIGNMENT.findall(text)]))
+
+    def _world(
+        self, prelude: str, changes: Mapping[str, str | None]
+    ) -> tuple[_KindPart, ChainMap[str, str], list[list[str]]]:
+        """Return the variables that always count, those that count if a command names them, and the prelude's code."""
+        exported, local = dict(changes), {}
+        for match in DECLARATION.finditer(prelude):
+            local[match[2]] = match[3].strip("\"'")
+            if match[0].startswith("export ") or "x" in (match[1] or ""):
+                exported[match[2]] = local[match[2]]
+        code = DECLARATION.sub("", prelude).strip()
+        values = ChainMap(local, {name: value or "" for name, value in changes.items()}, self._env)
+        counted = variables(self._env, exported)
+        blanked, numbers = _without_numbers(counted)
+        world = _KindPart(_digest(repr(counted)), _digest(repr(blanked)), numbers)
+        return world, values, simple_commands(code) if code else []
+
+    def _describe(self, found: tuple[Setting, ...], folder: str, files: list[str], depth: int = INCLUDE_DEPTH) -> str:
+        """Return one command's settings, with each config file's name replaced by its content.
+
+        It adds those to `files`.
+        """
+        described, program = [], ""
+        # The plain words come first, and with them the program, unless it follows a launcher's option.
+        for name, *values in found:
+            described.append(f"\1{name}")
+            for value in values:
+                if name == "m" and not program and not value.startswith("torch."):
+                    program = value.replace(".", "/") + ".py"
+                elif name == "c" and " " in value and found[0][-1] in SHELLS:
+                    value = self._shell_code(value, folder, files, depth)
+                elif value.endswith(".sh"):  # it holds settings, unlike a program's source
+                    files.append(self._path(folder, value))
+                    value += self._shell_code(_read(files[-1]) or "", folder, files, depth)
+                elif value.endswith(".py") and not program and not _is_named_config(name, value):
+                    program = value
+                elif value.startswith("@"):
+                    files.append(self._path(folder, value[1:]))
+                    value = self._arguments(files[-1], folder) or value
+                elif value.partition(":")[0].endswith(CONFIG_SUFFIXES) or CONFIG_HINT.search(name):
+                    value = ",".join(self._named_config(part, folder, files) for part in value.split(","))
+                described.append(value)
+        described.append(self._hydra_folder_of(program, folder))
+        for setting in found:
+            if setting[0] in HYDRA_FOLDER_OPTIONS and setting[1:]:
+                beside_program = os.path.dirname(self._path(folder, program)) if program else folder
+                described += (self._folder(self._path(base, setting[1])) for base in (folder, beside_program))
+        return "\0".join(described)
+
+    def _path(self, folder: str, name: str) -> str:
+        if name.startswith("~/"):
+            name = self._env.get("HOME", "~") + name[1:]
+        return os.path.join(folder, name)
+
+    def _config(self, path: str, depth: int) -> str | None:
+        """Return a digest of a config file and of those beside it that it names, such as its `_base_`."""
+        if (path, depth) not in self._files:
+            essence = None if (text := _read(path)) is None else config_essence(text)
+            if essence is not None:
+                names = INCLUDED.findall(essence)[:MOST_INCLUDES] if depth else []
+                included = [self._config(self._path(os.path.dirname(path), name), depth - 1) for name in names]
+                essence = _digest(f"{essence}{included}")
+            self._files[path, depth] = essence
+        return self._files[path, depth]
+
+    def _arguments(self, path: str, folder: str) -> str | None:
+        """Return a digest of an @file of further arguments, or None if it cannot be read."""
+        if (path, -1) not in self._files:
+            self._files[path, -1] = None  # in case it names itself
+            if (text := _read(path)) is not None:
+                words = (word for line in text.splitlines() for word in line.partition("#")[0].split())
+                self._files[path, -1] = _digest(self._describe(settings(words), folder, []))
+        return self._files[path, -1]
+
+    def _hydra_folder_of(self, program: str, folder: str) -> str:
+        if (folder, program) not in self._programs:
+            path = self._path(folder, program)
+            match = HYDRA_FOLDER.search(_read(path) or "")
+            self._programs[folder, program] = self._folder(self._path(os.path.dirname(path), match[1])) if match else ""
+        return self._programs[folder, program]
+
+    def _folder(self, folder: str) -> str:
+        if folder not in self._folders:
+            entries = itertools.islice(_walk(folder), MOST_FOLDER_ENTRIES)
+            configs = [(path, self._config(path, 0)) for path in entries if path.endswith((".yaml", ".yml"))]
+            self._folders[folder] = _digest(repr(configs))
+        return self._folders[folder]
+
+
+def _without_numbers(found: Sequence[Setting]) -> tuple[tuple[Setting, ...], tuple[tuple[str, float], ...]]:
+    """Return the settings with a placeholder for each option's number, and those numbers with their options' names."""
+    blanked, numbers = [], []
+    for setting in found:
+        name, *values = setting
+        is_numeric = name and values and NUMBER.fullmatch(values[0])
+        blanked.append((name, "\2", *values[1:]) if is_numeric else setting)
+        numbers += [(name, float(values[0]))] if is_numeric else []
+    return tuple(blanked), tuple(numbers)
+
+
+def _names_program(option: str, value: str) -> bool:
+    return option in ("", "m") or (value.endswith((".py", ".sh")) and not _is_named_config(option, value))
+
+
+def _is_named_config(option: str, path: str) -> bool:
+    return bool(CONFIG_HINT.search(os.path.dirname(path).rpartition("/")[2])) or option in ("config", "cfg", "exp_file")
+
+
+def _expand(word: str, values: Mapping[str, str]) -> list[str]:
+    """Fill in `$x` and `${x}`. Where bash would do more than that, add the value of every name in the word."""
+    if "$" not in word:
+        return [word]
+    filled = REFERENCE.sub(lambda match: values.get(match[1] or match[2], match[0]), word)
+    if "${" in filled or "$(" in filled:
+        filled += repr([values.get(name) for name in re.findall(r"[A-Za-z_]\w*", word)])
+    return filled.split() if word[0] == "$" and filled.startswith("-") else [filled]  # as in FLAGS="--seed 1"
+
+
+def _walk(folder: str) -> Iterator[str]:
+    if "\0" in folder:
+        return
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in OUTPUT_FOLDERS and not name.startswith("."))
+        yield parent
+        yield from (os.path.join(parent, name) for name in sorted(files) if name.endswith(CONFIG_SUFFIXES))
+
+
+def _read(path: str) -> str | None:
+    """Return the text of a small regular file, or else None. A pipe or a device would hang the submit."""
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > MOST_FILE_BYTES:
+            return None
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read(MOST_FILE_BYTES)
+    except (OSError, ValueError):
+        return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()

@@ -1,0 +1,42 @@
+"""Dataclasses to JSON and back. Defaults are left out and unknown fields are ignored, so versions can mix.
+
+msgspec checks and builds the values. The text itself is the standard library's work, because msgspec's own JSON refuses
+the lone surrogates that stand for a command's bytes where those are not UTF-8.
+"""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+ERRORS = (ValueError, TypeError, msgspec.ValidationError)  # what reading damaged text raises
+
+
+@cache
+def _defaults(cls: type) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(cls)}
+
+
+def _changed_fields(value: Any) -> dict[str, Any]:
+    defaults = _defaults(type(value))  # type: ignore[arg-type]
+    return {name: found for name, default in defaults.items() if (found := getattr(value, name)) != default}
+
+
+_encoder = json.JSONEncoder(default=_changed_fields, separators=(",", ":"))
+
+
+def dumps(value: object) -> str:
+    """Return the value as ASCII JSON. Queues are named after this exact text, so its form must not change."""
+    return _encoder.encode(value)
+
+
+def loads(cls: type[T], text: str | bytes) -> T:
+    return build(cls, json.loads(text))
+
+
+def build(cls: type[T], fields: Mapping[str, Any]) -> T:
+    return msgspec.convert(fields, cls, strict=False)

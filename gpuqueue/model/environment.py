@@ -1,0 +1,77 @@
+"""Decides what a job's environment keeps of the submitter's, and what is added to it."""
+
+import fnmatch
+import os
+import re
+import resource
+import socket
+from collections.abc import Mapping
+from itertools import takewhile
+
+from gpuqueue.model.ranks import without_ranks
+
+# These belong to the queue, or to the submitting host or terminal.
+LEFT_BEHIND = """
+    GPUQUEUE_URL GPUQUEUE_DASHBOARD_TOKEN GPUQUEUE_STATE_DIR GPUQUEUE_JOB_ID GPUQUEUE_ATTEMPT GPUQUEUE_RUN_UID
+    CUDA_VISIBLE_DEVICES HOSTNAME DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID SESSION_MANAGER SSH_* TMUX*
+    STY XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT* XDG_VTNR DBUS_* GPG_TTY GPG_AGENT_INFO VSCODE_*
+    TERM_PROGRAM* TERM_SESSION_ID INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET COLUMNS LINES SHLVL PWD OLDPWD _
+""".split()  # noqa: SIM905
+UNLESS_SET = {
+    "PYTHONUNBUFFERED": "1",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+# A limit, its flag of `ulimit`, the size of that flag's unit, and the value that every node has anyway.
+LIMITS = ((resource.RLIMIT_NOFILE, "n", 1, 1024), (resource.RLIMIT_STACK, "s", 1024, 8192))
+MAKE_TMPDIR = '[[ -d $TMPDIR ]] || command -p mkdir -p -m 700 "$TMPDIR" 2>/dev/null; [[ -w $TMPDIR ]] || unset TMPDIR'
+RUN_VARIABLE = "GPUQUEUE_RUN_UID"  # marks every process of one attempt
+
+
+def to_stored(text: str) -> str:
+    """Return a word or path of this process as Redis keeps it: its bytes read as UTF-8, whatever the locale is."""
+    return text if text.isascii() else os.fsencode(text).decode(errors="surrogateescape")
+
+
+def from_stored(text: str) -> str:
+    """Return the word or path of this process that has the bytes of a stored one."""
+    return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def portable(env: Mapping[str, str]) -> dict[str, str]:
+    left_behind = re.compile("|".join(map(fnmatch.translate, LEFT_BEHIND)))
+    # Names that a shell or screen may have set, but that people use too.
+    theirs = {"HOST": env.get("HOST") == socket.gethostname(), "WINDOW": "STY" in env}
+    kept = without_ranks(env).items()
+    return {name: value for name, value in kept if not left_behind.match(name) and not theirs.get(name)}
+
+
+def limit_lines() -> list[str]:
+    """Return lines of bash that give a job this process's limits, as far as its node allows them."""
+    lines = []
+    for limit, flag, unit, usual in LIMITS:
+        soft = resource.getrlimit(limit)[0]
+        if (value := "unlimited" if soft == resource.RLIM_INFINITY else soft // unit) != usual:
+            lines.append(f"ulimit -S{flag} {value} 2>/dev/null || ulimit -S{flag} hard")
+    return lines
+
+
+def split_prelude(prelude: str) -> tuple[list[str], str]:
+    """Return the lines from `limit_lines` that start a stored prelude, and the part that came from the job's script."""
+    lines = prelude.split("\n")
+    limits = list(takewhile(re.compile(r"ulimit -S(\w) \w+ 2>/dev/null \|\| ulimit -S\1 hard").fullmatch, lines))
+    return limits, "\n".join(line for line in lines[len(limits) :] if line != MAKE_TMPDIR)
+
+
+def for_job(env: Mapping[str, str], job_id: int, attempt: int, run: str, devices: str, port: int) -> dict[str, str]:
+    return {
+        **UNLESS_SET,
+        **env,
+        "CUDA_VISIBLE_DEVICES": devices,
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "GPUQUEUE_JOB_ID": str(job_id),
+        "GPUQUEUE_ATTEMPT": str(attempt),
+        RUN_VARIABLE: run,
+        "MASTER_PORT": str(port),
+        "PET_MASTER_PORT": str(port),
+    }

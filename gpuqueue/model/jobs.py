@@ -1,0 +1,255 @@
+"""Jobs and batches as plain values. Times are Unix seconds by Redis's clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.rules import Limits
+from gpuqueue.model.signature import Signature
+
+STATES = ("queued", "held", "running", "unknown", "succeeded", "failed", "cancelled")
+OPEN_STATES, ENDED_STATES = STATES[:4], STATES[4:]
+CARD, MODEL = "card:", "model:"  # no node's name has a colon
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Something that a job needs its worker to support, with the option's value if placement depends on it."""
+
+    name: str
+    value: int | float | str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a job needs of a node and its GPUs. An older version drops a new field, so a need goes in `features`."""
+
+    user: str
+    gpus: int = 1
+    mem_mib: int | None = None  # None means its kind's estimate
+    whole: bool = False
+    jobs_per_gpu: int | None = None
+    devices: tuple[int, ...] = ()
+    nodes: tuple[str, ...] = ()
+    gpu_type: str = ""
+    priority: int = 0
+    stagger_s: float = 0
+    pool: str = ""
+    features: tuple[Feature, ...] = ()
+    # What `#SBATCH` lines ask for. Any worker may take the job, and reserves as much of these as it offers.
+    wished_cpus: int = 0
+    wished_ram_mib: int = 0
+    # What failed attempts have added:
+    raised: bool = False  # mem_mib is more than was declared
+    alone: bool = False
+    larger_than_mib: int = 0
+    avoid: tuple[str, ...] = ()  # what could not launch it: nodes by name, CARD and a UUID, or MODEL and a model
+
+    def _amount(self, name: str) -> int:
+        return next((one.value for one in self.features if one.name == name and isinstance(one.value, int)), 0)
+
+    @cached_property
+    def cpus(self) -> int:
+        """Return the cores that it needs on each node, or 0."""
+        return self._amount("cpus")
+
+    @cached_property
+    def ram_mib(self) -> int:
+        """Return the host memory that it needs on each node, or 0."""
+        return self._amount("ram")
+
+    @cached_property
+    def ranks(self) -> int:
+        """Return the number of nodes that it runs on."""
+        return self._amount("nodes") or 1
+
+    @property
+    def avoided_nodes(self) -> list[str]:
+        return [name for name in self.avoid if not name.startswith((CARD, MODEL))]
+
+    @property
+    def avoided_cards(self) -> int:
+        return sum(name.startswith(CARD) for name in self.avoid)
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The jobs of one batch that have one request. The scheduler looks at queues, so more jobs cost it nothing."""
+
+    batch: int
+    request: Request
+    cwd: str = ""
+    kind: str = ""  # empty unless its jobs are placed by their kind's estimate
+    sealed: bool = False
+    once: bool = False  # its jobs have `--restart never`, so no card is tried on them that may be too small
+    time_limit_s: float | None = None  # part of the queue, so that before a drain no short job waits behind a long one
+    hung_path: str = ""  # a path that hung at a launch; a node takes these jobs only while it answers there
+    signature: Signature | None = None  # its kind's signature, if that has numbers
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a job runs, and the rules for running it. Only an update changes it, and the seal covers all of it."""
+
+    command: str
+    cwd: str
+    name: str = ""
+    kind: str = ""
+    output: str = ""
+    shares_output: bool = False
+    time_limit_s: float | None = None
+    retries: int = 0
+    restart: str = "auto"
+    probe: str = "live"
+    probe_s: float = 15
+    configs: tuple[str, ...] = ()  # stamps of the config files that its kind was worked out from
+    resumable: bool = False
+    signal: str = ""  # its warning, as `parse_signal` returns it
+    grace_s: float | None = None  # None means the worker's default
+    idle_limit_s: float | None = None
+    snapshot_dir: str = ""  # the copy of its checkout that it runs
+    code: str | None = None  # the git commit and edits of that copy
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How often a job has been queued again, by cause. Each count has a bound, so no job loops."""
+
+    failures: int = 0
+    ooms: int = 0
+    excused_ooms: int = 0
+    losses: int = 0
+    trials: int = 0
+    card_errors: int = 0
+    time_limits: int = 0
+    moves: int = 0  # times that it made way for a neighbour that had outgrown its reservation
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What an attempt has on one node. A job across nodes has one of these for each rank."""
+
+    node: str
+    worker: str
+    host: str = ""
+    devices: tuple[int, ...] = ()
+    uuids: tuple[str, ...] = ()
+    cpus: int = 0  # this and the next field are what it has reserved
+    ram_mib: int = 0
+    address: str = ""  # where the other ranks reach it; they connect to the port of rank 0
+    port: int = 0
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One execution of a job that has ended."""
+
+    number: int
+    placements: tuple[Placement, ...]
+    started_at: float
+    seconds: float = 0
+    exit_code: int | None = None
+    failure: str | None = None
+    reason: str = ""
+    mem_mib: int | None = None
+    peak_mib: int | None = None
+    log_dir: str = ""
+    peak_ram_mib: int | None = None
+    rank: int = 0  # the rank whose log_dir and last output are kept
+    code: str | None = None
+    outcome: str = ""  # succeeded, failed, cancelled, or stopped to run again; an older worker gives none
+    util: int | None = None  # its mean use of its GPUs' compute, in per cent
+    pid: int | None = None
+    samples: tuple[tuple[float, int, int], ...] = field(default=(), repr=False)  # seconds, used MiB and reserved MiB
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job as it was when it was read."""
+
+    id: int
+    batch: int
+    name: str
+    user: str
+    command: str
+    cwd: str
+    state: str
+    reason: str = ""
+    failure: str | None = None
+    exit_code: int | None = None
+    priority: int = 0
+    after: Sequence[int] = ()
+    gpus: int = 1
+    mem_mib: int | None = None
+    mem_source: str | None = None
+    peak_mib: int | None = None
+    used_mib: int | None = None
+    node: str | None = None
+    host: str | None = None
+    devices: Sequence[int] = ()
+    attempts: int = 0
+    submitted_at: float = 0
+    started_at: float | None = None
+    finished_at: float | None = None
+    forced: str | None = None  # the last thing that someone else did to it
+    expected_start_at: float | None = None
+    code: str | None = None  # the git commit that it runs, and a hash of the edits on top of that
+    snapshot: str | None = None  # the folder that holds its copy of the code
+    util: int | None = None  # its latest attempt's mean use of its GPUs' compute, in per cent
+    pid: int | None = None  # the process id of its command on its node, while it runs
+    log_path: str | None = None  # where its log is, on its node
+    nodes: int = 1  # `gpus` and the figures of cores and memory are for each of them
+    places: Sequence[Mapping[str, Any]] = ()  # the `node` and `devices` of each rank
+    cpus: int | None = None  # this and the next field are what it has reserved
+    ram_mib: int | None = None
+    peak_ram_mib: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The jobs of one submit."""
+
+    id: int
+    user: str
+    name: str
+    ids: range
+    counts: Mapping[str, int]
+    submitted_at: float
+    finished_at: float | None = None
+    expected_finish_at: float | None = None
+    pool: str = ""
+    cwd: str = ""
+    code_version: str = ""
+    notify_error: str = ""  # why its webhook was not delivered
+
+    def to_json(self) -> dict[str, Any]:
+        fields = ("id", "user", "name", "counts", "submitted_at", "finished_at", "expected_finish_at")
+        return {name: getattr(self, name) for name in fields} | {"first_job": self.ids[0], "last_job": self.ids[-1]}
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What `ls` shows. The counts are of all jobs, whatever filter chose the list."""
+
+    nodes: Sequence[Node]
+    counts: Mapping[str, int]
+    jobs: Sequence[Job]
+    truncated: bool
+    now: float
+    batches: Sequence[Batch] = field(default_factory=list)  # the batches that have not ended
+    limits: Limits = field(default_factory=Limits)
+    warnings: Sequence[str] = ()  # rules that an older worker ignores
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "nodes": [node.to_json() for node in self.nodes],
+            "counts": dict(self.counts),
+            "batches": [batch.to_json() for batch in self.batches],
+            "jobs": [job.to_json() for job in self.jobs],
+            "truncated": self.truncated,
+        }

@@ -1,0 +1,10 @@
+"""A kind of job, taken apart so that it can be compared with other kinds of its program."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Signature:
+    program: str  # a digest of the user, the directory and the program
+    shape: str  # a digest of all that makes the kind, except the values below
+    numbers: tuple[tuple[str, float], ...] = ()  # its numeric options and variables; all but batch sizes as digests

@@ -1,0 +1,160 @@
+"""Commands with their words expanded, and the jobs that they form before links and names are known."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from gpuqueue.planner.messages import Location
+from gpuqueue.planner.quoting import code_in, quote, starts_with_code
+
+BARE_WORDS = re.compile(r"[\w@%+=:,./-]+(?:\0[\w@%+=:,./-]+)*")
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
+KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in"}
+KEYWORDS |= {"select", "function", "coproc"}
+
+
+class Redirect(NamedTuple):
+    operator: str  # the operator with its descriptor, such as 2>>
+    target: str
+
+    @property
+    def is_input(self) -> bool:
+        return ">" not in self.operator
+
+    @property
+    def file(self) -> str:
+        """Return the file that it opens, if it opens one."""
+        copies = self.operator.endswith("&") and re.fullmatch(r"\d*-?", self.target)
+        is_stream = self.target.startswith("/dev/") or starts_with_code(self.target, "<(", ">(")
+        return "" if copies or "<<" in self.operator or is_stream else self.target
+
+    def __str__(self) -> str:
+        return self.operator + ("" if self.operator.endswith("&") else " ") + quote(self.target)
+
+
+@dataclass(slots=True)
+class Command:
+    words: Sequence[str]
+    assigns: Sequence[tuple[str, str]] = ()
+    redirects: Sequence[Redirect] = ()
+    cwd: str = ""  # its folder, if that differs from its job's
+
+    def __str__(self) -> str:
+        if BARE_WORDS.fullmatch("\0".join(self.words)):
+            words = list(self.words)
+        else:
+            words = [quote(word) for word in self.words]
+        if words and (words[0] in KEYWORDS or "=" in words[0]) and not code_in(self.words[0]):
+            words[0] = "'" + self.words[0].replace("'", "'\\''") + "'"
+        if self.assigns or self.redirects:
+            words = [*(f"{name}={quote(value)}" for name, value in self.assigns), *words, *map(str, self.redirects)]
+        return " ".join(words)
+
+    def texts(self) -> list[str]:
+        return [*self.words, *(value for _, value in self.assigns), *(r.target for r in self.redirects), self.cwd]
+
+    def edited(self, edit: Callable[[str], str]) -> "Command":
+        return Command(
+            [edit(word) for word in self.words],
+            [(name, edit(value)) for name, value in self.assigns],
+            [Redirect(operator, edit(target)) for operator, target in self.redirects],
+            edit(self.cwd),
+        )
+
+
+def command_of(words: Sequence[str]) -> Command:
+    """Return the command, with its leading NAME=VALUE words as its environment."""
+    assigns = []
+    for word in words[:-1]:
+        if not (match := ASSIGNMENT.fullmatch(word)):
+            break
+        assigns.append((match[1], match[2]))
+    return Command(words[len(assigns) :], assigns)
+
+
+class Role(Enum):
+    """Why a job exists, from the least weighty up. A job of several commands takes the weightiest role."""
+
+    PRINT = auto()  # writes only to the terminal, so it is no job on its own
+    READ = auto()  # shows files
+    LOG = auto()  # adds a line to a log
+    FILES = auto()
+    LAUNCH = auto()
+
+
+def weightiest(roles: Iterable[Role]) -> Role:
+    return max(roles, key=lambda role: role.value)
+
+
+Parts = list[str | Command]  # commands, and the code between them
+NOTHING: Mapping[str, Any] = {}
+
+
+class Within(Enum):
+    LOOP = auto()
+    FUNCTION = auto()
+    SCRIPT = auto()
+    WRAPPER = auto()  # `eval`, or a function that is handed the command to run
+    BACKGROUND = auto()
+
+
+class Mark(NamedTuple):
+    """One round, call or background group that a command ran in."""
+
+    kind: Within
+    name: str
+    number: int = 0
+    variable: str = ""  # the variable of a `for` loop
+
+
+@dataclass(slots=True)
+class Draft:
+    """A job before its name and links are known."""
+
+    parts: Parts
+    commands: Sequence[Command]
+    place: Location
+    cwd: str
+    role: Role = Role.LAUNCH
+    env: Mapping[str, str | None] = field(default_factory=lambda: NOTHING)
+    options: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+    hints: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+    inherited: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # the environment that `env` holds changes to
+    prelude: tuple[str, ...] = ()
+    strict: bool = False  # under `set -e`
+    background: bool = False
+    trail: tuple[Mark, ...] = ()  # the rounds, calls and groups that it ran in, from the outside in
+    is_apart: bool = False  # it comes from another script, whose launches stay split
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
+
+    def edited(self, edit: Callable[[str], str]) -> "Draft":
+        env = {name: value and edit(value) for name, value in self.env.items()}
+        return replace(
+            self,
+            parts=[part.edited(edit) if isinstance(part, Command) else part for part in self.parts],
+            commands=[command.edited(edit) for command in self.commands],
+            cwd=edit(self.cwd),
+            env=self.env if env == self.env else env,
+        )
+
+
+class Barrier(NamedTuple):
+    """What follows waits for all that came before."""
+
+    reason: str
+    strict: bool  # they must succeed
+    is_implied: bool = False  # the script does not spell it out, so `--parallel` lifts it
+
+
+Item = Draft | Barrier
+
+
+def piped(commands: Sequence[Command]) -> Parts:
+    parts: Parts = []
+    for command in commands:
+        parts += [" | ", command]
+    return parts[1:]

@@ -1,0 +1,1 @@
+"""Lets bash evaluate a script, and collects the commands that it would have launched."""

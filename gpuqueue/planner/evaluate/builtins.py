@@ -1,0 +1,157 @@
+"""Handles the commands that act on the shell itself. Each function returns the code that bash runs in their place."""
+
+import math
+import os
+import re
+from dataclasses import replace
+
+from gpuqueue.planner import paths, programs
+from gpuqueue.planner.commands import Barrier, Command, Draft, Redirect, Role
+from gpuqueue.planner.evaluate.bash import MOST_PID, Question, exported
+from gpuqueue.planner.evaluate.pipelines import close
+from gpuqueue.planner.evaluate.scopes import Scope, jobs_in
+from gpuqueue.planner.evaluate.sites import Expanded, Site
+from gpuqueue.planner.evaluate.state import ScriptState, needs_status
+from gpuqueue.planner.quoting import code_in, quote, starts_with_code
+
+
+def builtin(state: ScriptState, site: Site, question: Question, expanded: Expanded) -> str | None:
+    """Return the code to run in place of a shell builtin, or None if the command is not one."""
+    if len(expanded.commands) > 1:
+        return None
+    command = expanded.commands[0]
+    name, *rest = command.words or [""]
+    bare = replace(command, redirects=[r for r in command.redirects if r.is_input or not r.file])
+    if name in programs.STATE or (name, *rest[:1]) in (("printf", "-v"), ("command", "-v"), ("command", "-V")):
+        return str(bare if state.dry_run else command)
+    if not name and not paths.outputs(command):
+        return str(command)
+    if name in programs.JUMPS:
+        return str(bare) if question.in_query else _jump(state, site, question, bare)
+    if name in programs.FOLDERS:
+        return _change_folder(state, site, question, name, rest)
+    if name == "deactivate" and state.is_activation_late:
+        state.script.prelude.append(name)
+        return ""
+    if programs.activates(command.words):
+        if "activate" in rest and (maker := next(filter(_makes_environment, state.disk.jobs), None)):
+            cause = (
+                f"this activates an environment at submit, but the job of line {maker.place.line} is yet to make one."
+            )
+            raise site.place.refusal(cause, "Make the environment before you submit, and drop that line.")
+        return str(replace(bare, words=["__gq_activate", *command.words]))
+    if name in programs.LIMITS:
+        if rest and not rest[-1].startswith("-") and not question.in_query:
+            state.script.prelude.append(str(Command(command.words)))
+        return str(bare) if name == "umask" or question.in_query else ""
+    if name == "exec" and not rest:
+        return _redirect_script(state, site, question, expanded)
+    if name == "wait":
+        if "-n" not in rest and not question.in_query:  # `wait -n` only paces launches
+            state.last = Barrier(f"`wait` on line {site.place.line}", "e" in question.flags or site.is_tested)
+            state.scopes.add(state.last)
+            state.background = state.background if rest else None
+        return ""
+    if name == "mkfifo":
+        command.words = ["touch", *rest[-1:]]  # see `_redirect_script`
+    if name == "alias":
+        if "expand_aliases" in question.shopts:
+            raise site.place.refusal("an alias cannot be handed to a job.", "Write it as a function.")
+        return ""
+    return _kill(state, site, name, rest) if name in programs.KILLERS else None
+
+
+def _makes_environment(job: Draft) -> bool:
+    return any(
+        c.words and programs.base(c.words[0]) in programs.MANAGERS and "create" in c.words[1:3] for c in job.commands
+    )
+
+
+def _redirect_script(state: ScriptState, site: Site, question: Question, expanded: Expanded) -> str:
+    redirects = expanded.commands[0].redirects
+    outputs = [r for r in redirects if not r.is_input and not r.operator.endswith("<>")]
+    if outputs and not question.in_query:  # this scope ends only with the script or the subshell around it
+        around = state.job_of(site, question, [], Role.PRINT)
+        stages = _as_pipeline(outputs, expanded.inner)
+        state.scopes.stack.append(Scope(Site(-2, site.place), [], around, stages, is_log=True))
+    if feed := not question.in_query and state.feed_of(site, question, expanded.commands, state.script.text, False):
+        state.scopes.stack.append(Scope(Site(-2, site.place), feed=feed))
+    # `exec 6<> fifo` opens a pool of tokens that paces launches. The queue does that, so the pool never runs dry.
+    pools = [f"{r.operator[:-1]} <(yes 0)" for r in redirects if r.operator.endswith("<>")]
+    return " ".join(["exec", *(str(r) for r in redirects if r.is_input), *pools])
+
+
+def _as_pipeline(outputs: list[Redirect], inner: list[Command]) -> list[Command]:
+    """Return `&> >(tee log)` as `2>&1 | tee log`. Bash waits for a pipeline, so the log is whole at the end."""
+    both = [Redirect("2>&", "1")]
+    (operator, target), *rest = outputs
+    if inner and starts_with_code(target, ">(") and operator in (">", "1>", "&>", ">&") and rest in ([], both):
+        return [Command([], (), both if rest or "&" in operator else []), *inner]
+    return [Command([], (), outputs)]
+
+
+def _kill(state: ScriptState, site: Site, name: str, words: list[str]) -> str:
+    if "-0" in words:
+        return "false"  # the script asks whether a job has ended, to start the next
+    if any(word.isdecimal() and int(word[:9]) > MOST_PID for word in words) or any(w.startswith("%") for w in words):
+        cure = "Run the whole script as one job: gpuqueue submit -- bash FILE"
+        raise site.place.refusal("this ends a background launch, such as a server that later lines use.", cure)
+    state.notes.add("kill", site.place, f"`{name}` is left out. End jobs with `gpuqueue cancel`.")
+    return ""
+
+
+def _scopes_left(state: ScriptState, site: Site, name: str, levels: str) -> list[Scope]:
+    """Return the scopes that a jump leaves, from the inside out."""
+    left: list[Scope] = []
+    if name == "exit":
+        for scope in reversed(state.scopes.stack):
+            if scope.site.is_subshell:
+                break
+            left.append(scope)
+        return left
+    loops = math.inf if name == "return" else int(levels) if levels.isdecimal() else 1
+    for mark in reversed(site.enclosing):
+        if not (loops := loops - (mark == "loop")):
+            break
+        left += [scope for scope in state.scopes.stack if scope.site.number == mark][-1:]
+    return left
+
+
+def _jump(state: ScriptState, site: Site, question: Question, command: Command) -> str:
+    name, *rest = command.words
+    left = _scopes_left(state, site, name, "".join(rest[:1]))
+    if chain := next((scope for scope in left if scope.operators), None):
+        if chain.operators[-1] == "&&" or name in ("break", "continue") or rest == ["0"]:
+            raise needs_status(site.place, jobs_in(chain.elements[0])[0])
+        job = state.job_of(site, question, [Command(["exit", *rest])], Role.PRINT)  # `launch || exit 1`
+        state.scopes.add(replace(job, strict=True))
+        return ""
+    state.script.has_exited |= name == "exit"
+    closing = close(state, left[-1].site, question._replace(status=0)) if left and name != "exit" else ""
+    return f"{closing}\n__gq_return {question.status} && :; {command}"
+
+
+def _change_folder(state: ScriptState, site: Site, question: Question, name: str, rest: list[str]) -> str:
+    words, is_physical = [word for word in rest if not re.match(r"-.", word)], "-P" in rest
+    disk, home = state.disk, exported(question.dump).get("HOME", "")
+    target = question.pushed_cwd if name == "popd" else question.last_cwd if words == ["-"] else (words or [home])[0]
+    if code_in(target) or len(words) > 1:
+        state.look(site, question, words, "glob")
+        return str(Command(["builtin", "cd", *words]))
+    folder = os.path.normpath(os.path.join(question.cwd, target))  # unlike a program, `cd` follows a link back
+    if ".." in target and not os.path.isdir(folder):
+        folder = paths.absolute(question.cwd, target)
+    folder = os.path.realpath(folder) if is_physical else folder
+    if not os.path.isdir(folder) and not disk.is_pretended(folder):
+        writer = disk.writer(folder, question.cwd)
+        is_coming = writer or state.scopes.chain or any(job.role is Role.FILES for job in disk.jobs)
+        if not is_coming and not state.sweep.keys_in([folder]) and not state.has_pretended:
+            if disk.jobs and not question.in_query:
+                cause = f"the folder {target} is not there at submit."
+                raise site.place.refusal(cause, "Correct the name, or make the folder with `mkdir -p` first.")
+            return f"builtin cd -- {quote(target)}"
+        if writer and not state.scopes.chain and not question.in_query:
+            state.scopes.add(Barrier(f"`cd` on line {site.place.line} enters a folder that is written first", True))
+    if name == "popd":
+        return f"{disk.enter(folder)} && unset '__gq_dirs[-1]'" if target else "false"
+    return disk.enter(folder) + (f" && __gq_dirs+=({quote(question.cwd)})" if name == "pushd" else "")

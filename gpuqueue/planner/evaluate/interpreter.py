@@ -1,0 +1,336 @@
+"""Lets bash evaluate a script and the scripts that it calls, and answers its questions."""
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpuqueue.model.text import shorten
+from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner.commands import Barrier, Command, Draft, Item, Mark, Role, Within
+from gpuqueue.planner.evaluate import pipelines
+from gpuqueue.planner.evaluate.bash import (
+    DO,
+    MOST_MEMORY_MIB,
+    MOST_SILENCE_S,
+    BashResult,
+    Question,
+    as_text,
+    ask,
+    exported,
+    late,
+    run_shell,
+)
+from gpuqueue.planner.evaluate.builtins import builtin
+from gpuqueue.planner.evaluate.loops import LoopWatch
+from gpuqueue.planner.evaluate.queries import query
+from gpuqueue.planner.evaluate.scopes import Scope
+from gpuqueue.planner.evaluate.sites import Expanded, Site, expand
+from gpuqueue.planner.evaluate.sources import (
+    OTHER_LANGUAGE,
+    TRUSTED_FILE,
+    TRUSTED_HOOK,
+    ScriptCall,
+    Sources,
+    called_script,
+    read_script,
+)
+from gpuqueue.planner.evaluate.standard_input import READS
+from gpuqueue.planner.evaluate.state import BashProcess, ScriptState, returning
+from gpuqueue.planner.gpus import DEVICES
+from gpuqueue.planner.messages import FileFault, Location, Notes
+from gpuqueue.planner.quoting import quote
+from gpuqueue.planner.sweeps import Sweep
+
+MOST_DEPTH = 20
+MOST_ERROR_NOTES = 3
+
+
+class Evaluated(NamedTuple):
+    runs: Sequence[Sequence[Item]]  # one for each task of a Slurm array, or else one in all
+    only_launches: bool  # the file holds nothing else
+    said: str  # its last message
+
+
+def evaluate(
+    call: ScriptCall, cwd: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool
+) -> Evaluated:
+    """Return the jobs that the script comes to. Unless `dry_run`, its set-up is carried out."""
+    if OTHER_LANGUAGE.match(call.text):
+        cure = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
+        raise Location(call.source, 1).refusal("this is not a bash script.", cure)
+
+    @functools.cache
+    def rehearse() -> None:
+        """Evaluate the script in a dry run, so that one that will be refused deletes or overwrites nothing."""
+        with contextlib.suppress(FileFault):
+            evaluate(call, cwd, env, Notes(), Sweep(sweep.values), dry_run=True)
+
+    with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
+        state = ScriptState(os.path.join(folder, "root"), env, notes, sweep, dry_run)
+        state.rehearse = rehearse
+        evaluation = Evaluation(state, Sources(folder, bool(sweep.values)), Location(call.source, 1))
+        batch = slurm.read_options(call.text, call.source, cwd, notes)
+        runs = []
+        try:
+            for task in batch.tasks:
+                state.restart()
+                evaluation.run(call, cwd, {name: value for name, value in env.items() if name != DEVICES}, batch, task)
+                runs.append(state.scopes.finish())
+        except RecursionError:
+            raise evaluation.place.refusal("the script is nested too deeply.", "Flatten it.") from None
+        launch_lines = [item.place.line for item in runs[0] if isinstance(item, Draft) and _is_plain_launch(item)]
+        only_launches = len(launch_lines) == len(runs[0]) and launch_lines == evaluation.sources.top_lines
+        return Evaluated(runs, only_launches and "#SBATCH" not in call.text, evaluation.said)
+
+
+def _is_plain_launch(job: Draft) -> bool:
+    return job.role is Role.LAUNCH and not job.strict and all(mark.kind is Within.BACKGROUND for mark in job.trail)
+
+
+def _may_launch(command: Command, expanded: Expanded) -> bool:
+    """Return whether an inherited function of this name must be followed. `module` and its like run as they are."""
+    is_known = programs.activates(command.words) or programs.role_of(command) is not Role.LAUNCH
+    return not is_known and not expanded.skips_functions
+
+
+class Evaluation:
+    def __init__(self, state: ScriptState, sources: Sources, place: Location) -> None:
+        self.state = state
+        self.sources = sources
+        self.place = place  # the place in the script of the latest question
+        self.loops = LoopWatch()
+        self.depth = 0
+        self.said = ""
+        self.errors: set[str] = set()
+
+    def run(
+        self,
+        call: ScriptCall,
+        cwd: str,
+        env: Mapping[str, str],
+        batch: slurm.SlurmOptions,
+        task: int | None,
+        may_fail: bool = False,
+    ) -> int:
+        state = self.state
+        path = self.sources.file(call.text, call.source, ending=f"__gq end 0; {DO} && :; exit")
+        of_slurm = batch.variables_of(task) or state.script.of_slurm
+        variables = of_slurm | {name: late(name) for name in ("GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT")}
+        if DEVICES in state.inherited and DEVICES not in env:  # the script may read it, but it is not its choice
+            variables[DEVICES] = state.inherited[DEVICES]
+        setup = [f"unset {' '.join(variables)}", *(f"{name}={quote(value)}" for name, value in variables.items())]
+        setup += [] if task is None else [f"export SLURM_ARRAY_TASK_ID={task}"]
+        setup += [state.disk.enter(paths.absolute(cwd, batch.folder))]
+        flags = [*call.flags, *re.findall(r"\A#!\S*sh +(-\w+)", call.text)]
+        setup += [f"set -{letter}" for letter in "eu" if any(re.match(rf"-\w*{letter}", flag) for flag in flags)]
+        outer, state.script = (
+            state.script,
+            BashProcess({**state.script.hints, **batch.hints}, list(state.script.prelude)),
+        )
+        state.script.of_slurm, state.script.text = of_slurm, call.text
+        if start_up := env.get("BASH_ENV"):  # it is read like any other file, so that its functions are known
+            source = self._source_words(os.path.expanduser(start_up), cwd, "") if "$" not in start_up else []
+            setup += [f"export BASH_ENV={quote(start_up)}", *([str(Command(source))] if source else [])]
+            env = {name: value for name, value in env.items() if name != "BASH_ENV" or not source}
+        self.depth += 1
+        try:
+            code = "; ".join([*setup, f"source {quote(path)}"])
+            outcome = run_shell(code, [call.source, *call.args], env, self.answer)
+        except TimeoutError:
+            cause = f"what runs at submit from here on gave no answer in {MOST_SILENCE_S} s."
+            raise self.place.refusal(cause, "Take slow work out of $(...) and the set-up lines.") from None
+        except MemoryError:
+            cause = f"from here on the script builds lists or text of over {MOST_MEMORY_MIB} MiB."
+            raise self.place.refusal(cause, "Make them shorter, or submit it in parts.") from None
+        self.depth -= 1
+        script, state.script = state.script, outer
+        self._report(outcome, script, may_fail)
+        return outcome.status
+
+    def _report(self, outcome: BashResult, script: BashProcess, may_fail: bool) -> None:
+        errors = [self.sources.error(line) for line in dict.fromkeys(outcome.errors) if re.match(r"\S+: ", line)]
+        place, self.said = errors[-1] if errors and not (script.has_exited and script.said) else (None, script.said)
+        if any("nesting level exceeded" in message for _, message in errors):
+            raise self.place.refusal("functions are nested without end.", "End the recursion.")
+        if outcome.status and not script.has_ended and not may_fail:
+            said = f" after: {shorten(self.said, 200)}" if self.said else "."
+            cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
+            raise (place or self.place).refusal(
+                f"the script stops here with status {outcome.status}{said}", cure, FileFault
+            )
+        for place, message in errors:
+            if len(self.errors) < MOST_ERROR_NOTES:
+                self.errors.add(message)
+                text = f"bash went on after `{shorten(message, 200)}`. Cancel the jobs if they need that line."
+                self.state.notes.add(message, place, text)
+
+    def answer(self, question: Question) -> str:
+        """Return the code that bash is to run next."""
+        state, kind, words = self.state, question.kind, question.words
+        if kind == "end":
+            state.script.has_ended = True
+            return returning(question.status)
+        site = self.sources.sites[question.site]
+        self.place = site.place
+        state.counts.questions += 1
+        if kind == "run":
+            return self._pipeline(site, question, expand(site, question))
+        if kind == "child":
+            return returning(self._child(site, question))
+        if kind == "input":
+            state.look(site, question, words, "read")
+            return f"builtin printf %s {quote(state.disk.locate(' '.join(words), question.cwd))}"
+        if kind == "define":
+            state.script.functions[words[0]] = site.text
+            state.dump = b""  # an exported function is part of the environment
+            return ""
+        if kind == "look":
+            state.look(site, question, words[1:], words[0])
+        elif kind in ("round", "compare", "foreseen"):
+            if self.loops.answer(site, question, state.counts):
+                left = '"${__gq_left:-0}"'
+                spool = quote(os.path.join(self.sources.folder, f"spool{state.counts.questions}"))
+                return f"__gq_spool={spool}; {site.text}; {ask('foreseen', site.number, words[0], left)}"
+        elif question.in_query:
+            pass
+        elif kind == "stage":
+            state.scopes.add(Barrier(f"a new stage on line {site.place.line}", "e" in question.flags, is_implied=True))
+        elif kind == "status":
+            state.check_status(site, words[0])
+        elif kind == "open":
+            state.scopes.stack.append(Scope(site))
+        elif kind == "then":
+            status = state.scopes.then(site, question.status, *words)
+            return (f"__gq_failure={late('?')}; " if state.scopes.stack[-1].operators else "") + returning(status)
+        elif kind == "close":
+            return pipelines.close(state, site, question)
+        return returning(question.status)
+
+    def _pipeline(self, site: Site, question: Question, expanded: Expanded) -> str:
+        state, commands = self.state, expanded.commands
+        if not question.in_query:
+            pipelines.drop_prefixes(state, site, expanded)
+        bodies = [
+            shape.body or self._call(site, question, c, expanded)
+            for shape, c in zip(site.stages, commands, strict=True)
+        ]
+        last = state.last
+        if any(bodies):
+            answer = self._step_into(site, question, expanded, bodies) + "\nexit" * expanded.ends
+        elif (found := builtin(state, site, question, expanded)) is None:
+            answer = pipelines.run(state, site, question, expanded)
+        else:
+            answer = found
+        if state.last is last and programs.JUMPS.isdisjoint(commands[0].words[:1]):
+            state.last = None
+        return answer
+
+    def _step_into(self, site: Site, question: Question, expanded: Expanded, bodies: list[str]) -> str:
+        """Run the last stage that is the script's own code. Those before it feed it; those after it get its jobs."""
+        state, commands = self.state, expanded.commands
+        last = len(commands) - 1 if question.in_query else max(n for n, body in enumerate(bodies) if body)
+        stages = []
+        for index, (command, body) in enumerate(zip(commands[: last + 1], bodies, strict=False)):
+            if not body:
+                stages.append(query(state, site, question, [command]) or ":")
+                continue
+            is_query = question.in_query or index < last
+            kept = [r for r in command.redirects if r.is_input or (is_query and not (r.file and state.dry_run))]
+            state.look(site, question, [r.file for r in kept if r.file and r.is_input], "read")
+            redirects = state.disk.located(Command([], (), kept), question.cwd)
+            stages.append(f"{{ {'__gq_enter; ' * (index < last)}{body}\n}} {redirects}")
+        text = " | ".join(stages)
+        if question.in_query:
+            return text
+        outputs = Command([], (), [r for r in commands[last].redirects if not r.is_input])
+        around = state.job_of(site, question, [], Role.PRINT)
+        state.scopes.stack.append(scope := Scope(site, [], around, [outputs, *commands[last + 1 :]]))
+        name = "".join(commands[last].words[:1])
+        code = site.stages[last].body or state.script.functions.get(name, "")
+        scope.feed = state.feed_of(site, question, commands[: last + 1], code, is_code=any(bodies[:last]))
+        if not site.stages[last].body:
+            scope.marks = (*expanded.marks, self._call_mark(commands[last].words))
+        return f"{f'( {text} )' if len(commands) > 1 else text}; __gq close {site.number}; {DO}"
+
+    def _call_mark(self, words: Sequence[str]) -> Mark:
+        name, kind = words[0], Within.SCRIPT
+        if name in self.state.script.functions:
+            kind = Within.WRAPPER if any(map(programs.starts_command, words[1:])) else Within.FUNCTION
+        return Mark(Within.WRAPPER if name == "eval" else kind, name, self.state.counts.questions)
+
+    def _call(self, site: Site, question: Question, command: Command, expanded: Expanded) -> str:
+        """Return code that runs a function, `eval`, `source` or another script. Empty for any other command."""
+        state = self.state
+        name, *rest = command.words or [""]
+        if name in state.script.functions and not expanded.skips_functions:
+            return str(replace(command, redirects=()))
+        if (body := exported(question.dump).get(f"BASH_FUNC_{name}%%")) and _may_launch(command, expanded):
+            return f"{self.sources.code(f'function {name} {body}', site.place)}{replace(command, redirects=())}"
+        if name == "eval":
+            text = " ".join(map(as_text, rest))
+            words = ["eval", text if TRUSTED_HOOK.search(text) else self.sources.code(text, site.place)]
+        elif name in ("source", ".") and rest:
+            words = self._source(site, question, rest[0], rest[1:])
+        elif name and not question.in_query and called_script(command.words, question.cwd, state.disk):
+            return f"{Command(['__gq', 'child', str(site.number), *command.words], command.assigns)}; {DO}"
+        else:
+            return ""
+        return str(Command(words, command.assigns))
+
+    def _source(self, site: Site, question: Question, name: str, args: list[str]) -> list[str]:
+        state = self.state
+        path = paths.absolute(question.cwd, name)
+        is_coming = state.disk.writer(path, question.cwd) or any(job.role is Role.FILES for job in state.disk.jobs)
+        if is_coming and name.endswith("/bin/activate") and not os.path.isfile(path):
+            state.script.prelude.append(f"source {quote(path)} || exit")  # a job above is to make it
+            return [":"]
+        state.look(site, question, [name], "read" if "/" in name and not TRUSTED_FILE.search(name) else "text")
+        state.note_queries(site)
+        words = self._source_words(name, question.cwd, exported(question.dump).get("PATH", ""))
+        return [*words, *args] if words else ["__gq_fail", f"source: {name}: No such file"]
+
+    def _source_words(self, name: str, cwd: str, search_path: str) -> list[str]:
+        """Return the command that reads the file into the shell, or nothing if the file is not there."""
+        if TRUSTED_FILE.search(name):
+            return ["source", self.state.disk.locate(name, cwd)]
+        for folder in [*([] if "/" in name else filter(None, search_path.split(":"))), cwd]:
+            if (text := read_script(self.state.disk.locate(paths.absolute(folder, name), cwd), name)) is not None:
+                return ["source", self.sources.file(text, name)]
+        return []
+
+    def _child(self, site: Site, question: Question) -> int:
+        state, scopes = self.state, self.state.scopes
+        if not (call := called_script([*map(as_text, question.words)], question.cwd, state.disk)):
+            return 127
+        if self.depth >= MOST_DEPTH:
+            raise site.place.refusal(f"scripts call each other more than {MOST_DEPTH} deep.", "End the recursion.")
+        env = {n: v for n, v in state.inherited.items() if not n.isidentifier()} | state.exported(question)
+        if scopes.stack[-1].feed and READS.search(call.text):
+            cause = f"{call.source} reads its standard input at submit, which cannot be handed to it."
+            raise site.place.refusal(cause, "Pass it arguments, or run the line as one job with bash -c '...'.")
+        batch = slurm.SlurmOptions()
+        is_sbatch, waits = programs.base(question.words[0]) == "sbatch", False
+        if is_sbatch:
+            flags = slurm.split_flags(call.flags)[0]
+            waits = flags.pop("--wait", None) is not None
+            if dependency := flags.pop("--dependency", ""):
+                scopes.add(Barrier(f"`--dependency` on line {site.place.line}", "afterok" in dependency))
+            env |= dict(re.findall(r"(\w+)=([^,]*)", flags.pop("--export", "")))
+            batch = slurm.read_options(call.text, call.source, question.cwd, state.notes, is_sbatch=True)
+            batch.add(flags, site.place, state.notes)
+            call = call._replace(flags=())
+        status = 0
+        for task in batch.tasks:
+            scopes.stack.append(scope := Scope(replace(site, is_subshell=True), is_script=True))
+            scope.marks = (Mark(Within.BACKGROUND, "sbatch", task or 0),) if is_sbatch else ()
+            status = self.run(call, question.cwd, env, batch, task, may_fail=site.is_tested)
+            while any(open_scope is scope for open_scope in scopes.stack):
+                scopes.close_top()
+        if waits:
+            scopes.add(Barrier(f"`sbatch --wait` on line {site.place.line}", "e" in question.flags))
+        return status

@@ -1,0 +1,98 @@
+"""Commands that run at submit because the script needs their answer: tests, and all in $(...)."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpuqueue.model.text import shorten
+from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner.commands import Command, Draft, Role, piped
+from gpuqueue.planner.evaluate.bash import Question
+from gpuqueue.planner.evaluate.disk import LATER_CURE
+from gpuqueue.planner.evaluate.loop_length import MOST_ROUNDS
+from gpuqueue.planner.evaluate.sites import Site
+from gpuqueue.planner.evaluate.state import ScriptState
+from gpuqueue.planner.messages import check_items
+from gpuqueue.planner.quoting import code_in
+
+READS_ALL_WORDS = programs.table("cat ls head tail wc")
+ADDRESS_FLAGS = programs.table("-i -I --ip-address --all-ip-addresses")
+BY_TIME = re.compile(r"ls (?:.* )?(?:-[a-zA-Z1]*t|--sort=time)|find .*(?:%T|-newer|-mmin)")
+NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e\d+)?")
+QUOTED = re.compile(r"""['"]([^'"\s]+)['"]""")
+
+
+def query(state: ScriptState, site: Site, question: Question, commands: Sequence[Command]) -> str:
+    """Return code that runs the pipeline now."""
+    commands = [_on_the_node(command, bool(state.script.of_slurm)) for command in commands]
+    for command in commands:
+        check_query(state, site, question, command)
+    if question.in_query:
+        state.note_queries(site)
+    name = commands[0].words[0] if commands[0].words else ""
+    if name == "pwd" and state.disk.is_pretended(question.cwd):
+        commands = [Command(["echo", question.cwd], (), commands[0].redirects), *commands[1:]]
+    if name == "yes" and len(commands) == 1:
+        commands = [*commands, Command(["head", "-n", str(2 * MOST_ROUNDS)])]  # enough to be found endless
+    if name == "sleep":
+        state.counts.sleeps += 1
+        return ""
+    changes = any(programs.role_of(c) is Role.FILES and not programs.is_slow(c.words) for c in commands)
+    if state.dry_run and (changes or any(map(paths.outputs, commands))):
+        return state.disk.pretend(Draft(piped(commands), commands, site.place, question.cwd), only_prints=not changes)
+    if changes and state.disk.jobs and name not in ("mkdir", "mktemp"):
+        raise site.place.refusal("this changes files at submit, before the jobs above have run.", LATER_CURE)
+    return "".join(map(str, piped([state.disk.located(command, question.cwd) for command in commands])))
+
+
+def _on_the_node(command: Command, is_batch: bool) -> Command:
+    """Return the command with `localhost` for a Slurm node's name, since all ranks run on the job's node."""
+    words = command.words
+    if has_srun := words[:1] == ["srun"]:
+        words = slurm.split_flags(words[1:])[1]
+    if (words[:1] == ["hostname"] and (is_batch or has_srun)) or (words[:1] == ["scontrol"] and "localhost" in words):
+        words = ["echo", "localhost" if ADDRESS_FLAGS.isdisjoint(words) else "127.0.0.1"]
+    return replace(command, words=words)
+
+
+def check_query(state: ScriptState, site: Site, question: Question, command: Command) -> None:
+    """Refuse a launch, and a look at what a job is yet to write."""
+    if not programs.is_query(command):
+        cause = f"the script needs the output of `{shorten(str(command), 60)}` at once, but that is a launch."
+        raise site.place.refusal(cause, "Send its output to a file, and let a later launch read the file.")
+
+    if state.is_activation_late and programs.INTERPRETER.fullmatch(programs.base("".join(command.words[:1]))):
+        cause = "this runs at submit, but needs the environment that a job above is yet to make."
+        raise site.place.refusal(cause, "Make the environment before you submit.")
+
+    def look(words: Sequence[str], how: str) -> None:
+        state.look(site, question, words, how)
+
+    name, *words = programs.unwrapped(command.words) or [":"]
+    role = programs.role_of(command)
+    if programs.follows_file(command.words):
+        raise site.place.refusal("`tail -f` is endless, and the script waits for its output.", "Drop the -f.")
+    if name == "seq" and (numbers := [float(word) for word in words if NUMBER.fullmatch(word)]):
+        first, step = numbers[0] if numbers[1:] else 1, numbers[-2] if numbers[2:] else 1
+        check_items(site.place, (numbers[-1] - first) / (step or 1) + 1)
+    look([r.file for r in command.redirects if r.file and r.is_input], "read")
+    if name in programs.TESTS:
+        look(words, "value")
+        for flag, word in itertools.pairwise(words):
+            look([word] if programs.FILE_TEST.fullmatch(flag) else [], flag)
+    elif role is Role.PRINT:
+        look(words if name != "echo" else [], "value")
+        look([word for word in words if any(code.text.startswith("*") for code in code_in(word))], "glob")
+    else:
+        files = [word for word in words if not word.lstrip("+").isdecimal()]
+        if BY_TIME.match(" ".join([name, *words])):
+            look(
+                [word for word in files if not word.startswith("-")][: 1 if name == "find" else None] or ["."], "newest"
+            )
+        else:
+            look(files, "read" if name in READS_ALL_WORDS else "text")
+        look(QUOTED.findall(" ".join(words)) if role is Role.LAUNCH else [], "text")  # paths inside `python -c`
+    if name in programs.GPU_MONITORS:
+        text = f"`{name}` ran here at submit, not on the job's node. The queue picks GPUs: ask for several with --gpus."
+        state.notes.add("monitor", site.place, text)

@@ -1,0 +1,280 @@
+"""Rewrites a script so that bash runs its loops and variables, but asks before it runs any command."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuqueue.planner import programs
+from gpuqueue.planner.commands import NOTHING, Mark, Within
+from gpuqueue.planner.evaluate import analysis, loops
+from gpuqueue.planner.evaluate.bash import DO, MOST_PID, ask, late
+from gpuqueue.planner.evaluate.sites import WORD_END, Site, StageShape, WordShape
+from gpuqueue.planner.messages import Location
+from gpuqueue.planner.quoting import quote
+from gpuqueue.planner.secrets import is_secret_name
+from gpuqueue.planner.syntax.parser import Parser
+from gpuqueue.planner.syntax.tree import (
+    Block,
+    Compound,
+    Function,
+    Pipeline,
+    Redirection,
+    Simple,
+    Stage,
+    Statement,
+    Substitution,
+    Word,
+    words_of,
+)
+
+HOLD = "__gq_hold && :; "
+EVERYWHERE = {"$!": "${__gq_pid}", "${!}": "${__gq_pid}"}
+# The queue sets these for each job, so a launch gets them then, unless the script has set them itself.
+IN_LAUNCHES = EVERYWHERE | {
+    form: f"${{{name}-{late(name)}}}"
+    for name in (
+        "MASTER_PORT",
+        "CUDA_VISIBLE_DEVICES",
+        "MASTER_ADDR",
+        "NODE_RANK",
+        "GPUQUEUE_NODES",
+        "GPUQUEUE_NODE_RANK",
+    )
+    for form in (f"${name}", f"${{{name}}}")
+}
+IN_HANDLERS = {"$?": "${__gq_failure:-$?}"}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    options: Mapping[str, Any]
+    enclosing: tuple[int | str, ...] = ()
+    marks: tuple[Mark, ...] = ()  # the loops and background groups around it, up to its function or file
+    lists: tuple[str, ...] = ()  # arrays of the loops that are sure to repeat this code
+    changing: frozenset[str] = frozenset()  # the variables that those loops set
+    is_condition: bool = False
+    is_tested: bool = False
+    is_handler: bool = False  # it stands after ||
+    guards_mkdir: bool = False
+    background: bool = False
+    status_use: str = "other"  # what the `if` around it does with `$?`
+
+
+def _in_list(context: Surroundings, loop: Compound, array: str) -> Surroundings:
+    """Return the surroundings inside a `for` loop, with the lists that are sure to repeat its body."""
+    outer = context.lists if context.changing.isdisjoint(analysis.names_used(loop)) else ()
+    lists = (*outer, array) if analysis.runs_through(loop) else ()
+    return replace(context, lists=lists, changing=context.changing | analysis.names_set(loop))
+
+
+class Rewriter:
+    """Rewrites one file, or one text given to `eval`. Each statement follows a comment that holds its line."""
+
+    def __init__(self, parser: Parser, sites: list[Site], *, swept: bool) -> None:
+        self.parser = parser
+        self.sites = sites
+        self.swept = swept
+        self.source_variable = f"__gq_source_{len(sites)}"
+
+    def rewritten(self, statements: Sequence[Statement]) -> str:
+        names = set(re.findall(r"\$\{?([A-Za-z_]\w*)", self.parser.text, re.ASCII))
+        head = "".join(f"__gq_secrets[{name}]=; " for name in names if is_secret_name(name))
+        if "BASH_SOURCE" in self.parser.text:
+            head += f"{self.source_variable}={quote(self.parser.source)}; "
+        return head + self.block(statements, Surroundings(NOTHING))
+
+    def site(self, line: int, context: Surroundings, text: str = "") -> Site:
+        site = Site(len(self.sites), Location(self.parser.source, line), context.options, text=text)
+        site.enclosing, site.background, site.marks = context.enclosing, context.background, context.marks
+        site.is_condition, site.is_tested = context.is_condition, context.is_tested or context.is_condition
+        site.guards_mkdir = context.guards_mkdir
+        self.sites.append(site)
+        return site
+
+    def block(self, statements: Sequence[Statement], context: Surroundings) -> str:
+        return "".join(f"\n#@{s.pipelines[0].line}\n{self.statement(s, context)}" for s in statements) + "\n"
+
+    def statement(self, statement: Statement, context: Surroundings) -> str:
+        if statement.background:
+            marks = (*context.marks, Mark(Within.BACKGROUND, str(len(self.sites))))
+            return self._background(statement, replace(context, background=True, enclosing=(), marks=marks))
+        if analysis.only_guards_mkdir(statement):
+            context = replace(context, guards_mkdir=True)
+        if not statement.operators:
+            return self.pipeline(statement.pipelines[0], context)
+        number = self.site(statement.pipelines[0].line, context).number
+        joined = not all(map(analysis.is_never_a_job, statement.pipelines[:-1]))
+        context = replace(context, lists=(), enclosing=context.enclosing + (number,) * joined)
+        pieces = []
+        for index, (before, after) in enumerate(itertools.pairwise(["", *statement.operators, ""])):
+            inside = replace(context, is_tested=context.is_tested or bool(after))
+            inside = replace(inside, is_handler=True) if joined and before == "||" else inside
+            text = self.pipeline(statement.pipelines[index], inside)
+            if joined and after:
+                effect = analysis.effect(statement.pipelines[index + 1])
+                text = f"{{ {text}; {ask('then', number, quote(after), effect)}; }}"
+            pieces += [text, after]
+        return f"{ask('open', number)}; {' '.join(pieces)}; {ask('close', number)}" if joined else " ".join(pieces)
+
+    def _background(self, statement: Statement, context: Surroundings) -> str:
+        """Return code for a statement with `&`. It is waited for at once, and `$!` gets an id of no process."""
+        first = statement.pipelines[0]
+        stage = first.stages[0]
+        if isinstance(stage, Simple) and stage.name in ("python", "python3", "nohup") and not statement.operators:
+            text = self.pipeline(first, context)
+        else:
+            site = self.site(first.line, context, "&")
+            site.is_subshell = True
+            context = replace(context, lists=())  # its launches may be joined into one job
+            text = self.statement(replace(statement, background=False), context)
+            text = f"{ask('open', site.number)}; ( {text} ) & wait $! && :; {ask('close', site.number)}"
+        return f"{text}; __gq_pid=$((${{__gq_pid:-{MOST_PID}}} + 1))"
+
+    def pipeline(self, pipeline: Pipeline, context: Surroundings) -> str:
+        stages = pipeline.stages
+        lines: Sequence[int] = range(pipeline.line, pipeline.last_line + 1)
+        if not all(isinstance(stage, Simple) for stage in stages):
+            lines = (pipeline.line, pipeline.last_line)
+        if given := [self.parser.options[line] for line in lines if line in self.parser.options]:
+            context = replace(context, options={k: v for layer in (context.options, *given) for k, v in layer.items()})
+        if pipeline.negated:
+            context = replace(context, is_condition=True)
+        in_place = self._in_place(stages[0], context) if len(stages) == 1 else None
+        text = in_place or self._asking(pipeline, context)
+        if context.status_use != "tell" and analysis.needs_status(pipeline) and (in_place or not context.is_handler):
+            text = f"{{ {ask('status', self.site(pipeline.line, context).number, context.status_use)}; {text}; }}"
+        return f"! {text}" if pipeline.negated else text
+
+    def _in_place(self, stage: Stage, context: Surroundings) -> str | None:
+        """Return the code of a stage that bash may run without asking."""
+        if isinstance(stage, Function):
+            body = self.pipeline(stage.body, Surroundings(context.options))
+            number = self.site(stage.line, context, stage.text).number
+            return f"{{ function {stage.name} {{ {body}; }}; {ask('define', number, quote(stage.name))}; }}"
+        if not analysis.runs_in_place(stage):
+            return None
+        if isinstance(stage, Compound):
+            before, text = self.compound(stage, context)
+        else:
+            arrays = [re.fullmatch(r"\w+\+?=\((.*\*.*)\)", word.text) for word in words_of(stage)]
+            before = self.look(
+                stage.line, context, "glob", [Word([m[1]], m[1]) for m in arrays if m and "#" not in m[1]]
+            )
+            text = " ".join(map(self.word, [*stage.assigns, *stage.words]))
+        text += "".join(self._input(stage.line, redirect, context) for redirect in stage.redirects)
+        return f"{{ {before}{text}; }}" if before else text
+
+    def _input(self, line: int, redirect: Redirection, context: Surroundings) -> str:
+        target = self.word(redirect.target)
+        if redirect.operator.endswith("<") and "<<" not in redirect.operator and not target.startswith("<("):
+            target = f'"$(__gq input {self.site(line, context).number} {target}; {DO})"'
+        return f" {redirect.operator} {target}"
+
+    def look(self, line: int, context: Surroundings, how: str, words: Sequence[Word]) -> str:
+        """Show the planner the paths that bash is about to look at."""
+        texts = [self.word(word) for word in words if analysis.can_expand_twice(word)]
+        return f"__gq_hold u && :; {ask('look', self.site(line, context).number, how, *texts)}; " if texts else ""
+
+    def compound(self, node: Compound, context: Surroundings) -> tuple[str, str]:
+        """Return code that must run first, and the command itself without its redirections."""
+        words = [part for part in node.parts if isinstance(part, Word)]
+        before, each_round, parts = "", "", node.parts
+        if self.swept and node.keyword in ("[[", "case"):
+            before = self.look(node.line, context, "value", words[:1] if node.keyword == "case" else words)
+        for flag, word in itertools.pairwise(words if node.keyword == "[[" else ()):
+            before += self.look(
+                node.line, context, flag.text, [word] if programs.FILE_TEST.fullmatch(flag.text) else []
+            )
+        if node.keyword == "if":
+            context = replace(context, status_use=analysis.status_use(node))
+            before += f"{ask('stage', self.site(node.line, context).number)}; " if analysis.is_stage(node) else ""
+        context = context if node.keyword in ("{", "(", "for") else replace(context, lists=())
+        if node.keyword in ("for", "for((", "while", "until"):
+            site = self.site(node.line, context)
+            variable = str(parts[1]) if node.keyword == "for" else ""
+            marks = (*context.marks, Mark(Within.LOOP, str(site.number), variable=variable))
+            context = replace(context, enclosing=(*context.enclosing, "loop"), marks=marks)
+            before, each_round = loops.round_guard(site, node)
+            if node.keyword == "for" and words:
+                array = f"__gq_list_{site.number}"
+                before += self.look(node.line, context, "glob", [word for word in words if "*" in word.globs])
+                before += f"{array}=({' '.join(map(self.word, words))}) && :; "
+                parts = [*parts[:3], f'"${{{array}[@]}}"', *parts[-3:]]
+                context = _in_list(context, node, array)
+        pieces = []
+        for part in parts:
+            if isinstance(part, Block):
+                inside = replace(context, is_condition=context.is_condition or part.is_condition)
+                pieces.append(("" if part.is_condition else each_round) + self.block(part.statements, inside))
+            else:
+                pieces.append(part if isinstance(part, str) else self.word(part))
+        return before, " ".join(pieces)
+
+    def word(self, word: Word, swaps: Mapping[str, str] = EVERYWHERE) -> str:
+        text = "".join(swaps.get(p, p) if isinstance(p, str) else self._substitution(p) for p in word.parts)
+        return re.sub(r"(\$\{?#?)BASH_SOURCE\b", rf"\1{self.source_variable}", text) if "BASH_S" in text else text
+
+    def _substitution(self, substitution: Substitution) -> str:
+        body = substitution.body
+        stage = body[0].pipelines[0].stages[0] if len(body) == 1 else None
+        if isinstance(stage, Simple) and not stage.words and [r.operator for r in stage.redirects] == ["<"]:
+            stage.words, stage.redirects = [Word(["cat"], "cat"), stage.redirects[0].target], []
+        return f"{substitution.opener} __gq_enter && :{self.block(body, Surroundings(NOTHING))})"
+
+    def _asking(self, pipeline: Pipeline, context: Surroundings) -> str:
+        site = self.site(pipeline.line, context)
+        first = pipeline.stages[0]
+        site.is_subshell = len(pipeline.stages) > 1 or (isinstance(first, Compound) and first.keyword == "(")
+        inside = replace(context, enclosing=() if site.is_subshell else (*context.enclosing, site.number))
+        if isinstance(first, Simple) and first.name in ("source", "."):
+            process = first.words[-1].parts[0]
+            if isinstance(process, Substitution) and process.opener == "<(":
+                first.words = [Word(["eval"], "eval"), Word(['"', Substitution("$(", process.body), '"'], "")]
+        before: list[str] = []
+        words: list[str] = []
+        site.stages = [self._shape(stage, inside, before, words) for stage in pipeline.stages]
+        words += [f'"$__gq_round_{mark.name}"' for mark in context.marks if mark.kind is Within.LOOP]
+        words += [f'"${{#{array}[@]}}"' for array in context.lists]
+        if has_effects := analysis.has_side_effects(pipeline):  # bash expands the words before the assignments
+            before.insert(HOLD in before, f"__gq_words=({' '.join(words)}) && :; ")
+            words = ['"${__gq_words[@]}"']
+        asking = f"{''.join(before)}__gq run {site.number} {' '.join(words)}; {DO}"
+        in_subshell = (len(pipeline.stages) > 1 or context.background) and has_effects
+        return f"( {asking} )" if in_subshell else f"{{ {asking}; }}"
+
+    def _shape(self, stage: Stage, context: Surroundings, before: list[str], words: list[str]) -> StageShape:
+        """Add the code that expands the stage's words to `before` and `words`, in the order that `expand` reads."""
+        if isinstance(stage, Function):
+            return StageShape(body=":")
+        may_launch = isinstance(stage, Simple) and analysis.may_launch(stage)
+        swaps = (IN_LAUNCHES if may_launch else EVERYWHERE) | (IN_HANDLERS if context.is_handler else {})
+
+        def slot(word: Word) -> WordShape:
+            process = word.parts[0]
+            if isinstance(process, Substitution) and process.opener != "$(":
+                if (inner := analysis.plain_stages(process.body)) and (may_launch or process.opener == ">("):
+                    return WordShape(
+                        opener=process.opener, stages=[self._shape(s, context, before, words) for s in inner]
+                    )
+                return WordShape(code=self._substitution(process))
+            if word.globs and HOLD not in before:
+                before.insert(0, HOLD)
+            words.extend([self.word(word, swaps), WORD_END])
+            return WordShape(word.globs)
+
+        shape = StageShape()
+        if isinstance(stage, Compound):
+            shape.body = "{{ {}{}; }}".format(*self.compound(stage, context))
+        else:
+            shape.assigns = [re.split(r"\W", word.text)[0] for word in stage.assigns]
+            if stage.assigns:
+                assigns = " ".join(self.word(word, swaps) for word in stage.assigns)
+                before.append(f"{assigns} __gq_keep {' '.join(shape.assigns)} && :; ")
+            shape.words = [slot(word) for word in stage.words]
+        for redirect in stage.redirects:
+            if is_text := redirect.operator.endswith("<<<"):
+                before.append(f"__gq_text={self.word(redirect.target, swaps)} __gq_keep __gq_text && :; ")
+            shape.redirects.append((redirect.operator, WordShape() if is_text else slot(redirect.target)))
+        return shape

@@ -1,0 +1,155 @@
+"""Collects jobs as bash meets them. A scope is a chain, a call or a group, which shapes its jobs when it ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from gpuqueue.planner.commands import Barrier, Command, Draft, Item, Mark, Role
+from gpuqueue.planner.evaluate import joining
+from gpuqueue.planner.evaluate.sites import Site
+from gpuqueue.planner.evaluate.standard_input import Feed, fed
+from gpuqueue.planner.messages import Notes
+
+SPLIT_CURE = "Join the commands with && or ||, or put them in a script of their own and launch it with `bash -c`."
+
+
+@dataclass
+class Scope:
+    site: Site
+    items: list[Item] = field(default_factory=list)
+    around: Draft | None = None  # the folder and environment in which it was entered
+    stages: Sequence[Command] = ()  # its redirections, and the pipeline that its output goes to
+    marks: tuple[Mark, ...] = ()  # what a call adds to the trail of the launches in it
+    feed: Feed | None = None
+    is_script: bool = False
+    is_log: bool = False  # it takes all of the script's output, whose own messages are left out
+    # For a chain whose job has begun: its elements so far, and the operator after each.
+    elements: list[list[Item]] = field(default_factory=list)
+    operators: list[str] = field(default_factory=list)
+
+    @property
+    def takes_output(self) -> bool:
+        return len(self.stages) > 1 or any(not r.is_input for c in self.stages for r in c.redirects)
+
+
+def jobs_in(items: Sequence[Item], least: Role = Role.READ) -> list[Draft]:
+    return [item for item in items if isinstance(item, Draft) and item.role.value >= least.value]
+
+
+class Scopes:
+    def __init__(self, root: Site, notes: Notes) -> None:
+        self.notes = notes
+        self.stack = [Scope(root)]
+
+    @property
+    def chain(self) -> Scope | None:
+        """Return the && or
+
+        chain that a job has begun in, since what follows there belongs to that job.
+        """
+        return next((scope for scope in reversed(self.stack) if scope.operators), None)
+
+    @property
+    def trail(self) -> tuple[Mark, ...]:
+        return tuple(mark for scope in self.stack for mark in scope.marks)
+
+    def as_written(self, job: Draft) -> Draft:
+        """Return the job, with the redirections that the open scopes will give it."""
+        outer = [replace(c, cwd=s.around.cwd) for s in self.stack if s.around and s.takes_output for c in s.stages]
+        return replace(job, commands=[*job.commands, *outer]) if outer else job
+
+    def add(self, item: Item) -> None:
+        self.stack[-1].items.append(item)
+
+    def then(self, site: Site, status: int, operator: str, effect: str) -> int:
+        """Return the status that steers bash to the next element of an && or || chain, or past it."""
+        self.close_above(site.number)
+        scope = self.stack[-1]
+        jobs = jobs_in(scope.items)
+        if not scope.operators and not jobs:
+            return status
+        if not scope.operators and (len(jobs_in(jobs, Role.LAUNCH)) > 1 or not _can_join(scope.items)):
+            # A loop or a function with several launches stays split.
+            if operator == "||" and effect != "tell":
+                raise site.place.refusal("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+            if operator == "&&":
+                scope.items.append(Barrier(f"`&&` on line {site.place.line}", True))
+            for job in jobs:
+                job.strict = True
+            return status
+        if operator == "||" and effect == "state":
+            raise site.place.refusal(
+                "what follows `||` changes the script's variables, so it needs a job's exit status at once.",
+                "Drop that part: `gpuqueue wait` reports the jobs that fail.",
+            )
+        if status and scope.operators and not jobs_in(scope.items, Role.PRINT):  # a test that has failed already
+            scope.items.append(_builtin("false", scope.elements[0]))
+            operator = "||"
+        scope.elements.append(scope.items)
+        scope.operators.append(operator)
+        scope.items = []
+        return int(operator == "||")
+
+    def close_above(self, number: int) -> None:
+        while len(self.stack) > 1 and self.stack[-1].site.number != number:
+            self.close_top()
+
+    def close_top(self) -> None:
+        items = self.pop()
+        self.stack[-1].items += items
+
+    def pop(self) -> list[Item]:
+        scope = self.stack.pop()
+        items = _chained(scope) if scope.operators else scope.items
+        if scope.site.text == "&" and _is_one_job(items):
+            items = [joining.in_sequence(jobs_in(items))]
+        if scope.site.options or scope.site.background:
+            for job in jobs_in(items):
+                job.options = {**scope.site.options, **job.options} if job.role is Role.LAUNCH else job.options
+                job.background |= scope.site.background
+        if scope.is_script:
+            items = [replace(item, is_apart=True) if isinstance(item, Draft) else item for item in items]
+        if scope.is_log:
+            items = [item for item in items if isinstance(item, Barrier) or item.role is not Role.PRINT]
+        items = fed(items, scope.feed, self.notes) if scope.feed else items
+        if scope.around and scope.takes_output:
+            return joining.share_output(items, scope.stages, scope.around)
+        return items
+
+    def finish(self) -> list[Item]:
+        self.close_above(-1)
+        return [e for e in self.stack[0].items if isinstance(e, Barrier) or e.role is not Role.PRINT]
+
+
+def _can_join(items: Sequence[Item]) -> bool:
+    return not any(isinstance(item, Barrier) for item in items)
+
+
+def _is_one_job(items: Sequence[Item]) -> bool:
+    """Return whether a background group is one job, as `( a; b ) &` is. Loops and scripts pack better split."""
+    jobs = jobs_in(items)
+    places = [job.place for job in jobs if job.role is Role.LAUNCH]
+    repeats = len({id(place) for place in places}) < len(places)
+    return len(jobs) > 1 and _can_join(items) and not repeats and not any(job.is_apart for job in jobs)
+
+
+def _builtin(name: str, like: Sequence[Item]) -> Draft:
+    command = Command([name])
+    return replace(jobs_in(like)[0], parts=[command], commands=[command], role=Role.PRINT)
+
+
+def _chained(scope: Scope) -> list[Item]:
+    done: list[Item] = []
+    jobs = [joining.in_sequence(jobs_in(scope.elements[0]))]
+    operators: list[str] = []
+    for operator, items in zip(scope.operators, [*scope.elements[1:], scope.items], strict=True):
+        pieces = jobs_in(items, Role.PRINT)
+        if operator == "&&" and (done or len(jobs_in(items, Role.LAUNCH)) > 1 or not _can_join(items)):
+            done += [Barrier(f"`&&` on line {scope.site.place.line}", True), *items]
+        elif done and jobs_in(items, Role.LAUNCH):
+            raise scope.site.place.refusal("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+        elif not done and (pieces or operator == "||"):
+            jobs.append(joining.in_sequence(pieces) if pieces else _builtin("true", jobs))
+            operators.append(operator)
+    while operators[-1:] == ["&&"] and str(jobs[-1]) == "false":
+        del jobs[-1], operators[-1]
+    return [joining.join(jobs, operators), *done]

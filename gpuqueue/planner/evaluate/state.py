@@ -1,0 +1,156 @@
+"""Holds what the planner knows while bash evaluates a script."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuqueue.errors import InputError
+from gpuqueue.planner import programs
+from gpuqueue.planner.commands import NOTHING, Barrier, Command, Draft, Role, piped
+from gpuqueue.planner.evaluate.bash import Question, exported
+from gpuqueue.planner.evaluate.disk import Disk
+from gpuqueue.planner.evaluate.loops import Counts
+from gpuqueue.planner.evaluate.scopes import SPLIT_CURE, Scopes
+from gpuqueue.planner.evaluate.sites import Site
+from gpuqueue.planner.evaluate.standard_input import READS, READS_ALL, Feed
+from gpuqueue.planner.gpus import DEVICES, give_way, unpinned
+from gpuqueue.planner.messages import Location, Notes
+from gpuqueue.planner.programs import main_program
+from gpuqueue.planner.quoting import code_in
+from gpuqueue.planner.secrets import hide_secrets, secrets_in
+from gpuqueue.planner.sweeps import Sweep
+
+# Bash's own variables, and those that the queue sets.
+NOISE = programs.table("_ SHLVL PWD OLDPWD SHELLOPTS BASHOPTS FUNCNEST BASH_XTRACEFD MASTER_PORT") | {DEVICES}
+
+
+@dataclass
+class BashProcess:
+    """What belongs to one bash process."""
+
+    hints: Mapping[str, Any] = field(default_factory=dict)
+    prelude: list[str] = field(default_factory=list)  # its `ulimit` and `umask` lines, and late activations
+    functions: dict[str, str] = field(default_factory=dict)
+    of_slurm: dict[str, str] = field(default_factory=dict)  # its variables, if it is or is called by a Slurm script
+    text: str = ""
+    said: str = ""  # its last message, which may say why it stops
+    has_ended: bool = False
+    has_exited: bool = False
+
+
+class ScriptState:
+    def __init__(self, shadow: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool) -> None:
+        self.shadow = shadow
+        self.inherited = env
+        self.notes = notes
+        self.sweep = sweep
+        self.dry_run = dry_run
+        self.script = BashProcess()
+        self.secrets = secrets_in(env)
+        self.dump = b""
+        self.env: Mapping[str, str | None] = NOTHING
+        self.counts = Counts()
+        self.promised: dict[int, int] = {}  # by site, the jobs that the lists around it are sure to make
+        self.has_pretended = False
+        self.rehearse: Callable[[], None] = lambda: None  # is called before set-up changes a file that exists
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the jobs so far, to start the next task of an array."""
+        self.scopes = Scopes(Site(-1, Location("", 0)), self.notes)
+        self.disk = Disk(self.shadow, self.notes)
+        self.last: Draft | Barrier | None = None  # if `$?` would be its status
+        self.background: Draft | None = None  # the last launch that still runs beside the script
+        self.server: Draft | None = None
+
+    @property
+    def is_activation_late(self) -> bool:
+        """Return whether the script has activated an environment that only a job will make."""
+        return any(line.startswith("source ") for line in self.script.prelude)
+
+    def exported(self, question: Question) -> dict[str, str]:
+        """Return the environment that a program would get, with each function as it was before the rewrite."""
+        env = dict(exported(question.dump))
+        for key in [key for key in env if key.startswith("BASH_FUNC_")]:
+            text = self.script.functions.get(key.removeprefix("BASH_FUNC_").removesuffix("%%"))
+            env[key] = f"() {{ {text}\n}}" if text else self.inherited.get(key, env[key])
+        return env
+
+    def job_of(
+        self,
+        site: Site,
+        question: Question,
+        commands: Sequence[Command],
+        role: Role,
+        hints: Mapping[str, Any] = NOTHING,
+    ) -> Draft:
+        """Return the pipeline as a job, with the folder and environment that the script has now."""
+        before = self.inherited
+        if question.dump != self.dump:
+            now = self.exported(question)
+            changes: dict[str, str | None] = {name: value for name, value in now.items() if before.get(name) != value}
+            changes |= {name: None for name in before if name not in now and name.isidentifier() and name.isascii()}
+            self.env = {name: value for name, value in changes.items() if name not in NOISE and name[:4] != "__gq"}
+            self.dump = question.dump
+        self.secrets.update(secret.partition("=")[::2] for secret in question.secrets if not code_in(secret))
+        pairs = [unpinned(command) for command in commands]
+        commands = [command for command, _ in pairs]
+        job = Draft(piped(commands), commands, site.place, question.cwd, role, self.env, inherited=before)
+        job.prelude, job.strict, job.background = tuple(self.script.prelude), "e" in question.flags, site.background
+        job.options = site.options if role is Role.LAUNCH or not site.enclosing else NOTHING
+        if role is Role.LAUNCH:
+            job.hints = {**self.script.hints, **hints} if hints else self.script.hints
+            give_way(
+                job,
+                next((choice for _, choice in pairs if choice is not None), exported(question.dump).get(DEVICES)),
+                self.notes,
+            )
+        return job
+
+    def feed_of(
+        self, site: Site, question: Question, stages: Sequence[Command], code: str, is_code: bool
+    ) -> Feed | None:
+        """Return the input of the last stage, whose text is `code`. With `is_code`, code comes before it too."""
+        inputs = [r for r in stages[-1].redirects if r.is_input and r.operator[0] in "<0" and r.target != os.devnull]
+        if not inputs and len(stages) == 1:
+            return None
+        source = self.job_of(site, question, [Command([], (), inputs)] if inputs else stages[:-1], Role.READ)
+        code += "".join(f"\n{text}" for name, text in self.script.functions.items() if name in code)
+        reads = READS.search(code)
+        if READS_ALL.search(code) or (reads and any("<<<" in r.operator and "\n" not in r.target for r in inputs)):
+            return None  # it is the script's own list of settings
+        source = hide_secrets(source, self.secrets, exported(question.dump))
+        return Feed(source, not reads and not is_code and "__gq_enter" not in str(source))
+
+    def is_condition(self, site: Site) -> bool:
+        return site.is_condition or any(scope.site.is_condition for scope in self.scopes.stack)
+
+    def look(self, site: Site, question: Question, words: Sequence[str], how: str) -> None:
+        """Check words that bash is about to use at submit: as paths (see `Disk.check_read`), or as a `value`."""
+        if self.sweep.keys_in(words) or any(code.variable for word in words for code in code_in(word)):
+            cause = "this needs, at submit, a value that differs from job to job."
+            raise site.place.refusal(cause, "Use it only in launches, or write a for loop in place of --sweep.")
+        if how != "value" and not (site.guards_mkdir and how in ("-d", "-e")):
+            self.disk.check_read(site.place, question.cwd, words, how)
+
+    def check_status(self, site: Site, use: str) -> None:
+        """Handle a read of `$?`: it becomes a barrier if the script only stops on failure, or else is refused."""
+        if self.last and use != "stop" and self.disk.jobs:
+            raise needs_status(site.place, self.last if isinstance(self.last, Draft) else self.disk.jobs[-1])
+        if self.last:
+            self.scopes.add(Barrier(f"line {site.place.line} checks the exit status", True))
+
+    def note_queries(self, site: Site) -> None:
+        if self.dry_run:
+            self.notes.add("queries", site.place, "$(...) and `source` run even in a dry run: the jobs depend on them.")
+
+
+def needs_status(place: Location, job: Draft) -> InputError:
+    cause = f"the script needs the exit status of `{main_program(job)}` at once, but it runs later, as a job."
+    return place.refusal(cause, SPLIT_CURE)
+
+
+def returning(status: int) -> str:
+    """Return code that only sets `$?`."""
+    return f"__gq_return {status}" if status else ""

@@ -1,0 +1,58 @@
+"""Warns of flags that would defeat the queue, and that it cannot fill in."""
+
+import re
+
+from gpuqueue.model.text import shorten
+from gpuqueue.planner import programs
+from gpuqueue.planner.commands import Command
+from gpuqueue.planner.messages import Location, Notes
+from gpuqueue.planner.program_source import ProgramSource
+
+PORT_FLAG = re.compile(r"-*(?:master[-_]port|main[-_]process[-_]port|rdzv[-_]endpoint|dist[-_]url|port)", re.I)
+# The flag, its value, and what to say of the two.
+SETTINGS = [
+    (
+        PORT_FLAG.pattern,
+        r"(?:.*:)?[1-9]\d{3,4}",
+        'fixes a port: jobs that share a node would clash on it. Use "$MASTER_PORT", and leave it to the queue to set.',
+    ),
+    (r".*launcher", "slurm", "needs the ranks that srun starts. Use torchrun and its launcher."),
+    (r"--cuda", "1", "is taken to mean yes. If it names a card, write 0: a job's GPUs are numbered from 0."),
+]
+PORT_FLAG_OF = {"deepspeed": "--master_port", "accelerate": "--main_process_port"}
+
+
+def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus: int | None, notes: Notes) -> None:
+    """Add a note for each kind of flag in the command that needs the submitter's attention."""
+
+    def warn(what: str, text: str) -> None:
+        notes.add(text, place, f"`{shorten(what, 50)}` {text}")
+
+    words = programs.unwrapped(command.words)
+    tool, own = programs.launcher(words)
+    launcher = dict(programs.settings(words[1:own]))
+    for flag, value in (*command.assigns, *programs.settings(words)):
+        for flags, values, text in SETTINGS:
+            if re.fullmatch(flags, flag, re.I) and re.fullmatch(values, value):
+                warn(f"{flag} {value}", text)
+        if tool in programs.CONTAINERS and flag == "--gpus" and "$" not in value:
+            warn(
+                f"{tool} --gpus {value}",
+                """escapes the queue's choice. Write --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"".""",
+            )
+        elif "CUDA_VISIBLE_DEVICES=" in f"{flag}={value}" and "$" not in value:
+            warn("CUDA_VISIBLE_DEVICES", "inside a command overrides the queue's choice of GPUs. Drop it.")
+    if gpus is None and (tool == "deepspeed" or any("multi_gpu" in flag or "nproc" in flag for flag in launcher)):
+        warn(tool, "takes all the GPUs that it sees, and a job sees one unless you pass --gpus N.")
+    is_sweep = "hydra" in source.frameworks or any("," in word and "=" in word for word in words)
+    if "--multirun" in words or ("-m" in words[own:] and is_sweep):
+        warn(
+            "-m",
+            "runs Hydra's whole sweep as one job. Use --sweep KEY=a,b and KEY={KEY}, "
+            "or run it yourself with hydra/launcher=gpuqueue.",
+        )
+    if tool == "parallel" or ("xargs" in command.words[:1] and tool not in programs.ROLE_OF):
+        warn(command.words[0], "runs all its commands as one job. Use a for loop to get one each.")
+    listens = tool == "deepspeed" or (tool == "accelerate" and (gpus or 0) > 1)
+    if listens and not any(map(PORT_FLAG.fullmatch, launcher)):
+        warn(tool, f'listens on port 29500, so jobs on one node clash. Add {PORT_FLAG_OF[tool]} "$MASTER_PORT".')

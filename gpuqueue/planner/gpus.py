@@ -1,0 +1,216 @@
+"""Turns a script's own choice of GPUs into a number of them, and points its GPU flags at those that the job gets."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from gpuqueue.model.options import MOST_GPUS
+from gpuqueue.planner import programs
+from gpuqueue.planner.commands import Command, Draft
+from gpuqueue.planner.flag_notes import warn_of_flags
+from gpuqueue.planner.messages import Notes
+from gpuqueue.planner.program_source import ProgramSource, ProgramSources
+from gpuqueue.planner.quoting import Code, Template, concat, quote, substitute, variable
+
+DEVICES = "CUDA_VISIBLE_DEVICES"
+STAGGER_S = 2
+COUNT_FLAG = re.compile(
+    r"-*nproc[-_]per[-_]node|--(?:n(?:um)?[-_]?gpus?|distributed[-_]world[-_]size|tensor[-_]parallel[-_]size)"
+    r"|[-+]*(?:.*\.)?devices|[-+]*(?:.*\.)?\w*trainer\.gpus",
+    re.IGNORECASE,
+)
+# These count GPUs only among a launcher's own flags.
+COUNT_FLAGS_OF = {
+    "mpirun": "-np",
+    "mpiexec": "-n",
+    "horovodrun": "-np",
+    "accelerate": "--num_processes --num-processes",
+}
+COUNT_FLAGS_OF |= dict.fromkeys(programs.KALDI_RUNNERS, "--gpu")
+# With these a launcher would ignore the job's GPUs. Without them it takes just those.
+OVERRIDING_FLAGS_OF = {"deepspeed": "--num_gpus --include -i --exclude", "accelerate": "--gpu_ids"}
+INDEX_FLAG = re.compile(
+    r"[-+]*(?:.*\.)?(?:(?:gpu|cuda|device)(?:[-_]?(?:ids?|idx|index|list|no|devices?))?|\w*visible[-_](?:gpus|devices))",
+    re.IGNORECASE,
+)
+LIST_FLAG = re.compile(r"[-+]*(?:.*\.)?(?:gpus|devices)", re.IGNORECASE)  # one bare number is a count here
+INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
+CUDA_INDEX = re.compile(r"(?<![\w/])cuda:(\d{1,3}(?:,\d{1,3})*)(?![\w.-])")
+ON_CPU = re.compile(
+    r" (?:(?:--|\+*)(?:(?:trainer|train|model)\.)?(?:device|accelerator)[ =]cpu"
+    r"|--(?:no[-_]?(?:cuda|gpu)|(?:use[-_])?cpu(?:[-_]only)?)(?:[ =][Tt]rue)?(?=$| -))(?= |$)"
+)
+# Commands that hold none of this need no closer look.
+NOTABLE = re.compile(
+    r"gpu|cpu|cuda|device|nproc|num.processes|port|rdzv|dist.url|deepspeed|accelerate|mpi|horovod|parallel|xargs|"
+    r"multirun| -m\b|hydra|nnodes|world.size|slurm",
+    re.IGNORECASE,
+)
+
+
+class Choice(NamedTuple):
+    """A flag's value that names GPUs by their indexes."""
+
+    flag: str
+    start: int  # the position of the word that holds it
+    end: int
+    prefix: str  # what stands before the value in that word, as in `--gpu=`
+    indexes: list[int]
+
+
+class GpuSettler:
+    """Works out each launch's GPUs. `given` is their number if the submitter has stated it."""
+
+    def __init__(self, notes: Notes, sources: ProgramSources, given: int | None) -> None:
+        self.notes, self.sources, self.given = notes, sources, given
+
+    def settled(self, job: Draft) -> Draft:
+        """Return the launch with its GPU flags filled in, and with hints for its number of GPUs and its start."""
+        hints, counts = dict(job.hints), []
+        filled: dict[tuple[str, ...], list[str]] = {}
+        is_notable = NOTABLE.search(str(job))
+        for command in programs.launches_in(job):
+            source = self.sources.of(command, job.cwd)
+            hints |= {"stagger": STAGGER_S} if source.names_folder_by_time else {}
+            count = job.hints.get("gpus")
+            if is_notable:
+                count = _count(command, source, count)
+                stated = job.options.get("gpus", self.given)
+                words, chosen = _filled(command.words, source, count if stated is None else stated)
+                count = chosen if count is None else count
+                filled |= {tuple(command.words): words} if words != list(command.words) else {}
+                warn_of_flags(replace(command, words=words), job.place, source, count, self.notes)
+            if source.assigned and not (
+                source.is_variable and DEVICES in " ".join(filled.get(tuple(command.words), command.words))
+            ):
+                text = f"the program sets {DEVICES} itself, so it may leave the GPUs that it is given. Drop that line."
+                self.notes.add("program's choice", job.place, text)
+            counts.append(count)
+        if known := [count for count in counts if count is not None]:
+            hints["gpus"] = max(*known, int(len(known) < len(counts)))
+        if hints.get("gpus", 0) > MOST_GPUS:
+            raise job.place.refusal(f"this asks for more than {MOST_GPUS} GPUs.", "Use fewer on each node.")
+        if filled:
+            self.notes.add(
+                "flags", job.place, "the queue picks the GPUs, so flags that name one now name the job's own."
+            )
+            job = with_words(job, filled)
+        return replace(job, hints=hints) if hints != job.hints else job
+
+
+def with_words(job: Draft, filled: Mapping[tuple[str, ...], list[str]]) -> Draft:
+    """Return the job with new words for some of its commands, given by their old ones."""
+
+    def edited(part: str | Command) -> str | Command:
+        if isinstance(part, Command):
+            return replace(part, words=filled.get(tuple(part.words), part.words))
+        for old, new in filled.items():  # a line of --lines, which is kept as it was typed
+            pairs = zip(["", *new], old, new, strict=False) if len(old) == len(new) else ()
+            for before, was, now in (pair for pair in pairs if pair[1] != pair[2]):
+                typed = rf"""({re.escape(before)}['"]?\s+)(?:{re.escape(was)}|(['"]){re.escape(was)}\2)(?!\S)"""
+                part = re.sub(typed, r"\g<1>" + quote(now).replace("\\", r"\\"), part)
+        return part
+
+    commands = [replace(c, words=filled.get(tuple(c.words), c.words)) for c in job.commands]
+    return replace(job, parts=list(map(edited, job.parts)), commands=commands)
+
+
+def _count(command: Command, source: ProgramSource, count: int | None) -> int | None:
+    """Return the number of GPUs that the command's flags state, or else `count`."""
+    words = programs.unwrapped(command.words)
+    tool, own = programs.launcher(words)
+    for flag, value in programs.settings(words[1:own]):
+        if flag in COUNT_FLAGS_OF.get(tool, "").split() and value.isdecimal():
+            return int(value[:9])
+        if flag in ("--include", "-i", "--gpu_ids") and tool in OVERRIDING_FLAGS_OF and value != "all":
+            count = value.count(",") + 1
+    text = " ".join(words)
+    if ON_CPU.search(text) and not CUDA_INDEX.search(text):
+        return 0
+    for flag, value in (*command.assigns, *programs.settings(words)):
+        is_count = COUNT_FLAG.fullmatch(flag) or (source.is_lightning and LIST_FLAG.fullmatch(flag))
+        if is_count and value.isdecimal() and not source.copies(flag):
+            count = int(value[:9]) or count
+    return count
+
+
+def _filled(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
+    """Return the words with the job's own GPUs in place of those that they name, and how many they name."""
+    words = list(given)
+    start = len(words) - len(programs.unwrapped(words))
+    tool, own = programs.launcher(words[start:])
+    choices = list(_choices(words, start + own, source))
+    named = {int(n) for word in words for listed in CUDA_INDEX.findall(word) for n in listed.split(",")}
+    named.update(index for choice in choices for index in choice.indexes)
+    gpus = len(named) if count is None else count
+    if not gpus and named:
+        return words, None
+    # A job's GPUs are numbered from 0.
+    new = {old: old if max(named) < gpus else rank % gpus for rank, old in enumerate(sorted(named))}
+
+    def renumbered(word: str) -> str:
+        return re.sub(r"\d+(?=[\d, \]]*$)", lambda match: str(new[int(match[0])]), word)
+
+    copied = [choice for choice in choices if source.copies(choice.flag)] or (choices if source.is_variable else [])
+    for choice in reversed(choices):
+        span = words[choice.start : choice.end]
+        if choice in copied and len(span) > 1:
+            span = [Template(Code(f"${{{DEVICES}//,/ }}", DEVICES))]
+        elif choice in copied:
+            span = [concat(choice.prefix, variable(DEVICES))]
+        else:
+            span = list(map(renumbered, span))
+        words[choice.start : choice.end] = span
+    words = [substitute(word, CUDA_INDEX, lambda match: renumbered(match[0])) for word in words]
+    for position in reversed(range(start, start + own)):
+        flag, has_value, _ = words[position].partition("=")
+        if flag in OVERRIDING_FLAGS_OF.get(tool, "").split():
+            del words[position : position + (1 if has_value else 2)]
+    return words, len(named) if len(named) > 1 else None
+
+
+def _choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterator[Choice]:
+    for position in range(start, len(words)):
+        flag, has_value, value = words[position].partition("=")
+        if not has_value and (not flag.startswith("-") or not (value := "".join(words[position + 1 : position + 2]))):
+            continue
+        is_list = LIST_FLAG.fullmatch(flag) and (not value.isdecimal() or source.copies(flag))
+        if (
+            INDEXES.fullmatch(value)
+            and (is_list or INDEX_FLAG.fullmatch(flag))
+            and not (value == "1" and source.is_switch(flag))
+        ):
+            first = position + (not has_value)
+            more = [] if has_value else list(itertools.takewhile(INDEXES.fullmatch, words[first + 1 :]))
+            more = more if flag.endswith(("s", "list")) else []
+            indexes = [int(n) for n in re.findall(r"\d+", " ".join([value, *more]))]
+            yield Choice(flag, first, first + 1 + len(more), flag + "=" if has_value else "", indexes)
+
+
+def unpinned(command: Command) -> tuple[Command, str | None]:
+    """Return the command without its own choice of GPUs, and that choice."""
+    choice = dict(command.assigns).get(DEVICES)
+    words = list(command.words)
+    for word in words[: len(words) - len(programs.unwrapped(words))]:
+        if word.startswith(f"{DEVICES}="):
+            choice = word.partition("=")[2]
+            words.remove(word)
+    if choice is None:
+        return command, None
+    if len(words) > 1 and words[0] == "env" and not words[1].startswith("-") and "=" not in words[1]:
+        del words[0]
+    return replace(command, words=words, assigns=[pair for pair in command.assigns if pair[0] != DEVICES]), choice
+
+
+def give_way(job: Draft, choice: str | None, notes: Notes) -> None:
+    """Turn the script's choice of GPUs into a number of them."""
+    if choice is None or "$" in choice:
+        return
+    count = len([device for device in choice.split(",") if device.strip() not in ("", "-1")])
+    if count:
+        notes.add("devices", job.place, f"the queue picks the GPUs, so {DEVICES} only tells how many a job gets.")
+    else:
+        notes.add("no devices", job.place, f"{DEVICES} names no GPU here, so the job gets none. Unset it to get one.")
+    job.hints = {**job.hints, "gpus": count}

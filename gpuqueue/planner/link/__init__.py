@@ -1,0 +1,1 @@
+"""Works out which jobs of a script wait for which."""

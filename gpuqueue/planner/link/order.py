@@ -1,0 +1,104 @@
+"""Keeps the order of a script's lines, but for the rounds that repeat each other."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpuqueue.planner import programs
+from gpuqueue.planner.commands import Draft
+from gpuqueue.planner.link.rounds import Flow, Invocation, Section, sections
+from gpuqueue.planner.plan import Gate
+from gpuqueue.planner.programs import main_program
+from gpuqueue.planner.tasks import FIRST
+
+# A job that is cancelled no longer holds up those below it, so they wait for the launches above it too. That costs
+# links, which this bounds for a script with very many steps.
+MOST_LINKS_PER_LAUNCH = 20
+FREE_LINKS = 20_000
+MAY_TRAIN = re.compile(rf"{programs.TRAINS.pattern}|main|run")
+
+
+@dataclass
+class Above:
+    """The launches that a launch comes after in bash."""
+
+    earlier: Sequence[int] = ()
+    last: Sequence[int] = ()  # the launches of the step just before it
+    gates: dict[tuple[int, bool], list[Gate]] = field(default_factory=dict)
+
+
+class LineOrder:
+    """Gives each launch the gates for its place in the script, and for its program's name."""
+
+    def __init__(self, jobs: Mapping[int, Draft], launches: Sequence[Invocation], *, is_list: bool) -> None:
+        self.jobs = jobs
+        self.tasks = {index: launch.tasks[0] for launch in launches for index in launch.jobs}
+        self.above: dict[int, Above] = {}
+        self.round_openers: set[int] = set()
+        self.links_left = FREE_LINKS + MOST_LINKS_PER_LAUNCH * len(self.tasks)
+        self.preparing: list[int] = []  # a first step, or several that the script starts side by side
+        self.prepared: list[Gate] = []
+        self.unfollowed: list[int] = []  # the launches since the last follow-up
+        self.followed: list[Gate] = []
+        if launches:
+            self._place(sections(launches, is_list=is_list), Above())
+
+    def _place(self, section: Section, above: Above) -> list[int]:
+        """Note what is above each launch of the section, and return those that hold up what follows."""
+        done: list[int] = []
+        for number, part in enumerate(section.parts, 1):
+            if isinstance(part, int):
+                self.above[part] = above
+                done.append(part)
+                continue
+            done += (step := self._place(part, above))
+            if section.flow is Flow.TOGETHER and number > 1:
+                self.round_openers.update(step[:1])
+            elif section.flow is not Flow.TOGETHER and step and number < len(section.parts):
+                self.links_left -= len(above.earlier) + len(above.last)
+                above = Above([*above.earlier, *above.last] if self.links_left > 0 else (), step)
+        return [] if section.flow is Flow.BACKGROUND else done
+
+    def gates(self, index: int, barred: int) -> list[Gate]:
+        """Return the launch's gates. Call it for each in turn; jobs before `barred` have ended by then in any case."""
+        above, is_follow_up = self.above[index], self.tasks[index].is_follow_up
+        if (key := (barred, is_follow_up)) not in above.gates:
+            above.gates[key] = list(self._by_place(above, barred, is_follow_up))
+        return [*self._by_name(index, barred), *above.gates[key]]
+
+    def _by_place(self, above: Above, barred: int, is_follow_up: bool) -> Iterator[Gate]:
+        members = sorted([*above.earlier, *above.last])
+        if is_follow_up and members:
+            trainings = itertools.takewhile(lambda n: not self.tasks[n].is_follow_up, reversed(members))
+            needed = {*above.last, *trainings}
+            yield Gate(tuple(sorted(needed)), "by its name, it follows up on the launches above", True)
+            members = [member for member in members if member not in needed]
+        for strict in (True, False):
+            if chosen := tuple(n for n in members if n >= barred and self.jobs[n].strict == strict):
+                yield Gate(chosen, "it comes later in the script" + ", under `set -e`" * strict, strict)
+
+    def _by_name(self, index: int, barred: int) -> list[Gate]:
+        """Return the gates that follow from program names.
+
+        They hold even between rounds, and below a background launch.
+        """
+        job, task = self.jobs[index], self.tasks[index]
+        if self.preparing and not (
+            job.background and self.jobs[self.preparing[-1]].background and self.preparing[-1] >= barred
+        ):
+            reason = f"by its name, {main_program(self.jobs[self.preparing[-1]])} is a first step"
+            self.prepared, self.preparing = [Gate(tuple(self.preparing), reason, True)], []
+        if not task.is_follow_up:
+            self.followed = []
+            (self.preparing if task.kind == FIRST else self.unfollowed).append(index)
+        elif self.unfollowed:
+            needed = tuple(other for other in self.unfollowed if self._follows(index, other, barred))
+            self.followed = [Gate(needed, "by its name, it follows up on the launches above", True)] if needed else []
+            self.unfollowed = []
+        return self.prepared + self.followed
+
+    def _follows(self, index: int, other: int, barred: int) -> bool:
+        if self.jobs[other].background:
+            return other < barred or not self.jobs[index].background
+        return index in self.round_openers and programs.named(MAY_TRAIN, self.tasks[other].program)

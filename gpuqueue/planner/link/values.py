@@ -1,0 +1,184 @@
+"""Ties launches that would run side by side, where one is given a value that another had under another option."""
+
+import itertools
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpuqueue.model.text import printable, shorten
+from gpuqueue.planner import paths, programs
+from gpuqueue.planner.commands import Draft, Within
+from gpuqueue.planner.link.rounds import Invocation
+from gpuqueue.planner.plan import Gate
+
+NEVER_MATCHES = re.compile(rf"{paths.NOT_A_PATH.pattern}|cpu|gpu|cuda|cuda:\d+|auto", re.IGNORECASE)
+SEPARATORS = re.compile(r"""[\s,:=\[\]'"]+""")
+EXTENSION = re.compile(r"(?<=[^/.])\.[A-Za-z]\w{0,10}$")
+# An option and value that load a model: by the option's name, or by the file's extension.
+LOADS = re.compile(
+    r"\S*(?:(?<![a-z])load|restore|ckpt|checkpoint)\S* |\S*(?:init|pretrain|teacher|weights)\S* .*/"
+    r"|.*\.(?:pth?|pth\.tar|ckpt|h5|safetensors|pdparams|keras)$",
+    re.IGNORECASE,
+)
+MOST_DEPTH = 12  # the most folders of a path that are compared
+MOST_USES = 50  # the most uses of one value that are compared
+
+Use = frozenset[str]  # the options under which one launch has a value
+
+
+class Tie(NamedTuple):
+    earlier: Use
+    later: Use
+    members: tuple[int, ...]
+
+
+class Values:
+    """The values of all launches of a script. Two match if one is the other, or a part of its path."""
+
+    def __init__(self, jobs: Mapping[int, Draft], launches: Sequence[Invocation], *, is_list: bool) -> None:
+        exported = Counter(pair for launch in launches for pair in jobs[launch.jobs[0]].env.items())
+        varying = {name for (name, _), count in exported.items() if count < len(launches)}
+        given = {index: list(_given(jobs[index], varying)) for launch in launches for index in launch.jobs}
+        inputs = {tuple(pair for pair in pairs if not _is_output(pair[0])) for pairs in given.values()}
+        if len(inputs) == 1 and not is_list:  # they differ only in numbers and outputs, as most long sweeps do
+            given = {}
+        names = {name for pairs in given.values() for _, value in pairs for name in _names(value)}
+        self.uses = {index: _uses(pairs, names) for index, pairs in given.items() if pairs}
+        self.jobs, self.launches, self.given = jobs, launches, given
+
+    def any_match(self) -> bool:
+        values = [{v for index in launch.jobs for v in self.uses.get(index, ())} for launch in self.launches]
+        return sum(map(len, values)) > len(set().union(*values))
+
+    def gates(self) -> dict[int, list[Gate]]:
+        """Return the gates of each launch that has any."""
+        ties = list(self._ties())
+        # Values that go both ways between two options are choices from one list, as with --source and --target.
+        ways = {way for uses in {(tie.earlier, tie.later) for _, tie in ties} for way in _ways(*uses)}
+        gates, tied = defaultdict(list), defaultdict[int, set[str]](set)
+        for index, tie in ties:
+            if not any((later, earlier) in ways for earlier, later in _ways(tie.earlier, tie.later)):
+                options = [
+                    min(use).partition(" ")[0] or "an argument" for use in (tie.later - tie.earlier, tie.earlier)
+                ]
+                # The value stays out of the reason, which everyone can read.
+                reason = printable("{} names what was {} above".format(*(shorten(option, 40) for option in options)))
+                gates[index].append(Gate(tie.members, reason, True))
+                tied[index] |= tie.later
+        for index, gate in self._unclaimed_models(tied) if self.given else ():
+            gates[index].append(gate)
+        return gates
+
+    def _unclaimed_models(self, tied: Mapping[int, set[str]]) -> Iterator[tuple[int, Gate]]:
+        """Tie a launch that loads a model file of unknown origin to the last launches of its program that did not."""
+        latest: dict[str, tuple[set[str], list[int], Gate | None]] = {}  # a row of launches that load alike
+        for launch in self.launches:
+            program, job = launch.tasks[0].program, self.jobs[launch.jobs[0]]
+            loads = {option for option, value in self.given[launch.jobs[0]] if _loads(option, value)}
+            before, row, gate = latest.get(program, (loads, [], None))
+            if loads - before and row:
+                gate = Gate(tuple(row), "loads a model that the same program may have saved above", job.strict)
+            if loads != before:
+                row, gate = [], gate if loads else None
+            row += [] if job.background else launch.jobs
+            latest[program] = (loads, row, gate)
+            yield from ((index, gate) for index in launch.jobs if gate and loads - tied.get(index, set()))
+
+    def _ties(self) -> Iterator[tuple[int, Tie]]:
+        """Yield each tie. A value passes only from the options that had it first, and never out of the background."""
+        holders: dict[tuple[object, str], dict[Use, list[int]]] = defaultdict(dict)
+        latest: dict[tuple[object, ...], tuple[int, Tie]] = {}  # with how many holders it has seen
+        for launch in self.launches:
+            trail = launch.trail
+            lanes = [(), *(trail[:n] for n, mark in enumerate(trail, 1) if mark.kind is Within.BACKGROUND)]
+            uses = [(index, value, use) for index in launch.jobs for value, use in self.uses.get(index, {}).items()]
+            for (index, value, use), lane in itertools.product(uses, lanes):
+                for earlier, members in itertools.islice(holders.get((lane, value), {}).items(), MOST_USES):
+                    if earlier == use:
+                        break
+                    if _takes(earlier, use):
+                        seen, tie = latest.get(key := (lane, value, earlier, use), (0, None))
+                        if not tie or seen < len(members):
+                            tie = Tie(earlier, use, tuple(members[seen:]))
+                            latest[key] = (len(members), tie)
+                        yield index, tie
+            for index, value, use in uses:
+                holders[lanes[-1], value].setdefault(use, []).append(index)
+
+
+def _ways(earlier: Use, later: Use) -> Iterable[tuple[str, str]]:
+    return itertools.product(earlier - later, later - earlier)
+
+
+@lru_cache(maxsize=4096)
+def _takes(earlier: Use, later: Use) -> bool:
+    """Return whether a launch with the later use may read what one with the earlier has made."""
+    return not all(map(_is_output, later - earlier))
+
+
+@lru_cache(maxsize=2**16)
+def _loads(option: str, value: str) -> bool:
+    return bool(LOADS.match(f"{option} {value}")) and not _is_output(option)
+
+
+def _is_output(option: str) -> bool:
+    return paths.is_output(option.partition(" ")[0], False)
+
+
+def _given(job: Draft, varying: set[str]) -> Iterator[tuple[str, str]]:
+    """Yield (option, value). A word without a flag of its own has its position after the last flag as its option."""
+    yield from ((name, value) for name, value in job.env.items() if value and name in varying)
+    for command in programs.launches_in(job):
+        program, last, position = programs.program(command.words), "", 0
+        for flag, value in (*command.assigns, *programs.settings(programs.unwrapped(command.words)[1:])):
+            if value.endswith(program) and programs.base(value) == program:
+                last, position = "", 0
+                continue
+            last, position = (flag, 0) if flag else (last, position + 1)
+            if not NEVER_MATCHES.fullmatch(value):
+                yield (f"{last} {position}" if position else last), value
+
+
+@lru_cache(maxsize=2**16)
+def _names(value: str) -> frozenset[str]:
+    """Return what a part of another value must be to match this one."""
+    found = set()
+    for word in _paths(value):
+        stem = EXTENSION.sub("", word)
+        found |= {word, stem, programs.base(stem)} if stem != word else {word}
+    return frozenset(name for name in found if not NEVER_MATCHES.fullmatch(name))
+
+
+@lru_cache(maxsize=2**16)
+def _parts(value: str) -> frozenset[str]:
+    """Return each stretch of its path, with and without the extension."""
+    found = set()
+    for word in _paths(value):
+        folders = word.split("/")[-MOST_DEPTH:]
+        found |= {"/".join(folders[a:b]) for a, b in itertools.combinations(range(len(folders) + 1), 2)}
+    return frozenset(found | {EXTENSION.sub("", part) for part in found} | _names(value))
+
+
+def _numbered_parts(value: str) -> set[str]:
+    """Return the stretches of a name that end in a digit, since a program may add to a run's name: `x_run2_last`."""
+    pieces = re.split(r"([-_./])", value)[-4 * MOST_DEPTH - 1 :]
+    stretches = ("".join(pieces[a : b + 1]) for a in range(0, len(pieces), 2) for b in range(a, len(pieces), 2))
+    return {stretch for stretch in stretches if stretch[-1:].isdigit()}
+
+
+def _paths(value: str) -> list[str]:
+    return [
+        os.path.normpath(word).lstrip("./") for word in SEPARATORS.split(value) if not NEVER_MATCHES.fullmatch(word)
+    ]
+
+
+def _uses(pairs: Iterable[tuple[str, str]], names: set[str]) -> dict[str, Use]:
+    uses: dict[str, Use] = {}
+    for option, value in pairs:
+        parts = _parts(value) | _numbered_parts(value) if _loads(option, value) else _parts(value)
+        for name in sorted(parts & names):
+            uses[name] = uses.get(name, frozenset()) | {option}
+    return uses

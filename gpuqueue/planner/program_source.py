@@ -1,0 +1,102 @@
+"""Reads from a launch's Python source what its command line does not tell."""
+
+import contextlib
+import itertools
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gpuqueue.planner import paths, programs
+from gpuqueue.planner.commands import Command
+
+MOST_SOURCE_BYTES = 2**18
+MOST_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
+FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
+IMPORT = re.compile(r"^(?:from|import) +(\w[\w.]*)", re.MULTILINE)
+SETS_DEVICES = re.compile(r"""^[^#\n]*environ\[['"]CUDA_VISIBLE_DEVICES['"]\] *= *([^=#\n][^#\n]*)""", re.MULTILINE)
+LITERAL = re.compile(r"""['"][-\d, ]*['"]\s*""")
+ARGUMENT = re.compile(r"""(?:add_|click\.)argument\(\s*['"](\w+)['"]|(\w+) *= *(?:\w+\()?sys\.argv\[1\]""")
+SUBCOMMANDS = re.compile(r"add_subparsers|\.group\(")
+VERB_NAME = re.compile(r"mode|command|cmd|action|task|stage|phase|step|op\w*|func\w*|job|what")
+SWITCH_NAMES = ("cuda", "gpu")
+
+
+@dataclass(frozen=True)
+class ProgramSource:
+    text: str = ""
+    frameworks: frozenset[str] = frozenset()
+    assigned: tuple[str, ...] = ()  # the expressions that it assigns to CUDA_VISIBLE_DEVICES
+
+    @property
+    def names_folder_by_time(self) -> bool:
+        return bool(self.frameworks)
+
+    @property
+    def is_lightning(self) -> bool:
+        return bool(self.frameworks - {"hydra"})
+
+    @property
+    def is_variable(self) -> bool:
+        """Return whether it sets CUDA_VISIBLE_DEVICES to something that it is told."""
+        return not all(map(LITERAL.fullmatch, self.assigned))
+
+    @cached_property
+    def has_subcommands(self) -> bool:
+        """Return False if its source shows that its first argument is a setting, such as a dataset's name."""
+        first = ARGUMENT.search(self.text)
+        return not first or bool(SUBCOMMANDS.search(self.text) or VERB_NAME.search(first[1] or first[2]))
+
+    def copies(self, flag: str) -> bool:
+        """Return whether it sets CUDA_VISIBLE_DEVICES from this flag."""
+        return any(re.search(rf"\b{_attribute(flag)}\b", expression) for expression in self.assigned)
+
+    def is_switch(self, flag: str) -> bool:
+        """Return whether `--cuda 1` or `--gpu 1` means yes, so that 0 would send the work to the CPU."""
+        if (name := _attribute(flag)) not in SWITCH_NAMES or self.copies(flag):
+            return False
+        if re.search(rf"(?:cuda:|set_device\(|device\().*\.{name}\b(?![.(])", self.text):
+            return False
+        return name == "cuda" or bool(re.search(rf"\b(?:if|and|not) \w+\.{name} *(?::|and\b|else\b|== *1)", self.text))
+
+
+UNKNOWN = ProgramSource()
+
+
+def _attribute(flag: str) -> str:
+    return re.escape(flag.lstrip("-+").rpartition(".")[2].replace("-", "_"))
+
+
+class ProgramSources:
+    """Reads each program once in a submit."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[str, str], ProgramSource] = {}
+
+    def of(self, command: Command, cwd: str) -> ProgramSource:
+        source = UNKNOWN
+        for before, word in itertools.pairwise(["", *command.words]):
+            if word.endswith(".py") or (before == "-m" and not programs.LAUNCHER_MODULES.fullmatch(word)):
+                key = (command.cwd or cwd, word if word.endswith(".py") else word.replace(".", "/") + ".py")
+                source = self.known[key] = self.known.get(key) or _source(*key)
+                break
+        if any(word.startswith(("hydra.", "hydra/", "--multirun")) for word in command.words):
+            return replace(source, frameworks=source.frameworks | {"hydra"})
+        return source
+
+
+def _source(cwd: str, name: str) -> ProgramSource:
+    text = _read(path := paths.absolute(cwd, name))
+    assigned = SETS_DEVICES.findall(text)
+    for module in IMPORT.findall(text)[:MOST_MODULES] if not assigned else ():
+        inner = _read(os.path.join(os.path.dirname(path), module.replace(".", "/") + ".py"))
+        assigned += SETS_DEVICES.findall(inner.partition("\nif __name__")[0])
+    return ProgramSource(text, frozenset(FRAMEWORK.findall(text)), tuple(assigned))
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, encoding="utf-8-sig", errors="replace") as file:
+                return file.read(MOST_SOURCE_BYTES)
+    return ""

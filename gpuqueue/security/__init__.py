@@ -1,0 +1,1 @@
+"""Keys, and the seals that they put on jobs."""

@@ -1,0 +1,93 @@
+"""Packs a job for storage: a public line of JSON, then a private line that the submitter's key seals, if any.
+
+The seal ties the private line to the public one, the user, the batch and the job's id, so no part can be swapped.
+"""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TypeVar
+
+from gpuqueue.model import codec
+from gpuqueue.model.jobs import Spec
+from gpuqueue.security.seal import Key, SealError
+
+SEALED, PLAIN = "sealed", "plain"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a batch's jobs share. It is stored once."""
+
+    env: Mapping[str, str]
+    umask: int = 0o022
+    notify: str = ""
+
+
+@dataclass(frozen=True)
+class Private:
+    """The private part that one job adds to its batch's context."""
+
+    prelude: str = ""
+    env: Mapping[str, str | None] = field(default_factory=dict)
+
+
+@lru_cache(maxsize=1)  # the jobs of a sweep mostly have the same private part
+def _compressed(text: str) -> bytes:
+    return zlib.compress(text.encode(), 1)
+
+
+@dataclass(frozen=True)
+class Envelopes:
+    """Packs and opens the envelopes of one batch."""
+
+    user: str
+    token: str
+    key: Key | None
+
+    def pack_context(self, context: Context) -> str:
+        return self._pack("context", context)
+
+    def pack_job(self, job_id: int, spec: Spec, private: Private) -> str:
+        public = codec.dumps(spec)
+        return f"{public}\n{self._pack(f'{job_id} {public}', private if private.prelude or private.env else None)}"
+
+    def open_context(self, text: str) -> Context:
+        return self._open(Context, "context", text)
+
+    def open_job(self, job_id: int, text: str) -> tuple[Spec, Private]:
+        public, _, rest = text.partition("\n")
+        private = self._open(Private, f"{job_id} {public}", rest)
+        return codec.loads(Spec, public), private
+
+    def _tie(self, label: str) -> bytes:
+        return f"{self.user}\0{self.token}\0{label}".encode(errors="surrogateescape")
+
+    def _pack(self, label: str, value: object) -> str:
+        data = b"" if value is None else _compressed(codec.dumps(value))
+        if self.key:
+            data = self.key.seal(data, self._tie(label))
+        return f"{SEALED if self.key else PLAIN} {base64.b64encode(data).decode()}"
+
+    def _open(self, cls: type[T], label: str, text: str) -> T:
+        form, _, encoded = text.partition(" ")
+        if self.key and form != SEALED:
+            raise SealError(
+                f"the job is not sealed, and {self.user} has a key on this node.\n"
+                "Copy ~/.config/gpuqueue/key to the machine that you submit from, and submit it again."
+            )
+        if form == SEALED and not self.key:
+            raise SealError(
+                f"the job is sealed, and {self.user} has no key on this node.\n"
+                "Copy ~/.config/gpuqueue/key to it from the machine that you submit from."
+            )
+        try:
+            data = base64.b64decode(encoded)
+            if self.key:
+                data = self.key.open(data, self._tie(label))
+            return codec.loads(cls, zlib.decompress(data) if data else "{}")
+        except (ValueError, TypeError, zlib.error):
+            raise SealError("the job's record is damaged.\nSubmit it again.") from None

@@ -1,0 +1,95 @@
+"""An action from the page touches the jobs that the user meant, and says which."""
+
+from playwright.sync_api import expect
+
+from tests.browser import button, row
+from tests.by_hand import ByHand, lines, submit
+
+
+def hold_back_lists(page):
+    """The page goes on showing the list that it has, until the returned function is called."""
+    held = []
+    page.route("**/internal/jobs?*", lambda route: held.append(route))
+
+    def let_through():
+        page.unroute("**/internal/jobs?*")  # which also lets the held requests go on
+
+    return let_through
+
+
+def test_a_double_click_acts_once(lab, web, page):
+    worker = ByHand(lab.client)
+    first, *rest = submit(lab, lines(3))
+    page.goto(f"{web.origin}/#state=queued")
+    button(row(page, first), "Hold").click()
+    expect(row(page, first)).to_have_count(0)
+    page.mouse.down(click_count=2)  # the next job's button is now under the pointer
+    page.mouse.up(click_count=2)
+    button(row(page, rest[1]), "Hold").click()
+    expect(page.get_by_role("status")).to_have_text(f"Held job {rest[1]}.")
+    assert worker.states([first, *rest]) == ["held", "queued", "held"]
+
+
+def test_enter_goes_to_the_first_job_of_the_new_list_and_a_filter_drops_the_selection(lab, page):
+    first, second, third = submit(lab, lines(3), name="Überlauf")
+    row(page, first).get_by_role("checkbox").check()
+    let_through = hold_back_lists(page)
+    page.get_by_role("searchbox").fill(f"überlauf #{third}")
+    page.keyboard.press("Enter")
+    expect(button(row(page, second), "Hold")).to_be_disabled()
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_role("group", name="Selected jobs")).to_have_count(0)
+    let_through()
+    expect(row(page, third).get_by_role("link")).to_be_focused()
+
+
+def test_a_batch_is_retried_by_state_and_each_question_names_its_jobs(lab, web, page):
+    worker, dialog = ByHand(lab.client), page.get_by_role("dialog")
+    ids = submit(lab, lines(5))
+    worker.finish(worker.start_next(), "failed")
+    lab.client.cancel(ids[1:3])
+    page.goto(f"{web.origin}/#batch=1")
+    button(page, "Retry failed").click()
+    button(dialog, "Retry job 1").click()
+    expect(page.get_by_role("status")).to_have_text("Queued again: job 1.")
+    assert worker.states(ids[:3]) == ["queued", "cancelled", "cancelled"]
+
+    button(page, "Cancel batch").click()
+    expect(dialog).to_contain_text("Job 1,4-5: 3 queued.")
+    button(dialog, "Cancel 3 jobs").click()
+    expect(page.get_by_role("status")).to_have_text("Cancelled 3 jobs.")
+    batch = page.locator('[data-batch="1"]')
+    for words in ("0 of 5 done", "5 cancelled"):
+        expect(batch).to_contain_text(words)
+
+
+def test_a_retry_from_an_old_list_does_not_run_a_success_again(lab, page):
+    worker = ByHand(lab.client)
+    (job,) = submit(lab, lines(1))
+    worker.finish(worker.start_next(), "failed")
+    expect(row(page, job).locator(".state")).to_have_text("failed")
+    hold_back_lists(page)
+    lab.client.retry(job)
+    worker.finish(worker.start_next())
+    button(row(page, job), "Retry").click()
+    expect(page.get_by_role("status")).to_contain_text("is now in the state succeeded; nothing was changed")
+    assert worker.states([job]) == ["succeeded"]
+
+
+def test_a_filter_by_time_and_words_steers_and_exports_what_it_lists(lab, page):
+    worker = ByHand(lab.client)
+    old, *rest = submit(lab, lines(3))
+    worker.finish(worker.start_next())
+    lab.redis.hset(f"rq:job:{old}", "finished", lab.client.job(old).finished_at - 7200)
+    expect(row(page, old)).to_be_visible()
+    page.get_by_label("Ended since").select_option("Last hour")
+    expect(row(page, old)).to_have_count(0)
+    page.get_by_role("searchbox").fill("seed=2")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    button(page, "Hold all").click()
+    button(page.get_by_role("dialog"), f"Hold job {rest[1]}").click()
+    expect(row(page, rest[1]).locator(".state")).to_have_text("held")
+    assert worker.states(rest) == ["queued", "held"]
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download as CSV").click()
+    assert [line.split(",")[0] for line in download.value.path().read_text().splitlines()] == ["id", str(rest[1])]

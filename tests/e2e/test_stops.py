@@ -1,0 +1,90 @@
+"""An attempt that was told to stop never succeeds, and its program gets its chance to save."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.gated import Gated
+from tests.lab import GPUQUEUE, alive, signal_together, until
+
+# It prints as it saves, and exits with 0, as frameworks do. It saves only once the test has let it.
+SAVER = """import os, signal, sys, time
+def save(*_):
+    open('told', 'w').close()
+    while not os.path.exists('go'):
+        print('saving', flush=True)
+        time.sleep(0.02)
+    print('saved', flush=True)
+    open('saved', 'w').close()
+    sys.exit(0)
+signal.signal(signal.SIGTERM, save)
+if os.environ['GPUQUEUE_ATTEMPT'] == '1':
+    os.symlink(str(os.getpid()), 'pid')
+    time.sleep(600)
+"""
+
+
+@pytest.fixture
+def saver(lab):
+    """A function that submits a line which runs fit.py, and returns the job's id and the program's pid."""
+    lab.config.write_text("[worker]\nkill_after = 60\n")
+    lab.add("a")
+    (lab.work / "fit.py").write_text(SAVER)
+
+    def start(line, *flags):
+        (job,) = lab.submit(line, "--lines", "--mem", "2G", *flags)
+        until((lab.work / "pid").is_symlink)
+        return job, int((lab.work / "pid").readlink().name)
+
+    return start
+
+
+def let_it_save(lab):
+    until((lab.work / "told").exists)
+    (lab.work / "go").touch()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python fit.py 2>&1 | tee run.log",
+        "python fit.py |& sed -u s/x/y/ | while read -r line; do echo $line; done > run.log",
+        "python fit.py > >(tee run.log)",
+        "yes | python fit.py | tee run.log",
+    ],
+)
+def test_a_cancelled_program_saves_and_what_reads_its_output_keeps_all_of_it(lab, saver, line):
+    job, _ = saver(line)
+    lab.client.cancel(job)
+    let_it_save(lab)
+    assert lab.client.wait(job, timeout=30)[0].state == "cancelled"
+    assert (lab.work / "saved").exists() and (lab.work / "run.log").read_text().endswith("saved\n")
+
+
+@pytest.mark.parametrize("told", [slice(0, 2), slice(0, 1), slice(1, 2)], ids=["both", "inner", "outer"])
+def test_a_program_that_exits_with_0_at_a_shutdown_runs_again(lab, saver, told):
+    job, pid = saver("python fit.py")
+    signal_together([*lab.supervisors(pid)[told], pid], signal.SIGTERM)
+    let_it_save(lab)
+    (ended,) = lab.client.wait(job, timeout=30)
+    first = lab.client.attempts(job)[0]
+    assert (first.exit_code, first.failure, ended.state, ended.attempts) == (0, "node_lost", "succeeded", 2)
+
+
+def test_a_program_that_is_fed_by_yes_succeeds_and_what_follows_it_runs(lab):
+    lab.add("a")
+    ids = lab.submit("yes | python train.py && echo next", "--lines", "--mem", "2G")
+    assert lab.client.wait(ids, timeout=30)[0].state == "succeeded" and lab.client.logs(ids[0]).endswith("next\n")
+
+
+def test_signals_that_the_worker_inherits_blocked_or_ignored_reach_it_and_its_jobs(lab):
+    hobble = "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); signal.signal(10, signal.SIG_IGN)"
+    code = f"import os, signal, sys; {hobble}; os.execv(sys.argv[1], sys.argv[1:])"
+    lab.workers["a"] = lab.spawn("a", sys.executable, "-c", code, *GPUQUEUE, "worker", "--simulate", "24G")
+    masks = lab.client.submit(["grep", "-E", "Sig(Blk|Ign)", "/proc/self/status"], mem="1G")
+    lab.client.wait(masks, timeout=30)
+    # The C library keeps two signals, 32 and 33, for itself.
+    assert [int(mask, 16) & ~(3 << 31) for mask in lab.client.logs(masks).split()[1::2]] == [0, 0]
+    job = Gated(lab).submit().started()
+    assert lab.end_worker("a") == 0 and alive(job.pid)

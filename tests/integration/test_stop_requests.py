@@ -1,0 +1,55 @@
+"""How a requeue and a pre-emption are recorded in Redis."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.nodes import Resumable
+from gpuqueue.scheduling.preemption import Preemption
+from gpuqueue.scheduling.snapshot import KeptRoom
+from gpuqueue.store import nodes, preemptions
+from tests.by_hand import ByHand, lines, submit
+
+
+def stops(worker):
+    return nodes.beat(worker.store, worker.node, worker.redis_run).stops
+
+
+def test_a_job_under_a_worker_of_the_first_release_is_not_requeued(lab):
+    worker, (job,) = ByHand(lab.client, features=()), submit(lab, lines(1))
+    worker.start_next()
+    with pytest.raises(GpuqueueError, match="Upgrade gpuqueue on a"):
+        lab.client.requeue(job)
+    assert not stops(worker)
+
+
+def test_a_requeue_is_for_one_attempt_only(lab):
+    worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
+    worker.start_next()
+    lab.client.requeue(job)
+    assert [reason for reason, _ in stops(worker).values()] == ["requeue"]
+    worker.finish(job, "queued")
+    assert worker.start_next() == job and not stops(worker)
+
+
+def test_one_job_gets_one_preemption_and_its_room_lasts_until_it_starts(lab):
+    worker, (first, second) = ByHand(lab.client), submit(lab, lines(2), resumable=True)
+    worker.start_next(), worker.start_next()
+    urgent, behind = submit(lab, lines(2), priority=1)
+
+    def stopping(job):
+        key = worker.claims[job][0]
+        room = KeptRoom(worker.node.id, ("GPU-a",), (key,), time.time() + 600)
+        return Preemption(worker.ready()[urgent], (Resumable(key, job, 0),), room)
+
+    one = stopping(first)
+    assert not preemptions.record(worker.store, replace(one, stops=(*one.stops, Resumable("ended", second, 0))))
+    assert not stops(worker)
+    assert preemptions.record(worker.store, one) and not preemptions.record(worker.store, stopping(second))
+    assert list(stops(worker)) == [one.stops[0].key]
+    worker.finish(first, "queued")
+    assert worker.ready()[first].gave_way and worker.ready()[urgent].kept == one.room
+    worker.claim(worker.ready()[urgent])
+    assert worker.ready()[behind].kept is None

@@ -1,0 +1,272 @@
+"""The worker's loop: gather what has happened to the attempts, tell Redis, start what fits, and sleep."""
+
+import logging
+import math
+import os
+import resource
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from gpuqueue import __version__, config
+from gpuqueue.devices.source import Source
+from gpuqueue.devices.visible import offered
+from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
+from gpuqueue.store import health
+from gpuqueue.store.connection import NewerFormat, Refused, Store
+from gpuqueue.store.nodes import Pulse
+from gpuqueue.worker.cleanup import Cleanup
+from gpuqueue.worker.folder import WorkerFolder
+from gpuqueue.worker.node import host, identity, network
+from gpuqueue.worker.node.access import Access
+from gpuqueue.worker.node.advert import advert, figures, outline
+from gpuqueue.worker.node.cards import CardHealth
+from gpuqueue.worker.node.inventory import Inventory
+from gpuqueue.worker.node.monitor import IDLE_POLL_S
+from gpuqueue.worker.node.refusals import Refusals
+from gpuqueue.worker.reporting.heartbeat import Heartbeat
+from gpuqueue.worker.reporting.inbox import Inbox
+from gpuqueue.worker.reporting.notify import Notifier
+from gpuqueue.worker.reporting.reporter import Reporter
+from gpuqueue.worker.running.attempts import LiveAttempts
+from gpuqueue.worker.running.launcher import Launcher
+from gpuqueue.worker.running.updates import Updates
+from gpuqueue.worker.starting.dispatcher import Dispatcher
+from gpuqueue.worker.starting.gatherer import Gatherer
+from gpuqueue.worker.starting.starter import Starter
+
+BEATS_PER_TIMEOUT = 6
+ADVERT_EVERY_S = 1  # the least time between two adverts, if only figures have changed
+YOUNG_S, YOUNG_POLL_S = 120, 0.2  # jobs that have just started are watched closely
+RECONNECT_S = 0.5
+RESTORE_EVERY_S = 2
+
+log = logging.getLogger("gpuqueue.worker")
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    name: str
+    devices: Sequence[int] = ()
+    jobs_per_gpu: int | None = None  # None means a limit by what is measured
+    avoid_outsiders: bool = False
+    multi_user: bool = False
+    pool: str = ""
+    visible: str | None = None  # the CUDA_VISIBLE_DEVICES to keep to, unless `devices` are given
+    cpus: int | None = None  # None offers all, as it does for the next
+    ram_mib: int | None = None
+    address: str = ""  # by default, its own on the way to Redis
+
+
+class Worker:
+    def __init__(self, settings: WorkerSettings, store: Store, folder: WorkerFolder, source: Source) -> None:
+        indexes, timings = offered(source.listing, settings.devices, settings.visible), config.timings()
+        identity.claim_folder(folder, source, store)
+        self.store, self.folder = store, folder
+        self._idle = _idle_node(settings, folder.id, timings)
+        self._cards = CardHealth(settings.name)
+        self._inbox = Inbox(store, folder)
+        self._refusals = refusals = Refusals()
+        access = Access(self._idle.user, lambda: self._inbox.post("look"))
+        launcher = Launcher(folder, source, access, timings.kill_after)
+        self._spare = launcher.spare
+        self.inventory = inventory = Inventory(source, indexes, folder.wake)
+        self.live = live = LiveAttempts(folder, inventory, launcher)
+        self._reporter = Reporter(store, folder, live, refusals, self._cards)
+        starter = Starter(store, folder, inventory, live, access, refusals, self._spare)
+        self._code_lookups = starter.code_lookups
+        self._gatherer = Gatherer(store, folder, inventory, access, starter)
+        self._heartbeat = heartbeat = Heartbeat(store, folder, live, self._reporter, self._gatherer)
+        self._dispatcher = Dispatcher(
+            store,
+            inventory,
+            access,
+            refusals,
+            self._node,
+            lambda place: starter.start(place, heartbeat.redis_run),
+            self._advertise,
+        )
+        self._updates = Updates(store, live, access)
+        self._notifier = Notifier(store, access)
+        self._cleanup = Cleanup(store, folder, self._idle.user, timings.keep)
+        self._stopping = False
+        self._words = {"sync"}
+        self._advert: Node | None = None
+        self._outline: object = None
+        self._beat_at = self._restored_at = -math.inf
+        self._trouble = ""
+
+    def join(self) -> None:
+        """Make first contact. A worker that has used this Redis before waits for it; a new one reports the error."""
+        _raise_file_limit()
+        for attempt_dir in list(self.folder.attempts.iterdir()):
+            self.live.recover(attempt_dir)
+        for attempt in self.live.under_way():
+            log.info("job %d is still running: %s", attempt.job_id, attempt.spec.name)
+        self._observe()
+        try:
+            for warning in health.warnings(self.store):
+                log.warning("%s", warning)
+            self._beat()
+        except Unreachable as error:
+            if isinstance(error, Refused) or not self.folder.knows(self.store.address):
+                raise
+
+    def stop(self) -> None:
+        """End `serve`, from any thread or signal handler. Jobs go on."""
+        self._stopping = True
+        self.folder.wake()
+
+    def serve(self) -> None:
+        try:
+            while not self._stopping:
+                self._observe()
+                self.folder.sleep(self._talk_if_possible())
+            with suppress(GpuqueueError):
+                self._observe()
+                if not self._trouble:
+                    self._reporter.send_outbox()
+                    self._beat(leaving=True)
+        finally:
+            self._close()
+
+    def _node(self) -> Node:
+        """Return this node as of the last look at its GPUs."""
+        problem = self._refusals.problem or self.folder.disk_problem()
+        idle = host.with_host_room(self._idle, self.inventory.host_claims, self.live.under_way())
+        return advert(
+            replace(idle, resumable=self.live.resumable()),
+            map(self._cards.judged, self.inventory.gpus.values()),
+            self.live.under_way(),
+            problem,
+            self._refusals.current(),
+        )
+
+    def _observe(self) -> None:
+        """Do all that needs no Redis."""
+        live, inventory = self.live, self.inventory
+        if ended := live.poll():
+            inventory.monitor.refresh()  # its memory is promised again only once it is seen to be free
+        self._gatherer.give_up_if_late()
+        live.restore_ledger()
+        inventory.look()
+        running = live.under_way()
+        for attempt in (*ended, *running):
+            live.apply(attempt.key, inventory.sample(attempt.key, attempt.placement.uuids))
+        live.save(everything=self._restore_folder())
+        young = any(attempt.claim.measuring or time.time() - attempt.claim.since < YOUNG_S for attempt in running)
+        inventory.monitor.read_every(YOUNG_POLL_S if young else IDLE_POLL_S)
+        if [attempt.claim for attempt in running] != [attempt.claim for attempt in live.under_way()]:
+            inventory.look()
+        with suppress(OSError):
+            self._spare.ready()
+
+    def _restore_folder(self) -> bool:
+        if time.monotonic() - self._restored_at > RESTORE_EVERY_S:
+            self._restored_at = time.monotonic()
+            with suppress(OSError):  # the advert says so
+                if self.folder.restore():
+                    log.warning("%s was deleted, and is made again; its logs are gone", self.folder.path)
+                    return True
+        return False
+
+    def _talk_if_possible(self) -> float:
+        """Do all that needs Redis, if it answers, and return how long to sleep."""
+        try:
+            self._talk()
+        except NewerFormat:
+            raise
+        except GpuqueueError as error:
+            self._words.add("sync")  # a claim may have landed unseen
+            if (trouble := str(error).splitlines()[0]) != self._trouble:
+                log.warning("%s Jobs go on; trying again.", trouble)
+            self._trouble = trouble
+            return RECONNECT_S
+        if self._trouble:
+            log.info("Redis is back")
+            self._trouble = ""
+        due_at = 0 if self.live.outbox else min(self._dispatcher.due_at, self._beat_due_at)
+        return min(self.inventory.monitor.poll_s, due_at - time.monotonic())
+
+    def _talk(self) -> None:
+        words = self._words
+        words |= self._inbox.take()
+        if ("sync" in words or time.monotonic() >= self._beat_due_at) and self._beat().jobs_wait:
+            words.add("look")  # some rules turn on the time, and a message may have been lost
+        urgent = self._reporter.send_outbox()
+        if self._gatherer.take_news():
+            self.inventory.look()
+            urgent = True
+        self._reporter.send_progress()
+        for index in self._inbox.take_reopened():
+            self._cards.reopen(index)
+        self._cards.hear_witnesses(self.store)
+        node = self._node()
+        before, self._outline = self._outline, outline(node)
+        prompted = urgent or before != self._outline or bool(words - {"sync"})
+        if self._dispatcher.dispatch(prompted, for_others="dispatch" in words):
+            self.inventory.look()
+            self.folder.wake()  # so that what has just started is watched from its first moment
+            urgent = True
+        words.clear()
+        if urgent or (figures(node) != figures(self._advert) and time.monotonic() - self._beat_at >= ADVERT_EVERY_S):
+            with suppress(OSError):
+                self._spare.ready()
+            self._beat()
+        self._cleanup.start_if_due(self.live)
+
+    def _advertise(self) -> None:
+        if not self._advert or outline(self._node()) != outline(self._advert):
+            self._beat()
+
+    @property
+    def _beat_due_at(self) -> float:
+        return self._beat_at + self._idle.offline_after_s / BEATS_PER_TIMEOUT
+
+    def _beat(self, leaving: bool = False) -> Pulse:
+        if not self._idle.address:
+            self._idle = replace(self._idle, address=network.address_towards(self.store.host))
+        self._advert = self._node()
+        pulse = self._heartbeat.beat(self._advert, leaving)
+        self._beat_at = time.monotonic()
+        self._updates.follow(pulse.updated)
+        self._reporter.read_estimates()
+        self._notifier.send_due(pulse.notices)
+        return pulse
+
+    def _close(self) -> None:
+        self._inbox.close(redis_answers=not self._trouble)
+        self._cleanup.close()
+        self._code_lookups.close()
+        self.inventory.monitor.close()
+        self._spare.close()
+        self._notifier.close()
+        self.folder.close()
+
+
+def _raise_file_limit() -> None:
+    """Let the worker open as many files as it may. Each attempt keeps a few, so a large node needs more than 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _idle_node(settings: WorkerSettings, worker_id: str, timings: config.Timings) -> Node:
+    return Node(
+        id=worker_id,
+        name=settings.name,
+        user=None if settings.multi_user else config.user_name(),
+        version=__version__,
+        host=config.host_name(),
+        machine=identity.machine_hash(),
+        address=settings.address,
+        pool=settings.pool,
+        jobs_per_gpu=settings.jobs_per_gpu or JOBS_PER_GPU,
+        light_jobs_per_gpu=0 if settings.jobs_per_gpu else LIGHT_JOBS_PER_GPU,
+        avoid_outsiders=settings.avoid_outsiders,
+        cpus=settings.cpus or len(os.sched_getaffinity(0)),
+        ram_mib=settings.ram_mib or host.total_ram_mib(),
+        offline_after_s=timings.offline_after,
+    )

@@ -1,0 +1,1 @@
+"""What the worker tells Redis and hears from it."""

@@ -1,0 +1,94 @@
+"""The heartbeat, by which Redis and this node come to agree on what runs here."""
+
+import logging
+import shutil
+
+from gpuqueue.attempts.events import Announced, StopAsked
+from gpuqueue.attempts.live import Listing, LiveAttempt
+from gpuqueue.attempts.outcomes import StopReason
+from gpuqueue.model.nodes import Node
+from gpuqueue.store import attempts, jobs, nodes, queues
+from gpuqueue.store.connection import Store
+from gpuqueue.store.nodes import Pulse
+from gpuqueue.worker.folder import WorkerFolder
+from gpuqueue.worker.reporting.reporter import Reporter
+from gpuqueue.worker.running import records
+from gpuqueue.worker.running.attempts import LiveAttempts
+from gpuqueue.worker.running.link import SupervisorLink
+from gpuqueue.worker.starting.gatherer import Gatherer
+
+NEWS = {
+    Listing.SUPERSEDED: "job %d (%s) was settled while this node was away; ending its old attempt",
+    Listing.FOREIGN: "Redis no longer has job %d (%s); it runs on to its end",
+}
+
+log = logging.getLogger("gpuqueue.worker")
+
+
+class Heartbeat:
+    def __init__(
+        self, store: Store, folder: WorkerFolder, live: LiveAttempts, reporter: Reporter, gatherer: Gatherer
+    ) -> None:
+        self._store, self._folder, self._live, self._reporter = store, folder, live, reporter
+        self._gatherer = gatherer
+        self.redis_run = ""  # Redis's own id for its process, once that process has heard of all our attempts
+
+    def beat(self, node: Node, leaving: bool = False) -> Pulse:
+        """Send a heartbeat, and act on Redis's answer.
+
+        After Redis has restarted, a second beat tells it that it has heard of every attempt.
+        """
+        while True:
+            pulse = nodes.beat(self._store, node, self.redis_run, leaving)
+            restarted = pulse.redis_run != self.redis_run
+            if restarted:
+                self._reporter.report_again()
+            for attempt in self._live:
+                self._reconcile(attempt, pulse, restarted)
+            if not restarted:
+                self._gatherer.follow(pulse, node, leaving)
+            for key, job_id in pulse.running.items():
+                if key not in self._live and not self._gatherer.holds(key):
+                    self._settle_unrecorded(job_id, key, node)
+            self.redis_run = pulse.redis_run
+            self._folder.note_contact(self._store.address)
+            self._reporter.drop_old_outcomes()
+            if not restarted:
+                return pulse
+
+    def _reconcile(self, attempt: LiveAttempt, pulse: Pulse, restarted: bool) -> None:
+        listing = Listing.ADOPTED if attempt.key in pulse.running else attempt.listing
+        if attempt.key not in pulse.running and (restarted or listing is not Listing.FOREIGN):
+            memory = attempts.Memory.of(attempt)
+            listing = attempts.adopt(self._store, attempt.job_id, attempt.token, attempt.key, attempt.summary(), memory)
+        if attempt.under_way and listing != attempt.listing and listing in NEWS:
+            log.warning(NEWS[listing], attempt.job_id, attempt.spec.name)
+        self._live.apply(attempt.key, Announced(listing))
+        if attempt.key in pulse.cancelled:
+            self._live.apply(attempt.key, StopAsked(StopReason.CANCEL))
+        elif (stop := pulse.stops.get(attempt.key)) and stop[0] in list(StopReason):
+            self._live.apply(attempt.key, StopAsked(StopReason(stop[0]), stop[1]))
+
+    def _settle_unrecorded(self, job_id: int, key: str, node: Node) -> None:
+        """Deal with an attempt that Redis lists here, and of which this node has no record.
+
+        As a rule, the reply to its claim was lost. But a record can be damaged or deleted, and a Redis restored from an
+        old copy can list an attempt that is long over.
+        """
+        attempt_dir = self._folder.attempt_dir(key)
+        for job in jobs.read(self._store, [job_id]):
+            if job.state != "running" or not key.startswith(job.run):
+                continue  # the end of another rank has just ended the attempt
+            was_launched = self._folder.log_dir(job.token, job_id, job.attempt).glob("*.log")
+            queue = queues.by_name(self._store, [job.queue_name])[job.queue_name].queue
+            link = SupervisorLink.find(attempt_dir)
+            unlaunched = attempt_dir.exists() and not (link.exists or any(was_launched) or self._folder.rebooted)
+            if unlaunched and len(job.placements) > 1:
+                self._gatherer.launch_late(job, key, node)
+            elif unlaunched:
+                attempts.unclaim(self._store, job_id, key)
+                shutil.rmtree(attempt_dir, ignore_errors=True)
+            else:
+                log.warning("the record of job %d is lost, and is made again from Redis", job_id)
+                self._live.resume(records.rebuild(key, job, queue, node.gpus), link)
+                self._folder.wake()

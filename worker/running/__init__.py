@@ -1,0 +1,1 @@
+"""The attempts that are under way, and the worker's side of their supervisors."""

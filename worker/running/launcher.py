@@ -1,0 +1,111 @@
+"""Hands a job to a supervisor, with its order and the files that it is to hold."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from gpuqueue.attempts.effects import Launch
+from gpuqueue.attempts.limits import SupervisorLimits, supervisor_limits
+from gpuqueue.attempts.live import LiveAttempt
+from gpuqueue.attempts.redirections import error_files
+from gpuqueue.devices.source import Source
+from gpuqueue.memory.fingerprint import read_stamp
+from gpuqueue.model import environment, ranks
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.output import output_path
+from gpuqueue.worker.folder import WorkerFolder, open_fifo
+from gpuqueue.worker.node import network
+from gpuqueue.worker.node.access import Access, Account
+from gpuqueue.worker.running import records
+from gpuqueue.worker.running.link import MESSAGES, SupervisorLink, create_status
+from gpuqueue.worker.running.pipelines import forgiving_sigpipe
+from gpuqueue.worker.running.spare import Spare
+
+DEADLINE = "GPUQUEUE_DEADLINE"
+# How long a job may hold its GPU while its paths give no answer: at first, and once such a path has answered again.
+FIRST_PATIENCE_S, LATER_PATIENCE_S = 3, 60
+
+
+class Launcher:
+    def __init__(self, folder: WorkerFolder, source: Source, access: Access, kill_after_s: float) -> None:
+        self._folder, self._source, self._access, self._kill_after_s = folder, source, access, kill_after_s
+        self.spare = Spare()
+
+    def limits(self, attempt: LiveAttempt) -> SupervisorLimits:
+        return supervisor_limits(attempt, self._kill_after_s)
+
+    def launch(self, attempt: LiveAttempt, launch: Launch, gpus: Sequence[Gpu], held: Sequence[int]) -> SupervisorLink:
+        """Start the attempt's supervisor, which is to hold the ledger entries in `held`, and return the link to it.
+
+        The record is written first, so no job runs unrecorded.
+        """
+        attempt_dir = self._folder.attempt_dir(attempt.key)
+        log_dir = self._folder.log_dir(attempt.token, attempt.job_id, attempt.attempt)
+        account = self._access.account(attempt.claim.user)
+        with ExitStack() as stack:
+
+            def opened(fd: int) -> int:
+                stack.callback(os.close, fd)
+                return fd
+
+            port, port_token = network.reserve_port(attempt.placement.port)
+            stack.enter_context(port_token)
+            order = self._order(attempt, launch, self._environment(attempt, launch, gpus, port, account), account)
+            log_dir.mkdir(parents=True, exist_ok=True)
+            if account:
+                os.chown(log_dir, account.uid, account.gid)
+            fds = [opened(create_status(attempt_dir)), opened(open_fifo(attempt_dir / MESSAGES)), self._folder.wake_fd]
+            fds += [opened(os.open(log_dir, os.O_RDONLY)), port_token.fileno(), *held]
+            records.save(attempt_dir, attempt)
+            with ExitStack() as undo:
+                link = SupervisorLink.create(attempt_dir)
+                undo.callback(link.close)
+                self.spare.hand_over(order, fds)
+                undo.pop_all()
+        return link
+
+    def _environment(
+        self, attempt: LiveAttempt, launch: Launch, gpus: Sequence[Gpu], port: int, account: Account | None
+    ) -> dict[str, str]:
+        env = {name: value for name, value in {**launch.context.env, **launch.private.env}.items() if value is not None}
+        env |= {"PWD": attempt.spec.cwd, "GPUQUEUE_NODE_NAME": attempt.placement.node, **self._source.job_env}
+        if account:
+            env |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
+        if attempt.claim.cpus:
+            env.setdefault("OMP_NUM_THREADS", str(attempt.claim.cpus))
+        env.pop(DEADLINE, None)  # it belongs to a job that submitted this one
+        if attempt.limit_s:
+            env[DEADLINE] = str(int(time.time() + attempt.limit_s))
+        devices = self._source.visible_devices(gpus)
+        env = environment.for_job(env, attempt.job_id, attempt.attempt, attempt.key, devices, port)
+        if not attempt.placements:
+            return env
+        if alone := ranks.STANDALONE.search(attempt.spec.command):  # `update --nodes` does not plan the job again
+            raise ValueError(f"with {alone[1]}, each node would train alone; drop that flag")
+        name, interface = f"{attempt.job_id}.{attempt.attempt}", network.interface_of(attempt.placement.address)
+        return ranks.for_rank(env, attempt.placements, attempt.rank, name, interface)
+
+    def _order(
+        self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None
+    ) -> dict[str, Any]:
+        spec = attempt.spec
+        # Ranks that share a file system would write over each other.
+        suffix = f".rank{attempt.rank}" if attempt.rank and spec.output else ""
+        return {
+            "key": attempt.key,
+            "command": forgiving_sigpipe(spec.command),
+            "prelude": forgiving_sigpipe(launch.private.prelude),
+            "cwd": spec.cwd,
+            "env": env,
+            "configs": [read_stamp(stamp) for stamp in spec.configs],
+            "error_files": error_files(spec.command, env),
+            "umask": launch.context.umask,
+            "output": output_path(spec.output, attempt.job_id, spec.name, attempt.attempt) + suffix,
+            "append": spec.shares_output or attempt.attempt > 1,
+            **asdict(self.limits(attempt)),
+            "patience_s": LATER_PATIENCE_S if attempt.queue.hung_path else FIRST_PATIENCE_S,
+            "account": account and account._asdict(),
+        }

@@ -1,0 +1,171 @@
+"""The worker's end of the two files that it shares with a supervisor: the status, and a pipe for messages.
+
+Both are held open, so they go on working if their folder is deleted.
+"""
+
+import errno
+import fcntl
+import glob
+import json
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from gpuqueue.attempts.events import Event, Exited, Hindrance, LaunchFailed, NotBegun, Supervised, SupervisorGone
+from gpuqueue.attempts.live import LiveAttempt
+from gpuqueue.attempts.outcomes import StopReason
+from gpuqueue.worker.folder import open_fifo
+from gpuqueue.worker.running import orphans
+from gpuqueue.worker.supervision.status import HEADER_BYTES, TAIL_BYTES
+
+STATUS, MESSAGES = "status", "stop"
+LEFT_BEHIND = "it left processes behind, which were ended"
+KERNEL_KILLED = "its node ran out of host memory, and the kernel killed it: reserve what it needs with --ram"
+KILLED_STATUS = 128 + 9
+KILLED_CHILD = re.compile(rb"\bKilled\b|SIGKILL|(?:exit ?code|return code)\D{0,4}-9\b")  # a data loader, or a rank
+
+
+def create_status(folder: Path) -> int:
+    """Return a new status file, locked. The lock lasts through the supervisor's copy once this one is closed."""
+    fd = os.open(folder / STATUS, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        os.pwrite(fd, b" " * (HEADER_BYTES + TAIL_BYTES), 0)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+class SupervisorLink:
+    def __init__(self, status: int | None = None, messages: int | None = None, is_new: bool = False) -> None:
+        """Wrap a supervisor's open files. Without any, the link stands for a supervisor of which there is no trace."""
+        self._status, self.messages = status, messages
+        self._is_new = is_new  # this worker launched it
+        self._watched = is_new
+
+    @classmethod
+    def create(cls, folder: Path) -> Self:
+        return cls(os.open(folder / STATUS, os.O_RDONLY), open_fifo(folder / MESSAGES), is_new=True)
+
+    @classmethod
+    def find(cls, folder: Path) -> Self:
+        """Return the link to a supervisor that an earlier worker launched."""
+        return cls(_reopen(folder / STATUS, os.O_RDONLY), _reopen(folder / MESSAGES, os.O_RDWR | os.O_NONBLOCK))
+
+    @property
+    def exists(self) -> bool:
+        return self._status is not None
+
+    @property
+    def has_outcome(self) -> bool:
+        return "seconds" in _parse(self._read(HEADER_BYTES, 0))
+
+    @property
+    def alive(self) -> bool:
+        if self._status is not None:
+            try:
+                fcntl.flock(self._status, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            fcntl.flock(self._status, fcntl.LOCK_UN)
+        return False
+
+    def events(self, attempt: LiveAttempt) -> list[Event]:
+        """Return what the status says now."""
+        alive, header = self.alive, self._read(HEADER_BYTES, 0)  # in this order, so that no last word is missed
+        fields, watched, self._watched = _parse(header), self._watched, True
+        changed, waits_for = fields.get("config_changed", False), fields.get("waits_for", "")
+        seen: list[Event] = [
+            Supervised(changed, waits_for, "warned_at" in fields, "version" in fields, fields.get("pid"))
+        ]
+        if "seconds" not in fields:
+            if alive:
+                return seen if fields else []
+            seconds, left = max(0, self._touched_at() - attempt.claim.since), bool(self.orphans(attempt))
+            # A supervisor writes its status before it launches. Only a power cut can take that back.
+            if header.isspace() and not left and self._touched_at() > psutil.boot_time():
+                hindrance = Hindrance.NODE if self._is_new else Hindrance.NONE
+                return [NotBegun(hindrance, "a supervisor ended before it began")]
+            if left or "exit_code" not in fields:
+                return [SupervisorGone(seconds, _stop_reason(fields), left)]
+            fields["seconds"] = seconds
+        return [*seen, self._outcome(fields, watched)]
+
+    def _outcome(self, fields: dict[str, Any], watched: bool) -> Event:
+        if fields.get("stopped") == "launch":
+            return LaunchFailed(fields.get("detail", ""))
+        if fields.get("stopped") == "unseen":
+            path = fields.get("waits_for", "")
+            return NotBegun(Hindrance.NO_ANSWER if path else Hindrance.DIRECTORY, path)
+        warnings = [LEFT_BEHIND] if fields.get("left_behind") else []
+        if error := fields.get("output_error"):
+            warnings.append(f"its output could not be written to {fields.get('output')} ({error})")
+        tail = self._read(fields.get("tail_bytes", 0), HEADER_BYTES)
+        if fields.get("kernel_killed") and (fields["exit_code"] == KILLED_STATUS or KILLED_CHILD.search(tail)):
+            warnings.insert(0, KERNEL_KILLED)
+        return Exited(
+            fields["seconds"], fields.get("exit_code"), _stop_reason(fields), tail, "; ".join(warnings), watched
+        )
+
+    def orphans(self, attempt: LiveAttempt) -> list[psutil.Process]:
+        # With no status, there is no telling since when the session's number has been free.
+        return orphans.find(attempt.claim, self._touched_at() if self.exists else attempt.claim.since)
+
+    def stop(self, reason: StopReason) -> None:
+        self._send(reason)
+
+    def ask(self, **message: object) -> None:
+        """Send any other message, unless the supervisor is of the first release and would take it for a stop."""
+        if self._is_new or "version" in _parse(self._read(HEADER_BYTES, 0)):
+            self._send(json.dumps(message))
+
+    def close(self) -> None:
+        for fd in (self._status, self.messages):
+            if fd is not None:
+                os.close(fd)
+        self._status = self.messages = None
+
+    def _send(self, line: str) -> None:
+        if self.messages is not None:
+            with suppress(OSError):
+                os.write(self.messages, f"{line}\n".encode())
+
+    def _read(self, count: int, offset: int) -> bytes:
+        return b"" if self._status is None else os.pread(self._status, count, offset)
+
+    def _touched_at(self) -> float:
+        """Return when the supervisor last wrote its status. With none, the job may have worked until now."""
+        return time.time() if self._status is None else os.fstat(self._status).st_mtime
+
+
+def _parse(header: bytes) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(header))
+    return {}
+
+
+def _stop_reason(fields: dict[str, Any]) -> StopReason | None:
+    """Return why the status says that the job was stopped, if it was. A later version's reason counts as a shutdown."""
+    if "stopped" not in fields:
+        return None
+    return next((reason for reason in StopReason if reason == fields["stopped"]), StopReason.SHUTDOWN)
+
+
+def _reopen(path: Path, flags: int) -> int | None:
+    """Open the file or, if it has been deleted or moved, the copy that a supervisor still has open."""
+    try:
+        return os.open(path, flags)
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise  # or a healthy job would be taken for lost
+    for held in glob.iglob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError):
+            if os.readlink(held).removesuffix(" (deleted)").endswith(f"/{path.parent.name}/{path.name}"):
+                return os.open(held, flags)
+    return None

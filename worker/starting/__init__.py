@@ -1,0 +1,1 @@
+"""Deciding which jobs start here, and claiming them."""

@@ -1,0 +1,255 @@
+"""The supervisor's loop. It waits only in `select`, so no path that hangs can keep it from stopping its job."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+
+from . import launch, processes, user_files
+from .kernel_kills import KernelKills
+from .log import SEGMENT_BYTES, LogWriter
+from .status import TAIL_BYTES, TOUCH_S, Status
+from .stopping import LIMITS, NEVER, StopSequence
+from .user_files import Errand, OutputCopy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MOST_FDS = 80
+SLOW_S = 2  # a path that takes longer is named to the user, and is not waited for after a stop
+PATIENCE_S = 60  # a path that takes longer is given up
+SHUTDOWN_S = 5  # a machine that shuts down sends TERM to all its processes within this time
+NOTED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+# A worker that was started before an upgrade leaves some of these out.
+USUAL_ORDER = {
+    "key": "",
+    "configs": [],
+    "patience_s": PATIENCE_S,
+    "segment_bytes": SEGMENT_BYTES,
+    "warning_signal": "",
+    "warning_s": 0,
+}
+
+
+class Supervisor:
+    def __init__(self, order: dict[str, Any], fds: list[int]) -> None:
+        self.order: dict[str, Any] = USUAL_ORDER | order
+        # The others are only held: the job's ledger entries and its port.
+        status, self.messages, self.wake, self.log_folder, *_ = fds
+        self.status = Status(status)
+        self.status.fields |= {name: self.order[name] for name in LIMITS}
+        self.remarks: list[str] = []  # the supervisor's own lines for the log
+        self.stopping = StopSequence(self.status, self.remarks.append)
+        self.reading, self.writing = os.pipe()
+        os.set_blocking(self.reading, False)
+        self.ringing, self.bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        path = order["output"] and os.path.join(order["cwd"], order["output"])
+        self.copy = OutputCopy(path, self.bell) if path else None
+        self.child = 0  # the process that does the work, while this one stands by
+        self.doubted_until = 0.0
+        self.kernel_kills = KernelKills()
+        signal.signal(signal.SIGTERM, self.note_shutdown)
+
+    @property
+    def stopped(self) -> bool:
+        return "stopped" in self.status.fields
+
+    @property
+    def exited(self) -> bool:
+        return "exit_code" in self.status.fields
+
+    def note_shutdown(self, *_: object) -> None:
+        """Record a TERM. Its sender may have sent one to the job too, and then the job's exit code proves nothing.
+
+        A process with no handler would end at once. One with a handler may take any time to save and exit.
+        """
+        if self.child:
+            processes.send([self.child], signal.SIGTERM)
+        others = (processes.JobProcess(pid) for pid in processes.descendants() if pid != self.child)
+        may_save = any(process.outlives(signal.SIGTERM) for process in others)
+        self.doubted_until = max(self.doubted_until, NEVER if may_save else time.monotonic() + SHUTDOWN_S)
+
+    def run(self) -> None:
+        self.status.write()  # a blank status tells the worker that nothing was launched, so this one must not fail
+        processes.adopt_orphans()
+        try:
+            launch.become_user(self.order)
+        except (OSError, ValueError) as error:
+            self.conclude(stopped="launch", detail=str(error))
+            return
+        self.child = os.fork()
+        signal.set_wakeup_fd(self.bell, warn_on_full_buffer=False)
+        if self.take_over() if self.child else self.begin():
+            self.watch()
+
+    def take_over(self) -> bool:
+        """Stand by, and return whether the child was killed with the job still there."""
+        os.close(self.writing)
+        if not os.waitpid(self.child, 0)[1]:
+            return False
+        self.child = 0
+        self.status.reload()
+        if orphans := processes.descendants():  # it may have been killed before it could say what it had spawned
+            self.status.fields.setdefault("pid", orphans[0])
+        return "pid" in self.status.fields and "seconds" not in self.status.fields
+
+    def begin(self) -> bool:
+        """Start the job and return True, or conclude with why it did not start."""
+        processes.adopt_orphans()
+        preparation = launch.Preparation(self.order, self.copy)
+        errand = Errand(preparation.run, self.bell)
+        answered = self.attend(errand, self.order["patience_s"])
+        if self.stopped:
+            self.conclude()
+        elif not answered:
+            self.conclude(stopped="unseen", waits_for=preparation.path)
+        elif errand.error:
+            self.conclude(stopped="launch" if preparation.in_directory else "unseen", detail=str(errand.error))
+        else:
+            self.status.save(**errand.result)
+            try:
+                self.status.save(pid=launch.spawn(self.order, self.writing))
+            except (OSError, ValueError) as error:
+                self.conclude(stopped="launch", detail=f"cannot start bash: {error}")
+        os.close(self.writing)
+        return "pid" in self.status.fields
+
+    def watch(self) -> None:
+        log = LogWriter(self.log_folder, self.order["segment_bytes"])
+        touch_at, output = time.monotonic() + 0.2, [self.reading]
+        while self.reap():
+            due_at = self.stopping.carry_on()
+            while self.remarks:
+                self.write(log, f"\n[gpuqueue: {self.remarks.pop(0)}]\n".encode())
+            if (now := time.monotonic()) >= touch_at:
+                self.status.save()
+                self.status.flush()
+                self.kernel_kills.mark()
+                touch_at = now + TOUCH_S
+            # A job whose --output is slow waits for it, as it would under bash, unless it has been told to stop.
+            held_up = self.copy and self.copy.full and not self.stopped and "warned_at" not in self.status.fields
+            if self.listen(min(due_at, touch_at, self.mind_copy()), [] if held_up else output) and not self.pass_on(
+                log
+            ):
+                output = []
+        with suppress(BlockingIOError):
+            while self.pass_on(log):
+                pass
+        if self.status.fields.get("exit_code") and not self.stopped:
+            self.copy_errors(log)
+            self.status.fields["kernel_killed"] = self.kernel_kills.any()
+        self.conclude(log.tail, output_error=self.finish_copy(), output=self.order["output"])
+
+    def listen(self, until: float, output: list[int]) -> bool:
+        """Sleep until that time, a signal, a message or the end of an errand. Return whether there is output."""
+        ready = select.select([self.messages, self.ringing, *output], [], [], max(0, until - time.monotonic()))[0]
+        if self.ringing in ready:
+            os.read(self.ringing, 1 << 16)
+        if self.messages in ready:
+            with suppress(BlockingIOError, ValueError):
+                for line in os.read(self.messages, 1 << 16).splitlines():
+                    self.obey(json.loads(line)) if line.startswith(b"{") else self.stopping.stop(line.decode())
+        return self.reading in ready
+
+    def obey(self, message: dict[str, Any]) -> None:
+        if "hold" in message:  # a ledger entry that replaces one that was deleted
+            with suppress(OSError):
+                fcntl.flock(os.open(message["hold"], os.O_RDONLY | os.O_NONBLOCK), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if "limits" in message:
+            self.status.save(**{name: message["limits"][name] for name in LIMITS})
+
+    def attend(self, errand: Errand, patience_s: float) -> bool:
+        """Wait for an errand, and return whether it is done."""
+        while not errand.done:
+            until = errand.began_at + (min(SLOW_S, patience_s) if self.stopped else patience_s)
+            if time.monotonic() >= until:
+                break
+            self.listen(min(until, self.mind_copy()), [])
+        return errand.done
+
+    def reap(self) -> bool:
+        """Collect the processes that have ended, and return whether any of the job's is left."""
+        while True:
+            if self.exited and time.monotonic() < self.doubted_until:
+                self.stopping.stop("shutdown")
+            try:
+                # Only a look: should we be killed before the status is saved, our parent can still collect it.
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:
+                return False
+            if not ended:
+                return True
+            if ended.si_pid == self.status.fields["pid"] and not self.exited:
+                self.status.save(exit_code=ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128))
+            os.waitpid(ended.si_pid, 0)
+
+    def pass_on(self, log: LogWriter) -> bool:
+        """Move some of the job's output to its log. Return False at the output's end."""
+        if data := os.read(self.reading, TAIL_BYTES):
+            self.write(log, data)
+        return bool(data)
+
+    def write(self, log: LogWriter, data: bytes) -> None:
+        log.write(data)
+        if self.copy:
+            self.copy.write(data)
+
+    def mind_copy(self) -> float:
+        """Keep the --output file going, say so while it is slow, and return when to look at it again."""
+        if not self.copy:
+            return NEVER
+        self.copy.carry_on()
+        slow_at = self.copy.errand.began_at + SLOW_S if self.copy.errand else NEVER
+        waits_for = self.copy.path if time.monotonic() >= slow_at else ""
+        if bool(waits_for) != bool(self.status.fields.get("waits_for")):
+            self.status.save(waits_for=waits_for)
+        return NEVER if waits_for else slow_at
+
+    def finish_copy(self) -> str:
+        """Return why the --output file is not whole, or nothing."""
+        if not (copy := self.copy):
+            return ""
+        while copy.carry_on() or copy.close():
+            if copy.errand and not self.attend(copy.errand, PATIENCE_S):
+                copy.give_up()
+                break
+        return copy.error
+
+    def copy_errors(self, log: LogWriter) -> None:
+        """Add to the log the end of each file that the job sends its errors to, which says why it failed."""
+        for (path, appended), before in zip(self.order["error_files"], self.status.fields["error_stamps"], strict=True):
+            read = partial(user_files.new_end, os.path.join(self.order["cwd"], path), appended, before)
+            errand = Errand(read, self.bell)
+            if self.attend(errand, SLOW_S) and errand.result:
+                self.write(log, b"[gpuqueue: the end of %s follows]\n%s" % (os.fsencode(path), errand.result))
+
+    def conclude(self, tail: bytes = b"", **changes: object) -> None:
+        self.status.conclude(tail, **changes)
+        with suppress(OSError):
+            os.write(self.wake, b".")
+        self.status.flush()
+
+
+def main() -> None:
+    for number in NOTED_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    with socket.socket(fileno=os.dup(0)) as line:
+        text, fds, _, _ = socket.recv_fds(line, 1 << 16, MOST_FDS)
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        while more := line.recv(1 << 16):
+            text += more
+    if fds:  # without them, the worker has left and this spare was never needed
+        Supervisor(json.loads(text), fds).run()
+    sys.stderr.flush()
+    os._exit(0)

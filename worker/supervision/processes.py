@@ -1,0 +1,140 @@
+"""Finds a job's processes, and asks them to stop in the right order."""
+
+import ctypes
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+
+PR_SET_CHILD_SUBREAPER = 36
+DRAIN_S = 0.5  # time for a pipe's reader to end by itself, once its writers have
+SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
+DATA_LOADERS = ("pt_data_worker",)
+# A bash with an EXIT trap catches every fatal signal, only to run that trap and die. No script traps this one itself.
+CAUGHT_FOR_EXIT_TRAP = signal.SIGVTALRM
+
+
+def adopt_orphans() -> None:
+    """Make a process that detaches become this one's child, so that it can still be ended."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def mark_of(key: str) -> int:
+    """Return the number by which an attempt's processes are found if their supervisor is killed.
+
+    It is their limit on real-time CPU, which is far too high to bind. Unlike a variable, an open file or a session, it
+    survives setproctitle, `env -i`, `setsid` and a launcher that closes its files.
+    """
+    return 2**60 + int.from_bytes(key.encode()[-7:])
+
+
+def mark(key: str) -> None:
+    with suppress(OSError, ValueError):  # a desktop may have lowered the hard limit; the session then has to do
+        resource.setrlimit(resource.RLIMIT_RTTIME, (mark_of(key), resource.getrlimit(resource.RLIMIT_RTTIME)[1]))
+
+
+def _read(pid: int, name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
+    return b""
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        if fields := _read(pid, "stat").rpartition(b")")[2].split():
+            children.setdefault(int(fields[1]), []).append(pid)
+    found = [os.getpid()]
+    for pid in found:
+        found += children.pop(pid, [])
+    return found[1:]
+
+
+def send(pids: list[int], *numbers: int) -> None:
+    for pid in pids:
+        for number in numbers:
+            with suppress(OSError):
+                os.kill(pid, number)
+
+
+class JobProcess:
+    """One process as /proc shows it now. One that has ended has no name, parent or pipes."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        lines = (line.partition(":") for line in os.fsdecode(_read(pid, "status")).splitlines())
+        self._fields = {name: value.strip() for name, _, value in lines}
+        self.name, self.parent = self._fields.get("Name", ""), int(self._fields.get("PPid", 0))
+        self.reads, *self.writes = (self._pipe(fd) for fd in (0, 1, 2))
+
+    def _pipe(self, fd: int) -> str | None:
+        with suppress(OSError):
+            return target if (target := os.readlink(f"/proc/{self.pid}/fd/{fd}")).startswith("pipe:") else None
+        return None
+
+    def handles(self, number: int) -> bool:
+        return self._in_mask("SigCgt", number)
+
+    def outlives(self, number: int) -> bool:
+        return self.handles(number) or self._in_mask("SigIgn", number) or self._in_mask("SigBlk", number)
+
+    def _in_mask(self, mask: str, number: int) -> bool:
+        return bool(int(self._fields.get(mask, "0"), 16) >> (number - 1) & 1)
+
+    def serves(self, other: "JobProcess") -> bool:
+        """Return whether the other process needs this one in order to save its work."""
+        if self.reads and self.reads in other.writes and self.pid != other.pid:
+            return True  # it would die of a broken pipe at its next line of output
+        return self.helps(other, signal.SIGTERM)
+
+    def helps(self, other: "JobProcess", number: int) -> bool:
+        """Return whether this is a data loader or a forked copy of another process, which handles the signal for both.
+
+        PyTorch raises an error in a process whose data loader ends, and a copy would run its parent's handler.
+        """
+        if self.parent != other.pid or other.name in SHELLS or not other.handles(number):
+            return False
+        return self.name in DATA_LOADERS or _read(self.pid, "cmdline") == _read(other.pid, "cmdline")
+
+    def listens_for(self, number: int) -> bool:
+        """Return whether the process has a handler that was written for this signal."""
+        return self.handles(number) and not (self.handles(CAUGHT_FOR_EXIT_TRAP) and self.is_shell)
+
+    @property
+    def is_shell(self) -> bool:
+        """Return whether the process is a shell, by its program.
+
+        A script that is started by its own name has that name.
+        """
+        with suppress(OSError):
+            return os.path.basename(os.readlink(f"/proc/{self.pid}/exe")).removesuffix(" (deleted)") in SHELLS
+        return self.name in SHELLS
+
+
+def listening_for(number: int) -> list[int]:
+    """Return the job's processes that a warning signal is meant for. It would kill the others."""
+    alive = {pid: JobProcess(pid) for pid in descendants()}
+    return [
+        pid
+        for pid, process in alive.items()
+        if process.listens_for(number)
+        and process.name not in DATA_LOADERS
+        and not (process.parent in alive and process.helps(alive[process.parent], number))
+    ]
+
+
+class Termination:
+    """Sends TERM once to each process that the job has now: first to its programs, then to those that served them."""
+
+    def __init__(self) -> None:
+        self.due_at = dict.fromkeys(descendants(), 0.0)
+
+    def carry_on(self) -> None:
+        now, alive = time.monotonic(), {pid: JobProcess(pid) for pid in descendants()}
+        for pid in self.due_at.keys() & alive.keys():
+            if any(alive[pid].serves(other) for other in alive.values()):
+                self.due_at[pid] = now + DRAIN_S
+        send([pid for pid in alive if self.due_at.get(pid, now + 1) <= now], signal.SIGTERM)
+        send([pid for pid in alive if pid in self.due_at], signal.SIGCONT)
+        self.due_at = {pid: at for pid, at in self.due_at.items() if pid in alive and at > now}

@@ -1,0 +1,105 @@
+"""Decides when a job gets its warning signal, its TERM and its KILL."""
+
+from __future__ import annotations
+
+import signal
+import time
+
+from . import processes
+from .status import Status
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+NEVER = float("inf")
+POLL_S = 0.1  # while processes are being ended
+HANDLER_POLL_S = 1  # while a warning is due and no process has a handler for it
+LINGER_S = 2  # time for what a job leaves behind to finish, such as a `tee`
+ABRUPT = ("cancel", "time_limit", "shutdown")  # these stops leave no time for a warning
+# The fields of an order that the worker may change later. They are kept in the status, for the process that stands by.
+LIMITS = ("limit_s", "kill_after_s", "warning_signal", "warning_s")
+
+
+class StopSequence:
+    """Takes a job from its warning through TERM to KILL. `say` adds a line to the job's log."""
+
+    def __init__(self, status: Status, say: Callable[[str], None]) -> None:
+        self._status, self._say = status, say
+        self._term_at = self._termed_at = NEVER
+        self._termination: processes.Termination | None = None
+        self._look_at = 0.0  # when to look again for a process that can be warned
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return self._status.fields
+
+    @property
+    def _limit_at(self) -> float:
+        return float(self._fields["started"] + (self._fields["limit_s"] or NEVER))
+
+    @property
+    def _warning_ends_at(self) -> float:
+        """Return when the time of the last warning ends. A second warning before then could break into a save."""
+        return float(self._fields.get("warned_at", -NEVER) + self._fields["warning_s"])
+
+    def stop(self, reason: str) -> None:
+        """Begin to stop the job. Only the first reason is kept, but a later one may cut the warning short."""
+        if "stopped" not in self._fields:
+            self._status.save(stopped=reason)
+            if reason not in ABRUPT and "pid" in self._fields:
+                self._warn()
+        if reason in ABRUPT and "abrupt" not in self._fields:
+            self._status.save(abrupt=True)
+
+    def carry_on(self) -> float:
+        """Send what is due, and return when to be called again."""
+        now, exited = time.monotonic(), "exit_code" in self._fields
+        if now >= self._limit_at and not exited:
+            self.stop("time_limit")
+        if "stopped" in self._fields:
+            self._term_at = min(self._term_at, now if exited or "abrupt" in self._fields else self._warning_ends_at)
+        elif exited:
+            self._term_at = min(self._term_at, now + LINGER_S)
+        elif now >= self._warn_at():
+            self._warn()
+        if now >= self._term_at:
+            return self._end_processes(now)
+        return min(at for at in (self._warn_at(), self._limit_at, self._term_at, NEVER) if at > now)
+
+    def _warn_at(self) -> float:
+        if not self._fields["warning_signal"]:
+            return NEVER
+        return max(self._limit_at - float(self._fields["warning_s"]), self._warning_ends_at, self._look_at)
+
+    def _warn(self) -> None:
+        now, name = time.monotonic(), self._fields["warning_signal"]
+        if not name or now < self._warning_ends_at or "exit_code" in self._fields:
+            return
+        number = signal.Signals[f"SIG{name}"]
+        if listeners := processes.listening_for(number):
+            self._status.save(warned_at=now)  # first, so that no exit after the signal can pass for a success
+            self._say(f"sending {name}, since the job is about to be stopped")
+            processes.send(listeners, number)
+        else:
+            if not self._look_at:
+                self._say(f"{name} is due, but no process of the job has a handler for it")
+            self._look_at = now + HANDLER_POLL_S
+
+    def _end_processes(self, now: float) -> float:
+        if self._termed_at == NEVER:
+            self._termed_at = now
+            if "stopped" not in self._fields:
+                self._status.save(left_behind=True)
+                self._say("ending the processes that the job left behind")
+            # At a shutdown they have had their TERM from the system, and a second one could break into a save.
+            if self._fields.get("stopped") != "shutdown":
+                self._termination = processes.Termination()
+        if self._termination:
+            self._termination.carry_on()
+        kill_at = self._termed_at + float(self._fields["kill_after_s"])
+        if now >= kill_at:
+            processes.send(processes.descendants(), signal.SIGKILL)
+            return now + POLL_S
+        return min(kill_at, now + POLL_S) if self._termination and self._termination.due_at else kill_at
