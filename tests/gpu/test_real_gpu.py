@@ -1,5 +1,7 @@
 """The queue on a real NVIDIA GPU that nothing else uses."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,12 @@ HOLD = Path(__file__).with_name("hold.py")
 def gpu(lab):
     lab.start("worker", "--name", "a", "-d", 0, node="a")
     return until(lambda: lab.node("a"))["gpus"][0]
+
+
+@pytest.mark.timeout(900)
+def test_the_assumptions_about_the_driver_and_pytorch_hold():
+    done = subprocess.run([sys.executable, "-m", "tests.gpu"], cwd=HOLD.parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_real_memory_is_measured_and_the_gpu_is_then_shared(lab, gpu):
