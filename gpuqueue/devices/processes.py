@@ -59,6 +59,12 @@ class Names:
             return known  # the driver lists a process for a moment after its end
 
 
+def look_up(pid: int) -> psutil.Process | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None
+
+
 def holds_driver(pid: int) -> bool | None:
     """Return whether the process has the GPU driver open, or None if this user may not look."""
     try:
@@ -103,14 +109,15 @@ def end(processes: Sequence[psutil.Process], kill_after_s: float) -> list[psutil
 
 
 def wait_for_end(processes: Sequence[psutil.Process], timeout_s: float) -> list[psutil.Process]:
-    """Return the processes that outlive the timeout. Unlike in `psutil.wait_procs`, any zombie counts as ended."""
+    """Return the processes that outlive the timeout. Unlike `psutil.wait_procs`, it waits for no parent to reap."""
     deadline = time.monotonic() + timeout_s
-    while (alive := list(filter(_lives, processes))) and time.monotonic() < deadline:
+    while (alive := list(filter(is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(POLL_S)
     return alive
 
 
-def _lives(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
+    """Return whether any thread of the process remains. Linux calls it a zombie as soon as its main thread exits."""
     with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     return False

@@ -88,6 +88,8 @@ def stop_private_if_unused() -> None:
     import psutil
     import redis
 
+    from gpuqueue.devices.processes import wait_for_end
+
     with suppress(redis.RedisError, psutil.NoSuchProcess), redis.Redis.from_url(private_url()) as connection:
         deadline = time.monotonic() + LEAVING_S
         while (info := connection.info())["connected_clients"] > 1:
@@ -96,9 +98,7 @@ def stop_private_if_unused() -> None:
             time.sleep(POLL_S)
         process = psutil.Process(info["process_id"])
         connection.shutdown()
-        deadline = time.monotonic() + START_TIMEOUT_S
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-            time.sleep(POLL_S)
+        wait_for_end([process], START_TIMEOUT_S)
 
 
 def data_problems() -> list[str]:

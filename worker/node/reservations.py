@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from gpuqueue import config
 from gpuqueue.devices.ledger import Entry, Ledger
+from gpuqueue.devices.processes import is_alive, look_up
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Claim
 
@@ -83,7 +82,8 @@ class Reservations:
         vanished = {
             key: (claim, seen_at)
             for key, (claim, seen_at) in self._others.get(uuid, {}).items()
-            if key not in listed and claim.job is not None and now - seen_at < RESTORED_WITHIN_S and _lives(claim.pid)
+            if key not in listed and claim.job is not None and now - seen_at < RESTORED_WITHIN_S
+            if (process := look_up(claim.pid)) and is_alive(process)
         }
         self._others[uuid] = {key: seen for key, seen in (vanished | listed).items() if key not in self._claims}
         own = [claim for key, claim in self._claims.items() if uuid in self._entries[key]]
@@ -91,9 +91,3 @@ class Reservations:
 
     def _held(self, key: str) -> list[Entry]:
         return [entry for entry in self._entries.get(key, {}).values() if entry]
-
-
-def _lives(pid: int) -> bool:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from gpuqueue.devices.processes import is_alive, look_up
 from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Claim
 from gpuqueue.worker.supervision.processes import mark_of
@@ -17,23 +18,17 @@ def find(claim: Claim, touched_at: float) -> list[psutil.Process]:
     found = set()
     # The supervisor led a session. Once all in it have ended, its number may come to be a stranger's.
     session = claim.pid if claim.since > psutil.boot_time() else 0
-    for process in map(_look_up, psutil.pids()):
+    for process in map(look_up, psutil.pids()):
         with suppress(psutil.Error, OSError):
             if process and (_in_session(process, session, touched_at) or _is_marked(process, claim.key)):
                 found |= {process, *process.children(recursive=True)}
-    return [process for process in found if _lives(process) and process.pid != os.getpid()]
+    return [process for process in found if is_alive(process) and process.pid != os.getpid()]
 
 
 def kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
-
-
-def _look_up(pid: int) -> psutil.Process | None:
-    with suppress(psutil.Error):
-        return psutil.Process(pid)
-    return None
 
 
 def _in_session(process: psutil.Process, session: int, touched_at: float) -> bool:
@@ -45,9 +40,3 @@ def _is_marked(process: psutil.Process, key: str) -> bool:
     """Return whether the process bears the attempt's mark. A supervisor of the first release set only the variable."""
     limits = Path(f"/proc/{process.pid}/limits").read_text().split()
     return str(mark_of(key)) in limits or process.environ().get(RUN_VARIABLE) == key
-
-
-def _lives(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-    return False
