@@ -15,6 +15,7 @@ import pytest
 import gpuqueue
 from gpuqueue import Client, Executor, InputError, JobFailed, Unreachable
 from gpuqueue.client.bulk import Bulk
+from gpuqueue.integrations.calls.tracker import Tracker
 from tests.lab import until
 
 DRIVER = """
@@ -155,6 +156,7 @@ def test_a_waiting_call_can_be_cancelled_and_a_running_one_only_through_its_job(
     assert not running.cancel() and waiting.cancel() and not waiting.running()
     lab.client.cancel([outside.job_id])
     assert concurrent.futures.wait([waiting, outside], 30).done == {waiting, outside} and outside.cancelled()
+    lab.client.wait(waiting.job_id, timeout=30)  # it is cancelled in the background, and must not get the GPU first
     lab.client.cancel(running.job_id)
     assert next(concurrent.futures.as_completed([running, last], 30)) is running and running.cancelled()
     until(last.running)
@@ -162,10 +164,22 @@ def test_a_waiting_call_can_be_cancelled_and_a_running_one_only_through_its_job(
     assert dropped.cancelled() and not last.done()
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(int)
+    lab.client.wait(dropped.job_id, timeout=30)
     (lab.work / "d").touch()
     executor.shutdown()
     assert last.result(0) == "d" and not folders(lab)
     assert states(lab) == ["cancelled", "cancelled", "cancelled", "succeeded", "cancelled"]
+
+
+def test_a_cancelled_call_is_not_made_even_if_its_job_starts(lab, monkeypatch):
+    monkeypatch.setattr(Tracker, "_cancel_jobs", lambda _: None)
+    with Executor(mem="1G") as executor:
+        future = executor.submit(os.mkdir, "made")
+        until(lambda: future.job_id)
+        assert future.cancel()
+        lab.add("a")
+    assert future.cancelled() and not (lab.work / "made").exists()
+    assert "its caller is done with it" in lab.client.job(future.job_id).reason
 
 
 def test_a_large_map_is_one_batch_of_one_kind_that_a_time_out_cancels(lab):
