@@ -47,3 +47,9 @@ def leaves_nothing(lab, nodes="ab"):
     until(lambda: not any(reserved_mib(lab, node) for node in nodes), what="the reservations to end")
     until(lambda: not any(lab.redis.keys(f"gq:{key}*") for key in ("rank", "ended_ranks", "gathering", "share")))
     return True
+
+
+def add_both(lab):
+    for node in "ab":
+        lab.start_worker(node)
+    until(lambda: all(lab.node(node).get("state") == "up" for node in "ab"))

@@ -2,16 +2,13 @@
 
 import pytest
 
+from tests.e2e.test_memory import seeds
 from tests.fake_nvml import set_faults
 from tests.fake_nvml.box import Box
 from tests.gated import Gated
 from tests.lab import until
 
 UNHEALTHY = "echo 'RuntimeError: CUDA error: unspecified launch failure'; exit 1"
-
-
-def seeds(count, flags=""):
-    return "".join(f"python train.py {flags} --seed {seed}\n" for seed in range(count))
 
 
 def states(lab, ids):

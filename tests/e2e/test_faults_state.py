@@ -22,9 +22,9 @@ os.execve('/bin/sh', ['sh', '-c', f'echo $$ >> pids; exec /bin/sleep 600'], {})
 """
 
 
-def add_on_driver(lab, node, name=None):
+def add_on_driver(lab, node):
     """Start a worker whose GPUs and ledger are not in its state folder."""
-    lab.workers[node] = lab.start("worker", "--name", name or node, node=node)
+    lab.workers[node] = lab.start("worker", "--name", node, node=node)
     until(lambda: " offers " in lab.log(node).rpartition("stopped")[2])
 
 

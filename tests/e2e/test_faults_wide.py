@@ -9,13 +9,7 @@ from gpuqueue.store import nodes, ranks
 from gpuqueue.store.connection import Store
 from tests.lab import SOON_OFFLINE, alive, until
 from tests.release import Release
-from tests.wide import Wide, leaves_nothing, reserved_mib
-
-
-def add_both(lab):
-    for node in "ab":
-        lab.start_worker(node)
-    until(lambda: all(lab.node(node).get("state") == "up" for node in "ab"))
+from tests.wide import Wide, add_both, leaves_nothing, reserved_mib
 
 
 def half_gathered(lab, **options):

@@ -1,14 +1,7 @@
 """Each measurement serves as many jobs as it safely can."""
 
+from tests.e2e.test_memory import run, submit
 from tests.lab import until
-
-
-def submit(lab, script, **options):
-    return lab.client.submit_script(script, **{"probe_time": 0.5} | options)
-
-
-def run(lab, script, **options):
-    return lab.client.wait(submit(lab, script, **options), timeout=90)
 
 
 def held(lab, command, **options):

@@ -8,7 +8,7 @@ from tests import fake_nvml
 from tests.lab import until
 
 
-def seeds(count, flags):
+def seeds(count, flags=""):
     return "".join(f"python train.py {flags} --seed {seed}\n" for seed in range(count))
 
 

@@ -6,14 +6,12 @@ import pytest
 
 from tests.gated import Gated
 from tests.lab import alive, until
-from tests.wide import Wide, leaves_nothing, reserved_mib
+from tests.wide import Wide, add_both, leaves_nothing, reserved_mib
 
 
 @pytest.fixture
 def lab(lab):
-    for node in "ab":
-        lab.start_worker(node)
-    until(lambda: all(lab.node(node).get("state") == "up" for node in "ab"))
+    add_both(lab)
     return lab
 
 

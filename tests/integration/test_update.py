@@ -1,7 +1,6 @@
 """`update`, `retry` with options, `submit --like` and `--max-running`, against Redis with no worker."""
 
 import dataclasses
-import subprocess
 
 import pytest
 
@@ -12,6 +11,7 @@ from gpuqueue.security import seal
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.store import batches, jobs, queues, updating
 from tests.by_hand import ByHand, lines, submit
+from tests.checkouts import commit
 
 # For each option that a job keeps, a value that is not its default.
 UNUSUAL = {
@@ -244,9 +244,7 @@ def test_words_are_not_added_to_a_job_of_two_programs(lab):
 
 
 def test_an_update_and_a_copy_keep_the_snapshot(lab, worker):
-    subprocess.run(
-        "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm a", shell=True, check=True
-    )
+    commit(lab.work, {})
     job = lab.client.submit(["python", "train.py"], snapshot=True)
     (lab.work / "train.py").write_text("edited")
     lab.client.update(job, retries=2)

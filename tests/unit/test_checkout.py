@@ -5,19 +5,13 @@ import pytest
 
 from gpuqueue.local import checkout
 from gpuqueue.local.checkout import code_version
-
-
-def git(folder, *words):
-    subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words], cwd=folder, check=True)
+from tests.checkouts import commit, git
 
 
 @pytest.fixture
 def repo(tmp_path):
     (tmp_path / "sub").mkdir()
-    (tmp_path / "train.py").write_text("one\n")
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
-        git(tmp_path, *words)
-    return tmp_path
+    return commit(tmp_path, {"train.py": "one\n"})
 
 
 def test_each_edit_and_commit_changes_the_version_seen_from_any_folder(repo):
