@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from gpuqueue import __version__, config
 from gpuqueue.devices.source import Source
 from gpuqueue.devices.visible import offered
-from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.errors import GpuqueueError, NewerFormat, Refused, Unreachable
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
 from gpuqueue.store import health
-from gpuqueue.store.connection import NewerFormat, Refused, Store
+from gpuqueue.store.connection import Store
 from gpuqueue.store.nodes import Pulse
 from gpuqueue.worker.cleanup import Cleanup
 from gpuqueue.worker.folder import WorkerFolder

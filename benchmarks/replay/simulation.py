@@ -60,7 +60,6 @@ class Simulation:
         """Make a cluster from `nodes`, which has the MiB of each node's cards."""
         self.now, self.sample_s = 0.0, sample_s
         self.restarts: Counter[str] = Counter()  # by cause
-        self.first_starts: dict[int, float] = {}
         self._spec = Spec("", "", probe_s=probe_s, resumable=resumable)
         self._cards = {
             name: [Card(Gpu(n, f"{name}:{n}", f"GPU of {mib} MiB", total_mib=mib)) for n, mib in enumerate(sizes)]
@@ -144,7 +143,6 @@ class Simulation:
         for card in cards:
             card.executions.append(one)
             card.changed()
-        self.first_starts.setdefault(job.id, self.now)
         self._apply(one, Claimed(replace(self._spec, kind=job.kind), Context({}), Private()))
         resumes = progress.left_s < job.work_s
         self._move(one, RESUME_S if resumes else job.load_s, self._spike if job.spikes else self._work)

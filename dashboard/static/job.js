@@ -29,8 +29,6 @@ function Facts({ job, now, options, memory_source: source }) {
     Code: job.code && html`<code>${job.code}</code>`,
     Snapshot: job.snapshot && html`<code>${job.snapshot}</code>`,
     Options: options && html`<code>${options}</code>`,
-    Code: job.code && html`<code>${job.code}</code>`,
-    Snapshot: job.snapshot && html`<code>${job.snapshot}</code>`,
     Process: job.pid,
     Log: job.log_path && html`<code>${job.log_path}</code>`,
   };

@@ -57,7 +57,7 @@ export function useLive(path, longestRestMs) {
       if (!signal.aborted) setLive((last) => ({ ...last, ...found, path }));
     }, longestRestMs);
   }, [path]);
-  return { ...live, loading: live.path !== path };
+  return live;
 }
 
 // As `useLive`, but with an error as soon as the document is old. A server that is frozen gives none by itself.

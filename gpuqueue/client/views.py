@@ -8,8 +8,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from gpuqueue.client.forecasts import Forecaster
-from gpuqueue.client.listing import Filter as Filter
-from gpuqueue.client.listing import JobFinder
+from gpuqueue.client.listing import Filter, JobFinder
 from gpuqueue.client.rules import unkept
 from gpuqueue.model.jobs import STATES, Batch, Cluster, Job
 from gpuqueue.model.nodes import Node

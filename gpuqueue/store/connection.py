@@ -17,9 +17,7 @@ from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
 
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
-from gpuqueue.errors import NewerFormat as NewerFormat
-from gpuqueue.errors import Refused as Refused
+from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Refused, Unreachable
 
 FORMAT = 1
 NEWER_FORMAT = (
