@@ -138,7 +138,8 @@ def job_list(client: Client, wanted: Filter, limit: int) -> Document:
     counts = view.counts()
     ids, truncated = view.find(wanted, limit + min(MOST_RUNNING_LISTED, counts["running"] + counts["unknown"]))
     listed = [
-        job.to_json() | {"command": shorten(job.command, MOST_LISTED_CHARS)} for job in lookup.jobs(ids, most_after=0)
+        job.to_json() | {"command": shorten(job.command, MOST_LISTED_CHARS)}
+        for job in lookup.jobs(ids, most_after=0, view=view)
     ]
     batch = view.batches(lookup.batches([] if wanted.batch is None else [wanted.batch]))
     return {

@@ -27,8 +27,9 @@ class LocalRun(Part):
         for progress in waiting.watch(self._store, [batch.ids], None):
             if progress.note:
                 snapshot = replace(queues.snapshot(self._store), nodes=nodes.read(self._store).nodes)
+                reasons = Reasons(snapshot)
                 for stuck in snapshot.waiting:
-                    if stuck.queue.batch == batch.id and (why := Reasons(snapshot).never(stuck)):
+                    if stuck.queue.batch == batch.id and (why := reasons.never(stuck)):
                         queues.give_up(self._store, stuck, why)
             yield progress
 

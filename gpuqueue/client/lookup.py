@@ -21,9 +21,9 @@ class Lookup(Part):
         """Return the ids that the user named, as ranges. An unknown job or batch is an error."""
         return selection.resolve(self._store, ids, batch).spans
 
-    def jobs(self, ids: Sequence[int], most_after: int | None = 100) -> list[Job]:
-        """Return those of the jobs that exist."""
-        return self.view().describe(jobs.read(self._store, ids), most_after)
+    def jobs(self, ids: Sequence[int], most_after: int | None = 100, view: View | None = None) -> list[Job]:
+        """Return those of the jobs that exist, as `view` sees them if one is given."""
+        return (view or self.view()).describe(jobs.read(self._store, ids), most_after)
 
     def samples(self, job: Id) -> list[tuple[float, int, int]]:
         """Return the points of a job's chart: seconds, MiB and per cent of compute."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.preemption import without
-from gpuqueue.scheduling.snapshot import Snapshot
+from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 OVERRUN = 1.1  # a job that has run this many times its known time is no longer like the others
 MOST_ROUNDS, MOST_WORK = 60, 2000  # the second is rounds times GPUs and queues, so that `ls` stays quick
@@ -83,10 +83,10 @@ class _Future:
             decisions, rounds = decide(cluster), rounds - 1
             for place in (*decisions.starts, *decisions.held):
                 self._start(place, now)
-            pauses = (now + one.paused_s for one in self._cluster_at(now).waiting if one.paused_s)
+            pauses = (now + one.paused_s for one in self._waiting_at(now) if one.paused_s)
             ends = (*self.claim_ends.values(), *(end for _, end in self.planned), *pauses)
             now = min((at for at in ends if at > now), default=math.inf)
-        stuck = {one.queue.batch for one in self._cluster_at(now).waiting} if now == math.inf else set()
+        stuck = {one.queue.batch for one in self._waiting_at(now)} if now == math.inf else set()
         finishes = {batch: self._finish(batch, load) for batch, load in self.loads.items() if batch not in stuck}
         self.found.finishes = {batch: at for batch, at in finishes.items() if at < math.inf}
         return self.found
@@ -97,7 +97,10 @@ class _Future:
         board = Board(cluster)
         for place in (place for place, end in self.planned if end > now):
             board.take(place)
-        waiting = []
+        return replace(cluster, nodes=list(board.nodes.values()), shares=board.shares, waiting=self._waiting_at(now))
+
+    def _waiting_at(self, now: float) -> list[Waiting]:
+        before, waiting = self.snapshot, []
         for one in before.waiting:
             if len(starts := self.found.starts.get(one.name, ())) < one.count:
                 free_at = starts[-1] + one.queue.request.stagger_s if starts else before.now + one.paused_s
@@ -105,7 +108,7 @@ class _Future:
                 waiting.append(
                     replace(one, count=one.count - len(starts), waited_s=waited_s, paused_s=max(0, free_at - now))
                 )
-        return replace(cluster, nodes=list(board.nodes.values()), shares=board.shares, waiting=waiting)
+        return waiting
 
     def _start(self, place: Place, now: float) -> None:
         queue = place.need.waiting.queue

@@ -135,7 +135,8 @@ def _check_size(root: str, sizes: dict[str, int]) -> None:
     shares: Counter[str] = Counter()
     for path, weight in weights.items():
         shares.update(dict.fromkeys((path, *parents(path)), weight))
-    largest = printable(max(shares, key=lambda path: (min(shares[path], sum(weights.values()) / 2), len(path))))
+    half = sum(weights.values()) / 2
+    largest = printable(max(shares, key=lambda path: (min(shares[path], half), len(path))))
     raise InputError(
         f"a snapshot of {printable(root)} would hold {what}. The largest part is {largest}.\n"
         f"If that is data, add it to .gitignore and run `git rm -r --cached {largest}`: jobs then read it in place."

@@ -110,6 +110,11 @@ class LiveAttempts:
                 with suppress(OSError):
                     records.save(self._folder.attempt_dir(key), attempt)
 
+    def save_now(self, key: str) -> None:
+        """Write this attempt's record, whatever has changed in it."""
+        self._saved.pop(key, None)
+        self.save()
+
     def tell_estimate(self, kind: str, estimate: Estimate) -> None:
         """Let the running attempts of a kind hear what it is now known to need."""
         for attempt in self.under_way():

@@ -36,7 +36,7 @@ class Updates:
                     problem = str(error).partition("\n")[0].rstrip(".")
                 outcome = f"has an update that is not followed: {problem}" if problem else "is updated"
                 log.log(logging.WARNING if problem else logging.INFO, "job %d %s", record.id, outcome)
-                self._live.save(everything=True)
+                self._live.save_now(attempt.key)
                 updating.confirm(self._store, record, attempt.key, problem)
 
     def _follow(self, record: Record, attempt: LiveAttempt) -> str:

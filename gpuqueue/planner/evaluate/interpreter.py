@@ -285,8 +285,8 @@ class Evaluation:
     def _source(self, site: Site, question: Question, name: str, args: list[str]) -> list[str]:
         state = self.state
         path = paths.absolute(question.cwd, name)
-        is_coming = state.disk.writer(path, question.cwd) or any(job.role is Role.FILES for job in state.disk.jobs)
-        if is_coming and name.endswith("/bin/activate") and not os.path.isfile(path):
+        is_missing = name.endswith("/bin/activate") and not os.path.isfile(path)
+        if is_missing and (state.disk.writer(path, question.cwd) or any(j.role is Role.FILES for j in state.disk.jobs)):
             state.script.prelude.append(f"source {quote(path)} || exit")  # a job above is to make it
             return [":"]
         state.look(site, question, [name], "read" if "/" in name and not TRUSTED_FILE.search(name) else "text")
