@@ -10,7 +10,7 @@ from gpuqueue.cli.common import batch_option, json_option, print_json, say, sear
 from gpuqueue.errors import InputError, WaitTimeout
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.model.stored_options import CHANGEABLE
-from gpuqueue.model.units import format_ids, merge_ranges, plural
+from gpuqueue.model.units import format_ids, plural, spans_of
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
@@ -86,7 +86,7 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) ->
 
     done = _apply(client, "cancel", ids, **which)
     try:
-        for _ in Watcher(client).watch(merge_ranges(range(n, n + 1) for n in done), CANCEL_WAIT_S):
+        for _ in Watcher(client).watch(spans_of(done), CANCEL_WAIT_S):
             pass
     except WaitTimeout:
         say("Note: some have not ended yet. They get KILL shortly, or when their node returns.")

@@ -42,7 +42,7 @@ class Bulk(Part):
 
     def find(self, spans: Sequence[range], states: Sequence[str] = STATES) -> list[Job]:
         """Return those of the jobs that exist, and are in one of these states."""
-        starts, stored = [span.start for span in spans], {"running" if s == "unknown" else s for s in states}
+        starts, stored = [span.start for span in spans], jobs.stored_states(states)
         found = jobs.scan(self._store, list(stored), range(starts[0], spans[-1].stop))
         ids = [job_id for job_id, _ in found if job_id in spans[bisect_right(starts, job_id) - 1]]
         return [job for job in View(self._store).describe(jobs.read(self._store, ids)) if job.state in states]

@@ -103,7 +103,7 @@ class JobFinder:
         self, states: Sequence[str], order: jobs.Order = "oldest", expect: int = jobs.SCAN_STEP
     ) -> Iterator[tuple[int, str]]:
         states = [state for state in states if state in self._states]
-        if not (stored := list({"running" if state == "unknown" else state for state in states})):
+        if not (stored := list(jobs.stored_states(states))):
             return
         step = jobs.SCAN_STEP if self._search else expect
         scanned = jobs.scan(self._store, stored, self._span, order, step, **self._filters)

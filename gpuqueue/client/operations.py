@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuqueue import config
-from gpuqueue.attempts.outcomes import Cause, Ending
 from gpuqueue.client.part import Part
 from gpuqueue.client.rules import workers_named
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.jobs import Attempt, Batch
 from gpuqueue.model.nodes import Node
-from gpuqueue.store import accounts, attempts, batches, jobs, messages, nodes, ranks
+from gpuqueue.store import accounts, batches, jobs, messages, nodes, ranks
 from gpuqueue.store.jobs import Record
 
 HOURS_OF = {"gpu_s": 3600, "mib_s": 1024 * 3600, "core_s": 3600, "ram_mib_s": 1024 * 3600}
@@ -52,17 +51,11 @@ class Operations(Part):
     def forget(self, name: str) -> list[int]:
         """Settle the jobs of a node's offline workers as lost, and drop the workers."""
         silent, records = self._stranded(name)
-        seen_at, now = {node.id: node.seen_at for node in silent}, batches.redis_time(self._store)
+        seen_at = {node.id: node.seen_at for node in silent}
         for record in records:
             if record.state == "running" and record.worker in seen_at and len(record.placements) == 1:
-                seconds = max(0, seen_at[record.worker] - (record.started_at or 0))
-                # A job outlives its worker, so it may have worked on until now, and a restart could destroy that.
-                longest_s = now - (record.started_at or 0)
-                ending = Ending(Cause.LOST, longest_s, detail=f"{name} was given up by {config.user_name()}")
-                attempt = Attempt(
-                    record.attempt, record.placements, record.started_at or 0, seconds, mem_mib=record.mem_mib
-                )
-                attempts.finish_lost(self._store, record, record.run, ending, attempt, record.mem_source)
+                detail = f"{name} was given up by {config.user_name()}"
+                ranks.settle_lost(self._store, record, 0, detail, seen_at[record.worker])
         for node in silent:
             ranks.settle_forgotten(self._store, node.id, config.user_name(), node.seen_at)
             nodes.forget(self._store, node.id)

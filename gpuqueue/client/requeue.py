@@ -4,7 +4,7 @@ from gpuqueue.client.rules import workers_named
 from gpuqueue.client.selection import Selection
 from gpuqueue.client.steering import Chosen, chosen, steer
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.model.units import format_ids, merge_ranges
+from gpuqueue.model.units import format_ids, spans_of
 from gpuqueue.store import jobs, nodes
 from gpuqueue.store.connection import Store
 
@@ -28,4 +28,4 @@ def _resumable_on(store: Store, roster: nodes.Roster, name: str) -> Chosen:
     if any(worker.state == "up" for worker in workers_named(roster, name)):
         raise GpuqueueError(f"{name} takes jobs, so they would start there again.\nRun `gpuqueue drain {name}` first.")
     records = [one for one in jobs.read(store, list(jobs.find(store, "running", node=name))) if one.spec.resumable]
-    return Chosen(Selection(merge_ranges(range(one.id, one.id + 1) for one in records), frozenset()), records)
+    return Chosen(Selection(spans_of(one.id for one in records), frozenset()), records)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpuqueue.errors import InputError
 from gpuqueue.model.jobs import Batch, Job
-from gpuqueue.model.units import merge_ranges, parse_ranges
+from gpuqueue.model.units import merge_ranges, parse_ranges, spans_of
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Store
 
@@ -21,8 +21,8 @@ class Selection:
     @classmethod
     def as_seen(cls, states: Mapping[int, Collection[str]]) -> "Selection":
         """Select jobs that the user has seen in a list, each only while it is in one of the states given for it."""
-        stored = {n: {"running" if state == "unknown" else state for state in some} for n, some in states.items()}
-        return cls(merge_ranges(range(n, n + 1) for n in states), frozenset(states), stored)
+        stored = {n: jobs.stored_states(some) for n, some in states.items()}
+        return cls(spans_of(states), frozenset(states), stored)
 
 
 Id = int | str | Job | range

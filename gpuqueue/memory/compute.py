@@ -6,6 +6,7 @@ Unlike the figure by which jobs are packed, it counts the time in which the atte
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gpuqueue.memory.meter import reported_util
 from gpuqueue.model.gpus import Gpu
 
 LEAST_TOLD_SHARE = 0.5  # the share of the time that must be known; a mean over less would say little
@@ -13,8 +14,8 @@ LEAST_TOLD_SHARE = 0.5  # the share of the time that must be known; a mean over 
 
 def _own_share(gpu: Gpu, key: str) -> int | None:
     """Return the per cent of the GPU's compute that this claim uses, or None if a neighbour's may be in the figure."""
-    if own := [process.util for process in gpu.processes if process.claim == key and process.util is not None]:
-        return min(100, sum(own))
+    if (own := reported_util(gpu, key)) is not None:
+        return min(100, own)
     has_neighbours = gpu.outsiders or any(claim.key != key and claim.used_mib for claim in gpu.claims)
     return None if has_neighbours and gpu.util else gpu.util
 

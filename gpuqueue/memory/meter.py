@@ -43,19 +43,19 @@ def is_shared(gpu: Gpu, key: str, own_pids: Collection[int] = ()) -> bool:
     return gpu.outsiders and (bool(others) or not own_pids)
 
 
-def _reported_util(gpu: Gpu, key: str) -> int | None:
+def reported_util(gpu: Gpu, key: str) -> int | None:
     own = [process.util for process in gpu.processes if process.claim == key and process.util is not None]
     return sum(own) if own else None
 
 
 def has_own_figure(gpu: Gpu, key: str) -> bool:
     """Return whether the driver reports this claim's own compute, and no neighbour holds it back."""
-    return (gpu.util or 0) < FULL_UTIL and _reported_util(gpu, key) is not None
+    return (gpu.util or 0) < FULL_UTIL and reported_util(gpu, key) is not None
 
 
 def _held_back_by(gpu: Gpu, key: str) -> float:
     """Return how many times as much compute the jobs on a full GPU want as they get, judging by the measured ones."""
-    others = [(c.util, got) for c in gpu.claims if c.key != key and c.util and (got := _reported_util(gpu, c.key))]
+    others = [(c.util, got) for c in gpu.claims if c.key != key and c.util and (got := reported_util(gpu, c.key))]
     if not others or (gpu.util or 0) < FULL_UTIL:
         return 1
     return max(1, sum(wanted for wanted, _ in others) / sum(got for _, got in others))
@@ -63,7 +63,7 @@ def _held_back_by(gpu: Gpu, key: str) -> float:
 
 def own_util(gpu: Gpu, key: str, util_before: int) -> int | None:
     """Return the per cent of a GPU's compute that this claim's job wants, or None where that cannot be told."""
-    if (reported := _reported_util(gpu, key)) is not None:
+    if (reported := reported_util(gpu, key)) is not None:
         return min(100, round(reported * _held_back_by(gpu, key)))
     if gpu.util is None:
         return None

@@ -71,9 +71,14 @@ def merge_ranges(spans: Iterable[range]) -> list[range]:
     return merged
 
 
+def spans_of(ids: Iterable[int]) -> list[range]:
+    """Return the fewest ranges that hold exactly these ids, in order."""
+    return merge_ranges(range(n, n + 1) for n in ids)
+
+
 def format_ids(ids: Iterable[int], most: int | None = None) -> str:
     """Return ids as `1-3,7`, cut after `most` ranges."""
-    spans = merge_ranges(range(n, n + 1) for n in ids)
+    spans = spans_of(ids)
     words = [str(span.start) if len(span) == 1 else f"{span.start}-{span[-1]}" for span in spans[:most]]
     return ",".join(words) + (",…" if len(words) < len(spans) else "")
 

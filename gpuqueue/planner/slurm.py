@@ -1,9 +1,7 @@
 """Reads `#SBATCH` lines and `srun`, as far as the queue has a meaning for them."""
 
-import math
 import os
 import random
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,15 +10,13 @@ from typing import Any
 from gpuqueue.errors import InputError
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.planner.messages import Location, Notes
-from gpuqueue.planner.slurm_flags import GPU_FLAGS, directives, parse_gpus, parse_tasks, parse_time
+from gpuqueue.planner.slurm_flags import GPU_FLAGS, directives, parse_amount, parse_gpus, parse_tasks, parse_time
 from gpuqueue.planner.slurm_flags import split_flags as split_flags
 
 # Hints that only `ranks` reads: whether a launch is an `srun` line, its nodes, and its GPUs on all of them together.
 IN_SRUN, SLURM_NODES, SLURM_GPUS = "in srun", "nodes of srun", "GPUs of srun"
 CORE_FLAGS = ("--cpus-per-task", "--cpus-per-gpu")
 MEMORY_FLAGS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
-AMOUNT = re.compile(r"(\d{1,9})(?:([KMGT])B?)?", re.IGNORECASE)
-MIB_PER = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 JOB_IDS = range(10**8, 10**9)  # a script needs its id at submit, before the queue has given any
 
 
@@ -49,8 +45,8 @@ class SlurmOptions:
         self.hints |= {name: value for name, value in (("wished_cpus", cpus), ("wished_ram", ram_mib)) if value}
 
     def _add(self, flag: str, value: str, place: Location, notes: Notes) -> None:
-        if flag in (*CORE_FLAGS, *MEMORY_FLAGS, "--ntasks-per-node") and (amount := AMOUNT.fullmatch(value)):
-            self.amounts[flag] = math.ceil(int(amount[1]) * MIB_PER[(amount[2] or "M").upper()])
+        if flag in (*CORE_FLAGS, *MEMORY_FLAGS, "--ntasks-per-node") and (amount := parse_amount(value)) is not None:
+            self.amounts[flag] = amount
         if flag in GPU_FLAGS:
             if asked := parse_gpus(flag, value):
                 self.hints["gpus"] = gpus = SETTINGS["gpus"].parse(asked[1])

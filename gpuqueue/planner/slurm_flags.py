@@ -1,5 +1,6 @@
 """Reads the options of `sbatch` and `srun`, and `#SBATCH` lines, for `submit -f` and for `gpuqueue slurm`."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.planner.messages import MOST_JOBS, Location
 from gpuqueue.planner.programs import table
 
+MIB_PER = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 SHORT = dict(
     pair.split("=")
     for pair in table(
@@ -86,6 +88,12 @@ def directives(text: str, source: str) -> Iterator[tuple[Location, dict[str, str
             except ValueError:
                 raise place.refusal("a quote is never closed.", "Correct the line.") from None
             yield place, *split_flags(words)
+
+
+def parse_amount(text: str) -> int | None:
+    """Return a plain number as it is, a size such as 4G in MiB, and None for anything else."""
+    match = re.fullmatch(r"(\d{1,9})(?:([KMGT])B?)?", text.upper())
+    return math.ceil(int(match[1]) * MIB_PER[match[2] or "M"]) if match else None
 
 
 def parse_time(text: str) -> int:

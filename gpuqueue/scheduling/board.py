@@ -135,15 +135,12 @@ class Board:
         """Return the first thing that keeps the job off each GPU of the node, or None where nothing does."""
         if mismatch := fit.node_mismatch(need.request, node):
             return [mismatch] * len(node.gpus)
-        closed = fit.node_closed(need.waiting.queue, node) or fit.node_drains_soon(need, node)
-        full, user = fit.node_full(need, node), need.request.user
+        on_node, user = fit.node_obstacle(need, node), need.request.user
         found = []
         for gpu, taken in zip(node.gpus, self._vacant(need.manner(self.probing), node).taken, strict=True):
             limit = Obstacle.LIMIT if self.over_limit(user, [gpu]) else None
             room = None if fit.has_room(need, gpu) else Obstacle.ROOM
-            found.append(
-                min(filter(None, (fit.gpu_mismatch(need, gpu), closed, limit, full, room, taken)), default=None)
-            )
+            found.append(min(filter(None, (fit.gpu_mismatch(need, gpu), on_node, limit, room, taken)), default=None))
         return found
 
     def kept_from_all(self) -> set[str]:

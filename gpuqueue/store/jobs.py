@@ -140,6 +140,11 @@ def finish_times(store: Store, ids: Sequence[int]) -> dict[int, float]:
     return {job_id: float(reply or 0) for job_id, reply in zip(ids, replies, strict=True)}
 
 
+def stored_states(states: Collection[str]) -> set[str]:
+    """Return the states under which the jobs that are shown in these are stored."""
+    return {"running" if state == "unknown" else state for state in states}
+
+
 def count(store: Store, spans: Sequence[range] = (EVERY_ID,)) -> dict[str, int]:
     """Return how many of these jobs are in each stored state. Each is counted once, however it moves meanwhile."""
     counts = dict.fromkeys(STORED_STATES, 0)

@@ -20,7 +20,7 @@ from gpuqueue.errors import GpuqueueError, JobFailed, Unreachable
 from gpuqueue.integrations.calls import files, pickling, runner
 from gpuqueue.integrations.calls.future import JobFuture
 from gpuqueue.model.jobs import ENDED_STATES, OPEN_STATES, Job
-from gpuqueue.model.units import format_ids, merge_ranges
+from gpuqueue.model.units import format_ids, spans_of
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
 MOST_GATHERING_S = 1  # while calls keep coming, they gather into one batch for this long
@@ -221,10 +221,10 @@ class Tracker:
     def _cancel_jobs(self) -> None:
         """Cancel the jobs whose futures have been cancelled."""
         if cancelled := {job_id: entry for job_id, entry in self._queued.items() if entry.future.done()}:
-            found = self._bulk.find(_spans_of(cancelled), OPEN_STATES)
+            found = self._bulk.find(spans_of(cancelled), OPEN_STATES)
             if ids := [job.id for job in found if cancelled[job.id].owns(job)]:
                 try:
-                    self._client.cancel(_spans_of(ids))
+                    self._client.cancel(spans_of(ids))
                 except Unreachable:
                     raise
                 except GpuqueueError:
@@ -247,7 +247,7 @@ class Tracker:
         """Settle the futures of the jobs that have ended. While none has, this is one small request to Redis."""
         if not self._queued:
             return
-        spans = self._spans = self._spans or _spans_of(self._queued)
+        spans = self._spans = self._spans or spans_of(self._queued)
         counts = self._bulk.counts(spans)
         if sum(counts.values()) < len(self._queued):
             kept = {job.id for job in self._bulk.find(spans) if self._queued[job.id].owns(job)}
@@ -290,7 +290,3 @@ class Tracker:
             self._unqueued = [entry for entry in self._unqueued if id(entry) not in gone]
             self._queued = {job_id: entry for job_id, entry in self._queued.items() if id(entry) not in gone}
         self._spans = []
-
-
-def _spans_of(ids: Iterable[int]) -> list[range]:
-    return merge_ranges(range(job_id, job_id + 1) for job_id in ids)

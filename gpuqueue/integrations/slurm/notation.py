@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm.terminal import split_list
-from gpuqueue.model.units import merge_ranges
+from gpuqueue.model.units import spans_of
 
 MOST_NAMES = 65536
 NO_TASK = 4294967294  # what %a stands for outside an array
@@ -39,7 +39,7 @@ def _numbers(text: str) -> list[str]:
 
 def format_tasks(tasks: Iterable[int]) -> str:
     """Return indexes as `0-3,7`."""
-    spans = merge_ranges(range(task, task + 1) for task in tasks)
+    spans = spans_of(tasks)
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 

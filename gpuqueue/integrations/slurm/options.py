@@ -12,7 +12,7 @@ from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import format_tasks, parse_signal
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
 from gpuqueue.model.options import one_of, whole_number
-from gpuqueue.planner.slurm_flags import GPU_FLAGS, parse_gpus, parse_tasks, unknown_flags
+from gpuqueue.planner.slurm_flags import GPU_FLAGS, parse_amount, parse_gpus, parse_tasks, unknown_flags
 
 T = TypeVar("T")
 
@@ -32,7 +32,6 @@ AS_IT_IS = {
     "--wait-all-nodes": ("0", "1"),
     "--whole": ("",),
 }
-MIB_PER = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 # What `--export=NONE` keeps, in place of the login that Slurm goes through.
 LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TERM")
 
@@ -75,9 +74,9 @@ class Flags:
 
 def parse_memory(text: str) -> int:
     """Return MiB. Slurm's 0, which asks for all of a node's, reserves none."""
-    if not (match := re.fullmatch(r"(\d{1,9})(?:([KMGT])B?)?", text.upper())):
+    if (mib := parse_amount(text)) is None:
         raise InputError(f"{text!r} is not a size. Write it as 4000, 4000M or 4G.")
-    return math.ceil(int(match[1]) * MIB_PER[match[2] or "M"])
+    return mib
 
 
 def parse_warning(text: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import MOST_NAME_CHARS, whole_number
 from gpuqueue.model.text import shorten
-from gpuqueue.model.units import merge_ranges, plural
+from gpuqueue.model.units import plural, spans_of
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.planner.secrets import secrets_in
 from gpuqueue.planner.slurm_flags import parse_time
@@ -115,7 +115,7 @@ def submit(
     telling = _telling_command(order, code, cwd, env) if allocation.gpus else ""
     first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=telling)
     if waits.succeed:
-        first = replace(first, options={**own_options, "after": _spans(waits.succeed)})
+        first = replace(first, options={**own_options, "after": tuple(spans_of(waits.succeed))})
     steps = [
         replace(
             first,
@@ -123,7 +123,7 @@ def submit(
             name=f"{name}_{task}",
             # As an option's number, the index may prove harmless. What is then inferred for a task is provisional.
             measured_as=telling and f"{telling}{'-' if HIDES_ITS_WORK.search(code) else ' --array-task '}{task}",
-            options={**own_options, "after": _spans(waits.succeed + waits.by_task[task])}
+            options={**own_options, "after": tuple(spans_of(waits.succeed + waits.by_task[task]))}
             if task in waits.by_task
             else first.options,
         )
@@ -134,10 +134,6 @@ def submit(
     for note in receipt.notes:
         say(f"warning: {note}")
     return receipt.ids, order
-
-
-def _spans(ids: Sequence[int]) -> tuple[range, ...]:
-    return tuple(merge_ranges(range(job_id, job_id + 1) for job_id in ids))
 
 
 def _environment(flags: Flags) -> dict[str, str]:

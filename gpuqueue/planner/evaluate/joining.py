@@ -30,7 +30,7 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
         needs_braces = (loosest == ";" and {"&&", "||", "|"} & set(operators)) or (
             loosest in ("&&", "||") and operator in ("&&", "||", "|")
         )
-        whole.parts += [{"": "", ";": "; "}.get(operator, f" {operator} ")] if operator else []
+        whole.parts += ["; " if operator == ";" else f" {operator} "] if operator else []
         whole.parts += _moved(job, whole) or (_braced(job.parts) if needs_braces else job.parts)
     whole.commands = [replace(command, cwd=command.cwd or job.cwd) for job in jobs for command in job.commands]
     whole.options = {key: value for job in jobs for key, value in job.options.items()}
@@ -129,13 +129,17 @@ def appending(command: Command) -> Command:
     return replace(command, words=words, redirects=redirects)
 
 
+def without_printed(items: Sequence[Item]) -> list[Item]:
+    return [item for item in items if not isinstance(item, Draft) or item.role is not Role.PRINT]
+
+
 def share_output(items: list[Item], stages: Sequence[Command], around: Draft) -> list[Item]:
     """Return the jobs that `for ...; done > log` and the like come to. `stages[0]` has the code's redirections."""
     files = [file for command in stages for file in paths.outputs(command)]
     jobs = [item for item in items if isinstance(item, Draft)]
     if not any(job.role is Role.LAUNCH for job in jobs):
         printed = [job for job in jobs if job.role is Role.PRINT]
-        items = [item for item in items if not isinstance(item, Draft) or item.role is not Role.PRINT]
+        items = without_printed(items)
         empty = replace(around, parts=[Command([":"])])
         return [*items, redirected(in_sequence(printed or [empty]), stages[0].redirects, stages[1:], around.cwd)]
     if files and not any(paths.LOG_FILE.search(file) for file in files):

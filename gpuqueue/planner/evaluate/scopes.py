@@ -42,10 +42,7 @@ class Scopes:
 
     @property
     def chain(self) -> Scope | None:
-        """Return the && or
-
-        chain that a job has begun in, since what follows there belongs to that job.
-        """
+        """Return the && or || chain that a job has begun in, since what follows there belongs to that job."""
         return next((scope for scope in reversed(self.stack) if scope.operators), None)
 
     @property
@@ -109,7 +106,7 @@ class Scopes:
         if scope.is_script:
             items = [replace(item, is_apart=True) if isinstance(item, Draft) else item for item in items]
         if scope.is_log:
-            items = [item for item in items if isinstance(item, Barrier) or item.role is not Role.PRINT]
+            items = joining.without_printed(items)
         items = fed(items, scope.feed, self.notes) if scope.feed else items
         if scope.around and scope.takes_output:
             return joining.share_output(items, scope.stages, scope.around)
@@ -117,7 +114,7 @@ class Scopes:
 
     def finish(self) -> list[Item]:
         self.close_above(-1)
-        return [e for e in self.stack[0].items if isinstance(e, Barrier) or e.role is not Role.PRINT]
+        return joining.without_printed(self.stack[0].items)
 
 
 def _can_join(items: Sequence[Item]) -> bool:

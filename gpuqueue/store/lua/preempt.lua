@@ -2,7 +2,7 @@
 -- The room is kept only while the queue's `since` stays as it is, and any version changes that when it starts a job.
 even_when_full()
 local queue, jobs = read_hash('gq:queue:' .. a.queue), {}
-local has_room = queue.kept_since == queue.since and tonumber(queue.kept_until or 0) > now
+local has_room = has_kept_room(queue)
 if has_room or tonumber(R('LINDEX', 'rq:queue:' .. a.queue, 0)) ~= a.head then return 0 end
 for _, stop in ipairs(a.stops) do
   local job = read_job(stop.id)

@@ -18,7 +18,7 @@ local time_matters = limits.max_time or #drains > 0
 for _, name in ipairs(names) do
   local queue, list = read_hash('gq:queue:' .. name), 'rq:queue:' .. name
   if queue.doc then
-    local has_room = queue.kept_since == queue.since and tonumber(queue.kept_until or 0) > now -- see preempt.lua
+    local has_room = has_kept_room(queue)
     local head = R('LINDEX', list, 0) or 0
     local stop, stop_run, run = unpack(R('HMGET', 'rq:job:' .. head, 'stop', 'stop_run', 'run'))
     local paused_ms = math.max(R('PTTL', 'gq:stagger:' .. queue.batch), R('PTTL', 'gq:stagger:' .. (queue.stagger or '')))

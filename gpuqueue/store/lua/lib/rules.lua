@@ -1,4 +1,5 @@
--- What may keep a job from starting although there is room: its batch's cap, the longest time limit, and drains.
+-- What may keep a job from starting although there is room: its batch's cap, the longest time limit, drains, and
+-- room that is kept for another job.
 
 -- The value of `--max-running` in a queue's description, or nil. Features are JSON inside one of its strings.
 local function max_running_of(doc)
@@ -28,4 +29,9 @@ local function is_drained_for(id, limits, node, devices)
     if text and not at and i > 1 then return true end
   end
   return false
+end
+
+-- Whether room is kept for this queue's first job; see preempt.lua.
+local function has_kept_room(queue)
+  return queue.kept_since == queue.since and tonumber(queue.kept_until or 0) > now
 end
