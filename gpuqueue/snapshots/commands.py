@@ -34,6 +34,7 @@ unset {IN_PYTHON}"""
 
 PYTHON = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 SETS_PATH = re.compile(rf"(?<![\w$-])PYTHONPATH=(?!{re.escape(ON_PATH)})")
+QUOTED_SETTING = re.compile(r"""(['"])(PYTHONPATH=)""")
 REDIRECTION = re.compile(r"([\d&]*[<>][>&|]?)\s*(.*)", re.DOTALL)
 # These leave the content of their files as it is.
 KEEP_CONTENT = programs.table("chmod chown chgrp touch mkdir git tar zip pip")
@@ -116,7 +117,19 @@ def as_typed(step: Step) -> Step:
 
 
 def _keeping_hook(text: str) -> str:
-    return SETS_PATH.sub(lambda match: f"{match[0]}{ON_PATH}:", text)
+    return SETS_PATH.sub(lambda match: f"{match[0]}{ON_PATH}:", _with_bare_names(text))
+
+
+def _with_bare_names(text: str) -> str:
+    """Return the text with `env 'PYTHONPATH=a b'` as `env PYTHONPATH='a b'`, so the hook's path is not quoted."""
+    if not QUOTED_SETTING.search(text):
+        return text
+    for command, spans in simple_commands(text.partition("<<")[0], "/"):
+        run = () if "export" in command.words[:1] else programs.unwrapped(command.words)
+        for start, _ in spans[: len(spans) - len(run)]:
+            if match := QUOTED_SETTING.match(text, start):
+                text = text[:start] + match[2] + match[1] + text[match.end() :]
+    return text
 
 
 def _pointed(text: str, cwd: str, copies: Copies) -> str:
