@@ -25,6 +25,14 @@ def test_the_commands_replace_only_their_own_files(bare_lab):
     assert (bare_lab.work / "bin" / "srun").read_text() == "the real one"
 
 
+def test_a_relative_time_limit_needs_one_limit_to_start_from(slurm):
+    endless, array = slurm.sbatch(GATE), slurm.sbatch(GATE, "-t 10 --array 0-1")
+    assert "no time limit" in slurm.run(f"scontrol update JobId={endless} TimeLimit=+10", code=1).stderr
+    slurm(f"scontrol update JobId={array} TimeLimit=+5 && scontrol update JobId={array}_1 TimeLimit=35")
+    assert "different time limits" in slurm.run(f"scontrol update JobId={array} TimeLimit=+5", code=1).stderr
+    assert sorted(slurm("squeue -h -r -o %l").split()) == ["15:00", "35:00", "UNLIMITED"]
+
+
 def test_a_script_runs_whole_with_slurms_variables_files_and_status(slurm):
     slurm.write(
         "job.sh",

@@ -108,11 +108,22 @@ def _update(words: Sequence[str]) -> None:
         raise InputError(f"Job has already finished for job {job}")
     changes: dict[str, object] = {}
     if text := settings.get("timelimit"):
-        before_s, change_s = rows[0].record.spec.time_limit_s or 0, parse_time(text.lstrip("+-"))
-        changes["time_limit"] = {"+": before_s + change_s, "-": before_s - change_s}.get(text[0], change_s or "none")
+        seconds = parse_time(text.lstrip("+-"))
+        if sign := {"+": 1, "-": -1}.get(text[0]):
+            changes["time_limit"] = _shared_time_limit_s(rows, job) + sign * seconds
+        else:
+            changes["time_limit"] = seconds or "none"
     if text := settings.get("arraytaskthrottle"):
         changes["max_running"] = "none" if text == "0" else text
     client.update([row.id for row in rows], **changes)  # type: ignore[arg-type]
+
+
+def _shared_time_limit_s(rows: Sequence[Row], job: str) -> float:
+    limit_s, *others = {row.record.spec.time_limit_s for row in rows}
+    if others or not limit_s:
+        cause = "tasks with different time limits" if others else "no time limit of its own"
+        raise InputError(f"job {job} has {cause}.\nGive the whole TimeLimit, without + or -.")
+    return limit_s
 
 
 def _describe_jobs(words: Sequence[str]) -> list[Paragraph]:
