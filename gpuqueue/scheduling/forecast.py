@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.placement import decide
@@ -84,7 +85,7 @@ class _Future:
             for place in (*decisions.starts, *decisions.held):
                 self._start(place, now)
             pauses = (now + one.paused_s for one in self._waiting_at(now) if one.paused_s)
-            ends = (*self.claim_ends.values(), *(end for _, end in self.planned), *pauses)
+            ends = (*self.claim_ends.values(), *chain.from_iterable(self.ends.values()), *pauses)
             now = min((at for at in ends if at > now), default=math.inf)
         stuck = {one.queue.batch for one in self._waiting_at(now)} if now == math.inf else set()
         finishes = {batch: self._finish(batch, load) for batch, load in self.loads.items() if batch not in stuck}
@@ -105,10 +106,13 @@ class _Future:
             if len(starts := self.found.starts.get(one.name, ())) < one.count:
                 free_at = starts[-1] + one.queue.request.stagger_s if starts else before.now + one.paused_s
                 waited_s = now - starts[-1] if starts else one.waited_s + now - before.now
-                waiting.append(
-                    replace(one, count=one.count - len(starts), waited_s=waited_s, paused_s=max(0, free_at - now))
-                )
+                left, paused_s = one.count - len(starts), max(0, free_at - now)
+                running = self._running(one.queue.batch, now)
+                waiting.append(replace(one, count=left, waited_s=waited_s, paused_s=paused_s, batch_running=running))
         return waiting
+
+    def _running(self, batch: int, now: float) -> int:
+        return sum(at > now for at in self.ends[batch])
 
     def _start(self, place: Place, now: float) -> None:
         queue = place.need.waiting.queue
@@ -116,7 +120,7 @@ class _Future:
         self.planned.append((place, end))
         self.found.starts[place.need.waiting.name].append(now)
         self.ends[queue.batch].append(end)
-        self.width[queue.batch] = max(self.width[queue.batch], sum(at > now for at in self.ends[queue.batch]))
+        self.width[queue.batch] = max(self.width[queue.batch], self._running(queue.batch, now))
 
     def _finish(self, batch: int, load: BatchLoad) -> float:
         """Return when the batch should end.

@@ -7,8 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuqueue.model.jobs import Feature
 from gpuqueue.scheduling.forecast import MOST_ROUNDS, BatchLoad, forecast
 from tests.unit.scheduling.world import NOW, gpu, jobs, measured, node, running, snapshot
+
+ONE_AT_A_TIME = (Feature("max-running", 1),)
 
 
 def ahead(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
@@ -48,6 +51,24 @@ def test_jobs_beyond_the_last_round_or_behind_a_gate_go_on_at_the_pace_so_far():
 
 def test_a_stagger_is_kept():
     assert ahead(node(gpu(24)), jobs(1, 2, 3, stagger_s=5, paused_s=2), job_s=100) == ({1: [2, 7, 12]}, {1: 112})
+
+
+def test_a_batch_at_its_cap_goes_on_as_its_jobs_end():
+    cluster, capped = (
+        node(gpu(24, running(2, age_s=40))),
+        replace(jobs(1, 2, 3, features=ONE_AT_A_TIME), batch_running=1),
+    )
+    assert ahead(cluster, capped, job_s=100) == ({1: [60, 160, 260]}, {1: 360})
+
+
+def test_the_end_of_another_batchs_job_does_not_lift_a_cap():
+    cluster, capped = node(gpu(24, running(2, age_s=90))), jobs(1, 2, 3, batch=2, features=ONE_AT_A_TIME)
+    assert ahead(cluster, capped, job_s=100) == ({1: [0, 100, 200]}, {1: 10, 2: 300})
+
+
+def test_a_job_with_no_gpu_frees_its_place_under_a_cap():
+    capped = replace(jobs(1, 2, features=ONE_AT_A_TIME), name=1, batch_running=1)
+    assert forecast(snapshot(node(gpu(24)), capped), {}, {1: BatchLoad(1, 1, 40, 100)}).starts == {1: [NOW + 60]}
 
 
 def test_a_job_with_no_gpu_is_judged_by_its_age():
