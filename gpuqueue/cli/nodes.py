@@ -22,7 +22,11 @@ def drain(client: Client, target: str, reason: str, at: str | None, force: bool)
     name, _, index = target.partition(":")
     gpus = [gpu for node in client.cluster(limit=0).nodes if node.name == name for gpu in node.gpus]
     devices = {gpu.index for gpu in gpus if index in (str(gpu.index), str(gpu.parent))}
-    running = [job.id for job in client.jobs(state="running", node=name) if not index or devices & set(job.devices)]
+    running = [
+        job.id
+        for job in client.jobs(state="running", node=name)
+        if not index or any(place["node"] == name and devices & set(place["devices"]) for place in job.places)
+    ]
     if order.at:
         click.echo(printable(f"{target} {order.describe('is drained')}."))
     which = "only jobs whose time limit ends before then," if order.at else "no more jobs"

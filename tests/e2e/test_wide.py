@@ -38,6 +38,14 @@ def test_all_ranks_start_together_and_the_job_ends_with_the_last(lab):
     assert leaves_nothing(lab)
 
 
+def test_draining_a_gpu_names_the_job_whose_later_rank_runs_there(lab):
+    lab.add("c", "24G,24G", "-d", 1)
+    lab.run("drain", "b")
+    job = Wide(lab).started().job
+    assert job.places == [{"node": "a", "devices": [0]}, {"node": "c", "devices": [1]}]
+    assert f"Running there: {job.id}." in lab.run("drain", "c:1").stdout
+
+
 def test_wide_jobs_that_want_the_same_nodes_all_run_once(lab):
     lab.add("c")
     ids = [
