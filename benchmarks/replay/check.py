@@ -17,7 +17,7 @@ TOLERANCE = 0.1
 START_UP_S = 0.2  # time for the worker to launch a job, and for Python to start
 
 
-def predicted_s(jobs: Sequence[sweep.Job]) -> Iterator[float]:
+def predicted_s(jobs: Sequence[sweep.SweepJob]) -> Iterator[float]:
     """Yield the simulated time of the sweep with nothing known, and then of the same sweep again."""
     nodes = {name: [gib * 1024 for gib in cards] for name, cards in sweep.NODES.items()}
     simulation = Simulation(nodes, probe_s=packing.PROBE_S, sample_s=YOUNG_POLL_S)

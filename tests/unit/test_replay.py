@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.replay import simulation, trace, whole_gpus, workload
+from benchmarks.packing import sweep
+from benchmarks.replay import check, simulation, trace, whole_gpus, workload
 from benchmarks.replay.__main__ import main, turnaround
 from benchmarks.replay.simulation import Simulation
 from benchmarks.replay.workload import SimulatedJob
@@ -105,3 +106,10 @@ def test_a_resumable_job_gives_way_and_pays_for_its_save_and_its_restart():
     jobs = [job(1, 10 * HOUR), job(2, 10 * HOUR, at=1), job(3, at=HOUR, user="bob")]
     ends = Simulation(workload.nodes_of(2), resumable=True).play(jobs)
     assert ends == {1: 10 * HOUR, 2: 11 * HOUR + 1 + simulation.SAVE_S + simulation.RESUME_S, 3: 2 * HOUR + 60}
+
+
+def test_the_packing_sweep_is_predicted_between_its_lower_bound_and_one_job_per_gpu():
+    jobs = sweep.jobs(1)
+    cold_s, warm_s = check.predicted_s(jobs)
+    unshared_s = sum(job.seconds for job in jobs) / len(sweep.CARDS_MIB)
+    assert all(sweep.lower_bound_s(jobs) < seconds < unshared_s for seconds in (cold_s, warm_s))
