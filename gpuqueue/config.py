@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.model.units import parse_duration
+from gpuqueue.model.units import parse_age, parse_duration
 
 SYSTEM_CONFIG = Path("/etc/gpuqueue/config.toml")
 PRIVATE = "private"  # in place of a URL: the private Redis, even where a lab's is set
@@ -100,31 +100,47 @@ def table(name: str) -> dict[str, Any]:
     return merged
 
 
+def url_setting(given: str | None = None) -> str | None:
+    """Return the URL that is given or set, which may be PRIVATE, or None if there is none."""
+    url = given or os.environ.get("GPUQUEUE_URL") or next((f["url"] for f in _files()[::-1] if f.get("url")), None)
+    return str(url).strip() if url else None
+
+
 def redis_url(given: str | None = None) -> str | None:
     """Return the URL of the Redis to use, or None for this user's private one."""
-    url = given or os.environ.get("GPUQUEUE_URL") or next((f["url"] for f in _files()[::-1] if f.get("url")), None)
-    return str(url).strip() if url and url != PRIVATE else None
+    return None if (url := url_setting(given)) == PRIVATE else url
+
+
+def no_lab_note() -> str:
+    """Return what to tell someone who uses their private Redis only because no URL is set."""
+    fact = f"this is your private queue on {host_name()}, which no other machine sees"
+    if os.path.lexists(SYSTEM_CONFIG) and not os.access(SYSTEM_CONFIG, os.R_OK):
+        return f"{fact}: you cannot read {SYSTEM_CONFIG}. Ask to join its group, or run `gpuqueue connect`."
+    return f"{fact}. To use a lab's, run `gpuqueue connect`."
 
 
 def timings() -> Timings:
     given = {key.replace("-", "_"): value for key, value in table("worker").items()}
     if unknown := given.keys() - Timings._fields:
         raise InputError(f"[worker] in the config file has no {min(unknown)!r}. Use {', '.join(Timings._fields)}.")
-    try:
-        found = Timings(**{key: parse_duration(str(value)) for key, value in given.items()})
-        if found.offline_after < 1:
-            raise InputError("offline_after is too short. Give 1s or more.")
-    except InputError as error:
-        raise InputError(f"[worker] in the config file: {error}") from None
+    seconds = {}
+    for name, value in given.items():
+        try:
+            seconds[name] = (parse_age if name == "keep" else parse_duration)(str(value))
+        except InputError as error:
+            raise InputError(f"{name} under [worker] in the config file: {error}") from None
+    if (found := Timings(**seconds)).offline_after < 1:
+        raise InputError("[worker] in the config file: offline_after is too short. Give 1s or more.")
     return found
 
 
-def save(changes: Mapping[str, Any]) -> Path:
-    """Replace top-level keys of the user's config file."""
+def save(changes: Mapping[str, Any], path: Path | None = None) -> Path:
+    """Replace top-level keys of a config file, by default the user's, and return its path."""
     import tomli_w
 
-    write_private(config_file(), tomli_w.dumps(read_toml(config_file()) | dict(changes)).encode())
-    return config_file()
+    path = path or config_file()
+    write_private(path, tomli_w.dumps(read_toml(path) | dict(changes)).encode())
+    return path
 
 
 def write_private(path: Path, data: bytes) -> None:

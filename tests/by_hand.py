@@ -1,6 +1,9 @@
 """A worker's steps in the store, taken one at a time by a test."""
 
+import base64
+import json
 import os
+import zlib
 
 from gpuqueue import config
 from gpuqueue.attempts.outcomes import Verdict
@@ -17,6 +20,13 @@ def lines(count):
 
 def submit(lab, script, **options):
     return [job.id for job in lab.client.submit_script(script, **{"mem": "1G"} | options)]
+
+
+def strip_seal(lab, job):
+    """Store a job of one command without a seal, as anyone who has the lab's URL can."""
+    public = lab.redis.get(f"gq:spec:{job.id}").partition(b"\n")[0]
+    context = base64.b64encode(zlib.compress(json.dumps({"env": {"PATH": os.defpath}}).encode()))
+    lab.redis.mset({f"gq:spec:{job.id}": public + b"\nplain ", f"gq:batch:{job.batch}:context": b"plain " + context})
 
 
 class ByHand:

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 import redis
 
-from gpuqueue.config import write_private
+from gpuqueue.config import read_toml, save, write_private
 from gpuqueue.server import configuration
 from gpuqueue.server.program import find_redis
 
@@ -201,6 +201,21 @@ class Lab:
             stream.write(configuration(folder, base | chosen))
         until(self._redis_answers, what="Redis to answer")
 
+    def serve(self, *flags, port=None, node="head", **options):
+        """Start `gpuqueue server` in place of a plain Redis, and have the lab use it. Returns its process."""
+        save({"url": ""}, self.config)
+        options["env"] = {"GPUQUEUE_URL": None} | options.get("env", {})
+        process = self.start("server", "--bind", "127.0.0.1", "--port", port or self.port, *flags, node=node, **options)
+
+        def saved_url():
+            assert process.poll() is None, self.log(node)
+            return read_toml(self.config)["url"]
+
+        self.url = self.env["GPUQUEUE_URL"] = until(saved_url)
+        for name in ("redis", "client"):
+            self.__dict__.pop(name, None)
+        return process
+
     def kill_redis(self, wipe=False):
         """As `kill -9`. With `wipe` its data is lost too."""
         self._kill("redis")
@@ -219,7 +234,8 @@ class Lab:
 
     @functools.cached_property
     def redis(self):
-        return redis.Redis.from_url(self.url)
+        unchecked = {"ssl_cert_reqs": "none"} if self.url.startswith("rediss") else {}
+        return redis.Redis.from_url(self.url, **unchecked)
 
     @functools.cached_property
     def client(self):
@@ -232,6 +248,11 @@ class Lab:
     def state(self, node):
         """Each node has a state folder of its own, as without a shared file system."""
         return self.root / "state" / node
+
+    def other_home(self, name):
+        """The environment of a machine that shares no home with the others, and has no URL yet."""
+        (self.root / name).mkdir()
+        return {"HOME": self.root / name, "GPUQUEUE_URL": None}
 
     def start_worker(self, node, gpus=None, *flags, env=None):
         """Start a worker without waiting for it. `gpus` is as `--simulate` takes it; by default, as before or 24G."""

@@ -1,4 +1,4 @@
-"""The last release, installed from this repository's history, for tests that run it beside today's code."""
+"""A release, installed from this repository's history, for tests that run it beside today's code."""
 
 import functools
 import json
@@ -12,17 +12,18 @@ import pytest
 from gpuqueue import Client
 from gpuqueue.store.connection import Store
 
-COMMIT = "315635b"
+RELEASES = ("315635b", "04f99b7")
+FIRST = RELEASES[0]
 ROOT = Path(__file__).resolve().parent.parent
 
 
 @functools.cache
-def _installed():
+def _installed(commit=FIRST):
     """A temporary folder with the release in `site`. It lasts as long as this process."""
     try:
-        archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True, check=True).stdout
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip(f"needs the git history, with release {COMMIT} in it")
+        pytest.skip(f"needs the git history, with release {commit} in it")
     folder = tempfile.TemporaryDirectory(prefix="release-")
     source, site = Path(folder.name, "source"), Path(folder.name, "site")
     source.mkdir()
@@ -45,7 +46,7 @@ class _ReleasedLua(Store):
         document = json.dumps({key: value for key, value in arguments.items() if value is not None} | {"format": 1})
         result = self.command("EVAL", f"{library}\nreturn conclude((function()\n{body}\nend)())", 0, document, raw)
         if name == "beat":
-            result += [[], [], []]  # it knows nothing of updates, or of jobs across nodes
+            result += [[], [], [], [0, 0], 1]  # it knows nothing of updates, jobs across nodes or the last ids
         return (len(arguments["ids"]), result) if name in self.STEERING else result
 
 
@@ -55,9 +56,9 @@ class Release:
     `env` makes any of the lab's Python processes use the release, as in `lab.start(..., env=release.env)`.
     """
 
-    def __init__(self, lab):
+    def __init__(self, lab, commit=FIRST):
         self.lab = lab
-        self.site = Path(_installed().name, "site")
+        self.site = Path(_installed(commit).name, "site")
         self.env = {"PYTHONPATH": str(self.site)}
 
     def run(self, *args, env=None, **options):

@@ -37,18 +37,26 @@ class Cleanup:
         in_use = {folder.log_dir(attempt.token, attempt.job_id, attempt.attempt) for attempt in live}
         in_use |= {folder.attempt_dir(attempt.key) for attempt in live}
         chores: dict[str, Callable[[], None]] = {
-            "logs": partial(self._delete_logs, in_use),
             "records": partial(self._delete_records, in_use),
-            "jobs": self._delete_batches,
+            "jobs": partial(self._delete_batches_and_logs, in_use),
         }
         self._under_way = [in_background(partial(_logging_errors, what, chore)) for what, chore in chores.items()]
 
     def close(self) -> None:
         wait(self._under_way, CLOSE_S)
 
+    def _delete_batches_and_logs(self, in_use: Collection[Path]) -> None:
+        deleted = self._delete_batches()
+        _logging_errors("logs", partial(self._delete_logs, in_use))
+        for folder in leases.release(deleted):  # last, since a checkout's mount may hang
+            log.info("kept what jobs wrote in the snapshot %s", folder)
+
     def _delete_logs(self, in_use: Collection[Path]) -> None:
-        for batch in list(self._folder.logs.iterdir()):
-            _logging_errors("logs", partial(self._delete_batch_logs, batch, in_use))
+        """Delete the old logs of the batches that Redis no longer has. Any other's stay for as long as it does."""
+        found, stored = list(self._folder.logs.iterdir()), batches.tokens(self._store)
+        for batch in found:
+            if batch.name not in stored:
+                _logging_errors("logs", partial(self._delete_batch_logs, batch, in_use))
 
     def _delete_batch_logs(self, batch: Path, in_use: Collection[Path]) -> None:
         found = list(batch.iterdir())
@@ -66,12 +74,10 @@ class Cleanup:
                     if not link.alive:
                         shutil.rmtree(attempt_dir)
 
-    def _delete_batches(self) -> None:
+    def _delete_batches(self) -> list[batches.DeletedBatch]:
         old = batches.ended_before(self._store, batches.redis_time(self._store) - self._keep_s)
         # One person's config file must not shorten how long everyone's jobs are kept.
-        deleted = batches.delete(self._store, [batch for batch in old if self._user in (None, batch.user)])
-        for folder in leases.release(deleted):
-            log.info("kept what jobs wrote in the snapshot %s", folder)
+        return batches.delete(self._store, [batch for batch in old if self._user in (None, batch.user)])
 
 
 def _age_s(path: Path) -> float:

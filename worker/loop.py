@@ -24,6 +24,7 @@ from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.advert import advert, figures, outline
 from gpuqueue.worker.node.cards import CardHealth
 from gpuqueue.worker.node.inventory import Inventory
+from gpuqueue.worker.node.key_setup import KeySetup
 from gpuqueue.worker.node.monitor import IDLE_POLL_S
 from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.reporting.heartbeat import Heartbeat
@@ -69,7 +70,7 @@ class Worker:
         self._cards = CardHealth(settings.name)
         self._inbox = Inbox(store, folder)
         self._refusals = refusals = Refusals()
-        access = Access(self._idle.user, lambda: self._inbox.post("look"))
+        access = Access(store, self._idle.user, lambda: self._inbox.post("look"))
         launcher = Launcher(folder, source, access, timings.kill_after)
         self._spare = launcher.spare
         self.inventory = inventory = Inventory(source, indexes, folder.wake)
@@ -88,6 +89,7 @@ class Worker:
             lambda place: starter.start(place, heartbeat.redis_run),
             self._advertise,
         )
+        self._key_setup = KeySetup(store, folder, access)
         self._updates = Updates(store, live, access)
         self._notifier = Notifier(store, access)
         self._cleanup = Cleanup(store, folder, self._idle.user, timings.keep)
@@ -231,6 +233,7 @@ class Worker:
         self._advert = self._node()
         pulse = self._heartbeat.beat(self._advert, leaving)
         self._beat_at = time.monotonic()
+        self._key_setup.follow(pulse.redis_run)
         self._updates.follow(pulse.updated)
         self._reporter.read_estimates()
         self._notifier.send_due(pulse.notices)

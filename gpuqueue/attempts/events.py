@@ -34,7 +34,7 @@ class Hindrance(Enum):
     DIRECTORY = auto()  # the job's directory is not there
     NO_ANSWER = auto()  # a path hangs
     NODE = auto()  # it could launch no job at all
-    NONE = auto()  # the worker ended as it launched, and nothing is wrong now
+    NONE = auto()  # the worker ended, or the user's key changed, as it launched; the node is sound
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import json
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 import click
@@ -45,6 +46,15 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     return state_option(user(batch_option(node(since(search_option(command))))))
 
 
+def tls_options(no_tls_help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Return a decorator that adds the TLS options of a command that listens on the network."""
+    pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+    cert = click.option("--tls-cert", type=pem_file, help="Use this certificate (PEM). Default: one of its own.")
+    key = click.option("--tls-key", type=pem_file, help="The certificate's key (PEM).")
+    no_tls = click.option("--no-tls", is_flag=True, help=no_tls_help)
+    return lambda command: cert(key(no_tls(command)))
+
+
 def given_url(url: str | None) -> str | None:
     """Return the value of `--url`, which may stand before or after the subcommand."""
     return url or click.get_current_context().find_root().params.get("url")
@@ -67,6 +77,11 @@ def say(message: str) -> None:
     """Print a message on standard error, with control characters spelled out and long lines folded."""
     lines = (part for text in message.split("\n") for part in folded(printable(text), sys.stderr))
     click.echo("\n".join(lines), err=True)
+
+
+def say_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
 
 
 def folded(text: str, stream: TextIO, indent: int = 2) -> list[str]:

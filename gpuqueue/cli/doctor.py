@@ -16,12 +16,13 @@ from gpuqueue.cli.common import folded, json_option, print_json, with_client
 from gpuqueue.cli.render.table import paint
 from gpuqueue.client import Client
 from gpuqueue.client.health import Health
+from gpuqueue.client.keys import Keys
 from gpuqueue.client.submit_options import defaults
-from gpuqueue.errors import GpuqueueError
+from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_size, plural
-from gpuqueue.security import seal
+from gpuqueue.security import keyring
 
 LOW_DISK_MIB = 1024
 CLOCK_SKEW_S = 60
@@ -76,8 +77,6 @@ def _redis(client: Client) -> Iterator[Finding]:
                 yield Finding(
                     "problem", f"{node.name}:{gpu.index} is unavailable: {gpu.problem}. See nvidia-smi there."
                 )
-    if len({node.user for node in roster.nodes}) > 1 and not seal.own_key():
-        yield Finding("warning", "others use this Redis, and can read your jobs' environment. Run `gpuqueue key`.")
 
 
 def _shared_names(live: Sequence[Node]) -> list[str]:
@@ -134,8 +133,18 @@ def _folders(client: Client) -> Iterator[Finding]:
 
 
 def _key(client: Client) -> Iterator[Finding]:
-    own = seal.own_key()
-    yield Finding("ok", f"jobs are sealed with key {own.fingerprint}" if own else "no key, so jobs are not sealed")
+    try:
+        own, unsealed = Keys(client).check(), Keys(client).unsealed_jobs()
+    except Unreachable:  # the check of Redis has said so
+        own, unsealed = keyring.own_key(), {}
+    sealing = f"key {own.fingerprint}" if own else "a key that your first job makes"
+    yield Finding("ok", f"your jobs are sealed with {sealing}")
+    for user, count in sorted(unsealed.items()):
+        yield Finding(
+            "warning",
+            f"{user} has {plural(count, 'unsealed job')}, whose environment every member can read. "
+            "Their first `gpuqueue key` seals those; otherwise delete them with `gpuqueue clean`.",
+        )
 
 
 CHECKS: dict[str, Callable[[Client], Iterator[Finding]]] = {

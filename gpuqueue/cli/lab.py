@@ -1,7 +1,6 @@
-"""`gpuqueue clean`, `key` and `usage`."""
+"""`gpuqueue clean` and `usage`."""
 
 from dataclasses import asdict, astuple
-from pathlib import Path
 
 import click
 
@@ -10,10 +9,8 @@ from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
 from gpuqueue.client import Client
 from gpuqueue.client.operations import Operations
-from gpuqueue.local import run_folders
 from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_duration, parse_duration, plural
-from gpuqueue.security import seal
+from gpuqueue.model.units import format_duration, parse_age, parse_duration, plural
 
 
 @click.command()
@@ -23,27 +20,14 @@ from gpuqueue.security import seal
 @with_client
 def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool) -> None:
     """Delete batches whose jobs have all ended, with logs and snapshots. Files that the jobs wrote stay."""
-    age_s = config.timings().keep if older_than is None else parse_duration(older_than)
+    age_s = config.timings().keep if older_than is None else parse_age(older_than)
     old = Operations(client).cleanable(age_s, all_users)
     if not dry_run:
         for folder in Operations(client).clean(old):
             click.echo(f"Kept what jobs wrote in the snapshot {printable(folder)}")
-        run_folders.delete_old(age_s)
+        Operations(client).delete_old_runs(age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")
-
-
-@click.command()
-def key() -> None:
-    """Make the key that seals my jobs, or show the one that I have."""
-    made, own = seal.make_key(), seal.own_key()
-    assert own
-    click.echo(f"{'Made' if made else 'You have'} key {own.fingerprint} in {seal.key_path(Path.home())}.")
-    if made:
-        click.echo(
-            "Your jobs are sealed from now on, and your workers take no others, not even those already queued.\n"
-            "Copy the file, with mode 600, to each machine that does not share this home."
-        )
 
 
 @click.command()

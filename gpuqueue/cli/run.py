@@ -25,6 +25,7 @@ from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, sim
 from gpuqueue.client import Client
 from gpuqueue.client.local_run import LocalRun
 from gpuqueue.client.lookup import Lookup
+from gpuqueue.client.operations import Operations
 from gpuqueue.client.part import connection_for_worker
 from gpuqueue.client.publishing import Publisher
 from gpuqueue.client.waiting import Progress, Watcher
@@ -169,12 +170,12 @@ def _earlier_run(client: Client, number: int, more: object) -> Batch:
 
 
 def _worker(client: Client, pool: str, sizes_mib: Sequence[int], options: Mapping[str, Any]) -> Worker:
-    run_folders.delete_old(config.timings().keep)
     folder = run_folders.of(pool)
     source = open_source(folder, sizes_mib)
     if sizes_mib:
         say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}; the processes are real.")
     visible = None if options["devices"] else shell_devices(sizes_mib)
     jobs_per_gpu = int(options["jobs_per_gpu"]) if options["jobs_per_gpu"] else None
+    Operations(client).delete_old_runs(config.timings().keep)
     settings = WorkerSettings(config.host_name(), jobs_per_gpu=jobs_per_gpu, pool=pool, visible=visible)
     return Worker(settings, connection_for_worker(client), WorkerFolder(folder), source)

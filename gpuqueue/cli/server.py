@@ -1,17 +1,20 @@
-"""`server` and `connect`: run the lab's Redis, and join it."""
+"""`gpuqueue server`."""
 
-import os
 import sys
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import Between, given_url, say
-from gpuqueue.errors import InputError
+from gpuqueue.cli.common import Between, say, say_notes, tls_options
 
-pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+if TYPE_CHECKING:
+    from gpuqueue.security.lab_url import LabUrl
+    from gpuqueue.security.seal import Key
+    from gpuqueue.server.lab import LabServer, Started
 
 
 @click.command()
@@ -22,56 +25,48 @@ pem_file = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=
     "folder",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     metavar="DIR",
-    help="Where the jobs and the password are kept. Default: in the state folder.",
+    help="Where the jobs, the passwords and the certificate are kept. Default: in the state folder.",
 )
-@click.option("--tls-cert", type=pem_file, help="Serve rediss:// with this certificate (PEM).")
-@click.option("--tls-key", type=pem_file, help="The certificate's key (PEM).")
-def server(bind: str, port: int, folder: Path | None, tls_cert: Path | None, tls_key: Path | None) -> None:
-    """Run the lab's Redis in the foreground, durable and with a generated password."""
+@tls_options("Let the password and all traffic cross the network in the clear.")
+def server(
+    bind: str, port: int, folder: Path | None, tls_cert: Path | None, tls_key: Path | None, no_tls: bool
+) -> None:
+    """Run the lab's Redis in the foreground: durable, with TLS and passwords of its own."""
+    from gpuqueue.server.certificate import Certificate
     from gpuqueue.server.lab import LabServer
 
-    lab = LabServer(folder or config.state_dir() / "server", bind, port, tls_cert, tls_key)
-
-    def announce(url: str) -> None:
-        saved = config.save({"url": url})
-        say(f"Redis listens on {bind} port {port}, and keeps its data in {lab.folder}.")
-        say(f"Your commands and workers now use it: its URL is saved in {saved}.")
-        # A journal or a log file has more readers than the password should.
-        where = f"\n\n    {url}\n" if sys.stderr.isatty() else " the url from that file."
-        say(f"On each other machine, run `gpuqueue connect` and paste{where}")
-        if "ssl_ca_certs" in url:
-            say(f"The certificate signs itself, so they need a copy of {tls_cert}, at the path that the URL names.")
-        say("Whoever has the URL can run commands on the workers.")
+    certificate = Certificate.given(tls_cert, tls_key, no_tls)
+    lab = LabServer(folder or config.state_dir() / "server", bind, port, not no_tls, certificate)
 
     @lru_cache(maxsize=100)  # a client that keeps failing the same way is named once
     def warn(warning: str) -> None:
         say(f"Redis: {warning}")
 
-    lab.run(announce, warn)
+    lab.run(lambda started: _announce(lab, started), warn)
 
 
-@click.command()
-@click.argument("url", required=False)
-def connect(url: str | None) -> None:
-    """Check the lab's Redis URL, and save it.
+def _announce(lab: "LabServer", started: "Started") -> None:
+    from gpuqueue.client import joining
 
-    Without URL it is asked for, which keeps its password out of the shell's history and the process list.
-    """
-    from gpuqueue.client import Client
+    how = "with TLS" if lab.tls else "without TLS"
+    say(f"Redis listens on {lab.bind} port {lab.port}, {how}, and keeps its data in {lab.folder}.")
+    if started.has_new_passwords:
+        say_notes(["the lab has new passwords, since its old URL could wipe Redis. Connect every machine again."])
+    joined = joining.join(started.url, started.local_url, is_upgrade=started.has_new_passwords)
+    say(f"Your commands and workers now use it: its URL is saved in {joined.saved_in}.")
+    say_notes(joined.notes)
+    # A journal or a log file has more readers than the password and the key should.
+    if sys.stderr.isatty():
+        _show_lines(started.url, joined.key)
+    else:
+        say("On each other machine, run `gpuqueue connect`, and paste the line that one of these prints here:")
+        say("`gpuqueue invite --me` for your own machines, and `gpuqueue invite` for a colleague's.")
 
-    url = (given_url(url) or _ask()).strip()
-    if not url:
-        raise InputError("no URL was given.\nPaste the one that `gpuqueue server` shows.")
-    Client(url).check()
-    say(f"Connected. The URL is saved in {config.save({'url': url})}.")
-    if os.environ.get("GPUQUEUE_URL", url) not in ("", url):
-        say("GPUQUEUE_URL is set to another, and wins over the saved one. Unset it.")
 
-
-def _ask() -> str:
-    if not sys.stdin.isatty():
-        return sys.stdin.buffer.readline(4096).decode(errors="replace")
-    try:
-        return str(click.prompt("Redis URL (not shown)", hide_input=True, err=True))
-    except click.Abort:
-        raise KeyboardInterrupt from None
+def _show_lines(url: "LabUrl", key: "Key | None") -> None:
+    if key:
+        say("\nOn your other machines, run `gpuqueue connect` and paste this. It holds your key, so keep it secret:")
+        click.echo(replace(url, key=key.export()), err=True)
+    say("\nColleagues paste this one. With it they can see and steer all jobs, but not run any as you:")
+    click.echo(url, err=True)
+    say("\n`gpuqueue invite --me` and `gpuqueue invite` print them again.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import json_option, print_json, say, with_client
+from gpuqueue.cli.common import json_option, print_json, say_notes, with_client
 from gpuqueue.errors import InputError, Unreachable
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.model.units import format_ids, plural
@@ -66,7 +66,7 @@ def prepare(
     sweep: Sequence[str],
     notify: str,
     dry_run: bool,
-    before_evaluating: Callable[[], None],
+    before_evaluating: Callable[[], object],
     pool: str = "",
     **settings: Any,
 ) -> "Submission":
@@ -89,7 +89,7 @@ def prepare(
     if file is None and not words:
         raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
     asked, env = SubmitOptions(settings, notify, sequential), dict(os.environ)
-    _say_notes(config.ignored_settings())
+    say_notes(config.ignored_settings())
     common: dict[str, Any] = {
         "cwd": working_directory(),
         "env": env,
@@ -109,15 +109,10 @@ def prepare(
     return Submission(plan, asked, env, name, pool)
 
 
-def _say_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        say(f"Note: {note}")
-
-
 def show_dry_run(submission: "Submission", as_json: bool) -> None:
     from gpuqueue.cli.render.plan import print_plan
 
-    _say_notes(submission.notes)
+    say_notes(submission.notes)
     if as_json:
         print_json({"batch": None, "jobs": [job.to_json() for job in submission.preview()]})
     else:
@@ -135,7 +130,7 @@ def print_batch_json(client: "Client", batch: int, ids: range) -> None:
 
 
 def announce(receipt: "Receipt", to_stderr: bool) -> None:
-    _say_notes(receipt.notes)
+    say_notes(receipt.notes)
     ids = receipt.ids
     what = f"job {ids[0]}" if len(ids) == 1 else f"{plural(len(ids), 'job')} ({ids[0]}-{ids[-1]})"
     click.echo(f"Queued {what} as batch {receipt.batch}.", err=to_stderr)
@@ -152,15 +147,16 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
       gpuqueue submit --sweep lr=0.1,0.01 -- python train.py --lr {lr}
       gpuqueue submit --like 12 --time-limit 2d -- --epochs 90
     """
+    from gpuqueue.client.keys import Keys
     from gpuqueue.client.publishing import Publisher
 
-    submission = prepare(client, before_evaluating=client.check, **arguments)
+    submission = prepare(client, before_evaluating=Keys(client).check, **arguments)
     if arguments["dry_run"]:
         show_dry_run(submission, as_json)
         return
     receipt = Publisher(client).publish(submission)
     if as_json and not wait:
-        _say_notes(receipt.notes)
+        say_notes(receipt.notes)
     else:
         announce(receipt, to_stderr=as_json)
     succeeded = True

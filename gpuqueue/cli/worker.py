@@ -140,6 +140,8 @@ def worker(
     offer = plural(len(gpus), "simulated GPU" if sizes_mib else "GPU")
     sizes = ", ".join(format_size(gpu.total_mib) if gpu.total_mib else "?" for gpu in gpus)
     log.info("%s offers %s (%s) to %s", name, offer, sizes, Health(client).where())
+    if connection.private_by_default:
+        log.warning("%s", config.no_lab_note())
     loop.serve()
     if running := [attempt.job_id for attempt in loop.live.under_way()]:
         log.info("stopped; still running: job %s. Start the worker again to have them reported", format_ids(running))

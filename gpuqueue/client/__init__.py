@@ -32,11 +32,23 @@ class Client:
 
     @cached_property
     def _store(self) -> Store:
-        return Store(config.redis_url(self._url))
+        return Store(config.url_setting(self._url))
 
     def check(self) -> None:
         """Raise unless Redis answers and holds data that this version can read."""
         self._store.command("PING")
+
+    def invite(self, *, me: bool = False) -> str:
+        """Return the line for `gpuqueue connect`. With `me` it holds my key, and is for my own machines only."""
+        from gpuqueue.client.joining import invitation
+
+        return invitation(self._store, with_key=me)
+
+    def key(self, *, new: bool = False) -> str:
+        """Return the fingerprint of my key. With `new`, replace the key first, and seal my stored jobs with it."""
+        from gpuqueue.client.keys import Keys
+
+        return (Keys(self).renew() if new else Keys(self).current()).key.fingerprint
 
     def submit(
         self,
@@ -98,11 +110,14 @@ class Client:
         options: Mapping[str, Any],
         sequential: bool = False,
     ) -> list[Job]:
+        from gpuqueue.client.health import Health
+        from gpuqueue.client.keys import Keys
         from gpuqueue.client.submission import Submission, working_directory
         from gpuqueue.client.submit_options import SubmitOptions
 
         asked, env = SubmitOptions(options, notify, sequential), dict(os.environ if env is None else env)
-        self.check()
+        Keys(self).check()
+        Health(self).log_if_no_lab()
         plan = planner(
             cwd=working_directory() if cwd is None else os.path.abspath(cwd), env=env, options=asked.for_planner
         )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import selection
+from gpuqueue.client import keys, selection
 from gpuqueue.client.part import Part
 from gpuqueue.client.selection import Id
 from gpuqueue.client.submission import Submission
@@ -17,7 +17,6 @@ from gpuqueue.model.nodes import FEATURES
 from gpuqueue.model.stored_options import STORED, options_of, parse_resettable
 from gpuqueue.planner.copying import plan_copy
 from gpuqueue.planner.plan import Step
-from gpuqueue.security import seal
 from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.store import batches, queues, updating
 
@@ -65,13 +64,7 @@ class Copier(Part):
             raise GpuqueueError(
                 f"job {record.id} has options that this gpuqueue cannot read.\nUpgrade it, or submit the command."
             )
-        text, key = updating.envelopes(self._store, [record.id])[record.id], seal.own_key()
-        if key and not updating.is_sealed(text):
-            # Anyone with the Redis password could have written it, and the copy would get this user's seal.
-            raise GpuqueueError(
-                f"job {record.id} is not sealed, so nothing shows that it is still as you submitted it.\n"
-                f"Submit the command itself; `gpuqueue show {record.id}` gives it."
-            )
-        envelopes = Envelopes(record.user, record.token, key)
+        envelopes = Envelopes(record.user, record.token, keys.ensure(self._store).key)
+        text = updating.envelopes(self._store, [record.id])[record.id]
         spec, private = envelopes.open_job(record.id, text)
         return spec, queue, envelopes.open_context(batches.context(self._store, record.batch)[1]), private

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import selection
+from gpuqueue.client import keys, selection
 from gpuqueue.errors import InputError
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
@@ -21,8 +21,8 @@ from gpuqueue.model.output import output_path
 from gpuqueue.model.signals import split_signal
 from gpuqueue.model.stored_options import options_of, queue_with, spec_fields
 from gpuqueue.model.units import format_duration
-from gpuqueue.security import seal
 from gpuqueue.security.envelope import Envelopes
+from gpuqueue.security.seal import Key
 from gpuqueue.store import batches, jobs, nodes, queues, updating
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
@@ -69,8 +69,8 @@ class ChangePlanner:
         return updating.envelopes(self._store, [record.id for record in self._records])
 
     @cached_property
-    def _key(self) -> seal.Key | None:
-        return seal.own_key()
+    def _key(self) -> Key:
+        return keys.ensure(self._store).key
 
     def plan(self, wanted: Mapping[int, Mapping[str, Any]], ended: bool, skipping: bool) -> list[JobChange]:
         """Return the changes. Unless `skipping`, it is an error if all the jobs would be left out."""
@@ -146,12 +146,7 @@ class ChangePlanner:
         return replace(change, envelope=envelopes.pack_job(record.id, spec, private), name=name)
 
     def _envelopes(self, record: Record) -> Envelopes:
-        """Return what packs the job again.
-
-        An unsealed job stays so: a seal would vouch for whatever stands in Redis.
-        """
-        if not updating.is_sealed(self._texts[record.id]):
-            return Envelopes(record.user, record.token, None)
+        """Return what opens the job and packs it again. This comes before `_texts`, since it may seal the job."""
         if record.user != self._user:
             cause = f"job {record.id} is sealed with {record.user}'s key, and the seal covers that option"
             raise CannotChange(cause, f"Only {record.user} can change it.")

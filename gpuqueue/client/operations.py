@@ -11,6 +11,7 @@ from gpuqueue import config
 from gpuqueue.client.part import Part
 from gpuqueue.client.rules import workers_named
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.local import run_folders
 from gpuqueue.model.jobs import Attempt, Batch
 from gpuqueue.model.nodes import Node
 from gpuqueue.store import accounts, batches, jobs, messages, nodes, ranks
@@ -81,6 +82,11 @@ class Operations(Part):
                     if folder.name in gone:
                         shutil.rmtree(folder, ignore_errors=True)
         return leases.release(deleted)
+
+    def delete_old_runs(self, age_s: float) -> None:
+        """Delete what old `gpuqueue run`s have left on this machine, once their batches are gone."""
+        if self._store.private:  # no other Redis can say which are
+            run_folders.delete_old(age_s, batches.tokens(self._store))
 
     def usage(self, period_s: float) -> list[UserTotals]:
         """Return each user's totals over whole days (UTC) up to today, running jobs included, the largest first."""

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any, TypeVar, cast
 
 from gpuqueue import config
-from gpuqueue.client import selection
+from gpuqueue.client import keys, selection
 from gpuqueue.client.submit_options import SubmitOptions
 from gpuqueue.client.views import MOST_AFTER_SHOWN
 from gpuqueue.errors import InputError
@@ -28,7 +28,6 @@ from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
-from gpuqueue.security import seal
 from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.snapshots.commands import as_typed
 from gpuqueue.snapshots.plans import PlanSnapshots, StoredSnapshot
@@ -125,9 +124,10 @@ class Submission:
             after: selection.existing(store, selection.resolve(store, after).spans)
             for after in {options.after for options in self.options if options.after}
         }
-        if not self.pool and any(node.user is None for node in roster.nodes) and seal.make_key():
-            self.notes.append("this lab has a multi-user worker, so your key was made; see `gpuqueue key`")
-        key = seal.own_key()
+        in_use = keys.ensure(store)
+        self.notes += in_use.notes
+        if store.private_by_default:
+            self.notes.append(config.no_lab_note())
         kinds = list(self._kinds())
         again = {kind for kind, options in zip(kinds, self.options, strict=True) if options.remeasure}
         programs = {kind.signature.program for kind in again if kind.signature}
@@ -149,7 +149,7 @@ class Submission:
         gates = [NewGate([staging.ids[i] for i in g.members], g.reason, g.needs_success) for g in self.plan.gates]
         outside_gates = {after: len(gates) + number for number, after in enumerate(outside)}
         gates += [NewGate(members, AFTER, True) for members in outside.values()]
-        envelopes = Envelopes(self.user, staging.token, key)
+        envelopes = Envelopes(self.user, staging.token, in_use.key)
         context = envelopes.pack_context(Context(_stored(self.env), self.umask, self.notify))
         # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
         jobs = list(self._jobs(staging, envelopes, kinds, snapshots, outside_gates))
@@ -193,7 +193,7 @@ class Submission:
             key = (id(options), step.cwd, kind.name if options.mem is None else "", unmeasurable)
             if key not in used:
                 request = Request(self.user, pool=self.pool)
-                plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=bool(envelopes.key))
+                plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=True)
                 plain = replace(plain, signature=kind.signature) if options.mem is None else plain
                 used[key] = queue_with(plain, options, kind.name, unmeasurable)
             as_stored: dict[str, Any] = {"name": name}

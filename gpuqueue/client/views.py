@@ -180,7 +180,8 @@ class View:
         if state == "running" and record.failing:
             return f"its other ranks are being stopped: {record.failing}"
         if state == "held":
-            return f"held; `gpuqueue release {record.id}` lets it start"
+            why = f": {record.hold_reason}" if record.hold_reason else ""
+            return f"held{why}; `gpuqueue release {record.id}` lets it start"
         if state != "queued":
             return record.reason
         if record.blocked and (gate := next((gate for gate in gates if gate.open), None)):

@@ -9,6 +9,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from gpuqueue.client import Client
+from gpuqueue.client.health import Health
+from gpuqueue.client.keys import Keys
 from gpuqueue.client.submit_options import SubmitOptions
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.calls import call_each, require_cloudpickle
@@ -44,7 +46,8 @@ class Executor(concurrent.futures.Executor):
 
         SubmitOptions(options, notify)
         client = client or Client()
-        client.check()
+        Keys(client).check()
+        Health(client).log_if_no_lab()
         place = {"cwd": cwd if cwd is None else os.path.abspath(cwd), "env": env if env is None else dict(env)}
         self._options = options | {"notify": notify} | {key: value for key, value in place.items() if value is not None}
         self._tracker = Tracker(client, folder)

@@ -34,6 +34,15 @@ def parse_duration(text: str) -> float:
     raise InputError(f"{text!r} is not a duration of up to ten years. Write it as 90s, 15m, 1h30m or 2d.")
 
 
+def parse_age(text: str) -> float:
+    """Return the seconds in the age past which things are deleted. People mean days by `7`, so it needs a unit."""
+    if re.fullmatch(NUMBER, number := text.strip()):
+        raise InputError(
+            f"{number} needs a unit. Write {number}d for days, {number}h for hours or {number}s for seconds."
+        )
+    return parse_duration(text)
+
+
 def parse_future_time(text: str, now: float) -> float:
     """Return the Unix time of `2h` from now, of the next `18:00`, or of `2031-05-17 18:00`, in the local time zone."""
     today = datetime.fromtimestamp(now)

@@ -1,4 +1,4 @@
-"""Packs a job for storage: a public line of JSON, then a private line that the submitter's key seals, if any.
+"""Packs a job for storage: a public line of JSON, then a private line that the submitter's key seals.
 
 The seal ties the private line to the public one, the user, the batch and the job's id, so no part can be swapped.
 """
@@ -14,7 +14,7 @@ from gpuqueue.model import codec
 from gpuqueue.model.jobs import Spec
 from gpuqueue.security.seal import Key, SealError
 
-SEALED, PLAIN = "sealed", "plain"
+SEALED = "sealed"
 T = TypeVar("T")
 
 
@@ -25,6 +25,7 @@ class Context:
     env: Mapping[str, str]
     umask: int = 0o022
     notify: str = ""
+    sealed_late: bool = False  # it was stored unsealed, and sealed when its user got a key
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Envelopes:
 
     user: str
     token: str
-    key: Key | None
+    key: Key
 
     def pack_context(self, context: Context) -> str:
         return self._pack("context", context)
@@ -68,26 +69,20 @@ class Envelopes:
 
     def _pack(self, label: str, value: object) -> str:
         data = b"" if value is None else _compressed(codec.dumps(value))
-        if self.key:
-            data = self.key.seal(data, self._tie(label))
-        return f"{SEALED if self.key else PLAIN} {base64.b64encode(data).decode()}"
+        return f"{SEALED} {base64.b64encode(self.key.seal(data, self._tie(label))).decode()}"
 
     def _open(self, cls: type[T], label: str, text: str) -> T:
         form, _, encoded = text.partition(" ")
-        if self.key and form != SEALED:
-            raise SealError(
-                f"the job is not sealed, and {self.user} has a key on this node.\n"
-                "Copy ~/.config/gpuqueue/key to the machine that you submit from, and submit it again."
-            )
-        if form == SEALED and not self.key:
-            raise SealError(
-                f"the job is sealed, and {self.user} has no key on this node.\n"
-                "Copy ~/.config/gpuqueue/key to it from the machine that you submit from."
-            )
         try:
-            data = base64.b64decode(encoded)
-            if self.key:
-                data = self.key.open(data, self._tie(label))
+            data = self._unseal(form, base64.b64decode(encoded), label)
             return codec.loads(cls, zlib.decompress(data) if data else "{}")
-        except (ValueError, TypeError, zlib.error):
+        except (*codec.ERRORS, zlib.error):
             raise SealError("the job's record is damaged.\nSubmit it again.") from None
+
+    def _unseal(self, form: str, data: bytes, label: str) -> bytes:
+        if form != SEALED:
+            raise SealError(
+                f"the job is not sealed, so nothing shows that {self.user} submitted it.\n"
+                "Upgrade gpuqueue on the machine that you submit from, and submit it again."
+            )
+        return self.key.open(data, self._tie(label))

@@ -22,14 +22,20 @@ POLL_S = 0.01
 
 
 def configuration(folder: Path, settings: Mapping[str, object]) -> bytes:
-    """Return the settings for the standard input of `redis-server -`. Arguments would show in the process list."""
+    """Return the settings for the standard input of `redis-server -`. Arguments would show in the process list.
+
+    A tuple is a value of several words.
+    """
     lines = []
     for name, value in {**DURABLE, "dir": folder, "set-proc-title": "no", **settings}.items():
-        escaped = "".join(
-            chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(str(value))
-        )
-        lines.append(f'{name} "{escaped}"\n')
+        words = value if isinstance(value, tuple) else (value,)
+        lines.append(f"{name} {' '.join(map(_quoted, words))}\n")
     return "".join(lines).encode()
+
+
+def _quoted(word: object) -> str:
+    escaped = "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in os.fsencode(str(word)))
+    return f'"{escaped}"'
 
 
 @contextmanager

@@ -1,30 +1,43 @@
-"""Runs the lab's Redis: on the network, behind a password, in the foreground."""
+"""Runs the lab's Redis: on the network, with TLS and passwords, in the foreground."""
 
 import ctypes
-import os
-import secrets
+import re
 import signal
 import socket
+import ssl
 import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from gpuqueue import config
-from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.security.lab_url import MEMBER_ACCOUNT, LabUrl, bracketed
 from gpuqueue.server import POLL_S, configuration, folder_lock, last_words
-from gpuqueue.server.listening import listen
+from gpuqueue.server.accounts import Passwords, is_admin_password_shared
+from gpuqueue.server.certificate import Certificate
+from gpuqueue.server.listening import listen, own_addresses, own_name
 from gpuqueue.server.program import data_problem, find_redis
 
-EVERY_ADDRESS = ("0.0.0.0", "::")
+LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # for each way to say "every address"
+MAX_ADDRESSES_IN_URL = 3
+HANDSHAKE_TIMEOUT_S = 5
 LOCK_TIMEOUT_S = 1  # a server that was just told to stop may still be writing
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 PR_SET_PDEATHSIG = 1
 READY = "Ready to accept connections"
 WARNING = " # "
+LACKS_TLS = r">>> 'tls-port|Failed finding (TLS support|connection listener)"  # before Redis 7.2, and since
+
+
+@dataclass(frozen=True)
+class Started:
+    """A server that has begun to accept connections."""
+
+    url: LabUrl  # the line for the lab's members
+    local_url: LabUrl  # the same account, by a way that needs no name server
+    has_new_passwords: bool  # the URL that the lab had so far no longer works
 
 
 @dataclass(frozen=True)
@@ -32,87 +45,69 @@ class LabServer:
     folder: Path
     bind: str
     port: int
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
+    tls: bool = True
+    given_certificate: Certificate | None = None
 
-    def run(self, on_ready: Callable[[str], None], on_warning: Callable[[str], None]) -> None:
-        """Serve until TERM, INT or HUP. `on_ready` gets the URL, with its password."""
-        listening = self._listening()
+    def run(self, on_ready: Callable[[Started], None], on_warning: Callable[[str], None]) -> None:
+        """Serve until TERM, INT or HUP."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         program = find_redis(self.folder)
         deadline = time.monotonic() + LOCK_TIMEOUT_S
         while time.monotonic() < deadline:
             with folder_lock(self.folder) as lock:
                 if lock is not None:
-                    with listen(self.bind, self.port) as trial:
-                        address = trial.getsockname()[0]
-                    password = self._password()
-                    url = self._url(password)
-                    text = configuration(self.folder, {"bind": address, "requirepass": password, **listening})
-                    _serve(program, self.folder, text, lock, partial(on_ready, url), on_warning)
+                    self._run_locked(program, lock, on_ready, on_warning)
                     return
             time.sleep(POLL_S)
         raise GpuqueueError(f"a server already runs on {self.folder}.\nUse that one, stop it, or give another --dir.")
 
-    def _listening(self) -> dict[str, object]:
-        if not self.tls_cert and not self.tls_key:
-            return {"port": self.port}
-        if not self.tls_cert or not self.tls_key:
-            raise InputError("TLS needs a certificate and its key.\nGive both --tls-cert and --tls-key.")
-        import ssl
+    def _run_locked(
+        self, program: str, lock: int, on_ready: Callable[[Started], None], on_warning: Callable[[str], None]
+    ) -> None:
+        with listen(self.bind, self.port) as trial:
+            address = trial.getsockname()[0]
+        certificate = (self.given_certificate or Certificate.own(self.folder)) if self.tls else None
+        was_shared = is_admin_password_shared(self.folder)
+        passwords = Passwords.of(self.folder)
 
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.tls_cert, self.tls_key, password="")
-        except OSError:
-            raise InputError(
-                f"{self.tls_cert} and {self.tls_key} are not a certificate and its key.\n"
-                "Give two PEM files; the key must have no passphrase."
-            ) from None
-        files = {"tls-cert-file": self.tls_cert, "tls-key-file": self.tls_key}
+        def announce() -> None:
+            account = f"{MEMBER_ACCOUNT}:{quote(passwords.member, safe='')}"
+            here = bracketed(LOOPBACK_OF.get(address, address))
+            plain = f"{'rediss' if certificate else 'redis'}://{account}@{here}:{self.port}/0"
+            local = LabUrl(plain, certificate.fingerprint if certificate else "")
+            on_ready(Started(self._for_members(local), local, was_shared))
+
+        settings = {"bind": address, **self._ports(certificate), **passwords.settings()}
+        _serve(program, self.folder, configuration(self.folder, settings), lock, announce, on_warning)
+
+    def _ports(self, certificate: Certificate | None) -> dict[str, object]:
+        if not certificate:
+            return {"port": self.port}
+        files = {"tls-cert-file": certificate.path, "tls-key-file": certificate.key_path}
         return {"port": 0, "tls-port": self.port, "tls-auth-clients": "no", **files}
 
-    def _password(self) -> str:
-        path = self.folder / "password"
-        if not path.exists():
-            config.write_private(path, f"{secrets.token_hex(24)}\n".encode())
-        if path.stat().st_mode & 0o077:
-            raise InputError(f"{path} is open to other users.\nRun `chmod 600 {path}`.")
-        if not (password := path.read_text(errors="replace").strip()):
-            raise InputError(f"{path} is empty.\nRemove it, and a new password is made.")
-        return password
-
-    def _url(self, password: str) -> str:
-        """Return the URL, with a host name that also works on other machines, which may share this user's home."""
-        host = _own_name() if self.bind in EVERY_ADDRESS else self.bind
-        scheme, query = "redis", ""
-        if self.tls_cert:
-            names, self_signed = _read_certificate(self.tls_cert)
-            scheme, host = "rediss", host if host in names or not names else names[0]
-            query = f"?ssl_ca_certs={quote(os.fsencode(self.tls_cert))}" if self_signed else ""
-        return f"{scheme}://:{quote(password, safe='')}@{f'[{host}]' if ':' in host else host}:{self.port}/0{query}"
+    def _for_members(self, local: LabUrl) -> LabUrl:
+        """Return the URL with a host that also works on other machines, which may share this user's home."""
+        is_everywhere = self.bind in LOOPBACK_OF
+        host = own_name() if is_everywhere else self.bind
+        if self.given_certificate:
+            # A certificate from an authority is renewed every few months, and each time a pin would lock the lab out.
+            for name in (host, *self.given_certificate.hosts[:1]):
+                if _is_trusted(local.host or "", self.port, name):
+                    return LabUrl(local.redis).at(name)
+        # Without a pin, trying an address would give the password to whoever has it.
+        others = [address for address in own_addresses() if address != host] if is_everywhere and local.pin else []
+        return LabUrl(local.redis, local.pin, tuple(others[:MAX_ADDRESSES_IN_URL])).at(host)
 
 
-def _own_name() -> str:
+def _is_trusted(address: str, port: int, name: str) -> bool:
+    """Return whether this machine's certificate authorities vouch for the server at that address, under that name."""
     try:
-        socket.getaddrinfo(socket.gethostname(), None)
+        with socket.create_connection((address, port), HANDSHAKE_TIMEOUT_S) as line:
+            ssl.create_default_context().wrap_socket(line, server_hostname=name).close()
     except OSError:
-        return "localhost"
-    return socket.gethostname()
-
-
-def _read_certificate(path: Path) -> tuple[list[str], bool]:
-    """Return the hosts that the certificate is good for, and whether it signs itself."""
-    from cryptography import x509
-
-    certificate = x509.load_pem_x509_certificates(path.read_bytes())[0]
-    names = [
-        str(name.value)
-        for extension in certificate.extensions
-        if isinstance(extension.value, x509.SubjectAlternativeName)
-        for name in extension.value
-        if isinstance(name, x509.DNSName | x509.IPAddress)
-    ]
-    return [name for name in names if "*" not in name], certificate.issuer == certificate.subject
+        return False
+    return True
 
 
 def _serve(
@@ -130,7 +125,7 @@ def _serve(
         preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),  # it ends even if this process is killed
     ) as redis:
         assert redis.stdin and redis.stdout
-        ready = stopped = False
+        ready = stopped = lacks_tls = False
         last_warning = line = ""
 
         def stop(*_: object) -> None:
@@ -148,6 +143,7 @@ def _serve(
             redis.stdin.close()
             for raw in redis.stdout:
                 line = raw.decode(errors="replace")
+                lacks_tls |= bool(re.search(LACKS_TLS, line))
                 if not ready and READY in line:
                     ready, last_warning = True, ""
                     on_ready()
@@ -161,6 +157,11 @@ def _serve(
             for number, handler in handlers.items():
                 signal.signal(number, handler)
     if redis.returncode and not stopped:
+        if lacks_tls:
+            raise GpuqueueError(
+                f"{program} was built without TLS.\n"
+                "Install the system's redis-server, or take this one off PATH so that gpuqueue fetches its own."
+            )
         if not ready and (problem := data_problem(folder)):
             raise GpuqueueError(f"Redis did not start: {problem}")
         why = f"signal {-redis.returncode}" if redis.returncode < 0 else last_words(last_warning or line)

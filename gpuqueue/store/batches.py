@@ -67,6 +67,13 @@ def still_open(store: Store, most: int | None = None) -> list[Batch]:
     return read(store, [int(n) for n in store.command("ZRANGE", "gq:batches:open", 0, (most or 0) - 1)])
 
 
+def reserved_after(store: Store, when: float) -> list[Batch]:
+    """Return the open batches that were given their ids after this time."""
+    found = still_open(store)
+    times = store.commands([("HGET", f"gq:batch:{batch.id}", "reserved") for batch in found])
+    return [batch for batch, reserved in zip(found, times, strict=True) if float(reserved or 0) > when]
+
+
 def unwaited(store: Store, user: str) -> list[Batch]:
     """Return the user's latest batch, and those whose end no `wait` without ids has reported."""
     numbers, latest = store.commands([("SMEMBERS", f"gq:unwaited:{user}"), ("HGET", "gq:latest", user)])
@@ -106,10 +113,19 @@ def take_notice(store: Store, batch: int) -> bool:
     return bool(store.command("HDEL", "gq:notices", batch))
 
 
+def all_numbers(store: Store) -> list[int]:
+    """Return the numbers of all batches, open or ended."""
+    return [int(number) for number in store.command("ZUNION", 2, "gq:batches:open", "gq:batches:ended")]
+
+
+def tokens(store: Store) -> set[str]:
+    """Return the tokens of all batches. Their logs are in folders of these names."""
+    return set(store.commands([("HGET", f"gq:batch:{number}", "token") for number in all_numbers(store)]))
+
+
 def leases(store: Store) -> set[str]:
     """Return the leases that all batches hold on snapshots."""
-    stages = store.commands([("ZRANGE", f"gq:batches:{stage}", 0, -1) for stage in ("open", "ended")])
-    texts = store.commands([("HGET", f"gq:batch:{number}", "leases") for numbers in stages for number in numbers])
+    texts = store.commands([("HGET", f"gq:batch:{number}", "leases") for number in all_numbers(store)])
     return {lease for text in texts for lease in json.loads(text or "[]")}
 
 

@@ -10,14 +10,16 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
 
+from gpuqueue.config import PRIVATE
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Refused, Unreachable
+from gpuqueue.security.lab_url import NOT_VALID, LabUrl
+from gpuqueue.store import tls
 
 FORMAT = 1
 NEWER_FORMAT = (
@@ -32,7 +34,6 @@ BACKLOG_LEASE_S, BACKLOG_POLL_S = 2, 0.05
 CHUNK = 1000
 LUA = Path(__file__).parent / "lua"
 LUA_LIBRARY = ("basics", "ranks", "states", "gates", "rules", "steer", "conclude")  # each uses those before it
-URL_FORMS = "Write it as redis://:PASSWORD@HOST:6379/0, rediss://… or unix:///PATH."
 # Replies of a Redis that is there but cannot serve for now.
 NOT_NOW = ("BUSY", "LOADING", "MISCONF", "READONLY", "read only replica")
 CHANNEL_WORDS = ("channel", "publish", "subscribe")  # in a refusal for want of a right
@@ -86,24 +87,20 @@ class Store:
     """
 
     def __init__(self, url: str | None) -> None:
-        """Use the Redis at this URL or, with none, this user's private one, which is started when needed."""
-        self.private = url is None
-        if url is None:
+        """Use the Redis at this URL or, with PRIVATE or none, this user's private one, which is started when needed."""
+        self.private = url is None or url == PRIVATE
+        self.private_by_default = url is None  # its user may have meant a lab's
+        if url is None or url == PRIVATE:
             from gpuqueue.server import private_url
 
             url = private_url()
+        self.url = LabUrl.parse(url)
+        self.host, self.address = self.url.host, self.url.address
         try:
-            parts = urlsplit(url)
-            self._scheme = parts.scheme
-            self.host = parts.hostname
-            self.address = parts.path if parts.scheme == "unix" else f"{parts.hostname}:{parts.port or 6379}"
-            self._quick, self._patient = (self._open(url, seconds) for seconds in (REPLY_S, BULK_REPLY_S))
+            self._quick, self._patient = (self._open(self.url, seconds) for seconds in (REPLY_S, BULK_REPLY_S))
             self._quick.connection_pool.connection_class(**self._quick.connection_pool.connection_kwargs)
-            if parts.scheme != "unix" and (not parts.hostname or "@" in parts.path + parts.query + parts.fragment):
-                raise ValueError
         except (ValueError, TypeError, redis.RedisError):
-            # The cause's own text may quote the password.
-            raise InputError(f"the Redis URL is not valid.\n{URL_FORMS}") from None
+            raise InputError(NOT_VALID) from None  # the cause's own text may quote the password
         self._checked = self._has_answered = False
         self._scripts: dict[str, Script] = {}
         self._name = os.urandom(8).hex()
@@ -111,9 +108,11 @@ class Store:
         self._catching_up = threading.Lock()  # held while a background thread works off the backlog
 
     @staticmethod
-    def _open(url: str, reply_s: float) -> redis.Redis:
+    def _open(url: LabUrl, reply_s: float) -> redis.Redis:
+        pinning: dict[str, Any] = {"connection_class": tls.PinnedConnection, "pin": url.pin} if url.pin else {}
         client: redis.Redis = redis.Redis.from_url(
-            url,
+            url.redis,
+            **pinning,
             protocol=2,
             decode_responses=True,
             encoding_errors="surrogateescape",
@@ -155,13 +154,11 @@ class Store:
         if isinstance(error, redis.AuthenticationError) or any(word in text for word in ("AUTH", "WRONGPASS")):
             return Refused(
                 f"Redis at {self.address} refuses the password.\n"
-                "Get the URL from whoever runs `gpuqueue server`, and give it to `gpuqueue connect`."
+                "Get the lab's line from `gpuqueue invite` on the server's machine, and give it to `gpuqueue connect`."
             )
-        if self._scheme == "rediss" and not isinstance(error, redis.ResponseError):
-            from gpuqueue.store import tls_errors
-
-            if refusal := tls_errors.explain(self.address, text):
-                return refusal
+        is_tls_error = self.url.scheme == "rediss" and not isinstance(error, redis.ResponseError)
+        if is_tls_error and (refusal := tls.explain(self.address, text)):
+            return refusal
         if "NEWERFORMAT" in text:
             return NewerFormat(NEWER_FORMAT)
         if isinstance(error, redis.exceptions.OutOfMemoryError) or "'maxmemory'" in text:
@@ -173,10 +170,10 @@ class Store:
         cause = "no answer" if isinstance(error, redis.TimeoutError) else text.rpartition(". ")[2].lower()
         cause = re.sub(r"\[ssl[^]]*\] | ?\(?_ssl\.c:\d+[):] ?", "", cause)
         cure = "Start it there with `gpuqueue server`, or set GPUQUEUE_URL."
-        if self._scheme == "rediss" and "handshake" in text:
+        if self.url.scheme == "rediss" and "handshake" in text:
             cure = "If it runs without TLS, write the URL with redis://, not rediss://."
-        elif self._scheme == "redis" and not self._has_answered and re.search("reset|closed", text):
-            cure = "If it runs with TLS, write the URL with rediss://, not redis://."
+        elif self.url.scheme == "redis" and not self._has_answered and re.search("reset|closed", text):
+            cure = "If it speaks TLS, its URL starts with rediss://. Get it from `gpuqueue invite` there."
         return Unreachable(f"cannot reach Redis at {self.address} ({cause}).\n{cure}")
 
     def command(self, *words: object) -> Any:

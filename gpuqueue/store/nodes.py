@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gpuqueue.model import codec
 from gpuqueue.model.jobs import Placement
@@ -24,6 +25,16 @@ class Roster:
     limits: Limits
 
 
+class LastIds(NamedTuple):
+    """The highest ids that Redis has given out."""
+
+    job: int = 0
+    batch: int = 0
+
+
+NO_IDS = LastIds()
+
+
 @dataclass(frozen=True)
 class Pulse:
     """Redis's answer to a heartbeat."""
@@ -38,6 +49,8 @@ class Pulse:
     updated: list[int]  # running jobs with an update that the worker has yet to answer
     call: RankCall | None  # a request to reserve for a job across nodes
     forgotten: list[str]  # workers that have been given up, and whose ranks nobody has settled
+    last_ids: LastIds
+    was_known: bool  # whether Redis had heard of this worker before
 
 
 def read(store: Store) -> Roster:
@@ -54,19 +67,21 @@ def read(store: Store) -> Roster:
     return Roster(float(now), nodes, unknown, awaited, orders, accounts.parse_limits(pairs(limits)))
 
 
-def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> Pulse:
+def beat(store: Store, node: Node, reported_to: str, leaving: bool = False, seen: LastIds = NO_IDS) -> Pulse:
     """Store a worker's advert, and return what Redis lists as running there.
 
     `reported_to` is the `redis_run` of the last pulse after which the worker reported all its attempts. It differs from
-    the current one if Redis has restarted since, and may have lost some.
+    the current one if Redis has restarted since, and may have lost some. New ids will follow those `seen`.
     """
-    redis_run, now, running, jobs_wait, notices, updated, call, forgotten = store.script(
+    redis_run, now, running, jobs_wait, notices, updated, call, forgotten, last_ids, was_known = store.script(
         "beat",
         worker=node.id,
         advert=codec.dumps(node),
         offline_after_s=node.offline_after_s,
         reported_to=reported_to,
         leaving=leaving,
+        last_job=seen.job,
+        last_batch=seen.batch,
     )
     return Pulse(
         redis_run,
@@ -79,6 +94,8 @@ def beat(store: Store, node: Node, reported_to: str, leaving: bool = False) -> P
         [int(job_id) for job_id in updated],
         _call(*call) if call else None,
         forgotten,
+        LastIds(*last_ids),
+        bool(was_known),
     )
 
 

@@ -17,6 +17,8 @@ from gpuqueue.store.connection import CHUNK, Full, Store, chunks
 
 AFTER = "--after"  # the reason of the gates that this option makes
 PUBLISH_TRIES = 5
+AWAIT_WORKERS_S = 5  # the longest that a submit waits for workers after Redis has started
+POLL_S = 0.05
 LINKS_PER_STEP = 10_000
 SMALL_VALUE_BYTES = 64  # one longer value makes Redis store the whole hash at four times the size
 RQ_FIELDS = ("data", "created_at", "timeout", "result_ttl", "failure_ttl")
@@ -53,7 +55,10 @@ class Staging:
     def __init__(self, store: Store, user: str, count: int, gates: int, details: Mapping[str, object]) -> None:
         self.store, self.user, self.token = store, user, os.urandom(8).hex()
         fields = _flat({"user": user, "token": self.token, **details})
-        self.batch, first = store.script("reserve", count=count, gates=gates, fields=fields)
+        wanted: dict[str, Any] = {"count": count, "gates": gates, "fields": fields, "await_workers_s": AWAIT_WORKERS_S}
+        while not (reserved := store.script("reserve", **wanted)):
+            time.sleep(POLL_S)
+        self.batch, first = reserved
         self.ids = range(first, first + count)
 
     def _rq_fields(self) -> dict[str, object]:

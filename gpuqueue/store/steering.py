@@ -19,10 +19,11 @@ def apply(
     user: str,
     change: Callable[[Request], Request] | None = None,
     seen: Mapping[int, Collection[str]] | None = None,
+    reason: str | None = None,
 ) -> list[int]:
     """Run cancel, retry, hold, release or priority, and return the jobs whose state did not allow it.
 
-    With `seen`, each job must also be in one of the stored states that it gives for its id.
+    With `seen`, each job must also be in one of the stored states that it gives for its id. `reason` is for a hold.
     """
     refused = []
     for chunk in chunks(sorted(records, key=lambda record: record.id, reverse=action in LAST_FIRST)):
@@ -44,6 +45,7 @@ def apply(
                 seen=states,
                 queues=moves,
                 user=user,
+                reason=reason,
                 forced=f"{action} by {user}",
             )
             ids = ids[done:]

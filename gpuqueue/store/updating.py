@@ -7,7 +7,6 @@ from typing import Any
 from gpuqueue.model.jobs import Queue
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
-from gpuqueue.security.envelope import SEALED
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
@@ -30,10 +29,6 @@ def envelopes(store: Store, ids: Sequence[int]) -> dict[int, str]:
     """Return the jobs' public and private lines, as stored."""
     texts = (text for chunk in chunks(ids) for text in store.command("MGET", *(f"gq:spec:{n}" for n in chunk)))
     return {job_id: text or "" for job_id, text in zip(ids, texts, strict=True)}
-
-
-def is_sealed(envelope: str) -> bool:
-    return envelope.partition("\n")[2].startswith(SEALED)
 
 
 def new_gate(store: Store, batch: int, token: str, members: Sequence[int]) -> str:

@@ -2,21 +2,16 @@
 
 import shutil
 import subprocess
-import tomllib
 
 import pytest
 
-from gpuqueue import Client
 from tests.gated import Gated
-from tests.lab import alive, until
+from tests.lab import alive
 
 
 def serve(lab, machine, port):
     """Start `gpuqueue server` on this machine's data folder, and have the lab's commands use it."""
-    lab.config.write_text("")
-    lab.start("server", "--bind", "127.0.0.1", "--port", port, "--dir", lab.root / machine, node=machine)
-    lab.url = lab.env["GPUQUEUE_URL"] = until(lambda: tomllib.loads(lab.config.read_text()).get("url"))
-    lab.client = Client(lab.url)
+    lab.serve("--dir", lab.root / machine, port=port, node=machine)
 
 
 @pytest.mark.skipif(not shutil.which("redis-cli"), reason="needs redis-cli")
@@ -30,7 +25,7 @@ def test_a_backup_taken_while_jobs_run_is_restored_elsewhere_and_no_job_runs_twi
     last = Gated(lab, "last").submit(after=long.id)
 
     password = (lab.root / "head" / "password").read_text().strip()
-    command = ["redis-cli", "-p", str(lab.port), "--rdb", backup]
+    command = ["redis-cli", "-p", str(lab.port), "--tls", "--insecure", "--rdb", backup]
     subprocess.run(command, env=lab.env | {"REDISCLI_AUTH": password}, check=True, capture_output=True)
 
     first.end()
@@ -58,3 +53,49 @@ def test_a_backup_taken_while_jobs_run_is_restored_elsewhere_and_no_job_runs_twi
     lab.power_off("spare")  # the restored data is as durable as any
     serve(lab, "spare", lab.free_port())
     assert last.job.state == "succeeded"
+
+
+def back_up(lab):
+    """Copy the data of the lab's plain Redis, and return the function that restarts Redis on the copy."""
+    data, copy = lab.root / "redis", lab.root / "copy"
+    shutil.copytree(data, copy)
+
+    def restore():
+        lab.kill_redis(wipe=True)
+        copy.rename(data)
+        lab.start_redis()
+
+    return restore
+
+
+def write_result(lab, text):
+    return lab.client.submit(["echo", text], gpus=0, output="run-{id}.txt")
+
+
+def test_a_submit_right_after_a_restore_gets_no_id_that_a_worker_has_seen(lab):
+    lab.add("a")
+    restore = back_up(lab)
+    (first,) = lab.client.wait(write_result(lab, "first"))
+    restore()
+    (second,) = lab.client.wait(write_result(lab, "second"), timeout=60)
+    assert (second.id, second.batch) == (first.id + 1, first.batch + 1)
+    assert (lab.work / f"run-{first.id}.txt").read_text() == "first\n"
+
+
+def test_a_job_that_got_an_old_id_while_the_worker_was_away_is_held_once(lab):
+    lab.add("a")
+    lab.end_worker("a")
+    restore = back_up(lab)
+    lab.add("a")
+    lab.client.wait([write_result(lab, "first"), write_result(lab, "first")])
+    lab.end_worker("a")
+    restore()
+    reused = write_result(lab, "second")
+    lab.add("a")
+    (later,) = lab.client.wait(write_result(lab, "third"), timeout=60)
+    assert (reused.id, later.id) == (1, 3) and (lab.work / "run-1.txt").read_text() == "first\n"
+    assert lab.client.job(reused).reason.startswith("held: its id was in use before Redis was restored")
+    lab.end_worker("a")
+    lab.client.release(reused)
+    lab.add("a")
+    assert lab.client.wait(reused, timeout=60)[0].state == "succeeded"

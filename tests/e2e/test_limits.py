@@ -1,4 +1,4 @@
-"""The lab's limits, usage, and a plain worker with a key."""
+"""The lab's limits, drains and usage."""
 
 from click.testing import CliRunner
 
@@ -40,15 +40,6 @@ def test_usage_counts_gpus_times_hours(lab):
     gpu_s = 2 * lab.client.attempts(job)[0].seconds
     assert abs(user["gpu_hours"] * 3600 - gpu_s) <= 1 and abs(user["gib_hours"] * 3600 - 4 * gpu_s) <= 1
     assert job.user in lab.run("usage").stdout
-
-
-def test_a_worker_with_a_key_takes_only_sealed_jobs(lab):
-    unsealed = lab.client.submit(["true"])
-    lab.run("key")
-    sealed = lab.client.submit(["true"])
-    lab.add("a")
-    before, after = lab.client.wait([unsealed, sealed])
-    assert "not sealed" in before.reason and after.state == "succeeded"
 
 
 def test_a_worker_passes_over_a_drained_gpu_and_over_jobs_that_would_outlast_its_drain(lab):

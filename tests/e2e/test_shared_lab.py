@@ -12,9 +12,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from gpuqueue.client import store_of
-from gpuqueue.model.nodes import Node
-from gpuqueue.store import nodes
+from tests.by_hand import strip_seal
 from tests.checkouts import commit, git, snapshots_in
 from tests.lab import GPUQUEUE, until
 
@@ -22,10 +20,11 @@ pytestmark = pytest.mark.root
 
 # The checkout, or Python itself, may be closed to other users, so they get the code after root has imported it.
 AS_USER = """
-import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, cryptography.hazmat.primitives.ciphers.aead
+import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, tomli_w
+import cryptography.hazmat.primitives.ciphers.aead
 from gpuqueue.store import connection
 for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
-    if not {"__main__", "dashboard", "integrations"} & set(module.name.split(".")):
+    if not {"__main__", "dashboard", "deploy", "install", "integrations"} & set(module.name.split(".")):
         importlib.import_module(module.name)
 for script in connection.LUA.glob("*.lua"):
     connection._source(script.stem)
@@ -181,10 +180,39 @@ def test_a_newcomer_does_not_wait_behind_a_sweep(lab, people):
     assert order.index(newcomer) == 1
 
 
-def test_a_multi_user_worker_leaves_unsealed_jobs_to_their_users_own_worker(lab, people):
-    job = people[0].submit("true")
-    own = Node("own", "b", people[0].name, offline_after_s=3600)
-    nodes.beat(store_of(lab.client), own, "")
+def forget_key(lab, person):
+    """Make them someone who has never had a key."""
+    person.key.unlink()
+    lab.redis.hdel("gq:keys", person.name)
+
+
+@pytest.mark.parametrize("came_first", [True, False], ids=["at the upgrade", "a newcomer"])
+def test_a_multi_user_worker_runs_late_sealed_jobs_only_of_those_who_came_before_it(lab, people, came_first):
+    one = people[0]
+    if not came_first:
+        lab.add("a", "24G", "--multi-user")
+        until(lambda: "earlier_users" in (lab.state("a") / "workers/a/worker.json").read_text())
+        lab.end_worker("a")
+    job = lab.client.job(one.submit("true"))
+    strip_seal(lab, job)
+    forget_key(lab, one)
+    assert "sealed 1 stored job" in one.run("key").stderr
     lab.add("a", "24G", "--multi-user")
-    until(lambda: "takes only sealed jobs" in lab.client.job(job).reason)
-    assert lab.client.job(job).attempts == 0
+    (ended,) = lab.client.wait(job)
+    assert ended.state == "succeeded" if came_first else "anyone may have written it" in ended.reason
+
+
+def test_a_multi_user_worker_that_lacks_a_key_leaves_its_users_jobs_waiting(lab, people):
+    one = people[0]
+    job, line = one.submit("true"), one.run("invite", "--me").stdout
+    one.key.unlink()
+    lab.add("a", "24G", "--multi-user")
+    until(lambda: "invite --me" in lab.client.job(job).reason)
+    one.run("connect", line)
+    assert [(ended.state, ended.attempts) for ended in lab.client.wait(job)] == [("succeeded", 1)]
+
+
+def test_a_line_with_someone_elses_key_is_refused(lab, people):
+    one, two = people
+    said = two.run("connect", one.run("invite", "--me").stdout, code=2).stderr
+    assert f"the key of {one.name}" in said and not two.key.parent.exists()

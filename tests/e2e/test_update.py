@@ -3,14 +3,12 @@
 import pytest
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.security import seal
 from tests.gated import Gated
 from tests.lab import until
 from tests.release import Release
 
 
 def test_a_sealed_running_job_takes_a_new_time_limit_and_goes_on_once_it_is_resumable(lab):
-    seal.make_key()
     lab.add("a")
     job = Gated(lab).submit(time_limit="1h").started()
     assert lab.json("update", job.id, "--resumable") == {"ids": [job.id]}
@@ -30,7 +28,6 @@ def test_a_sealed_running_job_takes_a_new_time_limit_and_goes_on_once_it_is_resu
 
 
 def test_a_worker_follows_no_update_that_lacks_its_owners_seal(lab):
-    seal.make_key()
     lab.add("a")
     job = Gated(lab).submit(time_limit="1h").started()
     lab.redis.set(f"gq:spec:{job.id}", lab.redis.get(f"gq:spec:{job.id}").replace(b":3600.0", b":0.1"))

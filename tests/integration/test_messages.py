@@ -51,7 +51,7 @@ def make_certificate(folder, name="localhost"):
         ("rediss://127.0.0.1:{port}", "does not trust"),
         ("rediss://127.0.0.1:{port}?ssl_ca_certs={cert}.gone", "is not there"),
         ("rediss://127.0.0.1:{port}?ssl_ca_certs={key}", "holds no certificate"),
-        ("redis://127.0.0.1:{port}", "write the URL with rediss://"),
+        ("redis://127.0.0.1:{port}", "its URL starts with rediss://"),
     ],
 )
 def test_a_fault_of_tls_is_named_with_its_own_cure(tmp_path, url, said):

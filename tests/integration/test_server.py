@@ -2,7 +2,6 @@ import os
 import pty
 import select
 import signal
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -13,10 +12,12 @@ import redis
 
 from gpuqueue import server
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.security.keyring import own_key
+from gpuqueue.security.lab_url import LabUrl
 from gpuqueue.server.program import find_redis
+from tests.integration.test_messages import make_certificate
 from tests.lab import alive, until
-
-NO_URL = {"GPUQUEUE_URL": None}
+from tests.release import RELEASES, Release
 
 
 def saved_url(lab):
@@ -24,11 +25,14 @@ def saved_url(lab):
 
 
 def serve(lab, *flags, **options):
-    lab.config.write_text("")
-    process = lab.start("server", "--bind", "127.0.0.1", "--port", lab.port, *flags, node="head", **options)
-    until(lambda: saved_url(lab) or process.poll() is not None)
-    assert process.poll() is None, lab.log("head")
-    return process, redis.Redis.from_url(saved_url(lab), decode_responses=True)
+    """Start the lab's server, and return its process and a connection to it under the lab's URL."""
+    process = lab.serve(*flags, **options)
+    return process, lab.redis
+
+
+def as_admin(lab, folder):
+    password = (folder / "password").read_text().strip()
+    return redis.Redis("127.0.0.1", lab.port, password=password, ssl=True, ssl_ca_certs=folder / "certificate.pem")
 
 
 def read_terminal(terminal, up_to):
@@ -42,23 +46,68 @@ def read_terminal(terminal, up_to):
 def test_the_server_is_durable_and_keeps_its_password_to_itself(bare_lab):
     lab = bare_lab
     folder = lab.root / 'odd "name\\ é'
-    _, connection = serve(lab, "--dir", folder)
-    until(lambda: "gpuqueue connect" in lab.log("head"))
+    serve(lab, "--dir", folder)
+    until(lambda: "gpuqueue invite --me" in lab.log("head"))
     durable = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
-    assert durable.items() <= connection.config_get().items()
+    assert durable.items() <= as_admin(lab, folder).config_get().items()
     with pytest.raises(redis.AuthenticationError):
-        redis.Redis.from_url(f"redis://127.0.0.1:{lab.port}").ping()
-    password = (folder / "password").read_text().strip()
-    assert password in saved_url(lab) and password not in lab.log("head")
-    lines = " ".join(lab.command_lines("head").values())
-    assert "-server" in lines and password not in lines
+        redis.Redis("127.0.0.1", lab.port, ssl=True, ssl_cert_reqs="none").ping()
+    admin, member = ((folder / name).read_text().strip() for name in ("password", "member-password"))
+    assert member in saved_url(lab) and admin not in saved_url(lab)
+    public = lab.log("head") + " ".join(lab.command_lines("head").values())
+    assert "-server" in public and not any(secret in public for secret in (admin, member, own_key().export()))
     assert all(path.stat().st_mode & 0o077 == 0 for path in [lab.config, folder, *folder.rglob("*")])
 
 
-def test_a_terminal_is_shown_the_url(bare_lab):
+def test_a_terminal_is_shown_both_lines(bare_lab):
     terminal, line = pty.openpty()
     serve(bare_lab, stderr=line)
-    assert saved_url(bare_lab) in read_terminal(terminal, "Whoever")
+    shown = read_terminal(terminal, "print them again").split()
+    assert bare_lab.client.invite() in shown and bare_lab.client.invite(me=True) in shown
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-tls",)])
+def test_the_labs_url_cannot_wipe_reconfigure_replicate_or_watch_redis(bare_lab, flags):
+    _, connection = serve(bare_lab, *flags)
+    job = bare_lab.client.submit(["true"])
+    for command in (
+        *("FLUSHALL", "FLUSHDB", "SWAPDB 0 1", "CONFIG SET appendonly no", "CONFIG GET requirepass", "SHUTDOWN"),
+        *("REPLICAOF NO ONE", "SYNC", "PSYNC ? -1", "MONITOR", "ACL LIST", "ACL SETUSER x", "CLIENT PAUSE 1"),
+        *("SLOWLOG GET", "SCRIPT FLUSH", "CLIENT KILL ID 1"),
+    ):
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            connection.execute_command(*command.split())
+    with pytest.raises(redis.ResponseError):
+        connection.eval("return redis.call('FLUSHALL')", 0)
+    assert bare_lab.client.job(job).state == "queued"
+    findings = [check["text"] for check in bare_lab.json("doctor")["checks"] if check["name"] == "redis"]
+    assert len(findings) == 2 and "answers" in findings[0] and "no worker is up" in findings[1]
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_releases_server_keeps_its_jobs_and_loses_the_password_that_every_member_had(bare_lab, commit):
+    lab, release = bare_lab, Release(bare_lab, commit)
+    folder = lab.state("head") / "server"
+    old_server = lab.serve(env=release.env)
+    shared = (folder / "password").read_text()
+    release.run("submit", "--gpus", 0, "--", "printenv", "EXP_TOKEN", env={"EXP_TOKEN": "kept"})
+    old_server.terminate()
+    old_server.wait()
+    lab.serve()
+    assert "Connect every machine again" in lab.log("head") and shared.strip() not in saved_url(lab)
+    assert (folder / "password").read_text() != shared and as_admin(lab, folder).ping()
+    lab.add("a")
+    assert lab.client.wait(1)[0].state == "succeeded" and lab.client.logs(1) == "kept\n"
+
+
+def test_a_redis_without_tls_is_named(bare_lab):
+    program = bare_lab.root / "bin/redis-server"
+    program.parent.mkdir()
+    answers = 'if [ "$1" = - ]; then read -r _; echo "1:M # Failed finding TLS support."; exit 1; fi; echo Redis v=7.2'
+    program.write_text(f"#!/bin/sh\n{answers}\n")
+    program.chmod(0o755)
+    done = bare_lab.run("server", "--bind", "127.0.0.1", "--port", bare_lab.port, env={"PATH": program.parent}, code=1)
+    assert "built without TLS" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
@@ -69,7 +118,7 @@ def test_a_stopped_server_leaves_no_process_and_returns_with_its_data_and_passwo
     process.send_signal(number)
     assert process.wait(30) == (-number if number == signal.SIGKILL else 0)
     until(lambda: not bare_lab.pids("head"))
-    assert serve(bare_lab)[1].get("kept") == "yes" and saved_url(bare_lab) == url
+    assert serve(bare_lab)[1].get("kept") == b"yes" and saved_url(bare_lab) == url
 
 
 def test_the_server_fails_when_its_redis_is_killed(bare_lab):
@@ -87,35 +136,40 @@ def test_a_second_server_on_one_folder_or_port_is_refused(bare_lab):
     assert connection.ping() and saved_url(lab) == url
 
 
-def test_the_server_speaks_tls(bare_lab):
+def test_the_server_speaks_only_tls_unless_told_otherwise(bare_lab):
+    process, _ = serve(bare_lab)
+    with pytest.raises(redis.ConnectionError) as refusal:
+        redis.Redis.from_url(f"redis://127.0.0.1:{bare_lab.port}").ping()
+    assert not isinstance(refusal.value, redis.AuthenticationError)
+    process.terminate()
+    process.wait()
+    serve(bare_lab, "--no-tls")
+    assert saved_url(bare_lab).startswith("redis://") and redis.Redis.from_url(saved_url(bare_lab)).ping()
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_given_certificate_is_pinned_unless_an_authority_vouches_for_it(bare_lab, trusted):
+    lab, (cert, key) = bare_lab, make_certificate(bare_lab.root)
+    here = ("server", "--bind", "127.0.0.1", "--tls-cert", cert)
+    assert "both" in lab.run(*here, code=2).stderr
+    assert "not a certificate and its key" in lab.run(*here, "--tls-key", "train.py", code=2).stderr
+    assert "takes no certificate" in lab.run(*here, "--tls-key", key, "--no-tls", code=2).stderr
+    env = {"SSL_CERT_FILE": cert} if trusted else {}
+    lab.serve("--tls-cert", cert, "--tls-key", key, env=env)
+    url = LabUrl.parse(saved_url(lab))
+    assert (url.scheme, url.host, bool(url.pin)) == ("rediss", "localhost" if trusted else "127.0.0.1", not trusted)
+    lab.run("ls", env=env)
+
+
+def test_another_certificate_is_refused_before_the_password_is_sent(bare_lab):
     lab = bare_lab
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=lab"
-    subprocess.run(["openssl", *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
-    assert "both" in lab.run("server", "--bind", "127.0.0.1", "--tls-cert", "cert.pem", code=2).stderr
-    lab.run("server", "--bind", "127.0.0.1", "--tls-cert", "cert.pem", "--tls-key", "train.py", code=2)
-    _, connection = serve(lab, "--tls-cert", "cert.pem", "--tls-key", "key.pem")
-    assert saved_url(lab).startswith("rediss://") and connection.ping()
-    with pytest.raises(redis.ConnectionError):
-        redis.Redis.from_url(f"redis://127.0.0.1:{lab.port}").ping()
-
-
-def test_connect_saves_only_a_url_that_works(lab):
-    wrong = lab.url.replace(lab.password, "not-this-one")
-    assert "not-this-one" not in lab.run("connect", wrong, env=NO_URL, code=3).stderr
-    lab.run("connect", "head:6379", env=NO_URL, code=2)
-    lab.run("connect", env=NO_URL, code=2)
-    assert saved_url(lab) is None
-    lab.run("connect", input=f" {lab.url}\n", env=NO_URL)
-    assert saved_url(lab) == lab.url and "kill_after" in lab.config.read_text()
-
-
-def test_connect_does_not_echo_the_url_that_it_asks_for(lab):
-    terminal, line = pty.openpty()
-    process = lab.start("connect", env=NO_URL, stdin=line, stdout=line, stderr=line)
-    shown = read_terminal(terminal, "not shown): ")
-    os.write(terminal, f"{lab.url}\n".encode())
-    shown += read_terminal(terminal, "saved")
-    assert process.wait(30) == 0 and saved_url(lab) == lab.url and lab.password not in shown
+    first, _ = serve(lab)
+    url = saved_url(lab)
+    first.terminate()
+    first.wait()
+    serve(lab, "--dir", lab.root / "another")
+    assert "another certificate" in lab.run("ls", env={"GPUQUEUE_URL": url}, code=3).stderr
+    assert as_admin(lab, lab.root / "another").acl_log() == []
 
 
 def start_private(lab, count=1, state=None):

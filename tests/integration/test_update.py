@@ -7,10 +7,10 @@ import pytest
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.options import SETTINGS, Options, parse_settings
 from gpuqueue.model.stored_options import CHANGEABLE, options_of
-from gpuqueue.security import seal
+from gpuqueue.security import keyring
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.store import batches, jobs, queues, updating
-from tests.by_hand import ByHand, lines, submit
+from tests.by_hand import ByHand, lines, strip_seal, submit
 from tests.checkouts import commit
 
 # For each option that a job keeps, a value that is not its default.
@@ -173,11 +173,12 @@ def test_jobs_that_are_given_one_output_file_append_to_it(lab, worker):
 
 
 def test_a_sealed_job_stays_sealed_and_only_its_owner_changes_or_copies_it(lab, worker, monkeypatch):
-    seal.make_key()
     job = lab.client.submit(["python", "train.py"], env={"EXP": "kept"})
     lab.client.update(job, time_limit="1h")
     copy = lab.client.submit(like=job)
-    assert opened(worker, job.id, seal.own_key())["EXP"] == opened(worker, copy.id, seal.own_key())["EXP"] == "kept"
+    assert (
+        opened(worker, job.id, keyring.own_key())["EXP"] == opened(worker, copy.id, keyring.own_key())["EXP"] == "kept"
+    )
     monkeypatch.setattr("gpuqueue.config.user_name", lambda: "somebody")
     with pytest.raises(GpuqueueError, match="the seal covers"):
         lab.client.update(job, time_limit="2h", mem="2G", force=True)
@@ -185,21 +186,19 @@ def test_a_sealed_job_stays_sealed_and_only_its_owner_changes_or_copies_it(lab, 
         lab.client.submit(like=job)
     lab.client.update(job, mem="3G", force=True)
     assert (lab.client.job(job).mem_mib, lab.client.job(job).forced) == (3072, "update by somebody")
-    assert stored(worker, job.id)[0].time_limit_s == 3600 and opened(worker, job.id, seal.own_key())
+    assert stored(worker, job.id)[0].time_limit_s == 3600 and opened(worker, job.id, keyring.own_key())
 
 
 def test_nothing_that_was_changed_in_redis_or_never_sealed_gets_a_seal(lab, worker):
-    plain = lab.client.submit(["python", "train.py"])
-    seal.make_key()
-    job = lab.client.submit(["python", "train.py"])
+    plain, job = (lab.client.submit(["python", "train.py"]) for _ in range(2))
+    strip_seal(lab, plain)
     lab.redis.set(f"gq:spec:{job.id}", lab.redis.get(f"gq:spec:{job.id}").replace(b"train", b"other"))
     for action in (lambda: lab.client.update(job, retries=1), lambda: lab.client.submit(like=job)):
         with pytest.raises(GpuqueueError, match="seal does not match"):
             action()
-    with pytest.raises(GpuqueueError, match="is not sealed"):
-        lab.client.submit(like=plain)
-    lab.client.update(plain, retries=1)
-    assert opened(worker, plain.id, None)
+    for action in (lambda: lab.client.update(plain, retries=1), lambda: lab.client.submit(like=plain)):
+        with pytest.raises(GpuqueueError, match="is not sealed"):
+            action()
 
 
 def test_an_update_that_the_worker_does_not_confirm_is_not_reported_as_done(lab, worker, monkeypatch):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue.security.seal import Key, SealError, key_of, key_path, make_key, own_key
+from gpuqueue.security.keyring import key_of, key_path, make_key, own_key
+from gpuqueue.security.seal import Key, SealError
 
 TEXT = b"ab" * 32 + b"\n"
 UID = 54321
@@ -34,7 +35,7 @@ def test_racing_commands_make_one_private_key():
         results = list(pool.map(lambda _: (make_key(), own_key().fingerprint), range(8)))
     assert sum(made for made, _ in results) == 1 and len({fingerprint for _, fingerprint in results}) == 1
     path = key_path(Path.home())
-    assert path.stat().st_mode & 0o777 == 0o600 and os.listdir(path.parent) == ["key"]
+    assert path.stat().st_mode & 0o777 == 0o600 and sorted(os.listdir(path.parent)) == ["key", "resealing"]
     assert own_key().fingerprint not in path.read_text()
 
 
@@ -75,20 +76,21 @@ def their_key(monkeypatch):
 @pytest.mark.root
 def test_root_reads_a_key_as_its_owner(their_key):
     assert key_of("one").fingerprint == Key(TEXT).fingerprint
+    their_key.unlink()
+    assert key_of("one") is None
 
 
 @pytest.mark.root
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (lambda path: path.unlink(), "has no key"),
         (lambda path: path.chmod(0o644), "open to other users"),
         (lambda path: os.chown(path, 0, 0), "cannot read"),
         (lambda path: (os.chown(path, 0, 0), path.chmod(0o644)), "belongs to another user"),
         (lambda path: path.write_text("short"), "is not a key"),
     ],
 )
-def test_a_key_that_is_missing_or_not_private_to_its_user_is_refused(their_key, spoil, reason):
+def test_a_key_that_is_damaged_or_not_private_to_its_user_is_refused(their_key, spoil, reason):
     spoil(their_key)
     with pytest.raises(SealError, match=reason):
         key_of("one")

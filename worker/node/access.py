@@ -4,7 +4,7 @@ import os
 import pwd
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -13,12 +13,14 @@ from typing import NamedTuple
 from gpuqueue.config import as_user
 from gpuqueue.model.environment import from_stored
 from gpuqueue.model.jobs import Queue
-from gpuqueue.scheduling.fit import directory_key
-from gpuqueue.security import seal
+from gpuqueue.scheduling.fit import batch_key, directory_key
+from gpuqueue.security import keyring
 from gpuqueue.security.envelope import Context, Envelopes
-from gpuqueue.security.seal import NoAnswer
-from gpuqueue.store import batches
+from gpuqueue.security.keyring import NoAnswer
+from gpuqueue.security.seal import Key, SealError
+from gpuqueue.store import batches, keys
 from gpuqueue.store.connection import Store
+from gpuqueue.store.keys import KnownKey
 from gpuqueue.worker.node.lookups import Lookups
 
 CHECK_AGAIN_S = 5
@@ -35,14 +37,17 @@ class Account(NamedTuple):
 
 
 class _Credentials(NamedTuple):
-    key: seal.Key | None
+    key: Key | None
     account: Account | None = None
 
 
 class Access:
-    def __init__(self, user: str | None, wake: Callable[[], None]) -> None:
+    def __init__(self, store: Store, user: str | None, wake: Callable[[], None]) -> None:
         """Prepare to run the jobs of `user`, or everyone's if that is None."""
-        self.user = user
+        self._store, self.user = store, user
+        # Those whose jobs may have been stored unsealed and sealed later. Anyone could have written such a job, so a
+        # worker for all takes them only of people who were in the lab before it.
+        self.earlier_users: Collection[str] = [user] if user else []
         self._checks = Lookups[str | None](CHECK_AGAIN_S, wake)
         self._credentials = Lookups[_Credentials](0 if user else KEY_AGAIN_S, wake)
         self._last_read: dict[str, Future[_Credentials]] = {}  # by user
@@ -59,8 +64,8 @@ class Access:
 
     def _read_credentials(self, user: str) -> _Credentials:
         if self.user:
-            return _Credentials(seal.own_key())
-        key, found = seal.key_of(user), pwd.getpwnam(user)
+            return _Credentials(keyring.own_key())
+        key, found = keyring.key_of(user), pwd.getpwnam(user)
         groups = os.getgrouplist(user, found.pw_gid)
         return _Credentials(key, Account(user, found.pw_uid, found.pw_gid, groups, found.pw_dir))
 
@@ -78,22 +83,55 @@ class Access:
         return self._known(user).account
 
     def envelopes(self, user: str, token: str) -> Envelopes:
-        return Envelopes(user, token, self._known(user).key)
+        if not (key := self._known(user).key):
+            raise SealError(f"{user} has no key on this node.\nBring it there with `gpuqueue invite --me`.")
+        return Envelopes(user, token, key)
 
-    def context(self, store: Store, batch: int, envelopes: Envelopes) -> Context:
-        name = (envelopes.user, envelopes.token, envelopes.key.fingerprint if envelopes.key else "")
+    def context(self, batch: int, envelopes: Envelopes) -> Context:
+        """Return what the batch's jobs share, if this worker may run them."""
+        name = (envelopes.user, envelopes.token, envelopes.key.fingerprint)
         if not self._context or self._context[0] != name:
-            self._context = (name, envelopes.open_context(batches.context(store, batch)[1]))
+            self._context = (name, envelopes.open_context(batches.context(self._store, batch)[1]))
+        if self._context[1].sealed_late and envelopes.user not in self.earlier_users:
+            raise SealError("the job was submitted without a seal, so anyone may have written it.\nSubmit it again.")
         return self._context[1]
 
     def refusals(self, queues: Collection[Queue]) -> dict[str, str]:
-        """Return why this node leaves some of these queues to others, by `directory_key`."""
-        wanted = {directory_key(queue): queue for queue in queues}
+        """Return why this node leaves some of these queues to others, by `directory_key` or `batch_key`."""
+        wanted, users = {directory_key(queue): queue for queue in queues}, {queue.request.user for queue in queues}
         hung = Counter(key.split(":")[1] for key in self._checks.unanswered())
         checked = {key: queue for key, queue in wanted.items() if hung[queue.request.user] < MOST_HUNG}
         self._checks.ask({key: partial(self._check, queue) for key, queue in checked.items()})
-        self.read_keys({queue.request.user for queue in queues})
-        return {key: why for key, queue in wanted.items() if (why := self._refusal(key, queue, key in checked))}
+        self.read_keys(users)
+        known = keys.read(self._store, users)
+        found = {
+            key: self._refusal(key, queue, key in checked) or self.key_problem(queue.request.user, known)
+            for key, queue in wanted.items()
+        }
+        found |= {batch_key(queue.batch): self._unsealed(queue, known) for queue in queues if not queue.sealed}
+        return {key: why for key, why in found.items() if why}
+
+    def key_problem(self, user: str, known: Mapping[str, KnownKey]) -> str | None:
+        """Return why the user's jobs must wait for their key, if they must. It follows `read_keys`."""
+        if not (answer := self._fresh(user) or self._last_read.get(user)) or answer.exception():
+            return None  # a key that cannot be used fails the job, with the cause
+        here, wanted = answer.result().key, known.get(user)
+        if wanted and wanted.resealing:
+            return f"waits until {user}'s jobs have their new seal; if that lasts, run `gpuqueue key` on {wanted.host}"
+        if here and (not wanted or here.fingerprint == wanted.fingerprint):
+            return None
+        if here and wanted and not self.user and here.fingerprint not in wanted.replaced:
+            return None  # that key was never the user's, and nobody reads this worker's output: the job's failure tells
+        if not wanted:
+            return f"has no key of {user}'s; they must run `gpuqueue key`"
+        return f"lacks {user}'s key; paste the line of `gpuqueue invite --me` on {wanted.host} into `connect` there"
+
+    def _unsealed(self, queue: Queue, known: Mapping[str, KnownKey]) -> str | None:
+        """Return why this node leaves a batch that was submitted without a seal, if it does."""
+        user = queue.request.user
+        if user not in self.earlier_users:
+            return f"leaves batch {queue.batch}, which was submitted without a seal, to {user}'s own worker"
+        return None if user in known else f"waits until {user} has sealed batch {queue.batch} with `gpuqueue key`"
 
     def _refusal(self, key: str, queue: Queue, checked: bool) -> str | None:
         user = queue.request.user

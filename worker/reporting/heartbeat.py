@@ -12,6 +12,7 @@ from gpuqueue.store.connection import Store
 from gpuqueue.store.nodes import Pulse
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.reporting.reporter import Reporter
+from gpuqueue.worker.reporting.seen_ids import SeenIds
 from gpuqueue.worker.running import records
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.link import SupervisorLink
@@ -30,7 +31,7 @@ class Heartbeat:
         self, store: Store, folder: WorkerFolder, live: LiveAttempts, reporter: Reporter, gatherer: Gatherer
     ) -> None:
         self._store, self._folder, self._live, self._reporter = store, folder, live, reporter
-        self._gatherer = gatherer
+        self._gatherer, self._seen_ids = gatherer, SeenIds(store, folder)
         self.redis_run = ""  # Redis's own id for its process, once that process has heard of all our attempts
 
     def beat(self, node: Node, leaving: bool = False) -> Pulse:
@@ -39,10 +40,11 @@ class Heartbeat:
         After Redis has restarted, a second beat tells it that it has heard of every attempt.
         """
         while True:
-            pulse = nodes.beat(self._store, node, self.redis_run, leaving)
+            pulse = nodes.beat(self._store, node, self.redis_run, leaving, self._seen_ids.highest(self._live))
             restarted = pulse.redis_run != self.redis_run
             if restarted:
                 self._reporter.report_again()
+            self._seen_ids.follow(pulse, restarted)
             for attempt in self._live:
                 self._reconcile(attempt, pulse, restarted)
             if not restarted:

@@ -119,7 +119,7 @@ class Reporter:
             text = "job %d, unknown to Redis, ended with %s; its log is in %s"
             log.warning(text, attempt.job_id, ending.exit_code, log_dir)
         with suppress(OSError):
-            os.utime(log_dir)  # logs are kept for a time from their attempt's end
+            os.utime(log_dir)  # if Redis loses the batch, its logs are kept for a time from now
         self._remove(attempt.key)
         self._reported.append((attempt.key, time.monotonic()))
 

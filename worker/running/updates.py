@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from gpuqueue.attempts.events import SpecChanged
 from gpuqueue.attempts.live import LiveAttempt, Running
 from gpuqueue.model.ranks import rank_key
-from gpuqueue.security.seal import NoAnswer, SealError
+from gpuqueue.security.keyring import NoAnswer
+from gpuqueue.security.seal import SealError
 from gpuqueue.store import accounts, jobs, queues, updating
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record

@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpuqueue.model.jobs import Queue
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Place
@@ -101,7 +100,7 @@ class Dispatcher:
         snapshot = queues.snapshot(self._store, self._own_node(), page)
         node = snapshot.nodes[0]
         ours = [waiting.queue for waiting in snapshot.waiting if not fit.node_mismatch(waiting.queue.request, node)]
-        refused = self._access.refusals(ours) | self._unsealed(ours)
+        refused = self._access.refusals(ours)
         # What was found on other pages stays in the advert, but not where this page has just shown otherwise.
         judged = {key for queue in ours for key in (fit.directory_key(queue), fit.batch_key(queue.batch))}
         kept = self._refused.items() if snapshot.cut else ()
@@ -113,18 +112,6 @@ class Dispatcher:
     def _own_node_now(self, earlier: Node) -> Node:
         """Return this node as it is now, under the drains that Redis had for it a moment ago."""
         return drains.applied(self._own_node(), drains.orders_of(earlier))
-
-    def _unsealed(self, ours: Sequence[Queue]) -> dict[str, str]:
-        """Return a refusal for each unsealed batch whose user has a worker.
-
-        A multi-user worker could only fail its jobs.
-        """
-        unsealed = [queue for queue in ours if not queue.sealed] if self._access.user is None else []
-        users = {node.user for node in nodes.read(self._store).nodes} if unsealed else set()
-        why = "takes only sealed jobs, and leaves batch {} to its user's own worker"
-        return {
-            fit.batch_key(queue.batch): why.format(queue.batch) for queue in unsealed if queue.request.user in users
-        }
 
     def _with_others(self, snapshot: Snapshot, refresh: bool) -> Snapshot:
         now, own = time.monotonic(), snapshot.nodes[0]

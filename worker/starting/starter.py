@@ -14,7 +14,7 @@ from gpuqueue.model.ranks import rank_of
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.security.seal import SealError
-from gpuqueue.store import attempts
+from gpuqueue.store import attempts, keys
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.worker.folder import WorkerFolder
@@ -120,8 +120,10 @@ class Starter:
                 )
             envelopes = self._access.envelopes(user, record.token)
             spec, private = envelopes.open_job(record.id, taken.envelope)
-            context = self._access.context(self._store, record.batch, envelopes)
+            context = self._access.context(record.batch, envelopes)
         except (SealError, ValueError, LookupError, TypeError) as error:
+            if self._access.key_problem(user, keys.read(self._store, [user])):
+                return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
             return LaunchFailed(" ".join(str(error).split()))
         return Claimed(spec, context, private, taken.default_limit_s)
 

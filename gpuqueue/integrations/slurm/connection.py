@@ -41,7 +41,7 @@ def way_back(client: Client) -> str:
         return str(config.state_dir())
     if not given:
         return FROM_CONFIG
-    where = f"{Labelled(client).address} {url.rpartition('@')[2]}"
+    where = f"{Labelled(client).address} {url.partition('#')[0].rpartition('@')[2]}"
     path = config.config_dir() / f"slurm-url-{hashlib.sha256(where.encode()).hexdigest()[:12]}"
     with suppress(OSError):  # only a job that calls these commands needs it, and it then says what to do
         if not path.exists() or path.read_text() != url:

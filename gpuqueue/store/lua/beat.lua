@@ -10,6 +10,14 @@ if meta.redis_run ~= redis_run then
   R('PEXPIRE', 'gq:awaited', math.ceil(a.offline_after_s * 1000))
 end
 if a.reported_to == redis_run and R('SREM', 'gq:awaited', a.worker) == 1 then wake_a_worker = true end
+-- A Redis that was restored from a backup, or that has lost its data, must not give out the same ids again.
+local function at_least(key, seen)
+  local last = tonumber(R('GET', key) or 0)
+  if seen > last then R('SET', key, string.format('%d', seen)) end
+  return math.max(seen, last)
+end
+local last_ids = {at_least('gq:last_job', a.last_job), at_least('gq:last_batch', a.last_batch)}
+local was_known = R('EXISTS', 'gq:node:' .. a.worker)
 R('HSET', 'gq:meta', 'redis_run', redis_run, 'last_beat', now)
 R('HSET', 'gq:node:' .. a.worker, 'advert', a.advert, 'seen', now)
 R('ZADD', 'gq:beats', a.leaving and now or now + a.offline_after_s, a.worker)
@@ -34,8 +42,8 @@ call = call and {rank_key(call.run, call.rank), call.queue, call.rank, call.plan
 -- The first release's `forget` drops a worker and leaves its ranks. But a Redis restored from an old copy has yet to
 -- hear from some workers, whose ranks are alive.
 local forgotten = R('ZDIFF', 2, 'gq:ranked', 'gq:beats')
-if #forgotten > 0 and tonumber(string.match(R('INFO', 'server'), 'uptime_in_seconds:(%d+)')) < a.offline_after_s then
+if #forgotten > 0 and redis_uptime_s() < a.offline_after_s then
   forgotten = {}
 end
 return {redis_run, tostring(now), running, R('EXISTS', 'gq:lanes'), R('HGETALL', 'gq:notices'), updated,
-        call or {}, forgotten}
+        call or {}, forgotten, last_ids, was_known}

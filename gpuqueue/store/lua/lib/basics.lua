@@ -64,6 +64,10 @@ local function redis_run_id()
   return string.match(R('INFO', 'server'), 'run_id:(%w+)')
 end
 
+local function redis_uptime_s()
+  return tonumber(string.match(R('INFO', 'server'), 'uptime_in_seconds:(%d+)'))
+end
+
 -- Returns whether the worker was listening. A Redis user with no right to channels must not leave a change half made,
 -- and the worker's next heartbeat makes up for the message.
 local function tell(worker, message)

@@ -2,19 +2,24 @@
 
 import threading
 
+from gpuqueue.client import store_of
 from gpuqueue.model.jobs import Queue, Request
-from gpuqueue.security import seal
+from gpuqueue.security import keyring
 from gpuqueue.worker.node.access import Access
 
 
-def test_a_late_key_keeps_new_jobs_waiting_and_does_not_fail_one_that_has_been_taken(monkeypatch):
-    seal.make_key()
-    key, access, queue = seal.own_key(), Access("u", lambda: None), Queue(1, Request("u"), "/")
+def test_a_late_key_keeps_new_jobs_waiting_and_does_not_fail_one_that_has_been_taken(lab, monkeypatch):
+    keyring.make_key()
+    key, access, queue = (
+        keyring.own_key(),
+        Access(store_of(lab.client), "u", lambda: None),
+        Queue(1, Request("u"), "/", sealed=True),
+    )
     monkeypatch.setattr("gpuqueue.worker.node.lookups.WAIT_S", 30)
     assert not access.refusals([queue])
     monkeypatch.setattr("gpuqueue.worker.node.lookups.WAIT_S", 0)
     answers = threading.Event()
-    monkeypatch.setattr(seal, "own_key", answers.wait)
+    monkeypatch.setattr(keyring, "own_key", answers.wait)
     try:
         assert "home folder" in str(access.refusals([queue]))
         assert access.envelopes("u", "token").key.fingerprint == key.fingerprint

@@ -1,16 +1,28 @@
-"""Says what went wrong with TLS and how to cure it. OpenSSL's own messages do neither."""
+"""TLS to Redis: a connection that accepts one certificate, and plain words for OpenSSL's errors."""
+
+import hashlib
+import socket
+import ssl
+from typing import Any
+
+import redis
 
 from gpuqueue.errors import Refused
 
+NOT_PINNED = "not the pinned certificate"
 ASK = "Ask whoever runs `gpuqueue server`"
 # The cause and the next step, by words in OpenSSL's message. The first that fits is used.
 CAUSES = {
+    NOT_PINNED: (
+        "has another certificate than the one whose fingerprint is in the URL, so nothing was sent to it",
+        f"{ASK} whether it has been set up anew. If so, give its new line to `gpuqueue connect`.",
+    ),
     "mismatch": ("has a certificate for another name", "Put the name that the certificate is for in the URL."),
     "certificate has expired": ("has a certificate that has expired", f"{ASK} to renew it."),
     "not yet valid": ("has a certificate that is not valid yet", "Check the clocks of both machines."),
     "certificate verify failed": (
         "has a certificate that this machine does not trust",
-        f"{ASK} for the certificate or its authority's, and add ?ssl_ca_certs=FILE to the URL.",
+        "Use the whole line from `gpuqueue invite`. For someone else's Redis, add ?ssl_ca_certs=FILE to the URL.",
     ),
     "wrong version number": ("does not speak TLS", "Write the URL with redis://, not rediss://."),
     "certificate required": (
@@ -26,6 +38,24 @@ CAUSES = {
         "Copy the file to this machine, or correct its path in the URL.",
     ),
 }
+
+
+class PinnedConnection(redis.Connection):
+    """A TLS connection to the server whose certificate has this SHA-256 fingerprint, whatever its name or issuer."""
+
+    def __init__(self, pin: str, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self._pin = pin
+
+    def _connect(self) -> socket.socket:
+        # No authority is asked, so the system's are not loaded. That would take longer than the handshake.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        secured = context.wrap_socket(super()._connect())  # type: ignore[no-untyped-call]
+        if hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest() != self._pin:
+            secured.close()
+            raise redis.ConnectionError(NOT_PINNED)
+        return secured
 
 
 def explain(address: str, message: str) -> Refused | None:

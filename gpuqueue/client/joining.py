@@ -1,0 +1,88 @@
+"""Brings people and machines into a lab: the line that `invite` prints, and what `connect` does with it."""
+
+import re
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuqueue import config
+from gpuqueue.client import keys
+from gpuqueue.errors import GpuqueueError, InputError, Unreachable
+from gpuqueue.model.units import plural
+from gpuqueue.security import keyring
+from gpuqueue.security.lab_url import DAMAGED, MEMBER_ACCOUNT, LabUrl
+from gpuqueue.security.seal import Key, SealError
+from gpuqueue.store import resealing
+from gpuqueue.store.connection import Store
+
+# Chat and mail put quotes or brackets around a URL, and people copy the command in front of it too.
+URL_IN_LINE = re.compile(r"(?:rediss?|unix)://.*[^\s\"'`<>\u2019\u201d]")
+
+
+class Joined(NamedTuple):
+    saved_in: Path
+    key: Key | None  # None if this machine lacks the right one
+    notes: list[str]
+
+
+def invitation(store: Store, with_key: bool) -> str:
+    """Return the line for `connect`. With the user's key, it is for their own machines only."""
+    if store.private:
+        raise GpuqueueError(
+            "this machine is in no lab, so there is nothing to invite to.\n"
+            "Start one with `gpuqueue server`, or join one with `gpuqueue connect`."
+        )
+    store.command("PING")
+    return str(replace(store.url, key=keys.ensure(store).key.export() if with_key else ""))
+
+
+def reach(line: str) -> LabUrl:
+    """Return the URL in a pasted line, with a host at which its Redis answers. It changes no file."""
+    text = found[0] if (found := URL_IN_LINE.search(line)) else line.strip()
+    if "#" not in text and re.match(rf"\w+://{MEMBER_ACCOUNT}(:|$)", text):
+        raise InputError(DAMAGED)
+    url = LabUrl.parse(text)
+    try:
+        return _answering(url)
+    except Unreachable as error:
+        for host in url.hosts:
+            with suppress(Unreachable):
+                return _answering(url.at(host))
+        doubt = "Its host or port may be mistyped." if "#" in text else "It may also be cut off or mistyped."
+        raise type(error)(f"{error}\nThe line was not saved. {doubt}") from None
+
+
+def _answering(url: LabUrl) -> LabUrl:
+    with closing(Store(str(url))) as store:
+        store.command("PING")
+    return url
+
+
+def join(url: LabUrl, local_url: LabUrl | None = None, is_upgrade: bool = False) -> Joined:
+    """Save the lab's URL, and see to this user's key: take the one in the URL, or else make one if they have none.
+
+    Redis is reached by `local_url` if that is given. With `is_upgrade`, the lab has jobs from before this call.
+    """
+    is_newcomer = not (config.redis_url() or is_upgrade)
+    with closing(Store(str(local_url or url))) as store:
+        notes = _take_key(store, Key(url.key.encode())) if url.key else []
+        try:
+            in_use = keys.ensure(store, is_newcomer)
+            key, notes = in_use.key, notes + in_use.notes
+            if count := resealing.unsealed_jobs(store)[config.user_name()]:
+                notes.append(f"the lab holds {plural(count, 'unsealed job')} in your name. No worker runs such a job.")
+        except (SealError, Unreachable) as error:  # looking at the queue needs no key
+            key, notes = None, [*notes, str(error)]
+    return Joined(config.save({"url": str(url.without_key())}), key, notes)
+
+
+def _take_key(store: Store, key: Key) -> list[str]:
+    keys.check_is_mine(store, key)
+    old = keyring.own_key()
+    if old and old.fingerprint == key.fingerprint:
+        return []
+    keyring.end_resealing()  # the machine that made the key has seen to the stored jobs
+    keyring.replace_key(key)
+    kept = f" The one before it, {old.fingerprint}, is kept in {keyring.old_keys_dir()}." if old else ""
+    return [f"this machine now has your key, {key.fingerprint}.{kept}"]
