@@ -3,10 +3,9 @@
 import re
 from urllib.parse import quote
 
-from flask import Flask, Response, jsonify, render_template, request
+from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from gpuqueue import config
 from gpuqueue.client import Client
 from gpuqueue.client.listing import Filter
 from gpuqueue.client.logs import Logs
@@ -56,14 +55,15 @@ def _refuse(error: GpuqueueError) -> Response:
 
 def create_app(client: Client, token: str) -> Flask:
     app = Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MOST_REQUEST_BYTES
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.register_error_handler(GpuqueueError, _refuse)
     app.register_error_handler(HTTPException, lambda error: problem(error.description, error.code))
     Guard(token).protect(app)
 
-    @app.route("/", methods=["GET", "POST"])  # the sign-in form posts here, and the guard answers it
-    def page() -> str:
-        return render_template("index.html", user=config.user_name())
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("index.html")
 
     @app.get("/healthz")
     def health() -> Response:

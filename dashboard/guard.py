@@ -1,16 +1,25 @@
-"""Decides who may look at the page, who may act, and what the browser may load."""
+"""Decides who may look at the page, who may act, and what the browser may load.
+
+There is no cookie, since a browser sends those to every port of a host. The page swaps the token for a sign-in, keeps
+that where only its own origin can read it, and sends it in a header.
+"""
 
 import hmac
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, jsonify, make_response, redirect, render_template, request
+from flask import Flask, Response, jsonify, make_response, request
+from itsdangerous import TimestampSigner
 
-OPEN_ENDPOINTS = ("static", "health")
-COOKIE_S = 30 * 86400
+from gpuqueue import config
+
+OPEN_ENDPOINTS = ("static", "health", "page")  # the page's files are the same for every lab
+DOWNLOAD_ENDPOINTS = ("job_table", "whole_log")
+SIGN_IN_S = 30 * 86400
+TICKET_S = 600
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        "form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -23,27 +32,13 @@ def problem(message: str, status: int, **more: object) -> Response:
     return make_response(jsonify(error=message, **more), status)
 
 
-def _same(given: str, secret: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
-
-
-def _cookie_name() -> str:
-    """Return a cookie name with the port in it, since browsers share cookies between the dashboards on one host."""
-    port = request.host.rpartition(":")[2]
-    return f"gpuqueue-{port}" if port.isascii() and port.isdigit() else "gpuqueue"
-
-
-def _offered_tokens() -> list[str]:
-    """Return what the form and the address give as the token. The address may hold an old one.
-
-    A token has no spaces, so one in the address is either a `+` or was pasted along with it.
-    """
-    typed, linked = request.form.getlist("token"), request.args.getlist("token")
-    return [*(text.strip() for text in typed + linked), *(text.replace(" ", "+") for text in linked)]
+def _bearer() -> str:
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    return value.strip() if scheme.lower() == "bearer" else ""
 
 
 def _from_own_page() -> bool:
-    """Return whether the request comes from this very page. To SameSite, another port of the host is the same site."""
+    """Return whether the request comes from this very page, and not from another site or port."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site == "same-origin"
     try:
@@ -55,38 +50,46 @@ def _from_own_page() -> bool:
 class Guard:
     def __init__(self, token: str) -> None:
         self._token = token
-        self._cookie = hmac.new(token.encode(), b"gpuqueue dashboard cookie", "sha256").hexdigest()
 
     def protect(self, app: Flask) -> None:
         app.before_request(self._check)
         app.after_request(_add_headers)
+        app.add_url_rule("/internal/sign-in", "sign_in", self._sign_in)
+        app.add_url_rule("/internal/ticket", "ticket", self._ticket)
 
     def _check(self) -> Response | None:
         if request.endpoint in OPEN_ENDPOINTS:
             return None
         if request.method not in ("GET", "HEAD") and not _from_own_page():
             return problem("this request did not come from the dashboard's own page.", 403)
-        offered = _offered_tokens()
-        knows_token = any(_same(token, self._token) for token in offered)
-        has_cookie = _same(request.cookies.get(_cookie_name(), ""), self._cookie)
-        if request.endpoint == "page" and (knows_token or (has_cookie and offered)):
-            return self._sign_in()
-        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        if knows_token or has_cookie or (scheme.lower() == "bearer" and _same(bearer.strip(), self._token)):
+        if self._has_token() or self._is_signed(_bearer(), "sign-in", SIGN_IN_S):
             return None
-        if request.endpoint == "page":
-            refusal = make_response(render_template("sign_in.html", wrong=bool(offered)), 401)
-        else:
-            refusal = problem("the token is missing or wrong.\nSend it as `Authorization: Bearer TOKEN`.", 401)
+        ticket = request.args.get("ticket", "")
+        if request.endpoint in DOWNLOAD_ENDPOINTS and self._is_signed(ticket, f"ticket {request.path}", TICKET_S):
+            return None
+        refusal = problem("the token is missing or wrong.\nSend it as `Authorization: Bearer TOKEN`.", 401)
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
 
+    def _has_token(self) -> bool:
+        # A token has no spaces, so one in the address was a `+`.
+        offered = [_bearer(), *(text.replace(" ", "+") for text in request.args.getlist("token"))]
+        return any(hmac.compare_digest(text.encode(errors="replace"), self._token.encode()) for text in offered)
+
+    def _signer(self, purpose: str) -> TimestampSigner:
+        return TimestampSigner(self._token, salt=purpose, key_derivation="hmac")
+
+    def _is_signed(self, text: str, purpose: str, max_age_s: int) -> bool:
+        return text.isascii() and self._signer(purpose).validate(text, max_age_s)
+
     def _sign_in(self) -> Response:
-        """Swap the token for a cookie, so that it does not stay in the address bar."""
-        reply = make_response(redirect("./", 303))
-        secure = request.headers.get("X-Forwarded-Proto") == "https"
-        reply.set_cookie(_cookie_name(), self._cookie, COOKIE_S, httponly=True, samesite="Lax", secure=secure)
-        return reply
+        """Answer the token with a new sign-in, and a sign-in with itself, so that none lasts longer than it should."""
+        sign_in = self._signer("sign-in").sign("page").decode() if self._has_token() else _bearer()
+        return jsonify(sign_in=sign_in, user=config.user_name())
+
+    def _ticket(self) -> Response:
+        """Give out what opens one download for a few minutes, since a link can send no header."""
+        return jsonify(ticket=self._signer(f"ticket /internal/{request.args['path']}").sign("link").decode())
 
 
 def _add_headers(response: Response) -> Response:

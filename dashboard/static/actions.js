@@ -3,6 +3,7 @@
 
 import { ask, refreshNow } from "./live.js";
 import { query } from "./route.js";
+import { session } from "./signin.js";
 import { countsText, html, plural, Prose, ranges, render, sum } from "./ui.js";
 
 const NOTICE_MS = 6000;
@@ -65,7 +66,7 @@ async function send(action, seen) {
   return post(false).catch(async (error) => {
     if (!error.owners) throw error;
     const { label } = ACTIONS[action];
-    const me = document.getElementById("app").dataset.user;
+    const me = session.user;
     const detail = `This touches the work of ${error.owners.join(", ")}. It is recorded on the job as done by ${me}.`;
     return (await confirmed(`${label} someone else's work?`, detail, `${label} anyway`)) && post(true);
   });

@@ -8,6 +8,7 @@ import { JobList } from "./joblist.js";
 import { onKey } from "./keys.js";
 import { useFresh } from "./live.js";
 import { useRoute } from "./route.js";
+import { session, SignedIn } from "./signin.js";
 import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 
@@ -46,7 +47,7 @@ function App() {
   return html`<header class="top">
       <a class="brand" href="#"><img src="static/icon.svg" alt="" />gpuqueue</a>
       <span class="pulse ${error ? "away" : data ? "live" : ""}">${status}</span>
-      <span class="detail acting">acts as <b>${root.dataset.user}</b></span>
+      <span class="detail acting">acts as <b>${session.user}</b></span>
       <button onClick=${nextTheme}>Theme: ${theme}</button>
     </header>
     <main class=${error ? "stale" : ""}>
@@ -69,4 +70,4 @@ function App() {
 history.scrollRestoration = "manual";
 for (const type of ["click", "keydown"]) addEventListener(type, ignoreRepeats, { capture: true });
 addEventListener("keydown", onKey);
-render(html`<${App} />`, root);
+render(html`<${SignedIn}><${App} /><//>`, root);

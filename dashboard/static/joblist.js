@@ -1,9 +1,11 @@
 // The list of jobs. The server searches and cuts it, so its cost does not grow with the queue.
 
 import { Actions, FilterActions } from "./actions.js";
+import { Download } from "./download.js";
 import { Filters } from "./filters.js";
 import { isRefusal, useLive } from "./live.js";
 import { jobLink, query } from "./route.js";
+import { session } from "./signin.js";
 import { countsText, duration, ENDED, gib, holdsSelection, html, number, place, plural, Prose, ranFor, size, startsAbout, State, STATES } from "./ui.js";
 import { useLayoutEffect, useRef, useState } from "./ui.js";
 
@@ -55,7 +57,7 @@ const Row = ({ job, now, chosen, toggle, outdated }) => html`<tr class=${chosen 
 
 // Actions on all jobs that pass the filter, listed or not. Without a user or a batch, they take only my own.
 function Toolbar({ filter, jobs, batch, truncated }) {
-  const me = document.getElementById("app").dataset.user;
+  const me = session.user;
   const wanted = { ...filter, user: filter.user || (batch ? "" : me) };
   const may = (state) => !filter.state || filter.state.split(",").includes(state);
   const listed = (state) => jobs.some((job) => job.state === state && (batch || job.user === wanted.user));
@@ -112,7 +114,7 @@ export function JobList({ filter, counts, paused }) {
     ${jobs.length > 0 && html`<footer>
       ${data.truncated ? `The list is cut to ${plural(jobs.length, "job")}; search and filters look at all.` : plural(jobs.length, "job")}
       ${data.truncated && more && html`<button onClick=${() => setLimit(more)}>Show more</button>`}
-      <a href="internal/jobs.csv?${asked}" download>Download as CSV</a>
+      <${Download} path="jobs.csv" query=${asked}>Download as CSV<//>
     </footer>`}
     ${chosen.length > 0 && html`<div class="chosen-bar" role="group" aria-label="Selected jobs">
       <b>${number(chosen.length)} selected</b><${Actions} jobs=${chosen} disabled=${outdated} /><button onClick=${toggleAll}>Clear</button>

@@ -1,5 +1,6 @@
 // Reading from the dashboard, again and again.
 
+import { authorization } from "./signin.js";
 import { useEffect, useState } from "./ui.js";
 
 const REFRESH_MS = 1500;
@@ -9,12 +10,13 @@ const STALE_MS = 4000;
 const TIMEOUT_MS = 60000;
 const GONE = "The dashboard does not answer. Is `gpuqueue dashboard` still running?";
 const FROZEN = "The dashboard or Redis has stopped answering.";
-const SIGNED_OUT = "The dashboard has a new token. Open the link that it printed, or reload this page to give it.";
+const SIGNED_OUT = "The dashboard has a new token, or this sign-in is too old. Reload this page to give the token.";
 
 // Failures carry `status` (0 if nothing answered) and the fields of the reply.
 export async function ask(path, options = {}) {
   const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), options.signal].filter(Boolean));
-  const reply = await fetch(`internal/${path}`, { ...options, signal }).catch(() => null);
+  const headers = { ...options.headers, ...authorization() };
+  const reply = await fetch(`internal/${path}`, { ...options, headers, signal }).catch(() => null);
   if (reply?.ok) return reply;
   const fields = (await reply?.json().catch(() => null)) ?? {};
   const message = reply?.status === 401 ? SIGNED_OUT : (fields.error ?? GONE);

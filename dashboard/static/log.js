@@ -1,5 +1,6 @@
 // One attempt's output, followed by offset.
 
+import { Download } from "./download.js";
 import { ask, repeat } from "./live.js";
 import { Terminal } from "./terminal.js";
 import { holdsSelection, html, Prose, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
@@ -63,7 +64,7 @@ function RankLog({ id, attempt, rank, title, chooser }) {
   return html`<header>
     <h2>${title}</h2>
     ${chooser}
-    ${status.read && html`<a href="internal/jobs/${id}/download?attempt=${attempt}${rank ? `&rank=${rank}` : ""}" download>Download${status.endOnly ? " only the end" : ""}</a>`}
+    ${status.read && html`<${Download} path="jobs/${id}/download" query="attempt=${attempt}&rank=${rank}">Download${status.endOnly ? " only the end" : ""}<//>`}
   </header>
   <div class="log-frame">
     ${status.note && html`<p class="note"><${Prose} text=${status.note} /></p>`}

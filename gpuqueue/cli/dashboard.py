@@ -1,59 +1,68 @@
 """`gpuqueue dashboard`."""
 
 import ipaddress
-import logging
 import os
 import re
 import secrets
 import signal
 import socket
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import Between, say, with_client
+from gpuqueue.cli.common import Between, say, tls_options, with_client
 from gpuqueue.errors import InputError, Refused, Unreachable
-from gpuqueue.server.listening import listen
+from gpuqueue.security.lab_url import bracketed
+from gpuqueue.server.listening import listen, own_name
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
+    from gpuqueue.server.certificate import Certificate
 
 TOKEN_VARIABLE = "GPUQUEUE_DASHBOARD_TOKEN"
-THREADS = 16  # a request for the log of a node that hangs keeps a thread for some seconds
 
 
-def _announce(listener: socket.socket, made_token: str | None) -> None:
+def _announce(listener: socket.socket, made_token: str | None, certificate: "Certificate | None") -> None:
     bound, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(bound)
-    local = f"[{address}]" if address.version == 6 else str(address)
-    link = f"http://{socket.gethostname() if address.is_unspecified else local}:{port}/"
+    host = own_name() if address.is_unspecified else bracketed(bound)
+    link = f"{'https' if certificate else 'http'}://{host}:{port}/"
     if made_token:
         click.echo(f"Open {link}?token={quote(made_token)}")
     else:
         click.echo(f"Open {link} and give the token from {TOKEN_VARIABLE}.")
     say(f"Whoever has the token can read every job's log, and steer jobs as {config.user_name()}.")
+    if certificate:
+        say(
+            f"If the browser warns of the certificate, check that its SHA-256 fingerprint is {certificate.fingerprint}."
+        )
     if address.is_loopback:
-        say(f"From another machine, first run `ssh -L {port}:{local}:{port} {socket.gethostname()}`.")
-    else:
-        say("The token crosses the network unencrypted, unless a proxy with TLS stands in front.")
+        say(f"From another machine, first run `ssh -L {port}:{host}:{port} {socket.gethostname()}`.")
+    elif not certificate:
+        say("The token crosses the network in the clear, unless a proxy with TLS stands in front.")
 
 
 @click.command()
-@click.option("--bind", default="127.0.0.1", metavar="ADDR", help="The address to listen on. Default: loopback.")
+@click.option("--bind", default="127.0.0.1", metavar="ADDR", help="Where to listen. Default: loopback. Beyond it, TLS.")
 @click.option("--port", default=8750, type=Between(0, 65535), metavar="N", help="Default 8750; 0 is any.")
+@tls_options("Speak plain HTTP beyond loopback too, for a proxy that has TLS.")
 @with_client
-def dashboard(client: "Client", bind: str, port: int) -> None:
+def dashboard(
+    client: "Client", bind: str, port: int, tls_cert: Path | None, tls_key: Path | None, no_tls: bool
+) -> None:
     """Watch the cluster in a browser, and serve its metrics.
 
     The link that it prints holds a new token. Set GPUQUEUE_DASHBOARD_TOKEN to keep one across restarts.
     """
-    from waitress.server import create_server
+    from gpuqueue.dashboard.app import create_app
+    from gpuqueue.dashboard.serving import serve
+    from gpuqueue.server.certificate import Certificate
 
-    from gpuqueue.dashboard.app import MOST_REQUEST_BYTES, create_app
-
+    certificate = Certificate.given(tls_cert, tls_key, no_tls)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not re.fullmatch(r"[!-~]*", given):
         raise InputError(f"{TOKEN_VARIABLE} has a space or is not ASCII.\nMake one with `openssl rand -hex 24`.")
@@ -65,16 +74,9 @@ def dashboard(client: "Client", bind: str, port: int) -> None:
             raise
         except Unreachable as error:
             say(f"Warning: {str(error).splitlines()[0]} The page fills when it answers.")
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        server = create_server(
-            create_app(client, token),
-            sockets=[listener],
-            threads=THREADS,
-            connection_limit=500,  # each open tab keeps several connections
-            max_request_body_size=MOST_REQUEST_BYTES,
-            clear_untrusted_proxy_headers=False,  # X-Forwarded-Proto is read, and can only make the cookie stricter
-            ident="gpuqueue",
-        )
+        if not (certificate or no_tls or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
+            certificate = Certificate.own(config.state_dir() / "dashboard")
+        app = create_app(client, token)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        _announce(listener, None if given else token)
-        server.run()
+        _announce(listener, None if given else token, certificate)
+        serve(app, listener, certificate)

@@ -2,18 +2,25 @@
 
 import http.client
 import json
+import os
 import re
 import signal
+import socket
+import ssl
+import subprocess
+import sys
 from typing import NamedTuple
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gpuqueue.dashboard.app import create_app
 from gpuqueue.dashboard.shares import Split, split
 from gpuqueue.model.gpus import MARGIN_MIB, Claim, Gpu
 from tests.by_hand import ByHand, lines, submit
-from tests.lab import SOON_OFFLINE, until
+from tests.integration.test_messages import make_certificate
+from tests.lab import GPUQUEUE, SOON_OFFLINE, until
 
 TOKEN = "0ne+Token/for=tests"
 MIB = 1024**2
@@ -75,21 +82,73 @@ def submit_as(user, lab, monkeypatch):
 def test_all_but_the_health_check_needs_the_token_which_is_never_printed(lab):
     web = Dashboard(lab)
     assert web.get("/healthz", {}).status == 200
-    for path in ("/", "/api/cluster", "/metrics", "/internal/overview", "/internal/jobs/1/log", "/nowhere"):
+    for path in (
+        "/api/cluster",
+        "/metrics",
+        "/internal/sign-in",
+        "/internal/overview",
+        "/internal/jobs/1/log",
+        "/nowhere",
+    ):
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer é"}, {"Cookie": "gpuqueue=1"}):
             assert web.get(path, headers).status == 401
         assert web.get(f"{path}?token=%ff", {}).status == 401
 
-    entry = web.get(f"/?token={TOKEN}", {})
-    cookie = entry.headers["Set-Cookie"]
-    assert (entry.status, entry.headers["Location"]) == (303, "./")
-    assert "HttpOnly" in cookie and "SameSite=Lax" in cookie and TOKEN not in cookie
-    page = web.get("/", {"Cookie": cookie.partition(";")[0]})
+    page = web.get(f"/?token={TOKEN}", {})
     assert page.status == 200 and "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert "Set-Cookie" not in page.headers and page.body == web.get("/", {}).body
 
     web.process.send_signal(signal.SIGTERM)
     assert web.process.wait() == 0
     assert TOKEN not in lab.log("web") and lab.password not in lab.log("web")
+
+
+def test_a_sign_in_lasts_thirty_days_and_a_ticket_opens_one_download_for_ten_minutes(lab, monkeypatch):
+    web, clock = create_app(lab.client, TOKEN).test_client(), [1_800_000_000]
+    monkeypatch.setattr("itsdangerous.TimestampSigner.get_timestamp", lambda _: clock[0])
+
+    def get(path, secret=None):
+        return web.get(f"/internal/{path}", headers={"Authorization": f"Bearer {secret}"} if secret else {})
+
+    sign_in = get("sign-in", TOKEN).json["sign_in"]
+    csv, overview = (get(f"ticket?path={path}", sign_in).json["ticket"] for path in ("jobs.csv", "overview"))
+    assert get(f"jobs.csv?ticket={csv}").status_code == 200 and TOKEN not in sign_in + csv
+    for path in (f"jobs/1/download?ticket={csv}", f"overview?ticket={overview}", f"jobs.csv?ticket={sign_in}"):
+        assert get(path).status_code == 401
+    assert get("overview", csv).status_code == 401
+    clock[0] += 601
+    assert get(f"jobs.csv?ticket={csv}").status_code == 401 and get("sign-in", sign_in).json["sign_in"] == sign_in
+    clock[0] += 30 * 86400
+    assert get("overview", sign_in).status_code == 401
+
+
+@pytest.mark.hosts
+@pytest.mark.parametrize("flags", [(), ("--no-tls",)])
+def test_beyond_loopback_it_speaks_tls_unless_told_not_to(lab, flags):
+    """It runs in a network of its own, so that it is open to nobody."""
+    script = 'ip link set lo up && exec "$@"'
+    words = ("unshare", "--net", "sh", "-c", script, "sh", *GPUQUEUE, "dashboard", "--bind", "0.0.0.0", *flags)
+    process = lab.spawn("web", *words, env={"GPUQUEUE_DASHBOARD_TOKEN": TOKEN})
+    until(lambda: "Whoever" in lab.log("web"))
+    scheme, certificate = "http" if flags else "https", lab.state("web") / "dashboard/certificate.pem"
+    ask = f"import urllib.request as web; print(web.urlopen('{scheme}://127.0.0.1:8750/healthz').read())"
+    inside = ["nsenter", "--net", "-t", str(process.pid), sys.executable, "-c", ask]
+    assert subprocess.check_output(inside, env={"SSL_CERT_FILE": certificate, "PATH": os.defpath}) == b"b'ok\\n'\n"
+    assert f"Open {scheme}://" in lab.log("web") and certificate.exists() == (not flags)
+
+
+def test_a_silent_connection_holds_up_neither_others_nor_the_exit(lab):
+    cert, key = make_certificate(lab.root)
+    process = lab.start(
+        "dashboard", "--port", port := lab.free_port(), "--tls-cert", cert, "--tls-key", key, node="web"
+    )
+    until(lambda: "fingerprint" in lab.log("web"))
+    with socket.create_connection(("127.0.0.1", port)):
+        connection = http.client.HTTPSConnection("localhost", port, context=ssl.create_default_context(cafile=cert))
+        connection.request("GET", "/healthz")
+        assert connection.getresponse().status == 200
+        process.terminate()
+        assert process.wait(30) == 0 and "Traceback" not in lab.log("web")
 
 
 def test_by_default_it_listens_on_loopback_and_prints_a_link_with_a_new_token(lab):

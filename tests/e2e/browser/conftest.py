@@ -30,5 +30,6 @@ def page(browser, web):
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith(web.origin) or faults.append(request.url))
         page.goto(f"{web.origin}/?token={web.token}")
+        expect(page.locator(".top")).to_be_visible()
         yield page
     assert not faults

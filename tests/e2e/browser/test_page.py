@@ -158,8 +158,8 @@ def test_the_log_follows_a_job_as_a_terminal_would_and_keeps_its_attempts_apart(
     assert written == ["outer 2", "long", "ac", "x" * 2000, "x"]
 
 
-def test_without_the_cookie_the_page_asks_for_the_token(web, page):
-    page.context.clear_cookies()
+def test_without_its_sign_in_the_page_asks_for_the_token(web, page):
+    page.evaluate("localStorage.clear()")
     expect(page.get_by_role("alert")).to_contain_text("has a new token")
     page.reload()
     for token, then in (("wrong", "not this dashboard's token"), (web.token, "No worker yet")):
@@ -169,7 +169,7 @@ def test_without_the_cookie_the_page_asks_for_the_token(web, page):
 
 
 def test_the_right_token_is_taken_with_spaces_around_it_and_over_an_old_one_in_the_address(web, page):
-    page.context.clear_cookies()
+    page.evaluate("localStorage.clear()")
     page.goto(f"{web.origin}/?token=old")
     page.get_by_label("Token").fill(f"  {web.token} ")
     page.keyboard.press("Enter")

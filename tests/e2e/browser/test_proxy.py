@@ -58,7 +58,7 @@ def test_signing_in_steering_and_logs_work_through_a_tls_proxy(lab, web, browser
     with browser.new_context(ignore_https_errors=True) as context:
         page = context.new_page()
         page.goto(f"{address}?token={web.token}")
-        assert page.url == address and [cookie["secure"] for cookie in context.cookies()] == [True]
+        expect(page).to_have_url(address)
         for action, state in (("Hold", "held"), ("Release", "queued")):
             button(row(page, job), action).click()
             expect(row(page, job).locator(".state")).to_have_text(state)
