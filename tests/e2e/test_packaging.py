@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SHIPPED = ("gpuqueue", "worker", "dashboard", "hydra_plugins")
+SHIPPED = ("gpuqueue", "worker", "dashboard", "deploy", "hydra_plugins")
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
 
 

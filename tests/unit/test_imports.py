@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FRONT_ENDS = ("gpuqueue/cli", "gpuqueue/integrations", "dashboard")
+FRONT_ENDS = ("gpuqueue/cli", "gpuqueue/integrations", "dashboard", "deploy")
 STARTS_A_WORKER = ("gpuqueue/cli/run.py", "gpuqueue/cli/worker.py")
 # From the top down, as in docs/architecture.md.
 LAYERS = (
-    *("cli", "dashboard", "integrations", "worker", "client", "snapshots", "planner", "store", "server", "local"),
-    *("devices", "attempts", "scheduling", "memory", "security", "model"),
+    *("cli", "dashboard", "deploy", "integrations", "worker", "client", "snapshots", "planner", "store", "server"),
+    *("local", "devices", "attempts", "scheduling", "memory", "security", "model"),
 )
 STANDS_ALONE = "gpuqueue.snapshots.python_hook."  # it runs inside jobs, so it imports nothing of ours
 

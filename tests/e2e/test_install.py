@@ -1,0 +1,107 @@
+"""`gpuqueue install`, under a real systemd in throwaway copies of this machine."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.hosts import ROOT, Host
+from tests.lab import until
+
+PROGRAM = shlex.quote(str(Path(sys.prefix, "bin/gpuqueue")))
+ASK_DASHBOARD = """. /etc/gpuqueue/dashboard.env; SSL_CERT_FILE=/var/lib/gpuqueue-dashboard/dashboard/certificate.pem \
+/usr/bin/python3 -c "import urllib.request as w; w.urlopen('https://10.77.0.1:8750/api/cluster?token=$GPUQUEUE_DASHBOARD_TOKEN')"
+"""
+
+
+@pytest.fixture
+def boot(bare_lab):
+    """A function that starts a host, with a user `ann`."""
+    if not (shutil.which("systemd-nspawn") and shutil.which("dbus-daemon")):
+        pytest.skip("needs systemd-nspawn and D-Bus")
+    folders = {parent for path in (ROOT, Path(sys.prefix), Path(sys.executable).resolve()) for parent in path.parents}
+    if any(not folder.stat().st_mode & 0o001 for folder in folders):
+        pytest.skip("needs a checkout and a Python that other users can read")
+    containers = []
+
+    def boot(name, hub=None):
+        containers.append((host := Host(bare_lab, name, hub)).boot())
+        host.shell("useradd --create-home --uid 4321 ann")
+        return host
+
+    yield boot
+    for container in containers:
+        container.terminate()  # it shuts its systemd down
+    for container in containers:
+        container.wait()
+
+
+def as_ann(line):
+    session = "env HOME=/home/ann XDG_RUNTIME_DIR=/run/user/4321"
+    return f"cd /home/ann && runuser -u ann -- {session} bash -c {shlex.quote(line)}"
+
+
+def nodes(host):
+    return [
+        (node["name"], node["state"]) for node in json.loads(host.shell(as_ann(f"{PROGRAM} ls --json")).stdout)["nodes"]
+    ]
+
+
+@pytest.mark.hosts
+@pytest.mark.timeout(400)
+def test_root_sets_a_lab_up_with_one_command_for_each_service(boot):
+    head = boot("head")
+    gpu = boot("gpu1", head)
+    head.shell(f"umask 077; {PROGRAM} install server")
+    line = head.shell("gpuqueue invite").stdout
+    assert "cut off" in gpu.shell(f"{PROGRAM} install worker", input=line[:-9], code=2).stderr
+    gpu.shell("! ls -d /etc/gpuqueue && ! ls /etc/systemd/system/gpuqueue*")
+    gpu.shell(f"umask 077; {PROGRAM} install worker --simulate 24G", input=line)
+    head.shell("gpuqueue install dashboard --bind 0.0.0.0")
+
+    assert "cannot read /etc/gpuqueue" in head.shell(as_ann("gpuqueue submit -- true")).stderr
+    head.shell("usermod -aG gpuqueue ann")
+    gpu.shell(as_ann("gpuqueue connect"), input=head.shell(as_ann("gpuqueue invite --me")).stdout)
+    head.shell(as_ann("gpuqueue submit -- sh -c 'touch began; until [ -e end ]; do sleep 0.05; done; id -un'"))
+    until(lambda: gpu.shell("test -e /home/ann/began", code=None).returncode == 0)
+    for host, role in ((head, "server"), (gpu, "worker")):  # an upgrade: it asks for nothing, and the job goes on
+        host.shell(f"gpuqueue install {role}")
+    gpu.shell("touch /home/ann/end")
+    assert head.shell(as_ann("gpuqueue wait 1 >&2 && gpuqueue logs 1")).stdout == "ann\n"
+    assert nodes(head) == [("gpu1", "up")]
+    until(lambda: head.shell(ASK_DASHBOARD, code=None).returncode == 0)
+
+    password = line.split(":")[2].partition("@")[0]
+    for host in (head, gpu):
+        assert password not in host.shell("journalctl; cat /etc/systemd/system/gpuqueue*.service").stdout
+        assert host.shell("stat -c '%a %G' /etc/gpuqueue/config.toml").stdout == "640 gpuqueue\n"
+    setting = (
+        "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager RemoveIPC"
+    )
+    assert gpu.shell(f"{setting}; stat -c %a /var/tmp/gpuqueue-ledger").stdout == "b false\n1777\n"
+
+
+@pytest.mark.hosts
+@pytest.mark.timeout(400)
+def test_a_user_without_root_installs_their_own_services(boot):
+    host = boot("solo")
+    assert "under tmux" in host.shell(as_ann(f"{PROGRAM} install server"), code=1).stderr  # no session of hers yet
+    host.shell("systemctl start user@4321")
+    host.shell(as_ann(f"{PROGRAM} install server"))
+    assert "does not run" in host.shell(as_ann(f"{PROGRAM} install worker --name '$a 100%'"), code=1).stderr
+    assert "'$a 100%' cannot name a node" in host.shell("journalctl").stdout
+    host.shell(as_ann(f"{PROGRAM} install worker --simulate 24G"))
+    host.shell(as_ann(f"{PROGRAM} submit --wait -- true"))
+    assert nodes(host) == [("solo", "up")]
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [(["worker", "--simulat", "1G"], "No such option"), (["worker", "--url", "redis://h"], "takes no --url")],
+)
+def test_options_that_the_service_cannot_take_are_refused_first(bare_lab, words, said):
+    assert said in bare_lab.run("install", *words, env={"PATH": os.devnull}, code=2).stderr
