@@ -1,11 +1,16 @@
-# One image for the dashboard and the worker. NVIDIA's container runtime brings the driver's libraries.
-FROM python:3.11-slim AS build
+# One image for the server, the dashboard and the worker. NVIDIA's container runtime brings the driver's libraries.
+# Debian 13's Redis opens the data of Redis 7.2, which Debian 12's does not.
+FROM python:3.11-slim-trixie AS build
 COPY . /source
 RUN python -m venv /opt/gpuqueue && /opt/gpuqueue/bin/pip install --no-cache-dir /source
 
-FROM python:3.11-slim
+FROM python:3.11-slim-trixie
+# The user has the id of the one in Redis's own image, and so owns a volume that was made with that.
+# A new volume takes the owner of the folder that it is first mounted on.
+RUN useradd --system --uid 999 --create-home gpuqueue \
+    && install -d -m 700 -o gpuqueue /data /etc/gpuqueue /home/gpuqueue/.config /home/gpuqueue/.config/gpuqueue \
+    && apt-get update && apt-get install -y --no-install-recommends redis-server && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/gpuqueue /opt/gpuqueue
-RUN useradd --system --create-home gpuqueue
 ENV PATH=/opt/gpuqueue/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER gpuqueue
 ENTRYPOINT ["gpuqueue"]

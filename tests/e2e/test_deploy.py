@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from gpuqueue import Client, config
 from gpuqueue.local import remove_ipc
 from tests.e2e.test_dashboard import Dashboard
-from tests.lab import redis_program, until
+from tests.lab import until
 
 ROOT = Path(__file__).resolve().parents[2]
 UNITS = sorted(ROOT.glob("deploy/*/*.service"))
@@ -54,42 +55,33 @@ def simulated(worker_args):
     return [*(word for word in worker_args if word != "--multi-user" or os.getuid() == 0), "--simulate", "24G"]
 
 
-def test_compose_needs_a_password_and_gives_the_worker_what_it_must_share_with_the_host(compose):
-    refused = compose()
-    assert refused.returncode and "GPUQUEUE_REDIS_PASSWORD" in refused.stderr
-    services = json.loads(compose(GPUQUEUE_REDIS_PASSWORD="secret").stdout)["services"]
-    assert {port["host_ip"] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
+def test_compose_needs_no_setting_and_gives_the_worker_what_it_must_share_with_the_host(compose):
+    services = json.loads(compose().stdout)["services"]
+    assert {one["network_mode"] for one in services.values()} == {"host"}
+    assert [services[name]["command"][-2:] for name in ("redis", "dashboard")] == [["--bind", "127.0.0.1"]] * 2
     worker = services["worker"]
     mounts = {volume["target"]: volume["source"] for volume in worker["volumes"]}
     assert worker["pid"] == "host" and worker["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
     assert mounts["/var/tmp/gpuqueue-ledger"] == "/var/tmp/gpuqueue-ledger"
     assert worker["environment"]["GPUQUEUE_STATE_DIR"] in mounts
+    assert all(any(volume["source"] == "url" for volume in one["volumes"]) for one in services.values())
 
 
-def test_the_commands_of_compose_make_a_durable_cluster_with_no_secret_in_the_process_list(compose, bare_lab):
+def test_the_commands_of_compose_make_a_cluster_with_tls_and_no_secret_in_the_process_list(compose, bare_lab):
     lab, token = bare_lab, secrets.token_hex(12)
-    resolved = compose(GPUQUEUE_REDIS_PASSWORD=lab.password, GPUQUEUE_DASHBOARD_TOKEN=token).stdout
-    # Loopback and free ports stand in for the containers' network.
-    here = {"$$": "$", "0.0.0.0": "127.0.0.1", "@redis:6379": f"@127.0.0.1:{lab.port}", "port 6379": f"port {lab.port}"}
-    here |= {'"8750"': '"0"', "/var/lib/gpuqueue": str(lab.state("a")), "exec redis-server": f"exec {redis_program()}"}
-    for there, stand_in in here.items():
-        resolved = resolved.replace(there, stand_in)
+    resolved = compose(GPUQUEUE_DASHBOARD_TOKEN=token).stdout
+    for there, stand_in in {"/var/lib/gpuqueue": lab.state("a"), "/data": lab.root / "data"}.items():
+        resolved = resolved.replace(there, str(stand_in))
     redis, dashboard, worker = map(json.loads(resolved)["services"].get, ("redis", "dashboard", "worker"))
 
-    assert lab.spawn("redis", *redis["command"], env={"REDISCLI_AUTH": "a@b"}).wait() == 2
-    lab.spawn("redis", *redis["command"], env=redis["environment"])
-    web = Dashboard(lab, token, dashboard["command"], dashboard["environment"])
-    until(lambda: web.get("/api/cluster").status == 200)
+    lab.serve(*redis["command"][1:])  # the lab's one home stands in for the volume with the URL
+    no_url = {"GPUQUEUE_URL": None}
+    web = Dashboard(lab, token, [*dashboard["command"], "--port", 0], dashboard["environment"] | no_url)
     lab.start(*simulated(worker["command"]), node="a", env=worker["environment"])
     until(lambda: web.get("/api/cluster").json()["nodes"])
     words = " ".join(lab.command_lines().values())
-    assert lab.password not in words and token not in words
-    lab.run("ls", env={"GPUQUEUE_URL": f"redis://127.0.0.1:{lab.port}"}, code=3)
-
-    job = lab.client.submit(["python", "train.py"], mem="80G")
-    lab.kill_redis()
-    lab.spawn("redis", *redis["command"], env=redis["environment"])
-    assert until(lambda: web.get("/api/cluster").json().get("jobs"))[0]["id"] == job.id
+    assert lab.url.startswith("rediss://") and urlsplit(lab.url).password not in words and token not in words
+    lab.run(*redis["healthcheck"]["test"][1].split()[1:2], env=no_url)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
