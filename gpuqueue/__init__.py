@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gpuqueue.local.pick import pick_gpus
     from gpuqueue.model.jobs import Job
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Client",
     "Executor",

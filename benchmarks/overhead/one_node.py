@@ -26,6 +26,7 @@ def rows():
         yield from commands(lab)
         yield from long_queue(lab)
     yield array_poll()
+    yield over_tls()
 
 
 def idle_cpu(worker):
@@ -103,3 +104,15 @@ def array_poll():
         assert slurm(" ".join(poll)).count("CANCELLED") == 1000
         sacct_s, ls_s = medians(program(lab, *poll), program(lab, *GPUQUEUE, "ls"))
     return ratio("`sacct`, an array of 1,000 tasks", sacct_s, "`ls`", ls_s, 2)
+
+
+def over_tls():
+    """Time `ls` on the lab's own server, beside a plain Redis with the same node and jobs."""
+    with Lab(config="") as secure, Lab(config="") as plain:
+        secure.serve()
+        plain.start_redis()
+        for lab in (secure, plain):
+            lab.add("a", ",".join(["24G"] * 8))
+            lab.submit("python train.py\n" * 100, "--mem", "80G")
+        secure_s, plain_s = medians(*(program(lab, *GPUQUEUE, "ls") for lab in (secure, plain)))
+    return ratio("`ls` over TLS", secure_s, "in the clear", plain_s, 1.1)

@@ -25,7 +25,6 @@ http {{
         location /gpus/ {{
             proxy_pass {origin}/;
             proxy_set_header Host $http_host;
-            proxy_set_header X-Forwarded-Proto $scheme;
         }}
     }}
 }}
