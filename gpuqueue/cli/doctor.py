@@ -143,7 +143,7 @@ def _key(client: Client) -> Iterator[Finding]:
         yield Finding(
             "warning",
             f"{user} has {plural(count, 'unsealed job')}, whose environment every member can read. "
-            "Their first `gpuqueue key` seals those; otherwise delete them with `gpuqueue clean`.",
+            "They can seal those with `gpuqueue key --reseal`.",
         )
 
 

@@ -7,13 +7,16 @@ from pathlib import Path
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import given_url, json_option, print_json, say, say_notes, with_client
+from gpuqueue.cli.common import confirm, given_url, json_option, print_json, say, say_notes, with_client, yes_option
 from gpuqueue.client import Client, joining
 from gpuqueue.client.keys import Keys
 from gpuqueue.errors import InputError
+from gpuqueue.model.jobs import Batch
+from gpuqueue.model.units import format_ids
 from gpuqueue.security import keyring
 
 MAX_LINE_BYTES = 4096
+MAX_RANGES_SHOWN = 50
 
 
 @click.command()
@@ -65,12 +68,22 @@ def ask_for_line() -> str:
 
 @click.command()
 @click.option("--new", is_flag=True, help="Replace my key, and seal my stored jobs with the new one.")
+@click.option("--reseal", is_flag=True, help="Seal my stored jobs that have no seal, or that of a key I have replaced.")
+@yes_option
 @json_option
 @with_client
-def key(client: Client, new: bool, as_json: bool) -> None:
+def key(client: Client, new: bool, reseal: bool, yes: bool, as_json: bool) -> None:
     """Show the fingerprint of the key that seals my jobs, or replace that key."""
-    had_one, path = os.path.lexists(keyring.key_path(Path.home())), keyring.key_path(Path.home())
-    in_use = Keys(client).renew() if new else Keys(client).current()
+    if new and reseal:
+        raise InputError("--new and --reseal are two steps.\nGive one at a time.")
+    path, keys = keyring.key_path(Path.home()), Keys(client)
+    had_one = os.path.lexists(path)
+    if reseal:
+        in_use = keys.reseal(_confirmed(keys.stranded(), yes))
+    elif new:
+        in_use = keys.renew()
+    else:
+        in_use = keys.current()
     say_notes(in_use.notes)
     if as_json:
         print_json({"fingerprint": in_use.key.fingerprint, "path": str(path)})
@@ -79,3 +92,11 @@ def key(client: Client, new: bool, as_json: bool) -> None:
     click.echo(f"{'Made' if is_new else 'You have'} key {in_use.key.fingerprint} in {path}.")
     if is_new:
         click.echo("Bring it to each machine that does not share this home, with the line of `gpuqueue invite --me`.")
+
+
+def _confirmed(stranded: list[Batch], yes: bool) -> list[Batch]:
+    if stranded:
+        ids = format_ids((job_id for batch in stranded for job_id in batch.ids), most=MAX_RANGES_SHOWN)
+        say(f"Job {ids} would then run as you. Any member could have written a job without your present seal.")
+        confirm("Are all of them yours?", yes)
+    return stranded

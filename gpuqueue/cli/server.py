@@ -52,7 +52,7 @@ def _announce(lab: "LabServer", started: "Started") -> None:
     say(f"Redis listens on {lab.bind} port {lab.port}, {how}, and keeps its data in {lab.folder}.")
     if started.has_new_passwords:
         say_notes(["the lab has new passwords, since its old URL could wipe Redis. Connect every machine again."])
-    joined = joining.join(started.url, started.local_url, is_upgrade=started.has_new_passwords)
+    joined = joining.join(started.url, started.local_url)
     say(f"Your commands and workers now use it: its URL is saved in {joined.saved_in}.")
     say_notes(joined.notes)
     # A journal or a log file has more readers than the password and the key should.

@@ -50,6 +50,7 @@ class Copier(Part):
         plan = plan_copy(original, words, env, sweep or {})
         submission = Submission(plan, asked, env, given.get("name") or spec.name, pool)
         submission.umask, submission.limits = context.umask, limits
+        submission.sealed_late = context.sealed_late
         return submission
 
     def _open(self, job: Id) -> tuple[Spec, Queue, Context, Private]:

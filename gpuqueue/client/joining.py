@@ -13,7 +13,6 @@ from gpuqueue.model.units import plural
 from gpuqueue.security import keyring
 from gpuqueue.security.lab_url import DAMAGED, MEMBER_ACCOUNT, LabUrl
 from gpuqueue.security.seal import Key, SealError
-from gpuqueue.store import resealing
 from gpuqueue.store.connection import Store
 
 # Chat and mail put quotes or brackets around a URL, and people copy the command in front of it too.
@@ -59,19 +58,23 @@ def _answering(url: LabUrl) -> LabUrl:
     return url
 
 
-def join(url: LabUrl, local_url: LabUrl | None = None, is_upgrade: bool = False) -> Joined:
+def join(url: LabUrl, local_url: LabUrl | None = None) -> Joined:
     """Save the lab's URL, and see to this user's key: take the one in the URL, or else make one if they have none.
 
-    Redis is reached by `local_url` if that is given. With `is_upgrade`, the lab has jobs from before this call.
+    `local_url` is for the lab's own server, which reaches Redis by it.
     """
-    is_newcomer = not (config.redis_url() or is_upgrade)
+    has_run_a_worker = any(config.state_dir().glob("workers/*/worker.json"))
+    is_newcomer = not (config.redis_url() or has_run_a_worker or local_url)
     with closing(Store(str(local_url or url))) as store:
         notes = _take_key(store, Key(url.key.encode())) if url.key else []
         try:
             in_use = keys.ensure(store, is_newcomer)
             key, notes = in_use.key, notes + in_use.notes
-            if count := resealing.unsealed_jobs(store)[config.user_name()]:
-                notes.append(f"the lab holds {plural(count, 'unsealed job')} in your name. No worker runs such a job.")
+            if count := sum(len(batch.ids) for batch in keys.stranded_batches(store)):
+                notes.append(
+                    f"the lab holds {plural(count, 'job')} in your name with no seal, or that of a replaced key. "
+                    "No worker runs those. If they are yours, run `gpuqueue key --reseal`."
+                )
         except (SealError, Unreachable) as error:  # looking at the queue needs no key
             key, notes = None, [*notes, str(error)]
     return Joined(config.save({"url": str(url.without_key())}), key, notes)
@@ -85,4 +88,5 @@ def _take_key(store: Store, key: Key) -> list[str]:
     keyring.end_resealing()  # the machine that made the key has seen to the stored jobs
     keyring.replace_key(key)
     kept = f" The one before it, {old.fingerprint}, is kept in {keyring.old_keys_dir()}." if old else ""
-    return [f"this machine now has your key, {key.fingerprint}.{kept}"]
+    warning = "If you did not print that line yourself, run `gpuqueue key --new`: whoever did can act as you."
+    return [f"this machine now has your key, {key.fingerprint}.{kept} {warning}"]

@@ -1,6 +1,6 @@
 """Sees to it that a user has one key, on all their machines, and that their stored jobs are sealed with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +8,11 @@ from typing import NamedTuple
 from gpuqueue import config
 from gpuqueue.client.part import Part
 from gpuqueue.errors import InputError, Unreachable
+from gpuqueue.model.jobs import Batch
 from gpuqueue.model.units import plural
 from gpuqueue.security import keyring
 from gpuqueue.security.seal import Key, SealError
-from gpuqueue.store import keys, resealing
+from gpuqueue.store import batches, keys, resealing
 from gpuqueue.store.connection import Store
 from gpuqueue.store.keys import KnownKey
 
@@ -22,11 +23,13 @@ class WrongKey(SealError):
     def __init__(self, own: Key | None, known: KnownKey | None) -> None:
         has = f"has another key ({own.fingerprint}) than the one" if own else "lacks the key"
         which, where = (f" ({known.fingerprint})", known.host) if known else ("", "a machine that has it")
-        super().__init__(
-            f"this machine {has} that the lab knows for {config.user_name()}{which}.\n"
+        cure = (
             f"Run `gpuqueue invite --me` on {where}, and paste its line into `gpuqueue connect` here. "
-            "If that key is lost, run `gpuqueue key --new`."
+            "Only if that key is lost, run `gpuqueue key --new`."
         )
+        if own and known and _old_key(known.fingerprint):
+            cure = "You have replaced that key. To have the lab use the new one, run `gpuqueue key --reseal`."
+        super().__init__(f"this machine {has} that the lab knows for {config.user_name()}{which}.\n{cure}")
 
 
 class KeyInUse(NamedTuple):
@@ -42,15 +45,16 @@ class KeyInUse(NamedTuple):
 def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
     """Return this user's key. Make it if they have none, and finish sealing their stored jobs if that is due.
 
-    Raise `WrongKey` if the lab knows another. A newcomer has had no lab so far, so an unsealed job in their name is
-    someone else's work, and gets no seal.
+    Raise `WrongKey` if the lab knows another. An unsealed job in the name of a newcomer, or in a lab that has sealed
+    jobs from its start, is someone else's work, and gets no seal.
     """
     if store.private:
         return _ensure_private(store)
-    if is_newcomer and keyring.resealing_source() == keyring.UNSEALED:
-        keyring.end_resealing()
+    may_have_jobs = store.url.may_have_unsealed_jobs and not is_newcomer
     if not check(store):
-        keyring.make_key(may_have_jobs=not is_newcomer)
+        keyring.make_key(may_have_jobs)
+    if not may_have_jobs and keyring.resealing_source() == keyring.UNSEALED:
+        keyring.end_resealing()
     user, key, source = config.user_name(), _own_key(), keyring.resealing_source()
     mine = KnownKey(key.fingerprint, config.host_name(), resealing=bool(source))
     known = _known(store) or keys.write_if_first(store, user, mine)
@@ -58,9 +62,9 @@ def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
         raise WrongKey(key, known)
     resealed = 0
     if source:
-        old_key = next((old for old in keyring.old_keys() if old.fingerprint == source), None)
+        old_key = _old_key(source)
         if old_key or source == keyring.UNSEALED:
-            resealed = resealing.reseal(store, user, old_key, key)
+            resealed = resealing.reseal(store, batches.of_user(store, user), old_key, key)
         keyring.end_resealing()
     if known.resealing and (source or known.host == config.host_name()):
         keys.write(store, user, replace(known, resealing=False))
@@ -84,9 +88,9 @@ def _ensure_private(store: Store) -> KeyInUse:
     """Return the user's key, with all the jobs of their private Redis sealed. Nobody else can have written those."""
     keyring.make_key()
     user, key, known = config.user_name(), _own_key(), _known(store)
-    if known and known.fingerprint == key.fingerprint:
+    if known and known.fingerprint == key.fingerprint and not known.resealing:
         return KeyInUse(key)
-    resealed = sum(resealing.reseal(store, user, old_key, key) for old_key in (None, *keyring.old_keys()))
+    resealed = _reseal_from_any(store, batches.of_user(store, user), key)
     keys.write(store, user, KnownKey(key.fingerprint, config.host_name()))
     return KeyInUse(key, resealed)
 
@@ -100,11 +104,31 @@ def check_is_mine(store: Store, key: Key) -> None:
             f"that line holds the key of {owners[0]}, and you are {user} here. Nothing was saved.\n"
             "Paste the line of `gpuqueue invite`, without --me."
         )
-    if user in known and not owners:
+    if not owners:  # `invite --me` has told the lab of any key that it prints
         raise InputError(
-            f"that line holds key {key.fingerprint}, but the lab knows {known[user].fingerprint} for {user}. "
-            f"Nothing was saved.\nRun `gpuqueue invite --me` again, on {known[user].host}."
+            f"that line holds key {key.fingerprint}, which is not the one that the lab knows for {user}. "
+            "Nothing was saved.\nRun `gpuqueue invite --me` again, on a machine that has your key."
         )
+
+
+def _reseal_from_any(store: Store, stored: Sequence[Batch], key: Key) -> int:
+    return sum(resealing.reseal(store, stored, old_key, key) for old_key in (None, *keyring.old_keys()))
+
+
+def stranded_batches(store: Store) -> list[Batch]:
+    """Return the user's batches that no worker would run, since they have no seal or that of a replaced key."""
+    return resealing.sealed_with(store, batches.of_user(store, config.user_name()), keyring.old_keys())
+
+
+def _old_key(fingerprint: str) -> Key | None:
+    return next((old for old in keyring.old_keys() if old.fingerprint == fingerprint), None)
+
+
+def _announce_change(store: Store, key: Key) -> None:
+    """Tell the lab that the user's jobs are about to get this key's seal, so that no worker takes one meanwhile."""
+    earlier = (*known.replaced, known.fingerprint) if (known := _known(store)) else ()
+    replaced = tuple(fingerprint for fingerprint in earlier if fingerprint != key.fingerprint)
+    keys.write(store, config.user_name(), KnownKey(key.fingerprint, config.host_name(), replaced, resealing=True))
 
 
 def _known(store: Store) -> KnownKey | None:
@@ -146,13 +170,27 @@ class Keys(Part):
                 ensure(store)  # so that a change which was broken off is finished first
             except WrongKey:
                 keyring.end_resealing()
-            replaced = (*known.replaced, known.fingerprint) if (known := _known(store)) else ()
-            # Redis hears first, so that no worker takes a job while the key changes under it.
-            keys.write(store, config.user_name(), KnownKey(new.fingerprint, config.host_name(), replaced, True))
+            _announce_change(store, new)
             if old := keyring.own_key():
                 keyring.begin_resealing(old.fingerprint)
         keyring.replace_key(new)
         return ensure(store)
+
+    def stranded(self) -> list[Batch]:
+        """Return the batches that `reseal` can take."""
+        return stranded_batches(self._store)
+
+    def reseal(self, stranded: Sequence[Batch]) -> KeyInUse:
+        """Seal these batches with the key, on their owner's word that they are theirs.
+
+        A lab that still knows a replaced key, as after a restore, is told of this one.
+        """
+        store, known = self._store, _known(self._store)
+        is_lab_behind = known and keyring.own_key() and _old_key(known.fingerprint)
+        key = _own_key() if is_lab_behind else ensure(store).key
+        _announce_change(store, key)
+        resealed = _reseal_from_any(store, stranded, key)
+        return ensure(store)._replace(resealed=resealed)
 
     def unsealed_jobs(self) -> Mapping[str, int]:
         """Return how many jobs each user has stored without a seal."""

@@ -68,6 +68,7 @@ class Submission:
     def __init__(self, plan: Plan, asked: SubmitOptions, env: Mapping[str, str], name: str, pool: str = "") -> None:
         self.plan, self.env, self.name, self.notify, self.pool = plan, portable(env), name, asked.notify, pool
         self.user, self.limits, self.umask = config.user_name(), limit_lines(), _umask()
+        self.sealed_late = False  # set for the copy of such a job, which is no more its owner's word than that was
         usual, given = asked.usual, asked.given
         plain = Options(**usual | given)
         self.options = [
@@ -137,6 +138,7 @@ class Submission:
         details = {
             "name": printable(self.name),
             "pool": self.pool,
+            "key": in_use.key.fingerprint,
             "label": self.plan.label,
             "notify": int(bool(self.notify)),  # the address itself is in the sealed context
             "cwd": to_stored(steps[0].cwd),
@@ -150,7 +152,7 @@ class Submission:
         outside_gates = {after: len(gates) + number for number, after in enumerate(outside)}
         gates += [NewGate(members, AFTER, True) for members in outside.values()]
         envelopes = Envelopes(self.user, staging.token, in_use.key)
-        context = envelopes.pack_context(Context(_stored(self.env), self.umask, self.notify))
+        context = envelopes.pack_context(Context(_stored(self.env), self.umask, self.notify, self.sealed_late))
         # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
         jobs = list(self._jobs(staging, envelopes, kinds, snapshots, outside_gates))
         if earlier:

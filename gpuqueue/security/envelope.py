@@ -83,6 +83,6 @@ class Envelopes:
         if form != SEALED:
             raise SealError(
                 f"the job is not sealed, so nothing shows that {self.user} submitted it.\n"
-                "Upgrade gpuqueue on the machine that you submit from, and submit it again."
+                "If an older gpuqueue of yours did, run `gpuqueue key --reseal`, and retry the job."
             )
         return self.key.open(data, self._tie(label))

@@ -61,7 +61,8 @@ def replace_key(key: Key) -> None:
 
 def old_keys() -> list[Key]:
     """Return the keys that this user has replaced."""
-    return [key for path in old_keys_dir().glob("[0-9a-f]*") if (key := _read(path))]
+    in_use = key.fingerprint if (key := own_key()) else ""
+    return [old for path in old_keys_dir().glob("[0-9a-f]*") if path.name != in_use and (old := _read(path))]
 
 
 def old_keys_dir() -> Path:

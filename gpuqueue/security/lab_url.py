@@ -30,6 +30,7 @@ class LabUrl:
     pin: str = ""  # the SHA-256 fingerprint of the one certificate to accept, in hex
     hosts: tuple[str, ...] = ()  # the server's addresses, for a machine that cannot reach it by name
     key: str = ""  # one person's key, in the line for their own machines
+    upgraded: bool = False  # the lab's server has data from a release that stored jobs unsealed
 
     @classmethod
     def parse(cls, text: str) -> "LabUrl":
@@ -37,7 +38,7 @@ class LabUrl:
         redis, has_fields, fragment = text.partition("#")
         fields = dict(field.partition("=")[::2] for field in fragment.split(","))
         hosts = tuple(filter(None, fields.get("hosts", "").split("+")))
-        url = cls(redis, fields.get("pin", ""), hosts, fields.get("key", ""))
+        url = cls(redis, fields.get("pin", ""), hosts, fields.get("key", ""), "upgraded" in fields)
         try:
             parts = urlsplit(redis)
             has_host = parts.hostname and parts.port != 0 and "@" not in parts.path + parts.query
@@ -50,17 +51,25 @@ class LabUrl:
         return url
 
     def __str__(self) -> str:
-        is_ours = urlsplit(self.redis).username == MEMBER_ACCOUNT
-        return f"{self.redis}#{self._fragment()}" if is_ours or self.pin or self.key else self.redis
+        return f"{self.redis}#{self._fragment()}" if self._is_own_server or self.pin or self.key else self.redis
 
     def _fragment(self) -> str:
-        named = {"hosts": "+".join(self.hosts), "pin": self.pin, "key": self.key}
+        named = {"hosts": "+".join(self.hosts), "pin": self.pin, "upgraded": "1" * self.upgraded, "key": self.key}
         fields = [f"{name}={value}" for name, value in named.items() if value]
         parts = urlsplit(self.redis)
         # The host and the port are left out, so that people can change them for a tunnel.
         checked = (parts.scheme, parts.netloc.rpartition("@")[0], parts.path, parts.query, *fields)
         check = hashlib.sha256(ascii(checked).encode()).hexdigest()[:8]
         return ",".join([f"check={check}", *fields])
+
+    @property
+    def _is_own_server(self) -> bool:
+        return urlsplit(self.redis).username == MEMBER_ACCOUNT
+
+    @property
+    def may_have_unsealed_jobs(self) -> bool:
+        """Return whether honest unsealed jobs may be stored there. Unlike Redis, a saved URL is closed to members."""
+        return self.upgraded or not self._is_own_server
 
     @property
     def scheme(self) -> str:

@@ -46,5 +46,6 @@ class Key:
         except (InvalidTag, ValueError):
             raise SealError(
                 f"the job's seal does not match key {self.fingerprint}: it was changed, or sealed with another key.\n"
-                "Bring your key to the node with `gpuqueue invite --me`, and retry the job, or else submit it again."
+                "Bring your key to the node with `gpuqueue invite --me` or, if you have replaced it, run "
+                "`gpuqueue key --reseal` where you had the old one. Then retry the job."
             ) from None

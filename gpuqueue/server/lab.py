@@ -8,7 +8,7 @@ import ssl
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -67,14 +67,16 @@ class LabServer:
         with listen(self.bind, self.port) as trial:
             address = trial.getsockname()[0]
         certificate = (self.given_certificate or Certificate.own(self.folder)) if self.tls else None
-        was_shared = is_admin_password_shared(self.folder)
+        if was_shared := is_admin_password_shared(self.folder):
+            (self.folder / "upgraded").touch(0o600)
         passwords = Passwords.of(self.folder)
 
         def announce() -> None:
             account = f"{MEMBER_ACCOUNT}:{quote(passwords.member, safe='')}"
             here = bracketed(LOOPBACK_OF.get(address, address))
             plain = f"{'rediss' if certificate else 'redis'}://{account}@{here}:{self.port}/0"
-            local = LabUrl(plain, certificate.fingerprint if certificate else "")
+            pin = certificate.fingerprint if certificate else ""
+            local = LabUrl(plain, pin, upgraded=(self.folder / "upgraded").exists())
             on_ready(Started(self._for_members(local), local, was_shared))
 
         settings = {"bind": address, **self._ports(certificate), **passwords.settings()}
@@ -94,10 +96,10 @@ class LabServer:
             # A certificate from an authority is renewed every few months, and each time a pin would lock the lab out.
             for name in (host, *self.given_certificate.hosts[:1]):
                 if _is_trusted(local.host or "", self.port, name):
-                    return LabUrl(local.redis).at(name)
+                    return replace(local, pin="").at(name)
         # Without a pin, trying an address would give the password to whoever has it.
         others = [address for address in own_addresses() if address != host] if is_everywhere and local.pin else []
-        return LabUrl(local.redis, local.pin, tuple(others[:MAX_ADDRESSES_IN_URL])).at(host)
+        return replace(local, hosts=tuple(others[:MAX_ADDRESSES_IN_URL])).at(host)
 
 
 def _is_trusted(address: str, port: int, name: str) -> bool:

@@ -118,6 +118,10 @@ def all_numbers(store: Store) -> list[int]:
     return [int(number) for number in store.command("ZUNION", 2, "gq:batches:open", "gq:batches:ended")]
 
 
+def of_user(store: Store, user: str) -> list[Batch]:
+    return [batch for batch in read(store, all_numbers(store)) if batch.user == user]
+
+
 def tokens(store: Store) -> set[str]:
     """Return the tokens of all batches. Their logs are in folders of these names."""
     return set(store.commands([("HGET", f"gq:batch:{number}", "token") for number in all_numbers(store)]))

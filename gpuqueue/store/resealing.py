@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model import codec
 from gpuqueue.model.jobs import Batch
-from gpuqueue.security.envelope import Envelopes
+from gpuqueue.security.envelope import Context, Envelopes
 from gpuqueue.security.seal import Key, SealError
 from gpuqueue.store import batches, health, updating
 from gpuqueue.store.connection import Store, chunks
@@ -35,13 +35,28 @@ def unsealed_jobs(store: Store) -> Counter[str]:
     return counts
 
 
-def reseal(store: Store, user: str, old_key: Key | None, key: Key) -> int:
-    """Seal with `key` those of the user's jobs that `old_key` has sealed or, with None, that have no seal.
+def sealed_with(store: Store, stored: Sequence[Batch], keys: Sequence[Key]) -> list[Batch]:
+    """Return those of the batches that have no seal, or that of one of these keys."""
+    found = []
+    for batch in stored:
+        token, text = batches.context(store, batch.id)
+        if text.startswith(PLAIN) or any(_context(Envelopes(batch.user, token, key), text) for key in keys):
+            found.append(batch)
+    return found
 
-    Return how many there were. If it is broken off, another call does the rest.
+
+def _context(envelopes: Envelopes, text: str) -> Context | None:
+    with suppress(SealError):
+        return envelopes.open_context(text)
+    return None
+
+
+def reseal(store: Store, stored: Sequence[Batch], old_key: Key | None, key: Key) -> int:
+    """Seal with `key` those of the batches that `old_key` has sealed or, with None, that have no seal.
+
+    Return how many jobs they have. If it is broken off, another call does the rest.
     """
-    own = [batch for batch in batches.read(store, batches.all_numbers(store)) if batch.user == user]
-    count = sum(_reseal_batch(store, batch, old_key, key) for batch in own)
+    count = sum(_reseal_batch(store, batch, old_key, key) for batch in stored)
     if count and health.info(store).get("aof_enabled") == "1":
         with suppress(GpuqueueError):  # where we may not ask, Redis does it once its file has doubled
             store.command("BGREWRITEAOF")  # the file holds every value that was ever written
@@ -52,9 +67,7 @@ def _reseal_batch(store: Store, batch: Batch, old_key: Key | None, key: Key) -> 
     token, text = batches.context(store, batch.id)
     old = Envelopes(batch.user, token, old_key) if old_key else _Unsealed(batch.user, token, key)
     new = Envelopes(batch.user, token, key)
-    try:
-        context = old.open_context(text)
-    except SealError:
+    if not (context := _context(old, text)):
         return 0
     for ids in chunks(batch.ids):
         while ids:

@@ -116,13 +116,18 @@ class Staging:
     def _commit(self, outside_gates: Sequence[int]) -> None:
         for _ in range(PUBLISH_TRIES):
             try:
-                if self.store.script(
+                outcome = self.store.script(
                     "publish", batch=self.batch, token=self.token, outside_gates=outside_gates, bulk=True
-                ):
-                    return
-                raise GpuqueueError("Redis lost the batch before it was whole. Nothing was queued.\nSubmit it again.")
+                )
             except Unreachable:
                 time.sleep(0.5)
+                continue
+            if outcome == "key replaced":
+                self._abandon()
+                raise GpuqueueError("your key was replaced during this submit. Nothing was queued.\nSubmit it again.")
+            if not outcome:
+                raise GpuqueueError("Redis lost the batch before it was whole. Nothing was queued.\nSubmit it again.")
+            return
         raise Unreachable(
             f"Redis at {self.store.address} went away in the last step, so the batch is queued whole or not at all.\n"
             f"When it is back, see `gpuqueue ls --batch {self.batch}` before you submit again."

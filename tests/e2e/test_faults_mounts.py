@@ -28,8 +28,13 @@ def test_a_job_whose_file_hangs_gives_up_its_gpu_to_the_next_and_starts_when_the
     assert (job.state, job.attempts) == ("succeeded", 1)
 
 
-def test_a_home_that_hangs_holds_up_new_jobs_but_not_the_worker(lab, nfs):
+def add_with_home_on(nfs, lab):
+    lab.run("connect", input=lab.client.invite(me=True), env={"HOME": nfs.path})
     lab.add("a", env={"HOME": nfs.path})
+
+
+def test_a_home_that_hangs_holds_up_new_jobs_but_not_the_worker(lab, nfs):
+    add_with_home_on(nfs, lab)
     running = Gated(lab, "running").submit().started()
     nfs.hang()
     waiting = Gated(lab, "waiting").submit()
@@ -41,7 +46,7 @@ def test_a_home_that_hangs_holds_up_new_jobs_but_not_the_worker(lab, nfs):
 
 
 def test_jobs_wait_while_the_home_that_would_have_their_key_is_cut_off(lab, nfs):
-    lab.add("a", env={"HOME": nfs.path})
+    add_with_home_on(nfs, lab)
     nfs.cut_off()
     job = Gated(lab).submit()
     until(lambda: job.job.state != "queued" or "home folder" in job.job.reason)

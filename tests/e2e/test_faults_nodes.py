@@ -113,10 +113,10 @@ def test_a_worker_deletes_jobs_and_logs_that_are_past_their_retention(lab):
     old.end()
     old.reaches("succeeded")
     lab.end_worker("a")
-    lab.config.write_text("[worker]\nkeep = 0\n")
+    lab.config.write_text('[worker]\nkeep = "0s"\n')
     lab.start_worker("a")
     until(lambda: [job.id for job in lab.client.jobs()] == [running.id])
-    assert [log.name for log in lab.state("a").glob("workers/a/logs/*/*")] == [f"{running.id}.1"]
+    until(lambda: [log.name for log in lab.state("a").glob("workers/a/logs/*/*")] == [f"{running.id}.1"])
 
 
 def test_doctor_passes_a_sound_lab_and_names_the_cure_for_each_fault(lab):

@@ -8,10 +8,13 @@ from contextlib import suppress
 import pytest
 
 from gpuqueue.client import store_of
-from gpuqueue.errors import Unreachable
+from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.security import keyring
+from gpuqueue.security.lab_url import LabUrl
 from gpuqueue.store import keys, resealing
+from gpuqueue.store.staging import Staging
 from tests.by_hand import lines, strip_seal, submit
+from tests.e2e.test_backup import back_up
 from tests.gated import Gated
 from tests.lab import until
 from tests.release import RELEASES, Release
@@ -53,9 +56,63 @@ def test_a_newcomer_does_not_seal_what_was_planted_in_their_name(lab):
     strip_seal(lab, job)
     lab.redis.delete("gq:keys")
     lab.run("run", "--simulate", "24G", "--", "true", env=newcomer, node="laptop")
-    assert "1 unsealed job in your name" in lab.run("connect", input=lab.url, env=newcomer).stderr
+    assert "1 job in your name with no seal" in lab.run("connect", input=lab.url, env=newcomer).stderr
     lab.add("a", env=newcomer)
     assert "not sealed" in lab.client.wait(job)[0].reason and not (lab.work / "ran").exists()
+
+
+def test_a_lab_that_was_sealed_from_its_start_never_seals_a_planted_job(bare_lab):
+    lab = bare_lab
+    lab.serve()
+    job, victim = lab.client.submit(["touch", "ran"], gpus=0), lab.other_home("victim") | {"GPUQUEUE_URL": lab.url}
+    strip_seal(lab, job)
+    lab.redis.delete("gq:keys")
+    lab.add("a", env=victim)
+    assert "not sealed" in lab.client.wait(job)[0].reason and not (lab.work / "ran").exists()
+
+
+def test_an_unsealed_job_is_sealed_later_only_on_its_owners_word(lab):
+    job = lab.client.submit(["true"], gpus=0)
+    strip_seal(lab, job)
+    assert "Job 1 would then run as you" in lab.run("key", "--reseal", code=1).stderr
+    assert lab.redis.get("gq:batch:1:context").startswith(b"plain")
+    assert "sealed 1 stored job" in lab.run("key", "--reseal", "--yes").stderr
+    lab.add("a")
+    assert lab.client.wait(job)[0].state == "succeeded"
+
+
+def test_a_backup_from_before_a_new_key_is_taken_over_by_reseal(lab):
+    job = lab.client.submit(["true"], gpus=0)
+    restore = back_up(lab)
+    lab.run("key", "--new")
+    restore()
+    assert "key --reseal" in lab.run("submit", "--", "true", code=1).stderr
+    lab.add("a")
+    lab.run("key", "--reseal", "--yes")
+    assert [(ended.state, ended.attempts) for ended in lab.client.wait(job)] == [("succeeded", 1)]
+
+
+def test_jobs_of_a_key_that_was_replaced_elsewhere_are_resealed_where_it_was(lab):
+    job, second = lab.client.submit(["true"], gpus=0), lab.other_home("second") | {"GPUQUEUE_URL": lab.url}
+    lab.run("key", "--new", env=second)
+    assert "key --reseal" in lab.run("connect", input=lab.run("invite", "--me", env=second).stdout).stderr
+    lab.run("key", "--reseal", "--yes")
+    lab.add("a")
+    assert lab.client.wait(job)[0].state == "succeeded"
+
+
+def test_a_submit_that_a_new_key_overtakes_queues_nothing(lab, monkeypatch):
+    commit = Staging._commit
+    monkeypatch.setattr(Staging, "_commit", lambda *arguments: (lab.run("key", "--new"), commit(*arguments)))
+    with pytest.raises(GpuqueueError, match="key was replaced during this submit"):
+        lab.client.submit(["true"])
+    assert not lab.redis.keys("rq:job:*")
+
+
+def test_a_line_with_a_key_that_the_lab_does_not_know_is_refused(lab):
+    line, newcomer = str(LabUrl(lab.url, key="ab" * 32)), lab.other_home("newcomer")
+    assert "Nothing was saved" in lab.run("connect", input=line, env=newcomer, code=2).stderr
+    assert not list(newcomer["HOME"].iterdir())
 
 
 def test_a_second_machine_makes_no_key_and_its_worker_waits_for_the_right_one(lab):

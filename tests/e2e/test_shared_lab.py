@@ -198,8 +198,9 @@ def test_a_multi_user_worker_runs_late_sealed_jobs_only_of_those_who_came_before
     forget_key(lab, one)
     assert "sealed 1 stored job" in one.run("key").stderr
     lab.add("a", "24G", "--multi-user")
-    (ended,) = lab.client.wait(job)
-    assert ended.state == "succeeded" if came_first else "anyone may have written it" in ended.reason
+    one.run("submit", "--like", job.id)
+    for ended in lab.client.wait("1-2"):
+        assert ended.state == "succeeded" if came_first else "anyone may have written it" in ended.reason
 
 
 def test_a_multi_user_worker_that_lacks_a_key_leaves_its_users_jobs_waiting(lab, people):

@@ -81,10 +81,10 @@ def test_clean_and_the_workers_delete_a_snapshot_with_its_last_job(lab):
     commit(lab.work, PROJECT)
     first, second = (lab.client.submit(FIT.split(), snapshot=True).id for _ in range(2))
     lab.client.cancel(first)
-    lab.run("clean", "--older-than", 0)
+    lab.run("clean", "--older-than", "0s")
     assert len(snapshots_in(lab.work)) == 1
     lab.client.cancel(second)
-    lab.run("clean", "--older-than", 0)
+    lab.run("clean", "--older-than", "0s")
     assert snapshots_in(lab.work) == []
     third = lab.client.submit(FIT.split(), snapshot=True)
     lab.client.cancel(third.id)

@@ -94,7 +94,7 @@ def test_a_submit_that_breaks_off_queues_nothing_and_is_swept_away(lab, monkeypa
         lab.client.job(1)
     lab.redis.zadd("gq:batches:hidden", {"1": 0})
     Operations(lab.client).clean([])
-    assert set(lab.redis.keys()) - before == {b"gq:last_batch", b"gq:last_job"}
+    assert set(lab.redis.keys()) - before == {b"gq:keys", b"gq:last_batch", b"gq:last_job"}
 
 
 def test_a_barrier_costs_one_link_for_each_job(lab):

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from gpuqueue.client.keys import ensure
 from gpuqueue.devices.threads import in_background
+from gpuqueue.security.keyring import NoAnswer
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import keys
 from gpuqueue.store.connection import Store
@@ -36,6 +37,8 @@ class KeySetup:
         try:
             for note in ensure(self._store).notes:
                 log.info("%s", note)
+        except NoAnswer:
+            raise  # so that the next heartbeat tries again
         except SealError as error:
             log.warning("no job can start here yet: %s", " ".join(str(error).splitlines()))
 

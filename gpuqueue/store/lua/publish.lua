@@ -6,6 +6,9 @@ if batch.submitted then
   behind = R('EXISTS', 'gq:backlog') == 1
   return 1
 end
+-- A change of key reseals only the batches that it can see.
+local is_readable, known = pcall(cjson.decode, R('HGET', 'gq:keys', batch.user))
+if is_readable and type(known) == 'table' and known.fingerprint ~= batch.key then return 'key replaced' end
 R('ZREM', 'gq:batches:hidden', a.batch)
 R('ZADD', 'gq:batches:open', a.batch, a.batch)
 R('HSET', 'gq:latest', batch.user, a.batch)
