@@ -20,7 +20,7 @@ def serve(app: Flask, listener: socket.socket, certificate: Certificate | None) 
         ssl_keyfile=certificate.key_path if certificate else None,
         lifespan="off",
         ws="none",
-        log_level="error",
+        log_level="critical",  # Flask reports the app's errors, and a request that is cut off at the exit is none
         access_log=False,  # an address may hold the token
         server_header=False,
         timeout_graceful_shutdown=FINISH_REQUESTS_S,

@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import redis
@@ -101,6 +102,7 @@ class Lab:
         self._gpus, self._marks, self._children = {}, {}, []
 
     def __enter__(self):
+        self._held.enter_context(mock.patch.dict(os.environ, HOME=str(self.home)))  # for the key that `client` uses
         return self
 
     def __exit__(self, *_):

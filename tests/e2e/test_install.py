@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -105,3 +106,15 @@ def test_a_user_without_root_installs_their_own_services(boot):
 )
 def test_options_that_the_service_cannot_take_are_refused_first(bare_lab, words, said):
     assert said in bare_lab.run("install", *words, env={"PATH": os.devnull}, code=2).stderr
+
+
+@pytest.mark.hosts
+@pytest.mark.timeout(400)
+@pytest.mark.skipif(not shutil.which("redis-cli"), reason="needs redis-cli")
+def test_the_manuals_backup_is_restored_under_a_new_service(boot):
+    host, manual = boot("head"), (ROOT / "docs/deploy.md").read_text().replace("sudo ", "")
+    back_up, restore = re.findall(r"```bash\n([^`]*queue\.rdb[^`]*)```", manual)
+    host.shell(f"{PROGRAM} install server && gpuqueue limit --gpus 3 && {back_up}")
+    host.shell(f"systemctl stop gpuqueue-server && rm -r /var/lib/gpuqueue-server && cd /root && {restore}")
+    host.shell("gpuqueue install server")
+    assert json.loads(host.shell("gpuqueue limit --json").stdout)["max_gpus"] == 3
