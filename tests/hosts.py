@@ -1,8 +1,11 @@
 """Hosts with a network of their own, in namespaces of this machine. They reach each other and nothing else."""
 
+import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,6 +15,7 @@ from tests.lab import until
 ROOT = Path(__file__).resolve().parent.parent
 # A throwaway copy of this machine under a real systemd, with none of its services enabled. Its changes stay in memory.
 BOOT = """set -e
+for cgroup in $CGROUPS; do echo $$ > "$cgroup/cgroup.procs"; done
 mount -t tmpfs none "$1"; cd "$1"; shift; mkdir changes work root
 mount -t overlay overlay -o lowerdir=/,upperdir=changes,workdir=work root
 rm -rf root/etc/systemd/system/*.wants root/etc/gpuqueue
@@ -26,6 +30,26 @@ exec systemd-nspawn --quiet --boot --directory root --machine "$(hostname)-$$" -
 def can_make_hosts():
     trial = ["unshare", "--net", "ip", "link", "add", "bridge0", "type", "bridge"]
     return bool(shutil.which("ip")) and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+def _systemd_cgroups():
+    """This process's cgroup in each hierarchy in which systemd tracks services."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    mounts = {"systemd": "name=systemd", "unified": "", ".": ""}
+    found = (Path("/sys/fs/cgroup", mount, own[name].lstrip("/")) for mount, name in mounts.items() if name in own)
+    return [cgroup for cgroup in found if (cgroup / "cgroup.procs").exists()]
+
+
+def _remove_cgroup(cgroup):
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+def can_boot():
+    return all(map(shutil.which, ("systemd-nspawn", "dbus-daemon"))) and any(
+        os.access(cgroup, os.W_OK) for cgroup in _systemd_cgroups()
+    )
 
 
 class Host:
@@ -56,7 +80,11 @@ class Host:
         (folder := self.lab.root / f"{self.name}-disk").mkdir()
         binds = [f"--bind-ro={path}" for path in (sys.prefix, ROOT)]
         words = (*self.enter, "unshare", "--mount", "sh", "-c", BOOT, "sh", folder, *binds)
-        container = self.lab.spawn(self.name, *words)
+        cgroups = [parent / f"{self.lab.root.name}-{self.name}" for parent in _systemd_cgroups()]
+        for cgroup in cgroups:  # or all containers would share one, and with it each service's
+            cgroup.mkdir()
+            self.lab.on_close(partial(_remove_cgroup, cgroup))
+        container = self.lab.spawn(self.name, *words, env={"CGROUPS": " ".join(map(str, cgroups))})
 
         def systemd():
             assert container.poll() is None, self.lab.log(self.name)

@@ -14,6 +14,7 @@ MEMBER_RIGHTS = """
     ~* &* +@read +@write +@pubsub +@connection +@transaction +eval +evalsha +script|load
     -@admin -@dangerous +info +time +bgrewriteaof
 """.split()  # noqa: SIM905
+HAS_TWO_ACCOUNTS = "two-accounts"  # a file of its own, since people remove a password to have a new one made
 
 
 class Passwords(NamedTuple):
@@ -28,6 +29,7 @@ class Passwords(NamedTuple):
             _make(admin)
         if not member.exists():
             _make(member)
+        (folder / HAS_TWO_ACCOUNTS).touch(0o600)
         return cls(_read(admin), _read(member))
 
     def settings(self) -> dict[str, object]:
@@ -37,9 +39,8 @@ class Passwords(NamedTuple):
 
 def is_admin_password_shared(folder: Path) -> bool:
     """Return whether the folder is from a server with one account, whose password every member has in their URL."""
-    return (
-        (folder / "password").exists() and any(folder.glob("appendonly*")) and not (folder / "member-password").exists()
-    )
+    has_served = (folder / "password").exists() and any(folder.glob("appendonly*"))
+    return has_served and not (folder / HAS_TWO_ACCOUNTS).exists()
 
 
 def _make(path: Path) -> None:

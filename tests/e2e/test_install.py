@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts import ROOT, Host
+from tests.hosts import ROOT, Host, can_boot
 from tests.lab import until
 
 PROGRAM = shlex.quote(str(Path(sys.prefix, "bin/gpuqueue")))
@@ -22,10 +22,10 @@ ASK_DASHBOARD = """. /etc/gpuqueue/dashboard.env; SSL_CERT_FILE=/var/lib/gpuqueu
 @pytest.fixture
 def boot(bare_lab):
     """A function that starts a host, with a user `ann`."""
-    if not (shutil.which("systemd-nspawn") and shutil.which("dbus-daemon")):
-        pytest.skip("needs systemd-nspawn and D-Bus")
-    folders = {parent for path in (ROOT, Path(sys.prefix), Path(sys.executable).resolve()) for parent in path.parents}
-    if any(not folder.stat().st_mode & 0o001 for folder in folders):
+    if not can_boot():
+        pytest.skip("needs systemd-nspawn, D-Bus and leave to make cgroups")
+    needed = (ROOT / "gpuqueue/__init__.py", Path(sys.prefix, "bin/gpuqueue"), Path(sys.executable).resolve())
+    if not all(part.stat().st_mode & 0o004 for path in needed for part in (path, *path.parents)):
         pytest.skip("needs a checkout and a Python that other users can read")
     containers = []
 

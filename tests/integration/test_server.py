@@ -100,6 +100,27 @@ def test_a_releases_server_keeps_its_jobs_and_loses_the_password_that_every_memb
     assert lab.client.wait(1)[0].state == "succeeded" and lab.client.logs(1) == "kept\n"
 
 
+def test_removing_the_members_password_shuts_the_old_url_out_and_changes_nothing_else(bare_lab):
+    lab, folder = bare_lab, bare_lab.state("head") / "server"
+    first = lab.serve()
+    old_url, admin = lab.url, (folder / "password").read_text()
+    first.terminate()
+    first.wait()
+    (folder / "member-password").unlink()
+    lab.serve()
+    assert "refuses the password" in lab.run("ls", env={"GPUQUEUE_URL": old_url}, code=3).stderr
+    assert (folder / "password").read_text() == admin and not LabUrl.parse(lab.url).upgraded
+
+
+def test_rq_info_reads_the_labs_server_with_a_copy_of_its_certificate(bare_lab):
+    lab = bare_lab
+    lab.serve()
+    lab.client.submit(["true"])
+    url = lab.url.replace("#", f"?ssl_ca_certs={lab.state('head')}/server/certificate.pem#")
+    assert lab.spawn("rq", sys.executable, "-m", "rq.cli", "info", env={"RQ_REDIS_URL": url}).wait() == 0
+    assert "1 jobs total" in lab.log("rq")
+
+
 def test_a_redis_without_tls_is_named(bare_lab):
     program = bare_lab.root / "bin/redis-server"
     program.parent.mkdir()
