@@ -7,6 +7,7 @@ import re
 import secrets
 import shutil
 import subprocess
+import sys
 import sysconfig
 import time
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from gpuqueue.security.lab_url import LabUrl
 SHIPPED = Path(__file__).parent
 ACCOUNT = "gpuqueue"  # it runs the system's server and dashboard, and its group may read the lab's URL
 SERVER_CONFIG = Path("/var/lib/gpuqueue-server/.config/gpuqueue/config.toml")  # where the system's server saves it
+HIDDEN_FROM_SERVICES = ("/home", "/root", "/tmp", "/var/tmp")  # by the units' ProtectHome and PrivateTmp
 SETTLE_S = 2  # a service that cannot start has ended by then
 SERVER_TIMEOUT_S = 360  # it may have to fetch Valkey, and to load its data
 POLL_S = 0.2
@@ -37,6 +39,15 @@ class Installer:
         self.token_file = self.url_file.with_name("dashboard.env")
         self._units = Path("/etc/systemd/system") if self.is_system else Path.home() / ".config/systemd/user"
         self._scope = () if self.is_system else ("--user",)
+
+    def check_place(self) -> None:
+        """Raise unless the system's services and users can run this installation."""
+        prefix = Path(sys.prefix).resolve()
+        if self.is_system and any(prefix.is_relative_to(folder) for folder in HIDDEN_FROM_SERVICES):
+            raise GpuqueueError(
+                f"this gpuqueue is in {prefix}, where the system's services may not look.\n"
+                "Install it in /opt/gpuqueue, as docs/deploy.md says, and run that one."
+            )
 
     def check_systemd(self) -> None:
         try:

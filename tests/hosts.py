@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -75,10 +74,10 @@ class Host:
     def _ip(self, words):
         subprocess.run([*self._enter_network, "ip", *words.split()], check=True)
 
-    def boot(self):
-        """Start systemd on this host. From then on, `enter` leads into that copy of the machine."""
+    def boot(self, mounts):
+        """Start systemd on this host, with these folders mounted elsewhere. `enter` then leads into that container."""
         (folder := self.lab.root / f"{self.name}-disk").mkdir()
-        binds = [f"--bind-ro={path}" for path in (sys.prefix, ROOT)]
+        binds = [f"--bind-ro={outside}:{inside}" for outside, inside in mounts.items()]
         words = (*self.enter, "unshare", "--mount", "sh", "-c", BOOT, "sh", folder, *binds)
         cgroups = [parent / f"{self.lab.root.name}-{self.name}" for parent in _systemd_cgroups()]
         for cgroup in cgroups:  # or all containers would share one, and with it each service's

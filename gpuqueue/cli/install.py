@@ -27,6 +27,7 @@ def install(role: str, options: Sequence[str], as_json: bool) -> None:
     """
     installer = Installer()
     options = _checked(role, options, installer.is_system)
+    installer.check_place()
     if role != CLIENT:
         installer.check_systemd()
     pasted = None if role == "server" or installer.answering_url() else joining.reach(ask_for_line())

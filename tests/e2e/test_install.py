@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,15 @@ import pytest
 from tests.hosts import ROOT, Host, can_boot
 from tests.lab import until
 
-PROGRAM = shlex.quote(str(Path(sys.prefix, "bin/gpuqueue")))
+PROGRAM = "/opt/gpuqueue/bin/gpuqueue"
+PYTHON = Path(sys.executable).resolve()
+# The services cannot see /tmp or /home, where the checkout and its packages may be.
+MOUNTS = {ROOT: "/srv/checkout", Path(sysconfig.get_path("purelib")): "/srv/packages"}
+IN_PLACE_OF_PIP = f"""set -e
+rm -rf /opt/gpuqueue; {PYTHON} -m venv --without-pip /opt/gpuqueue
+printf '/srv/checkout\\n/srv/packages\\n' > "$(echo /opt/gpuqueue/lib/*/site-packages)/here.pth"
+printf '#!/opt/gpuqueue/bin/python\\nfrom gpuqueue.cli import main\\nmain()\\n' > {PROGRAM}; chmod 755 {PROGRAM}
+"""
 ASK_DASHBOARD = """. /etc/gpuqueue/dashboard.env; SSL_CERT_FILE=/var/lib/gpuqueue-dashboard/dashboard/certificate.pem \
 /usr/bin/python3 -c "import urllib.request as w; w.urlopen('https://10.77.0.1:8750/api/cluster?token=$GPUQUEUE_DASHBOARD_TOKEN')"
 """
@@ -24,14 +33,14 @@ def boot(bare_lab):
     """A function that starts a host, with a user `ann`."""
     if not can_boot():
         pytest.skip("needs systemd-nspawn, D-Bus and leave to make cgroups")
-    needed = (ROOT / "gpuqueue/__init__.py", Path(sys.prefix, "bin/gpuqueue"), Path(sys.executable).resolve())
-    if not all(part.stat().st_mode & 0o004 for path in needed for part in (path, *path.parents)):
-        pytest.skip("needs a checkout and a Python that other users can read")
+    is_readable = all(path.stat().st_mode & 0o004 for path in (*MOUNTS, ROOT / "pyproject.toml"))
+    if not (is_readable and PYTHON.is_relative_to("/usr")):
+        pytest.skip("needs the system's Python, and a checkout that other users can read")
     containers = []
 
     def boot(name, hub=None):
-        containers.append((host := Host(bare_lab, name, hub)).boot())
-        host.shell("useradd --create-home --uid 4321 ann")
+        containers.append((host := Host(bare_lab, name, hub)).boot(MOUNTS))
+        host.shell(f"{IN_PLACE_OF_PIP}useradd --create-home --uid 4321 ann")
         return host
 
     yield boot
@@ -57,6 +66,8 @@ def nodes(host):
 def test_root_sets_a_lab_up_with_one_command_for_each_service(boot):
     head = boot("head")
     gpu = boot("gpu1", head)
+    in_a_home = "cp -a /opt/gpuqueue /home/ann/venv; /home/ann/venv/bin/python -m gpuqueue install server"
+    assert "Install it in /opt/gpuqueue" in head.shell(in_a_home, code=1).stderr
     head.shell(f"umask 077; {PROGRAM} install server")
     line = head.shell("gpuqueue invite").stdout
     assert "cut off" in gpu.shell(f"{PROGRAM} install worker", input=line[:-9], code=2).stderr
