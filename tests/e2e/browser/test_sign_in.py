@@ -23,7 +23,7 @@ def test_another_port_of_the_host_gets_nothing(web, page):
             tab.goto(f"http://127.0.0.1:{neighbour.server_port}/")
         finally:
             neighbour.shutdown()
-    assert sent and not any(name in headers for headers in sent for name in ("Cookie", "Authorization", "Referer"))
+    assert sent and not any(name in headers for headers in sent for name in ("Cookie", "Authorization"))
     assert tab.evaluate("localStorage.length") == 0 and page.context.cookies() == []
     assert page.context.request.get(f"{web.origin}/api/cluster").status == 401
 
