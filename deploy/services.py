@@ -113,8 +113,8 @@ class Installer:
         time.sleep(SETTLE_S)
         self._check_running(unit)
 
-    def await_server(self) -> LabUrl:
-        """Return the URL of the server that has just been started, once it answers, and give it to this machine."""
+    def await_server(self) -> None:
+        """Wait until the server that has just been started answers, and give its URL to this machine."""
         deadline = time.monotonic() + SERVER_TIMEOUT_S
         while not (url := _answering_url(SERVER_CONFIG if self.is_system else self.url_file)):
             self._check_running("gpuqueue-server.service")
@@ -123,7 +123,6 @@ class Installer:
             time.sleep(POLL_S)
         if self.is_system:
             self.save_url(url)
-        return url
 
     def _prepare_gpu_server(self) -> None:
         self._write(Path("/etc/tmpfiles.d/gpuqueue.conf"), (SHIPPED / "tmpfiles.conf").read_text())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 from click.core import ParameterSource
 
-from gpuqueue.cli.common import json_option, print_json, say, say_notes
+from gpuqueue.cli.common import given_url, json_option, print_json, say, say_notes
 from gpuqueue.cli.joining import ask_for_line
 from gpuqueue.client import joining
 from gpuqueue.deploy.services import ACCOUNT, Installer
@@ -58,7 +58,7 @@ def _checked(role: str, options: Sequence[str], is_system: bool) -> list[str]:
     command = root.command.get_command(root, role)
     assert command
     parsed = command.make_context(role, list(options), root)
-    if parsed.params.get("url") or root.params.get("url"):
+    if given_url(parsed.params.get("url")):
         raise InputError(
             "every user can read a unit, so it takes no --url.\nLeave it out, and paste the line when asked."
         )

@@ -57,6 +57,7 @@ def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
         keyring.end_resealing()
     user, key, source = config.user_name(), _own_key(), keyring.resealing_source()
     mine = KnownKey(key.fingerprint, config.host_name(), resealing=bool(source))
+    # Redis is read again after the note, so that one from a `key --new` under way is left to that command.
     known = _known(store) or keys.write_if_first(store, user, mine)
     if known.fingerprint != key.fingerprint:
         raise WrongKey(key, known)
@@ -117,7 +118,7 @@ def _reseal_from_any(store: Store, stored: Sequence[Batch], key: Key) -> int:
 
 def stranded_batches(store: Store) -> list[Batch]:
     """Return the user's batches that no worker would run, since they have no seal or that of a replaced key."""
-    return resealing.sealed_with(store, batches.of_user(store, config.user_name()), keyring.old_keys())
+    return resealing.resealable(store, batches.of_user(store, config.user_name()), keyring.old_keys())
 
 
 def _old_key(fingerprint: str) -> Key | None:

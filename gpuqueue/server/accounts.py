@@ -22,10 +22,10 @@ class Passwords(NamedTuple):
     member: str
 
     @classmethod
-    def of(cls, folder: Path) -> "Passwords":
-        """Return the passwords in a data folder, and make those that it lacks."""
+    def of(cls, folder: Path, new_admin: bool) -> "Passwords":
+        """Return the passwords in a data folder, and make those that it lacks, or with `new_admin` that one too."""
         admin, member = folder / "password", folder / "member-password"
-        if not admin.exists() or is_admin_password_shared(folder):
+        if new_admin or not admin.exists():
             _make(admin)
         if not member.exists():
             _make(member)

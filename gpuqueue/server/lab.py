@@ -69,7 +69,7 @@ class LabServer:
         certificate = (self.given_certificate or Certificate.own(self.folder)) if self.tls else None
         if was_shared := is_admin_password_shared(self.folder):
             (self.folder / "upgraded").touch(0o600)
-        passwords = Passwords.of(self.folder)
+        passwords = Passwords.of(self.folder, new_admin=was_shared)
 
         def announce() -> None:
             account = f"{MEMBER_ACCOUNT}:{quote(passwords.member, safe='')}"

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuqueue.model.jobs import STATES, Batch
 from gpuqueue.scheduling.forecast import BatchLoad
@@ -50,6 +50,11 @@ def read(store: Store, numbers: Sequence[int]) -> list[Batch]:
     return [_batch(number, fields, ended) for number, fields, ended in found if "submitted" in fields]
 
 
+def _field(store: Store, numbers: Sequence[int], name: str) -> list[Any]:
+    """Return one stored field of each batch, or None where it has none."""
+    return store.commands([("HGET", f"gq:batch:{number}", name) for number in numbers])
+
+
 def loads(store: Store) -> dict[int, BatchLoad]:
     """Return what the oldest open batches have left to do."""
     numbers, now = store.command("ZRANGE", "gq:batches:open", 0, MOST_FORECAST - 1), redis_time(store)
@@ -70,7 +75,7 @@ def still_open(store: Store, most: int | None = None) -> list[Batch]:
 def reserved_after(store: Store, when: float) -> list[Batch]:
     """Return the open batches that were given their ids after this time."""
     found = still_open(store)
-    times = store.commands([("HGET", f"gq:batch:{batch.id}", "reserved") for batch in found])
+    times = _field(store, [batch.id for batch in found], "reserved")
     return [batch for batch, reserved in zip(found, times, strict=True) if float(reserved or 0) > when]
 
 
@@ -99,8 +104,14 @@ def ended_before(store: Store, when: float) -> list[Batch]:
 
 def context(store: Store, batch: int) -> tuple[str, str]:
     """Return the batch's token, and the environment that its jobs share, as stored."""
-    token, text = store.commands([("HGET", f"gq:batch:{batch}", "token"), ("GET", f"gq:batch:{batch}:context")])
-    return token or "", text or ""
+    return contexts(store, [batch])[0]
+
+
+def contexts(store: Store, numbers: Sequence[int]) -> list[tuple[str, str]]:
+    """Return the same for many batches at once."""
+    lines = [line for n in numbers for line in (("HGET", f"gq:batch:{n}", "token"), ("GET", f"gq:batch:{n}:context"))]
+    replies = [reply or "" for reply in store.commands(lines)]
+    return list(zip(replies[::2], replies[1::2], strict=True))
 
 
 def note_delivery(store: Store, batch: int, error: str | None) -> None:
@@ -124,12 +135,12 @@ def of_user(store: Store, user: str) -> list[Batch]:
 
 def tokens(store: Store) -> set[str]:
     """Return the tokens of all batches. Their logs are in folders of these names."""
-    return set(store.commands([("HGET", f"gq:batch:{number}", "token") for number in all_numbers(store)]))
+    return set(_field(store, all_numbers(store), "token"))
 
 
 def leases(store: Store) -> set[str]:
     """Return the leases that all batches hold on snapshots."""
-    texts = store.commands([("HGET", f"gq:batch:{number}", "leases") for number in all_numbers(store)])
+    texts = _field(store, all_numbers(store), "leases")
     return {lease for text in texts for lease in json.loads(text or "[]")}
 
 

@@ -47,9 +47,9 @@ class Record:
         self.run, self.worker = fields.get("run", ""), fields.get("worker", "")
         self.reason, self.failure = fields.get("reason", ""), fields.get("failure")
         self.cancel, self.forced, self.mem_source = fields.get("cancel"), fields.get("forced"), fields.get("source")
+        self.hold_reason = fields.get("hold_reason", "")  # why the queue itself has held it
         # How often it has been updated, the last update that its worker has read, and why that was not followed.
         self.revision, self.heard = int(fields.get("revision", 0)), int(fields.get("heard", 0))
-        self.hold_reason = fields.get("hold_reason", "")  # why the queue itself has held it
         self.unheeded = fields.get("unheeded", "")
         self.exit_code, self.mem_mib, self.peak_mib = (
             int(fields[name]) if name in fields else None for name in ("exit_code", "mem", "peak")

@@ -1,7 +1,7 @@
 """Seals a user's stored jobs with their key: jobs that an earlier release left unsealed, or that an old key sealed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,14 +35,20 @@ def unsealed_jobs(store: Store) -> Counter[str]:
     return counts
 
 
-def sealed_with(store: Store, stored: Sequence[Batch], keys: Sequence[Key]) -> list[Batch]:
+def resealable(store: Store, stored: Sequence[Batch], old_keys: Sequence[Key]) -> list[Batch]:
     """Return those of the batches that have no seal, or that of one of these keys."""
-    found = []
-    for batch in stored:
-        token, text = batches.context(store, batch.id)
-        if text.startswith(PLAIN) or any(_context(Envelopes(batch.user, token, key), text) for key in keys):
-            found.append(batch)
-    return found
+    return [
+        batch
+        for batch, token, text in _with_contexts(store, stored)
+        if text.startswith(PLAIN) or any(_context(Envelopes(batch.user, token, key), text) for key in old_keys)
+    ]
+
+
+def _with_contexts(store: Store, stored: Sequence[Batch]) -> Iterator[tuple[Batch, str, str]]:
+    """Yield each batch with its token and its stored context."""
+    for some in chunks(stored):
+        for batch, (token, text) in zip(some, batches.contexts(store, [batch.id for batch in some]), strict=True):
+            yield batch, token, text
 
 
 def _context(envelopes: Envelopes, text: str) -> Context | None:
@@ -56,15 +62,14 @@ def reseal(store: Store, stored: Sequence[Batch], old_key: Key | None, key: Key)
 
     Return how many jobs they have. If it is broken off, another call does the rest.
     """
-    count = sum(_reseal_batch(store, batch, old_key, key) for batch in stored)
+    count = sum(_reseal_batch(store, *found, old_key, key) for found in _with_contexts(store, stored))
     if count and health.info(store).get("aof_enabled") == "1":
         with suppress(GpuqueueError):  # where we may not ask, Redis does it once its file has doubled
             store.command("BGREWRITEAOF")  # the file holds every value that was ever written
     return count
 
 
-def _reseal_batch(store: Store, batch: Batch, old_key: Key | None, key: Key) -> int:
-    token, text = batches.context(store, batch.id)
+def _reseal_batch(store: Store, batch: Batch, token: str, text: str, old_key: Key | None, key: Key) -> int:
     old = Envelopes(batch.user, token, old_key) if old_key else _Unsealed(batch.user, token, key)
     new = Envelopes(batch.user, token, key)
     if not (context := _context(old, text)):

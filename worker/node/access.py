@@ -62,6 +62,9 @@ class Access:
         answer = self._credentials.answer(user)
         return None if answer and isinstance(answer.exception(), NoAnswer) else answer
 
+    def _latest(self, user: str) -> Future[_Credentials] | None:
+        return self._fresh(user) or self._last_read.get(user)
+
     def _read_credentials(self, user: str) -> _Credentials:
         if self.user:
             return _Credentials(keyring.own_key())
@@ -74,7 +77,7 @@ class Access:
 
         A job is taken only on a fresh answer. It must not then fail because the next one is late.
         """
-        if not (answer := self._fresh(user) or self._last_read.get(user)):
+        if not (answer := self._latest(user)):
             raise NoAnswer(_no_home(user))
         return answer.result()
 
@@ -113,7 +116,7 @@ class Access:
 
     def key_problem(self, user: str, known: Mapping[str, KnownKey]) -> str | None:
         """Return why the user's jobs must wait for their key, if they must. It follows `read_keys`."""
-        if not (answer := self._fresh(user) or self._last_read.get(user)) or answer.exception():
+        if not (answer := self._latest(user)) or answer.exception():
             return None  # a key that cannot be used fails the job, with the cause
         here, wanted = answer.result().key, known.get(user)
         if wanted and wanted.resealing:
