@@ -61,7 +61,11 @@ def ask_for_line() -> str:
             return str(click.prompt("Paste the lab's line (not shown)", hide_input=True, err=True))
         except click.Abort:
             raise KeyboardInterrupt from None
-    if not (line := sys.stdin.buffer.read(MAX_LINE_BYTES).decode(errors="replace").strip()):
+    given = b""
+    # Not up to the end of the input: a program that has written the line may keep its pipe open.
+    while b"://" not in given and (more := sys.stdin.buffer.readline(MAX_LINE_BYTES - len(given))):
+        given += more
+    if not (line := given.decode(errors="replace").strip()):
         raise InputError("no URL was given.\nPaste the line that `gpuqueue invite` prints on a machine of the lab.")
     return line
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -40,6 +41,14 @@ def test_connect_does_not_echo_the_url_that_it_asks_for(lab):
     os.write(terminal, f"{lab.url}\n".encode())
     shown += read_terminal(terminal, "saved")
     assert process.wait(30) == 0 and saved_url(lab) == lab.url and lab.password not in shown
+
+
+def test_connect_does_not_wait_for_its_input_to_end(lab):
+    process = lab.start("connect", env=NO_URL, stdin=subprocess.PIPE)
+    with process.stdin as pipe:
+        pipe.write(f"\n{lab.url}\n".encode())
+        pipe.flush()
+        assert process.wait(30) == 0 and saved_url(lab) == lab.url
 
 
 def test_only_my_own_line_has_my_key_and_no_saved_url_does(served):
