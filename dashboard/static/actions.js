@@ -4,7 +4,7 @@
 import { ask, refreshNow } from "./live.js";
 import { query } from "./route.js";
 import { session } from "./signin.js";
-import { countsText, html, plural, Prose, ranges, render, sum } from "./ui.js";
+import { countsText, html, Prose, plural, ranges, render, sum } from "./ui.js";
 
 const NOTICE_MS = 6000;
 const ACTIONS = {
@@ -37,7 +37,10 @@ function confirmed(question, detail, yes) {
   );
   dialog.showModal();
   return new Promise((resolve) => {
-    dialog.onclose = () => (dialog.remove(), resolve(dialog.returnValue === "yes"));
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    };
   });
 }
 
@@ -62,7 +65,11 @@ const named = (count, ids) => (count === 1 ? `job ${ids}` : plural(count, "job")
 
 async function send(action, seen) {
   const post = (force) =>
-    ask(action, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify({ seen, force }) });
+    ask(action, {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ seen, force }),
+    });
   return post(false).catch(async (error) => {
     if (!error.owners) throw error;
     const { label } = ACTIONS[action];
@@ -76,7 +83,9 @@ async function send(action, seen) {
 async function act(action, { jobs, filter }) {
   const { label, done } = ACTIONS[action];
   try {
-    const { counts, ids, seen } = jobs ? targetOf(jobs) : await (await ask(`targets/${action}?${query(filter)}`)).json();
+    const { counts, ids, seen } = jobs
+      ? targetOf(jobs)
+      : await (await ask(`targets/${action}?${query(filter)}`)).json();
     const count = sum(Object.values(counts), (n) => n);
     if (!count) return notify(`No such job is left to ${action}.`);
     const what = `${label} ${named(count, ids)}`;
@@ -110,7 +119,8 @@ export function Actions({ jobs, disabled }) {
 export function FilterActions({ filter, present, noun }) {
   return Object.entries(ACTIONS).flatMap(([action, { label, states }]) => {
     const some = states.filter((state) => present.includes(state));
-    if (action === "retry") return some.map((state) => button(action, `${label} ${state}`, { filter: { ...filter, state } }));
+    if (action === "retry")
+      return some.map((state) => button(action, `${label} ${state}`, { filter: { ...filter, state } }));
     return some.length ? button(action, `${label} ${noun}`, { filter }) : [];
   });
 }

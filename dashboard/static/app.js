@@ -8,7 +8,7 @@ import { JobList } from "./joblist.js";
 import { onKey } from "./keys.js";
 import { useFresh } from "./live.js";
 import { useRoute } from "./route.js";
-import { session, SignedIn } from "./signin.js";
+import { SignedIn, session } from "./signin.js";
 import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
 
@@ -17,7 +17,10 @@ const root = document.getElementById("app");
 
 function useTheme() {
   const [theme, setTheme] = useState(localStorage.theme in THEMES ? localStorage.theme : "auto");
-  useLayoutEffect(() => void (document.documentElement.dataset.theme = localStorage.theme = theme), [theme]);
+  useLayoutEffect(() => {
+    localStorage.theme = theme;
+    document.documentElement.dataset.theme = theme;
+  }, [theme]);
   return [theme, () => setTheme(THEMES[theme])];
 }
 
@@ -42,7 +45,9 @@ function App() {
   const status = error ? outage(error) : data ? "Live" : "Connecting";
   const counts = data && `${number(data.counts.running)} running, ${number(data.counts.queued)} queued`;
   const title = [error ? status : job ? `Job ${job}` : counts, "gpuqueue"].filter(Boolean).join(" · ");
-  useEffect(() => void (document.title = title), [title]);
+  useEffect(() => {
+    document.title = title;
+  }, [title]);
   useReturn(job);
   return html`<header class="top">
       <a class="brand" href="#"><img src="static/icon.svg" alt="" />gpuqueue</a>
@@ -60,10 +65,13 @@ function App() {
     </main>
     <div class="messages">
       <div id="notice" role="status"></div>
-      ${error && html`<p class="outage" role="alert">
+      ${
+        error &&
+        html`<p class="outage" role="alert">
         <${Prose} text=${error.message.split("\n")[0]} />${" "}
         ${data && `This is how things stood at ${clock(data.now)}; running jobs go on.`}
-      </p>`}
+      </p>`
+      }
     </div>`;
 }
 

@@ -24,7 +24,9 @@ function Batch({ batch, now }) {
     <span class="figure"><b>${number(counts.succeeded)}</b> of ${number(total)} done</span>
     <div class="bar thin" role="img" aria-label=${countsText(counts)} title=${countsText(counts)}>
       ${[...ENDED, "running", "unknown"].map(
-        (state) => counts[state] > 0 && html`<span class="part ${state}" style=${{ width: percent(counts[state], total) }}></span>`,
+        (state) =>
+          counts[state] > 0 &&
+          html`<span class="part ${state}" style=${{ width: percent(counts[state], total) }}></span>`,
       )}
     </div>
     <span class="detail">
@@ -42,14 +44,19 @@ export function Batches({ paused }) {
   return html`<section class="panel batches" aria-label="Batches">
     <header>
       <h2>Batches</h2>
-      ${total > PAGE && html`<div class="buttons pages">
+      ${
+        total > PAGE &&
+        html`<div class="buttons pages">
         <span class="detail">${number(first + 1)}–${number(Math.min(total, first + PAGE))} of ${number(total)}</span>
         <button disabled=${!first} onClick=${() => setFirst(first - PAGE)}>Previous</button>
         <button disabled=${first + PAGE >= total} onClick=${() => setFirst(first + PAGE)}>Next</button>
-      </div>`}
+      </div>`
+      }
     </header>
-    ${batches.length
-      ? html`<ul class="rows">${batches.map((batch) => html`<${Batch} key=${batch.id} batch=${batch} now=${now} />`)}</ul>`
-      : data && html`<p class="empty">None yet. Try <code>gpuqueue submit -f jobs.sh</code>.</p>`}
+    ${
+      batches.length
+        ? html`<ul class="rows">${batches.map((batch) => html`<${Batch} key=${batch.id} batch=${batch} now=${now} />`)}</ul>`
+        : data && html`<p class="empty">None yet. Try <code>gpuqueue submit -f jobs.sh</code>.</p>`
+    }
   </section>`;
 }

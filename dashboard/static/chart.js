@@ -26,7 +26,10 @@ function options(box) {
     height: HEIGHT_PX,
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     legend: { markers: { show: false } },
-    scales: { x: { time: false, range: (_, least, most) => [0, Math.max(1, most)] }, y: { range: (_, least, most) => [0, most * 1.15 || 1] } },
+    scales: {
+      x: { time: false, range: (_plot, _min, max) => [0, Math.max(1, max)] },
+      y: { range: (_plot, _min, max) => [0, max * 1.15 || 1] },
+    },
     axes: [
       { ...axis, size: 30, space: 70, incrs: TIME_STEPS_S, values: (_, ticks) => ticks.map(tick) },
       { ...axis, size: 62, values: (_, ticks) => ticks.map((v) => `${v} GiB`) },
@@ -47,9 +50,14 @@ export function MemoryChart({ samples }) {
   const plot = useRef();
   useEffect(() => {
     plot.current = new uPlot(options(box.current), [[], [], []], box.current);
-    const watcher = new ResizeObserver(([{ contentRect }]) => plot.current.setSize({ width: contentRect.width, height: HEIGHT_PX }));
+    const watcher = new ResizeObserver(([{ contentRect }]) =>
+      plot.current.setSize({ width: contentRect.width, height: HEIGHT_PX }),
+    );
     watcher.observe(box.current);
-    return () => (watcher.disconnect(), plot.current.destroy());
+    return () => {
+      watcher.disconnect();
+      plot.current.destroy();
+    };
   }, []);
   useEffect(() => {
     plot.current.setData([0, 1, 2].map((column) => samples.map((sample) => sample[column] / (column ? 1024 : 1))));

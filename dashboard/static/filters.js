@@ -4,8 +4,21 @@ import { narrow } from "./route.js";
 import { html, number, STATES, sum, useEffect, useRef } from "./ui.js";
 
 const TYPING_MS = 250;
-const TABS = { "": "All", "running,unknown": "Running", "queued,held": "Waiting", failed: "Failed", succeeded: "Succeeded", cancelled: "Cancelled" };
-const PERIODS = { "": "Any time", "1h": "Last hour", "12h": "Last 12 hours", "24h": "Last 24 hours", "7d": "Last 7 days" };
+const TABS = {
+  "": "All",
+  "running,unknown": "Running",
+  "queued,held": "Waiting",
+  failed: "Failed",
+  succeeded: "Succeeded",
+  cancelled: "Cancelled",
+};
+const PERIODS = {
+  "": "Any time",
+  "1h": "Last hour",
+  "12h": "Last 12 hours",
+  "24h": "Last 24 hours",
+  "7d": "Last 7 days",
+};
 
 // Enter searches at once, and `onEnter` then goes to the first job of the new list.
 function Search({ text, onEnter }) {
@@ -14,8 +27,14 @@ function Search({ text, onEnter }) {
   useEffect(() => {
     if (document.activeElement !== box.current) box.current.value = text;
   }, [text]);
-  const search = () => (clearTimeout(timer.current), narrow({ text: box.current.value }));
-  const typed = () => (clearTimeout(timer.current), (timer.current = setTimeout(search, TYPING_MS)));
+  const search = () => {
+    clearTimeout(timer.current);
+    narrow({ text: box.current.value });
+  };
+  const typed = () => {
+    clearTimeout(timer.current);
+    timer.current = setTimeout(search, TYPING_MS);
+  };
   const pressed = (event) => {
     if (!["Enter", "ArrowDown"].includes(event.key) || event.isComposing) return;
     event.preventDefault();
@@ -38,7 +57,9 @@ export function Filters({ filter, counts, onEnter }) {
       )}
     </div>
     ${[...(state in TABS ? [] : ["state"]), "user", "node", "batch"].map(
-      (name) => filter[name] && html`<button class="chip" title="Remove this filter" onClick=${() => narrow({ [name]: "" })}>
+      (name) =>
+        filter[name] &&
+        html`<button class="chip" title="Remove this filter" onClick=${() => narrow({ [name]: "" })}>
         ${name} <b>${filter[name]}</b> ×
       </button>`,
     )}

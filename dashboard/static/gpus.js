@@ -1,7 +1,19 @@
 // Every GPU as a bar, or a whole lab as a grid of small ones.
 
 import { jobLink, showJobs } from "./route.js";
-import { duration, html, jobGpus, percent, plural, Prose, roomGib, size, sum, useLayoutEffect, useState } from "./ui.js";
+import {
+  duration,
+  html,
+  jobGpus,
+  Prose,
+  percent,
+  plural,
+  roomGib,
+  size,
+  sum,
+  useLayoutEffect,
+  useState,
+} from "./ui.js";
 
 const MOST_GPUS_IN_DETAIL = 20; // a larger lab opens as a grid
 const MAKERS_WORDS = /^(NVIDIA |GeForce |Tesla )+/;
@@ -9,9 +21,13 @@ const BEFORE_PROFILE = /^.* (?=MIG )/;
 const PARTS = { jobs: "Queue jobs", untaken: "Reserved, not yet taken", outside: "Outside the queue", room: "Unused" };
 
 const isSlice = (gpu) => gpu.parent != null;
-const underTheirCards = (gpus) => gpus.toSorted((a, b) => (a.parent ?? a.index) - (b.parent ?? b.index) || a.index - b.index);
+const underTheirCards = (gpus) =>
+  gpus.toSorted((a, b) => (a.parent ?? a.index) - (b.parent ?? b.index) || a.index - b.index);
 const modelName = (gpu) => gpu.name.replace(isSlice(gpu) ? BEFORE_PROFILE : MAKERS_WORDS, "");
-const partsText = ({ split }) => Object.entries(PARTS).map(([name, label]) => `${label}: ${size(split[`${name}_mib`])}`).join("; ");
+const partsText = ({ split }) =>
+  Object.entries(PARTS)
+    .map(([name, label]) => `${label}: ${size(split[`${name}_mib`])}`)
+    .join("; ");
 const roomText = (gpu) => (gpu.why_no_room ? `no room: ${gpu.why_no_room}` : `room ${roomGib(gpu.my_room_mib)} GiB`);
 const notesOf = (node, now) => (node.state === "offline" ? [`silent for ${duration(now - node.seen_at)}`] : node.notes);
 
@@ -43,18 +59,20 @@ function Gpu({ gpu, offline }) {
   return html`<li class="gpu ${isSlice(gpu) ? "slice" : ""}">
     <span class="index">${gpu.index}</span>
     <span class="model" title=${about}>${modelName(gpu)}</span>
-    ${trouble
-      ? html`<div class="bar blank ${gpu.problem && !gpu.sliced && !offline ? "bad" : ""}">
+    ${
+      trouble
+        ? html`<div class="bar blank ${gpu.problem && !gpu.sliced && !offline ? "bad" : ""}">
           <span>${trouble}</span>
           ${gpu.unknown.map((job) => html`<a class="state unknown" href=${jobLink(job.id)}>job ${job.id} of ${job.user}: unknown</a>`)}
         </div>`
-      : html`<${Bar} gpu=${gpu} />
+        : html`<${Bar} gpu=${gpu} />
           <span class="figure room">
             ${gpu.why_no_room || html`<b>${roomGib(gpu.my_room_mib)}</b> of ${Math.round(gpu.total_mib / 1024)} GiB`}
           </span>
           <span class="figure util" title="Compute in use">
             <i class="dial" style=${{ "--share": `${gpu.util ?? 0}%` }}></i>${gpu.util == null ? "–" : `${gpu.util}%`}
-          </span>`}
+          </span>`
+    }
   </li>`;
 }
 
@@ -80,10 +98,12 @@ function SmallGpu({ gpu, offline }) {
   const trouble = withoutBar(gpu, offline);
   const about = `GPU ${gpu.index}, ${modelName(gpu)}: ${trouble || `${roomText(gpu)}. ${partsText(gpu)}`}`;
   const kind = gpu.unknown.length ? "unknown" : gpu.problem && !offline ? "failed" : "cancelled";
-  if (trouble) return html`<span class="cell blank ${kind}" title=${about}>${{ unknown: "?", failed: "!" }[kind]}</span>`;
+  if (trouble)
+    return html`<span class="cell blank ${kind}" title=${about}>${{ unknown: "?", failed: "!" }[kind]}</span>`;
   return html`<span class="cell ${gpu.my_room_mib ? "open" : ""}" title=${about}>
     ${["jobs", "untaken", "outside"].map(
-      (name) => html`<i class="swatch ${name}" style=${{ height: percent(gpu.split[`${name}_mib`], gpu.total_mib) }}></i>`,
+      (name) =>
+        html`<i class="swatch ${name}" style=${{ height: percent(gpu.split[`${name}_mib`], gpu.total_mib) }}></i>`,
     )}
   </span>`;
 }
@@ -113,7 +133,10 @@ export function Gpus({ nodes, now }) {
     node?.querySelector("button").focus({ preventScroll: true });
   }, [chosen]);
   const each = (Part) =>
-    nodes.map((node) => html`<${Part} key=${node.name} node=${node} now=${now} open=${() => choose({ grid: false, node: node.name })} />`);
+    nodes.map(
+      (node) =>
+        html`<${Part} key=${node.name} node=${node} now=${now} open=${() => choose({ grid: false, node: node.name })} />`,
+    );
   return html`<section class="panel gpus" aria-label="GPUs">
     <header>
       <h2>GPUs</h2>
@@ -123,15 +146,18 @@ export function Gpus({ nodes, now }) {
       </div>
       <ul class="legend">
         ${Object.entries(grid ? { ...PARTS, room: "Room for me" } : PARTS).map(
-          ([name, label]) => html`<li><i class="swatch ${name} ${grid && name === "room" ? "open" : ""}"></i>${label}</li>`,
+          ([name, label]) =>
+            html`<li><i class="swatch ${name} ${grid && name === "room" ? "open" : ""}"></i>${label}</li>`,
         )}
       </ul>
     </header>
-    ${!nodes.length
-      ? html`<p class="empty">No worker yet. Start one on each GPU server with <code>gpuqueue worker</code>.</p>`
-      : grid
-        ? html`<div class="small-nodes">${each(SmallNode)}</div>`
-        : html`<div class="columns" aria-hidden="true"><span>Memory</span><span>Room for me</span><span>Compute</span></div>
-            <div class="nodes">${each(Node)}</div>`}
+    ${
+      !nodes.length
+        ? html`<p class="empty">No worker yet. Start one on each GPU server with <code>gpuqueue worker</code>.</p>`
+        : grid
+          ? html`<div class="small-nodes">${each(SmallNode)}</div>`
+          : html`<div class="columns" aria-hidden="true"><span>Memory</span><span>Room for me</span><span>Compute</span></div>
+            <div class="nodes">${each(Node)}</div>`
+    }
   </section>`;
 }

@@ -5,23 +5,33 @@ import { MemoryChart } from "./chart.js";
 import { isRefusal, useLive } from "./live.js";
 import { Log } from "./log.js";
 import { closeJob, jobLink, showJobs } from "./route.js";
-import { clock, duration, html, place, plural, Prose, ranFor, size, startsAbout, State } from "./ui.js";
+import { clock, duration, html, Prose, place, plural, ranFor, State, size, startsAbout } from "./ui.js";
 
 function Facts({ job, now, options, memory_source: source }) {
   const facts = {
     User: job.user,
     Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
-    Where: place(job) || `needs ${job.gpus ? plural(job.gpus, "GPU") : "no GPU"}${job.nodes > 1 ? ` on each of ${job.nodes} nodes` : ""}`,
+    Where:
+      place(job) ||
+      `needs ${job.gpus ? plural(job.gpus, "GPU") : "no GPU"}${job.nodes > 1 ? ` on each of ${job.nodes} nodes` : ""}`,
     Memory: job.mem_mib && `${size(job.mem_mib)}, ${source}`,
-    Peak: job.peak_mib && `${size(job.peak_mib)}${job.mem_mib ? `, ${Math.round((100 * job.peak_mib) / job.mem_mib)}% of that` : ""}`,
+    Peak:
+      job.peak_mib &&
+      `${size(job.peak_mib)}${job.mem_mib ? `, ${Math.round((100 * job.peak_mib) / job.mem_mib)}% of that` : ""}`,
     Cores: job.cpus,
-    "Host memory": [job.ram_mib && `${size(job.ram_mib)} reserved`, job.peak_ram_mib && `peak ${size(job.peak_ram_mib)}`].filter(Boolean).join(", "),
+    "Host memory": [
+      job.ram_mib && `${size(job.ram_mib)} reserved`,
+      job.peak_ram_mib && `peak ${size(job.peak_ram_mib)}`,
+    ]
+      .filter(Boolean)
+      .join(", "),
     Compute: job.util != null && `${job.util}% on average`,
     Priority: job.priority,
     After: job.after,
     Submitted: clock(job.submitted_at),
     Expected: startsAbout(job, now),
-    Started: job.started_at && `${clock(job.started_at)}, ${job.finished_at ? "ran" : "running"} for ${ranFor(job, now)}`,
+    Started:
+      job.started_at && `${clock(job.started_at)}, ${job.finished_at ? "ran" : "running"} for ${ranFor(job, now)}`,
     Ended: job.finished_at && clock(job.finished_at),
     "Exit code": job.exit_code?.toString(),
     Forced: job.forced,
@@ -39,16 +49,27 @@ function Facts({ job, now, options, memory_source: source }) {
 
 // The attempts that have ended and the one under way, each with its state, place and memory samples.
 function allAttempts({ job, attempts, samples, now }) {
-  const all = attempts.map((attempt) => ({ ...attempt, where: place({ places: attempt.placements }), state: attempt.outcome }));
+  const all = attempts.map((attempt) => ({
+    ...attempt,
+    where: place({ places: attempt.placements }),
+    state: attempt.outcome,
+  }));
   if (["running", "unknown"].includes(job.state) && !all.some(({ number }) => number === job.attempts)) {
     all.push({ ...job, number: job.attempts, where: place(job), seconds: now - job.started_at });
   }
   // An older worker keeps the samples of the latest attempt only.
-  return all.map((one) => ({ ...one, samples: one.samples?.length ? one.samples : one.number === job.attempts ? samples : [] }));
+  return all.map((one) => ({
+    ...one,
+    samples: one.samples?.length ? one.samples : one.number === job.attempts ? samples : [],
+  }));
 }
 
 function figures({ where, started_at: started, seconds, mem_mib: reserved, peak_mib: peak, util, code }) {
-  const memory = [reserved && `reserved ${size(reserved)}`, peak && `peak ${size(peak)}`, util != null && `compute ${util}%`];
+  const memory = [
+    reserved && `reserved ${size(reserved)}`,
+    peak && `peak ${size(peak)}`,
+    util != null && `compute ${util}%`,
+  ];
   return [where, clock(started), duration(seconds), ...memory, code && `code ${code}`].filter(Boolean).join(", ");
 }
 
@@ -89,16 +110,20 @@ function Details({ data, chosen }) {
       </section>
       <section class="panel usage" aria-label="Memory">
         <header><h2>Memory per GPU${which}</h2></header>
-        ${samples.length
-          ? html`<${MemoryChart} key=${shown} samples=${samples} />`
-          : html`<p class="empty">${job.gpus ? "Nothing has been measured." : "It uses no GPU."}</p>`}
+        ${
+          samples.length
+            ? html`<${MemoryChart} key=${shown} samples=${samples} />`
+            : html`<p class="empty">${job.gpus ? "Nothing has been measured." : "It uses no GPU."}</p>`
+        }
       </section>
     </div>
     ${shown > 0 && html`<${Attempts} job=${job} attempts=${attempts} shown=${shown} />`}
     <section class="panel output" aria-label="Log">
-      ${shown > 0
-        ? html`<${Log} key=${shown} id=${job.id} attempt=${shown} title="Output${which}" ranks=${job.nodes} />`
-        : html`<header><h2>Output</h2></header><p class="empty">It has not started.</p>`}
+      ${
+        shown > 0
+          ? html`<${Log} key=${shown} id=${job.id} attempt=${shown} title="Output${which}" ranks=${job.nodes} />`
+          : html`<header><h2>Output</h2></header><p class="empty">It has not started.</p>`
+      }
     </section>`;
 }
 
@@ -106,8 +131,10 @@ export function JobPage({ id, attempt }) {
   const { data, error } = useLive(`jobs/${encodeURIComponent(id)}`);
   return html`<div class="job" id="job" tabindex="-1">
     <button class="link" onClick=${closeJob}>← Cluster</button>
-    ${isRefusal(error)
-      ? html`<p class="panel empty"><${Prose} text=${error.message} /></p>`
-      : data && html`<${Details} data=${data} chosen=${attempt} />`}
+    ${
+      isRefusal(error)
+        ? html`<p class="panel empty"><${Prose} text=${error.message} /></p>`
+        : data && html`<${Details} data=${data} chosen=${attempt} />`
+    }
   </div>`;
 }

@@ -6,8 +6,26 @@ import { Filters } from "./filters.js";
 import { isRefusal, useLive } from "./live.js";
 import { jobLink, query } from "./route.js";
 import { session } from "./signin.js";
-import { countsText, duration, ENDED, gib, holdsSelection, html, number, place, plural, Prose, ranFor, size, startsAbout, State, STATES } from "./ui.js";
-import { useLayoutEffect, useRef, useState } from "./ui.js";
+import {
+  countsText,
+  duration,
+  ENDED,
+  gib,
+  holdsSelection,
+  html,
+  number,
+  Prose,
+  place,
+  plural,
+  ranFor,
+  STATES,
+  State,
+  size,
+  startsAbout,
+  useLayoutEffect,
+  useRef,
+  useState,
+} from "./ui.js";
 
 const LIMITS = [100, 300, 1000];
 const CAN_HOVER = matchMedia("(hover: hover)").matches; // on a touch screen, what was last tapped stays hovered
@@ -21,7 +39,8 @@ function useOrder(jobs, body, filter) {
   const places = useRef(new Map());
   const placedFor = useRef(filter);
   const sorted = jobs.toSorted(byUrgency);
-  const attended = body?.querySelector(":focus-visible") || (CAN_HOVER && body?.matches(":hover")) || holdsSelection(body);
+  const attended =
+    body?.querySelector(":focus-visible") || (CAN_HOVER && body?.matches(":hover")) || holdsSelection(body);
   if (attended && placedFor.current === filter) {
     const at = (job) => places.current.get(job.id) ?? places.current.size;
     sorted.sort((a, b) => at(a) - at(b));
@@ -111,13 +130,19 @@ export function JobList({ filter, counts, paused }) {
       </tbody>
     </table>
     ${refused ? html`<p class="empty"><${Prose} text=${error.message} /></p>` : data && !jobs.length && html`<p class="empty">No job ${asked ? "matches" : "yet"}.</p>`}
-    ${jobs.length > 0 && html`<footer>
+    ${
+      jobs.length > 0 &&
+      html`<footer>
       ${data.truncated ? `The list is cut to ${plural(jobs.length, "job")}; search and filters look at all.` : plural(jobs.length, "job")}
       ${data.truncated && more && html`<button onClick=${() => setLimit(more)}>Show more</button>`}
       <${Download} path="jobs.csv" query=${asked}>Download as CSV<//>
-    </footer>`}
-    ${chosen.length > 0 && html`<div class="chosen-bar" role="group" aria-label="Selected jobs">
+    </footer>`
+    }
+    ${
+      chosen.length > 0 &&
+      html`<div class="chosen-bar" role="group" aria-label="Selected jobs">
       <b>${number(chosen.length)} selected</b><${Actions} jobs=${chosen} disabled=${outdated} /><button onClick=${toggleAll}>Clear</button>
-    </div>`}
+    </div>`
+    }
   </section>`;
 }

@@ -34,14 +34,23 @@ export function repeat(step, longestRestMs = LONGEST_REST_MS) {
   const stopped = new AbortController();
   let wake = () => {};
   let due = false;
-  addEventListener("refresh", () => ((due = true), wake()), { signal: stopped.signal });
+  const refresh = () => {
+    due = true;
+    wake();
+  };
+  addEventListener("refresh", refresh, { signal: stopped.signal });
   (async () => {
     for (let first = true; !stopped.signal.aborted; first = false) {
       const began = performance.now();
       due = false;
       if ((first || !document.hidden) && (await step(stopped.signal))) return;
       const rest = Math.min(longestRestMs, Math.max(REFRESH_MS, REST_FACTOR * (performance.now() - began)));
-      if (!due) await new Promise((resolve) => setTimeout((wake = resolve), rest));
+      if (!due) {
+        await new Promise((resolve) => {
+          wake = resolve;
+          setTimeout(resolve, rest);
+        });
+      }
     }
   })();
   return () => stopped.abort();

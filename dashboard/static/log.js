@@ -40,7 +40,9 @@ function RankLog({ id, attempt, rank, title, chooser }) {
       try {
         const reply = await ask(`jobs/${id}/log?attempt=${attempt}&rank=${rank}&offset=${offset}`, { signal });
         const bytes = await reply.arrayBuffer();
-        const [start, next, complete] = ["Start", "Next", "Complete"].map((name) => Number(reply.headers.get(`Log-${name}`)));
+        const [start, next, complete] = ["Start", "Next", "Complete"].map((name) =>
+          Number(reply.headers.get(`Log-${name}`)),
+        );
         if (!offset || start !== offset) terminal.startOver(start > 0); // these are the last lines, not the next ones
         terminal.write(bytes);
         offset = next;
@@ -58,7 +60,8 @@ function RankLog({ id, attempt, rank, title, chooser }) {
     if (following) box.current.scrollTop = box.current.scrollHeight;
   }, [status, following]);
 
-  const scrolled = ({ target }) => setFollowing(target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX);
+  const scrolled = ({ target }) =>
+    setFollowing(target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX);
   const blank = terminal.lines.length === 1 && !terminal.lines[0].length;
   const lines = terminal.lines.at(-1).length ? terminal.lines : terminal.lines.slice(0, -1);
   return html`<header>

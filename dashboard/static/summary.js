@@ -1,10 +1,12 @@
 // The headline figures, and who uses what.
 
 import { showJobs } from "./route.js";
-import { duration, html, jobGpus, number, percent, plural, Prose, roomGib, size, sum } from "./ui.js";
+import { duration, html, jobGpus, number, Prose, percent, plural, roomGib, size, sum } from "./ui.js";
 
 const usable = (nodes) =>
-  nodes.flatMap((node) => (node.state === "offline" ? [] : node.gpus.filter((gpu) => gpu.split).map((gpu) => ({ ...gpu, node }))));
+  nodes.flatMap((node) =>
+    node.state === "offline" ? [] : node.gpus.filter((gpu) => gpu.split).map((gpu) => ({ ...gpu, node })),
+  );
 
 const Tile = ({ label, value, unit, detail, state }) => html`<${state ? "button" : "div"} class="panel tile"
   onClick=${state && (() => showJobs({ state }))}>
@@ -22,7 +24,9 @@ export function Tiles({ nodes, counts }) {
   const [best] = gpus.filter((gpu) => gpu.my_room_mib).sort((a, b) => b.my_room_mib - a.my_room_mib);
   return html`<div class="tiles">
     <${Tile} label="GPUs in use" value=${number(gpus.length - unused.length)} unit="of ${number(gpus.length + away)}"
-      detail="${number(idle)} idle${Object.entries(others).map(([what, n]) => (n ? `, ${number(n)} ${what}` : "")).join("")}" />
+      detail="${number(idle)} idle${Object.entries(others)
+        .map(([what, n]) => (n ? `, ${number(n)} ${what}` : ""))
+        .join("")}" />
     <${Tile} label="Most room" value=${best ? roomGib(best.my_room_mib) : "–"} unit=${best && "GiB"}
       detail=${best ? `on ${best.node.name}:${best.index}` : "no GPU would take my job now"} />
     <${Tile} label="Running" value=${number(counts.running)} state="running,unknown"
@@ -51,7 +55,9 @@ export function Users({ users, limits, warnings }) {
     <span class="figure"><b>${size(user.gpus ? held(user) : null)}</b></span>
     <div class="bar thin plain">
       ${["jobs", "untaken", "outside"].map(
-        (name) => user[`${name}_mib`] > 0 && html`<span class="part ${name}" style=${{ width: percent(user[`${name}_mib`], most) }}></span>`,
+        (name) =>
+          user[`${name}_mib`] > 0 &&
+          html`<span class="part ${name}" style=${{ width: percent(user[`${name}_mib`], most) }}></span>`,
       )}
     </div>
     <span class="detail">
@@ -63,9 +69,12 @@ export function Users({ users, limits, warnings }) {
   return html`<section class="panel users" aria-label="Who uses what">
     <header><h2>Who uses what</h2></header>
     ${users.length ? html`<ul class="rows">${users.map(row)}</ul>` : html`<p class="empty">Nobody is on a GPU.</p>`}
-    ${said.length + warnings.length > 0 && html`<footer>
+    ${
+      said.length + warnings.length > 0 &&
+      html`<footer>
       ${said.length > 0 && html`<p class="detail">Limits: ${said.join("; ")}</p>`}
       ${warnings.map((text) => html`<p class="note"><${Prose} text=${text} /></p>`)}
-    </footer>`}
+    </footer>`
+    }
   </section>`;
 }

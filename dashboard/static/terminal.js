@@ -5,8 +5,11 @@ const MOST_LINES = 3000;
 const MOST_COLUMNS = 2000; // a longer line is wrapped
 const MOST_CHARS = 500_000;
 const MOST_ESCAPE_CHARS = 256;
-const TOKEN = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|([^\x00-\x08\x0a-\x1f\x7f-\x9f]+)|[^]/g;
+// biome-ignore-start lint/suspicious/noControlCharactersInRegex: escape sequences are made of them
+const TOKEN =
+  /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|([^\x00-\x08\x0a-\x1f\x7f-\x9f]+)|./gs;
 const UNFINISHED = /\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)$/;
+// biome-ignore-end lint/suspicious/noControlCharactersInRegex: escape sequences are made of them
 const REORDERING = /[\u2028-\u202e\u2066-\u2069]/g;
 const COLOURS = ["black", "red", "green", "yellow", "blue", "magenta", "cyan", "white"];
 

@@ -14,11 +14,13 @@ export const gib = (mib) => (mib / 1024).toFixed(1);
 export const size = (mib) => (mib == null ? "–" : `${gib(mib)} GiB`);
 // Rounded down, so that a job which asks for what it reads here does fit.
 export const roomGib = (mib) => (Math.floor(mib / 102.4 + 1e-9) / 10).toFixed(1);
-export const countsText = (counts) => STATES.flatMap((state) => (counts[state] ? `${number(counts[state])} ${state}` : [])).join(", ");
+export const countsText = (counts) =>
+  STATES.flatMap((state) => (counts[state] ? `${number(counts[state])} ${state}` : [])).join(", ");
 export const percent = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 // A card that is cut into MIG slices takes no job itself, so only its slices are counted.
 export const jobGpus = (node) => node.gpus.filter((gpu) => !gpu.sliced);
-export const place = ({ places }) => places.map(({ node, devices }) => `${node}:${devices.join(",") || "cpu"}`).join(" ");
+export const place = ({ places }) =>
+  places.map(({ node, devices }) => `${node}:${devices.join(",") || "cpu"}`).join(" ");
 
 // Ids as "1-3,7".
 export function ranges(ids) {
@@ -60,4 +62,5 @@ export function holdsSelection(element) {
 export const State = ({ state }) => html`<span class="state ${state}">${state}</span>`;
 
 // Messages quote commands in backticks.
-export const Prose = ({ text }) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
+export const Prose = ({ text }) =>
+  text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html`<code>${part}</code>` : part));
