@@ -32,6 +32,7 @@ from gpuqueue.worker.reporting.circumstances import circumstances
 SAVE_S, RESUME_S = 60, 120  # the time without work that a resumable job spends at a stop, and after it
 LOOK_AGAIN_S = 600  # some rules turn on the time; a worker looks every few seconds, which would take too long here
 GIVE_UP_S = 86400  # a job that has not started on an empty cluster by then is lost
+RAM_MIB = 2**20  # of each node
 CORES_PER_NODE = 64
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {}.00 MiB."
 
@@ -110,7 +111,8 @@ class Simulation:
             if isinstance((attempt := one.attempt).state, Running):
                 found = Resumable(attempt.key, attempt.job_id, attempt.started_at, stop_s=SAVE_S)
                 resumable[attempt.placement.node].append(found)
-        shared = partial(Node, user=None, light_jobs_per_gpu=LIGHT_JOBS_PER_GPU, cpu_slots=CORES_PER_NODE)
+        host = {"cpus": CORES_PER_NODE, "cpu_slots": CORES_PER_NODE, "ram_mib": RAM_MIB, "ram_room_mib": RAM_MIB}
+        shared = partial(Node, user=None, light_jobs_per_gpu=LIGHT_JOBS_PER_GPU, **host)
         return [
             shared(name, name, gpus=tuple(card.read() for card in cards), resumable=tuple(resumable[name]))
             for name, cards in self._cards.items()

@@ -106,8 +106,9 @@ class Board:
 
     def _card_sizes(self, request: Request, barred: frozenset[str]) -> tuple[int, list[int]]:
         """Return the largest size of card that the request can have, and the sizes of all that it may use."""
-        where = (request.pool, request.features, request.nodes, request.avoid, request.devices, request.gpu_type)
-        if (key := (request.user, request.gpus, where, barred)) not in self._sizes:
+        where = (request.pool, request.nodes, request.avoid, request.devices, request.gpu_type)
+        amounts = (request.gpus, request.ranks, request.cpus, request.ram_mib)
+        if (key := (request.user, amounts, where, barred)) not in self._sizes:
             without = replace(request, avoid=(*request.avoid, *(MODEL + model for model in barred)))
             by_node = fit.card_sizes(without, self.nodes.values())
             largest_mib = fit.largest_of(request, by_node)

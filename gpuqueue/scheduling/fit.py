@@ -26,7 +26,6 @@ class Obstacle(IntEnum):
     POOL = auto()
     NODE_NAME = auto()
     USER = auto()
-    FEATURE = auto()
     AVOIDED = auto()
     TOO_FEW_CORES = auto()
     TOO_LITTLE_RAM = auto()
@@ -92,10 +91,6 @@ def refusal(queue: Queue, node: Node) -> str | None:
     return node.problem or node.refusals.get(directory_key(queue)) or for_batch
 
 
-def missing_features(request: Request, node: Node) -> list[str]:
-    return [feature.name for feature in request.features if feature.name not in node.features]
-
-
 def node_mismatch(request: Request, node: Node) -> Obstacle | None:
     if node.pool != request.pool:
         return Obstacle.POOL
@@ -103,8 +98,6 @@ def node_mismatch(request: Request, node: Node) -> Obstacle | None:
         return Obstacle.NODE_NAME
     if request.user == "root" if node.user is None else request.user != node.user:
         return Obstacle.USER
-    if request.features and missing_features(request, node):
-        return Obstacle.FEATURE
     if node.name in request.avoid:
         return Obstacle.AVOIDED
     if request.cpus > (node.cpus or 0):
@@ -206,7 +199,7 @@ def _not_light(node: Node, gpu: Gpu) -> Obstacle | None:
     """Return why the jobs on a GPU are not known to leave enough compute and cores for one more, if they are not."""
     if any(claim.util is None for claim in gpu.claims):
         return Obstacle.JOB_COUNT
-    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES * (node.cpus or node.cpu_slots):
+    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES * (node.cpus or 0):
         return Obstacle.CORES
     return Obstacle.BUSY if gpu.busy or load(gpu) >= FULL_UTIL else None
 

@@ -17,7 +17,7 @@ def asks(request: Request) -> bool:
 
 
 def cores(request: Request, node: Node) -> int:
-    """Return the cores that the job reserves. A wish is capped to the node's offer, and an older worker has none."""
+    """Return the cores that the job reserves. A wish is capped to the node's offer."""
     return request.cpus or min(request.wished_cpus, node.cpus or 0)
 
 

@@ -160,9 +160,7 @@ class _StopSearch:
         self.candidates = {key: one for key, one in candidates.items() if self._is_owed(frozenset([key]), ())}
 
     def best(self, board: Board) -> tuple[Place, Keys] | None:
-        # An older worker would not know that the room is kept.
-        capable = (node for node in board.nodes.values() if "resumable" in node.features)
-        nodes = [node for node in capable if fit.node_obstacle(self.need, node) in FREED_BY_STOPS]
+        nodes = [node for node in board.nodes.values() if fit.node_obstacle(self.need, node) in FREED_BY_STOPS]
         plans = [(keys, node) for node in nodes for keys in self._plans(node)] if self.candidates else []
         for keys, node in sorted(plans, key=lambda plan: self._cost(plan[0])):
             if place := self._place(node, keys):

@@ -18,7 +18,6 @@ NO_WORKER = "no worker is up; start one on each GPU server with `gpuqueue worker
 TEXTS = {
     Obstacle.NODE_NAME: "waits for node {nodes}, which has no worker",
     Obstacle.USER: "waits for a worker that may run {user}'s jobs",
-    Obstacle.FEATURE: "waits for a worker that supports {features}; upgrade gpuqueue on {node} and restart its worker",
     Obstacle.AVOIDED: "could not be launched on {avoid}; waits for another node",
     Obstacle.TOO_FEW_CORES: "needs {cores}; {node} offers {cores_offered}",
     Obstacle.TOO_LITTLE_RAM: "needs {ram_size} of host memory; {node} offers {ram_offered}",
@@ -211,7 +210,6 @@ class Reasons:
             offered=len(node.gpus),
             nodes=" or ".join(request.nodes),
             user=request.user,
-            features=" and ".join(fit.missing_features(request, node)),
             avoid=", ".join(request.avoided_nodes),
             devices=" or ".join(map(str, request.devices)),
             gpu_type=request.gpu_type,

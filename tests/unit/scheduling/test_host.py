@@ -37,10 +37,9 @@ def test_all_the_host_memory_of_an_empty_node_can_be_asked_for():
     assert not starts(host(gpu(24, running(1)), free_gib=61), asking(1, ram_gib=64))
 
 
-def test_a_wish_is_capped_to_the_node_and_does_not_bar_an_older_worker():
+def test_a_wish_is_capped_to_the_node():
     greedy = jobs(1, 2, count=3, wished_cpus=96, wished_ram_mib=500 * GIB)
     assert len(starts(host(free_gib=20), greedy)) == 1
-    assert len(starts(node(gpu(), features=(), ram_room_mib=20 * GIB), greedy)) == 3
 
 
 @pytest.mark.parametrize("gpus", [0, 1])

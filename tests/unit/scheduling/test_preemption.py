@@ -81,11 +81,10 @@ def test_one_wide_job_is_stopped_rather_than_two_narrow_ones():
         (TWO, jobs(9, 30, user="new"), {}),
         (TWO, replace(NEWCOMER, paused_s=5), {}),
         (replace(TWO, state="draining"), NEWCOMER, {}),
-        (replace(TWO, features=()), NEWCOMER, {}),
         (lab(gpu(24, job(1, 10), job(2, 10)), gpu(24, job(3)), plain=[2, 3]), NEWCOMER, {}),
         (lab(*TWO.gpus, gpu(24, job(3)), gpu(24, job(4, user="new"))), NEWCOMER, {"max_gpus": 1}),
     ],
-    ids=["there is room", "too large", "staggered", "drained", "old worker", "not enough", "at its limit"],
+    ids=["there is room", "too large", "staggered", "drained", "not enough", "at its limit"],
 )
 def test_nothing_is_stopped_for_a_job_that_would_not_gain_by_it(nodes, waiting, fields):
     assert stopped(nodes, waiting, **fields) == []

@@ -124,7 +124,7 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(r):
     for place in decisions.starts:
         request = place.need.request
         assert may_use(request, place.node) and len({card.uuid for card in place.gpus}) == request.gpus
-        assert place.node.ram_room_mib is None or place.node.ram_room_mib > 0
+        assert place.node.ram_room_mib > 0
         held[request.user] |= {card.uuid for card in place.gpus}
         assert not place.gpus or len(held[request.user]) <= (seen.max_gpus or 99)
     for place, card, before, _ in replay(seen, decisions):
@@ -147,7 +147,7 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(r):
 @given(dice)
 def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_drained(r):
     seen = any_snapshot(r)
-    seen = replace(seen, max_gpus=None, nodes=[replace(one, ram_room_mib=None) for one in seen.nodes])
+    seen = replace(seen, max_gpus=None, nodes=[replace(one, ram_room_mib=one.ram_mib) for one in seen.nodes])
     decisions = decide(seen)
     assert all(drain.need.waiting.waited_s >= 30 * MINUTE for drain in decisions.drains if drain.for_all)
     used = {card.uuid for place in decisions.starts for card in place.gpus}

@@ -11,7 +11,7 @@ NO_GPU = Estimate(no_gpu=True, util=0)
 
 
 def roomy(*gpus, **fields):
-    return node(*gpus, **{"light_jobs_per_gpu": 8, "cpu_slots": 64} | fields)
+    return node(*gpus, **{"light_jobs_per_gpu": 8, "cpus": 64} | fields)
 
 
 def why(cluster, waiting):
@@ -31,8 +31,8 @@ def test_a_limit_that_was_given_holds_however_light_the_jobs_are():
 
 def test_jobs_share_beyond_three_only_while_the_node_has_cores_for_them():
     hungry = jobs(1, measured(2, util=5, cores=4), count=20)
-    assert [len(starts(roomy(gpu(48), cpu_slots=cores), hungry)) for cores in (4, 20)] == [3, 5]
-    full = roomy(gpu(48, *(running(2, util=5, cores=4) for _ in range(3))), cpu_slots=12)
+    assert [len(starts(roomy(gpu(48), cpus=cores), hungry)) for cores in (4, 20)] == [3, 5]
+    full = roomy(gpu(48, *(running(2, util=5, cores=4) for _ in range(3))), cpus=12)
     assert why(full, hungry) == "a:0 has room, but the jobs on a keep its CPU cores busy"
 
 

@@ -32,9 +32,11 @@ def gpu(gib=24, *claims, outside_gib=0, **fields):
     return replace(card, **fields)
 
 
-def node(*gpus, name="a", **fields):
+def node(*gpus, name="a", cpus=8, ram_mib=256 * GIB, **fields):
+    """A node whose cores and host memory are all free, unless `fields` say otherwise."""
     cards = tuple(replace(card, index=index, uuid=f"{name}:{index}") for index, card in enumerate(gpus))
-    return replace(Node(name, name, None, cards), **fields)
+    idle = Node(name, name, None, cards, cpus=cpus, cpu_slots=cpus, ram_mib=ram_mib, ram_room_mib=ram_mib)
+    return replace(idle, **fields)
 
 
 def measured(gib, **fields):
