@@ -14,25 +14,30 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order, job_variables
 from gpuqueue.integrations.slurm.job_site import FOLDER_VARIABLE, JobSite
 from gpuqueue.integrations.slurm.notation import file_name, format_moment, name_values
-from gpuqueue.integrations.slurm.outputs import Outputs, write_all
+from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.signals import Signals
+from gpuqueue.integrations.slurm.tasks import StepRequest, StepTasks
+from gpuqueue.remote.streams import write_all
+from gpuqueue.remote.threads import start_thread
 
 if TYPE_CHECKING:
-    from gpuqueue.integrations.slurm.remote import Station
+    from gpuqueue.remote.agent import Agent
+    from gpuqueue.remote.channel import Message, Peer
+    from gpuqueue.remote.tasks import Tasks
 
 # The queue sets these for a command that runs once on each node. Here the script says what runs where.
-FOR_ONE_COPY_A_NODE = ("RANK", "WORLD_SIZE", "NODE_RANK", "PET_NNODES", "PET_NODE_RANK")
-TIDY_AFTER_S = 25  # the folder is removed this long after TERM, since nobody could do it after the KILL
+PER_NODE_VARIABLES = ("RANK", "WORLD_SIZE", "NODE_RANK", "PET_NNODES", "PET_NODE_RANK")
+CLEAN_UP_AFTER_S = 25  # the folder is removed this long after TERM, since nobody could do it after the KILL
 
 
 class Runner:
-    """One node's part of the job."""
+    """Runs one node's part of the job: the script on the first node, and the tasks that an `srun` sends it."""
 
     def __init__(self, order: Order, task: int | None, folder: str) -> None:
         self.order, self.task, self.folder = order, task, folder
@@ -43,40 +48,44 @@ class Runner:
         self.name = os.environ.get("GPUQUEUE_NODE_NAME", self.host)
         self.signals = Signals(order, self.job_id, self.rank)
         self.site: JobSite | None = None
-        self.station: Station | None = None
-        self.errors = 2  # the descriptor that the script's errors go to
+        self.agent: Agent | None = None
+        self.error_fd = 2  # where the script's errors go
 
     def run(self) -> int:
-        signal.signal(signal.SIGTERM, self._note_end)
+        signal.signal(signal.SIGTERM, self._on_sigterm)
         if self.allocation.is_batch and self.allocation.nodes == 1:
-            return self._run_script(self._settle([{"name": self.name}]))
+            return self._run_script(self.set_up([{"name": self.name}]))
 
-        from gpuqueue.integrations.slurm.remote import GATHER_S, Home, Station
+        # A script on one node starts sooner without these.
+        from gpuqueue.remote.agent import Agent
+        from gpuqueue.remote.coordinator import GATHER_TIMEOUT_S, Coordinator
 
-        self.station = station = Station(self.order.secret, self._settle)
-        if not self.allocation.is_batch:
-            station.report(self.order.home, self.order.home_port, self.rank, self.name, 0)
-            return station.wait()
+        self.agent = agent = Agent(self.order.secret, self, "the job's srun or first node")
+        if not self.allocation.is_batch:  # the `srun` that queued the job is the coordinator
+            agent.register(self.order.home, self.order.home_port, self.rank, self.name, timeout_s=0)
+            return agent.wait()
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         if self.rank:
-            station.report([address], port, self.rank, self.name, GATHER_S)
-            return station.wait()
-        home, deadline = Home(port), time.monotonic() + GATHER_S
+            agent.register([address], port, self.rank, self.name, GATHER_TIMEOUT_S)
+            return agent.wait()
+        coordinator = Coordinator(port)
+        deadline = time.monotonic() + GATHER_TIMEOUT_S
 
-        def check() -> None:
+        def check_deadline() -> None:
             if time.monotonic() > deadline:
                 raise GpuqueueError(f"not all of the job's nodes have reached {address}:{port}")
 
-        threading.Thread(target=station.report, args=([address], port, 0, self.name, GATHER_S), daemon=True).start()
-        home.gather(self.order.secret, self.allocation.nodes, check)
+        start_thread(agent.register, [address], port, self.rank, self.name, GATHER_TIMEOUT_S)
+        coordinator.gather(self.order.secret, self.allocation.nodes, check_deadline)
         assert self.site
         try:
             return self._run_script(self.site)
         finally:
-            home.dismiss(0, self.site.is_ending)  # only this node's status says how the job went
+            coordinator.finish(0, self.is_ending())  # only this node's status says how the job went
 
-    def _settle(self, peers: list[dict[str, Any]]) -> JobSite:
-        env = {name: value for name, value in os.environ.items() if len(peers) == 1 or name not in FOR_ONE_COPY_A_NODE}
+    def set_up(self, peers: list["Peer"]) -> JobSite:
+        """Save the job's nodes and Slurm's variables for the `srun` commands here, and start to deliver signals."""
+        env = {name: value for name, value in os.environ.items() if len(peers) == 1 or name not in PER_NODE_VARIABLES}
         env |= self.order.variables | {FOLDER_VARIABLE: self.folder}
         env |= job_variables(self.allocation, self.job_id, self.task, [peer["name"] for peer in peers], self.rank)
         if self.name != self.host:  # programs would take the node's name for its address
@@ -89,10 +98,17 @@ class Runner:
         self.signals.start(site)
         return site
 
+    def create_tasks(self, request: "Message") -> "Tasks":
+        assert self.site
+        return StepTasks(self.site, StepRequest(**request))
+
+    def is_ending(self) -> bool:
+        return self.site is not None and self.site.is_ending
+
     def _run_script(self, site: JobSite) -> int:
         allocation, outputs = self.allocation, Outputs(os.getcwd(), self.allocation.append)
         output = outputs.open(allocation.output, site.name_values)
-        self.errors = outputs.open(allocation.error or allocation.output, site.name_values)
+        self.error_fd = outputs.open(allocation.error or allocation.output, site.name_values)
         print(f"[gpuqueue: the output is in {outputs.path(output)}; its end follows when the job ends]", flush=True)
         path = Path(self.folder, "slurm_script")
         path.write_bytes(os.fsencode(self.order.script))
@@ -103,10 +119,10 @@ class Runner:
             with open(file_name(allocation.input, site.name_values) or os.devnull, "rb") as given:
                 words = [*interpreter, str(path), *self.order.arguments]
                 script = subprocess.Popen(
-                    words, env=site.env, stdin=given, stdout=output, stderr=self.errors, process_group=0
+                    words, env=site.env, stdin=given, stdout=output, stderr=self.error_fd, process_group=0
                 )
         except OSError as error:
-            self._tell_script_reader(f"{error.filename}: {error.strerror}")
+            self._print_error(f"{error.filename}: {error.strerror}")
             status = error.errno or 1
         else:
             self.signals.script = script
@@ -114,11 +130,11 @@ class Runner:
                 script.terminate()
             status = script.wait()
         # The queue tells from its own log why a job has failed, and whether more GPU memory would help.
-        tails = [outputs.tail(fd) for fd in dict.fromkeys((output, self.errors))]
+        tails = [outputs.tail(fd) for fd in dict.fromkeys((output, self.error_fd))]
         write_all(1, b"".join(tails) + (site.noted_errors() if status else b""))
         return status if status >= 0 else 128 - status
 
-    def _note_end(self, *_: object) -> None:
+    def _on_sigterm(self, *_: object) -> None:
         """Record that the queue is ending the job.
 
         Its other processes get their own TERM, and the runner waits for them.
@@ -126,17 +142,15 @@ class Runner:
         if not self.site:
             sys.exit(128 + signal.SIGTERM)
         self.site.mark_ending()
-        if self.station:
-            self.station.hang_up_terminals()
+        if self.agent:
+            self.agent.hang_up_terminals()
         why = " DUE TO TIME LIMIT" if time.time() >= self.signals.deadline - 1 else ""
-        self._tell_script_reader(
-            f"*** JOB {self.job_id} ON {self.name} CANCELLED AT {format_moment(time.time())}{why} ***"
-        )
-        threading.Timer(TIDY_AFTER_S, shutil.rmtree, (self.folder, True)).start()
+        self._print_error(f"*** JOB {self.job_id} ON {self.name} CANCELLED AT {format_moment(time.time())}{why} ***")
+        threading.Timer(CLEAN_UP_AFTER_S, shutil.rmtree, (self.folder, True)).start()
 
-    def _tell_script_reader(self, text: str) -> None:
+    def _print_error(self, text: str) -> None:
         with suppress(OSError):
-            write_all(self.errors, os.fsencode(f"slurmstepd: error: {text}\n"))
+            write_all(self.error_fd, os.fsencode(f"slurmstepd: error: {text}\n"))
 
 
 def main() -> int:

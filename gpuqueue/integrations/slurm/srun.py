@@ -15,15 +15,15 @@ from gpuqueue.integrations.slurm.notation import name_values
 from gpuqueue.integrations.slurm.options import Flags, exported, read_allocation
 from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
-from gpuqueue.integrations.slurm.tasks import LocalTasks, step_values
+from gpuqueue.integrations.slurm.tasks import StepTasks, step_values
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
 from gpuqueue.planner.slurm_flags import split_flags
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.integrations.slurm.remote import RemoteTasks
+    from gpuqueue.remote.task_client import RemoteTasks
 
-STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 NOTICE_S = 0.5  # time for the runner to mark the job as ending, when both have had the same TERM
 QUIET_S = 2  # a job that starts sooner is not said to wait
 SETTLE_S = 5  # time for the queue to record the job's end, so that a `sacct` after this shows it
@@ -38,10 +38,10 @@ def main(words: Sequence[str]) -> int:
     if not command:
         raise UsageError("No command given to execute.")
     site = JobSite.around_this_process()
-    return _in_job(site, flags, command) if site else _as_job(flags, command)
+    return _run_in_job(site, flags, command) if site else _run_as_job(flags, command)
 
 
-def _in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
+def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     if flags.given.get("--jobid") == site.env["SLURM_JOB_ID"]:
         flags.text("--jobid")
     plan = StepPlan(flags, command, site.allocation, os.environ.get("SLURM_GPUS_PER_TASK", ""), is_job=False)
@@ -50,30 +50,34 @@ def _in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     # Only what the script has changed is passed on, since each node has its own GPUs and rank.
     changes = {name: env.get(name) for name in {*env, *site.env} if env.get(name) != site.env.get(name)}
     names, step = [peer["name"] for peer in site.peers], site.next_step()
-    orders, outputs = plan.orders(step, names, changes), Outputs(plan.order.cwd, plan.order.append)
+    requests = plan.requests(step, names, changes)
+    outputs = Outputs(plan.request.cwd, plan.request.append)
     streams = plan.open_streams(outputs, site.name_values | step_values(site.name_values["j"], step))
-    parts: dict[str, LocalTasks | RemoteTasks] = {}
-    for rank, order in orders.items():
+    tasks_by_node: dict[str, StepTasks | RemoteTasks] = {}
+    for rank, request in requests.items():
         if rank == site.rank:
-            parts[names[rank]] = LocalTasks(site, order, streams)
+            tasks_by_node[names[rank]] = StepTasks(site, request)
         else:
-            from gpuqueue.integrations.slurm import remote
+            from gpuqueue.remote import task_client  # its cryptography is slow to load
 
-            parts[names[rank]] = remote.RemoteTasks(site.peers[rank], site.secret, order, streams)
-    running = RunningStep(plan, parts)
+            tasks_by_node[names[rank]] = task_client.RemoteTasks(site.peers[rank], site.secret, request)
 
-    def pass_on(number: int, _: object) -> None:
-        """Send a signal on to the tasks, unless they have had it. A second TERM or Ctrl-C could break into a save."""
-        time.sleep(NOTICE_S * (number == signal.SIGTERM))
-        for part in () if site.is_ending else parts.values():
-            if not (number == signal.SIGINT and isinstance(part, LocalTasks) and _is_in_foreground()):
-                part.signal(number)
+    def forward_signal(number: int, _: object) -> None:
+        """Send a signal on to the tasks, unless they have had it. A second TERM or Ctrl-C could interrupt a save."""
+        if number == signal.SIGTERM:
+            time.sleep(NOTICE_S)
+        if site.is_ending:
+            return
+        for tasks in tasks_by_node.values():
+            got_it_from_terminal = number == signal.SIGINT and isinstance(tasks, StepTasks) and _is_in_foreground()
+            if not got_it_from_terminal:
+                tasks.signal(number)
 
-    for number in STOPS:
-        signal.signal(number, pass_on)
-    if (status := running.run()) and (
-        tail := outputs.tail(streams.output if plan.order.errors_with_output else streams.error)
-    ):
+    for number in STOP_SIGNALS:
+        signal.signal(number, forward_signal)
+    status = RunningStep(plan, tasks_by_node).run(streams)
+    error_fd = streams.output if plan.request.errors_with_output else streams.error
+    if status and (tail := outputs.tail(error_fd)):
         site.note_errors(tail)
     return status
 
@@ -84,39 +88,45 @@ def _is_in_foreground() -> bool:
     return False
 
 
-def _as_job(flags: Flags, command: Sequence[str]) -> int:
+def _run_as_job(flags: Flags, command: Sequence[str]) -> int:
     from gpuqueue import config
     from gpuqueue.client.labelled import Labelled
     from gpuqueue.integrations.slurm.connection import connect
     from gpuqueue.integrations.slurm.queueing import submit
-    from gpuqueue.integrations.slurm.remote import Home, RemoteTasks
+    from gpuqueue.remote.coordinator import Coordinator
+    from gpuqueue.remote.task_client import RemoteTasks
 
     allocation, gpu_model = read_allocation(flags, os.path.basename(command[0]), None)
-    plan, client, home = StepPlan(flags, command, allocation, "", is_job=True), connect(), Home()
+    plan = StepPlan(flags, command, allocation, "", is_job=True)
+    client, coordinator = connect(), Coordinator()
     addresses = [Labelled(client).own_address(), os.uname().nodename]
     # Nothing can be told about the memory of a shell from its first seconds.
     own_options = {"probe": "off" if plan.has_terminal else "live", "retries": 0, "resumable": False}
-    for number in STOPS:
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, it reads no input and is not stopped for it
-    ids, order = submit(client, flags, allocation, gpu_model, command, own_options, home=addresses, home_port=home.port)
+    ids, order = submit(
+        client, flags, allocation, gpu_model, command, own_options, home=addresses, home_port=coordinator.port
+    )
     job_id, waiting = ids[0], _WaitReporter(client, ids[0], plan.is_quiet)
     try:
-        peers = home.gather(order.secret, allocation.nodes, waiting.check)
-        if waiting.has_spoken:
+        peers = coordinator.gather(order.secret, allocation.nodes, waiting.check)
+        if waiting.has_reported:
             say(f"job {job_id} has been allocated resources")
         names = [peer["name"] for peer in peers]
         values = name_values(job_id, None, None, allocation.name, config.user_name(), names[0]) | step_values(job_id, 0)
-        streams = plan.open_streams(Outputs(plan.order.cwd, plan.order.append), values)
-        orders = plan.orders(0, names, {})
-        parts = {names[rank]: RemoteTasks(peers[rank], order.secret, one, streams) for rank, one in orders.items()}
-        for number in STOPS:
+        streams = plan.open_streams(Outputs(plan.request.cwd, plan.request.append), values)
+        tasks_by_node = {
+            names[rank]: RemoteTasks(peers[rank], order.secret, request)
+            for rank, request in plan.requests(0, names, {}).items()
+        }
+        for number in STOP_SIGNALS:
             signal.signal(number, partial(_cancel_gently, client, job_id))
-        status = RunningStep(plan, parts).run()
+        status = RunningStep(plan, tasks_by_node).run(streams)
     except BaseException:
         _cancel(client, job_id)
         raise
-    home.dismiss(status)
+    coordinator.finish(status)
     with suppress(WaitTimeout, Unreachable):
         (job,) = client.wait(job_id, timeout=SETTLE_S)
         if job.state != "succeeded" and job.failure not in ("exit", "oom", "launch"):
@@ -141,16 +151,16 @@ class _WaitReporter:
 
     def __init__(self, client: "Client", job_id: int, is_quiet: bool) -> None:
         self._client, self._job_id, self._is_quiet = client, job_id, is_quiet
-        self._look_at, self.has_spoken = time.monotonic() + QUIET_S, False
+        self._next_check_at, self.has_reported = time.monotonic() + QUIET_S, False
 
     def check(self) -> None:
-        if time.monotonic() < self._look_at:
+        if time.monotonic() < self._next_check_at:
             return
-        self._look_at = time.monotonic() + QUIET_S
+        self._next_check_at = time.monotonic() + QUIET_S
         with suppress(Unreachable):
             job = self._client.job(self._job_id)
             if job.finished_at is not None:
                 raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
-            if job.state != "running" and not self.has_spoken and not self._is_quiet:
+            if job.state != "running" and not self.has_reported and not self._is_quiet:
                 say(f"job {job.id} queued and waiting for resources: {job.reason}")
-                self.has_spoken = True
+                self.has_reported = True

@@ -4,10 +4,8 @@ import math
 import os
 import re
 import signal
-import termios
-import tty
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,16 +16,19 @@ from gpuqueue.integrations.slurm.allocation import Allocation, spread
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_counts
 from gpuqueue.integrations.slurm.options import Flags, count
 from gpuqueue.integrations.slurm.outputs import Outputs
-from gpuqueue.integrations.slurm.tasks import LocalTasks, NodeOrder, Streams, in_thread
+from gpuqueue.integrations.slurm.tasks import StepRequest, StepTasks
 from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.model.options import whole_number
 from gpuqueue.planner.slurm_flags import parse_gpus
+from gpuqueue.remote.streams import Streams
+from gpuqueue.remote.terminal import raw_terminal, terminal_size
+from gpuqueue.remote.threads import start_thread
 
 if TYPE_CHECKING:
-    from gpuqueue.integrations.slurm.remote import RemoteTasks
+    from gpuqueue.remote.task_client import RemoteTasks
 
 FOR_EACH_TASK = re.compile(r"%\d*[tnN]")  # a file with these in its name is opened on the task's node
-PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGQUIT)
+FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGQUIT)
 
 
 class StepPlan:
@@ -58,7 +59,7 @@ class StepPlan:
         exclusive = [flag for flag in ("--exclusive", "--exact") if not is_job and flag in flags]
         labels, unbuffered = "--label" in flags, "--unbuffered" in flags
         append = options.appends(flags)
-        self.order = NodeOrder(
+        self.request = StepRequest(
             step=0,
             node_id=0,
             tasks=[],
@@ -87,11 +88,11 @@ class StepPlan:
             raise InputError(f"Unable to create step: Only allocated {job.nodes} nodes asked for {nodes}")
         return nodes, tasks or (nodes * each if each else sum(job.tasks_per_node[:nodes]))
 
-    def orders(self, step: int, names: Sequence[str], env: Mapping[str, str | None]) -> dict[int, NodeOrder]:
-        """Return the order for each node that has tasks, by its rank in the job."""
+    def requests(self, step: int, names: Sequence[str], env: Mapping[str, str | None]) -> dict[int, StepRequest]:
+        """Return the request for each node that has tasks, by its rank in the job."""
         ranks = [rank for rank, name in enumerate(names) if name in (self.only or names) and name not in self.skipped]
         # Steps that each keep a part of the job to themselves take the nodes in turn.
-        turn = step * self.nodes % max(1, len(ranks)) if self.order.cpus or self.order.gpus else 0
+        turn = step * self.nodes % max(1, len(ranks)) if self.request.cpus or self.request.gpus else 0
         ranks = sorted((ranks[turn:] + ranks[:turn])[self.first :][: self.nodes])
         if len(ranks) < self.nodes:
             raise InputError(f"Unable to create step: the job's nodes are {','.join(names)}")
@@ -108,44 +109,40 @@ class StepPlan:
         env = {**env, **{f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}}
         starts = [sum(counts[:node]) for node in range(self.nodes + 1)]
         return {
-            rank: replace(self.order, step=step, node_id=node, tasks=list(range(*starts[node : node + 2])), env=env)
+            rank: replace(self.request, step=step, node_id=node, tasks=list(range(*starts[node : node + 2])), env=env)
             for node, rank in enumerate(ranks)
         }
 
     def open_streams(self, outputs: Outputs, values: Mapping[str, object]) -> Streams:
         """Return the streams that all the tasks share."""
-        given = os.devnull if self.input == "none" else os.path.join(self.order.cwd, file_name(self.input, values))
-        shared = [
+        given = os.devnull if self.input == "none" else os.path.join(self.request.cwd, file_name(self.input, values))
+        output, error = [
             outputs.open(pattern, values) if pattern and not FOR_EACH_TASK.search(pattern) else fd
             for fd, pattern in ((1, self.output), (2, self.error))
         ]
-        return Streams(0 if self.input in ("", "0") else os.open(given, os.O_RDONLY), *shared)
-
-
-def terminal_size() -> list[int]:
-    with suppress(OSError):
-        columns, rows = os.get_terminal_size(0)
-        return [rows, columns]
-    return [24, 80]
+        return Streams(0 if self.input in ("", "0") else os.open(given, os.O_RDONLY), output, error)
 
 
 class RunningStep:
     """A step's tasks on all their nodes."""
 
-    def __init__(self, plan: StepPlan, parts: Mapping[str, "LocalTasks | RemoteTasks"]) -> None:
-        self._plan, self._parts = plan, parts
-        self._statuses: list[tuple[str, int, int]] = []
+    def __init__(self, plan: StepPlan, tasks_by_node: Mapping[str, "StepTasks | RemoteTasks"]) -> None:
+        self._plan, self._tasks_by_node = plan, tasks_by_node
+        self._statuses: list[tuple[str, int, int]] = []  # the node, the task and its exit status
 
     def signal(self, number: int, *_: object) -> None:
-        for part in self._parts.values():
-            part.signal(number)
+        for tasks in self._tasks_by_node.values():
+            tasks.signal(number)
 
-    def run(self) -> int:
+    def run(self, streams: Streams) -> int:
         """Wait for the tasks, name those that failed, and return the highest status."""
-        for number in PASSED_ON:
+        for number in FORWARDED_SIGNALS:
             signal.signal(number, self.signal)
-        threads = [in_thread(partial(part.run, partial(self._ended, name))) for name, part in self._parts.items()]
-        with self._raw_terminal():
+        threads = [
+            start_thread(tasks.run, streams, partial(self._on_exit, name))
+            for name, tasks in self._tasks_by_node.items()
+        ]
+        with self._forward_terminal():
             for thread in threads:
                 while thread.is_alive():  # a signal that another thread has taken is handled only between two waits
                     thread.join(0.1)
@@ -157,23 +154,18 @@ class RunningStep:
             return 1
         return max(status if status >= 0 else 128 - status for _, _, status in self._statuses)
 
-    def _ended(self, name: str, task: int, status: int) -> None:
+    def _on_exit(self, name: str, task: int, status: int) -> None:
         self._statuses.append((name, task, status))
         if status and self._plan.kills_on_bad_exit:
             self.signal(signal.SIGKILL)
 
     @contextmanager
-    def _raw_terminal(self) -> Iterator[None]:
-        """Let the terminal on the task's node deal with every key."""
-        first = next(iter(self._parts.values()))
-        if not (self._plan.has_terminal and os.isatty(0)) or isinstance(first, LocalTasks):
+    def _forward_terminal(self) -> Iterator[None]:
+        """If task 0 has a terminal on another node, pass it every key, and each change of this terminal's size."""
+        first = next(iter(self._tasks_by_node.values()))
+        if not (self._plan.has_terminal and os.isatty(0)) or isinstance(first, StepTasks):
             yield
             return
         signal.signal(signal.SIGWINCH, lambda *_: first.resize(terminal_size()))
-        before = termios.tcgetattr(0)
-        tty.setraw(0, termios.TCSADRAIN)
-        try:
+        with raw_terminal():
             yield
-        finally:
-            with suppress(termios.error):
-                termios.tcsetattr(0, termios.TCSADRAIN, before)

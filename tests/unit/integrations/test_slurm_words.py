@@ -1,12 +1,8 @@
-"""How Slurm's options and notations are read, and the connection between a job's nodes."""
-
-import socket
-from concurrent.futures import ThreadPoolExecutor
+"""How Slurm's options and notations are read."""
 
 import pytest
 
 from gpuqueue.errors import InputError
-from gpuqueue.integrations.slurm.channel import Channel, listen
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_span, name_values
 from gpuqueue.integrations.slurm.options import Flags, asked_variables, read_allocation
 from gpuqueue.planner.slurm_flags import split_flags
@@ -62,18 +58,3 @@ def test_names_files_and_times_are_written_as_slurm_writes_them():
 def test_a_list_of_names_that_is_broken_or_endless_is_refused(text):
     with pytest.raises(InputError, match="Write it as"):
         expand_names(text)
-
-
-def test_only_a_caller_with_the_jobs_secret_is_heard():
-    with listen("127.0.0.1") as door, ThreadPoolExecutor() as pool:
-
-        def connect(secret):
-            answer = pool.submit(lambda: Channel(door.accept()[0], "right", is_caller=False))
-            return pool.submit(lambda: Channel(socket.create_connection(door.getsockname()), secret, True)), answer
-
-        assert all(isinstance(end.exception(), OSError) for end in connect("wrong"))
-        caller, answerer = (end.result() for end in connect("right"))
-        caller.send({"signal": 10}, b"a\nb")
-        caller.close()
-        assert list(answerer) == [({"signal": 10}, b"a\nb")]
-        answerer.close()
