@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.snapshots.python_hook import CODE_SUFFIXES, CONFIG_SUFFIXES
+from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES
 
 TIMEOUT_S = 60
 HASH_CHARS = 7

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 TREE, HOOK, CHECKOUT = "tree", "python", "checkout"  # a snapshot's files, this hook, and a link to the live files
 IN_PYTHON = "GPUQUEUE_SNAPSHOT_IN_PYTHON"  # set for all that a job's Python starts
 
+# A copy of gpuqueue.local.file_types, which a job cannot import.
 CODE_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".lua", ".js", ".pl")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".json5", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf")
 # A flag with one of these words does not name a file to read.

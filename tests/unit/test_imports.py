@@ -1,4 +1,4 @@
-"""Imports point one way: the command line and the dashboard use the client, and only the client uses the store."""
+"""What import-linter, whose contracts are in pyproject.toml, cannot check."""
 
 import ast
 import subprocess
@@ -7,49 +7,24 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-FRONT_ENDS = ("gpuqueue/cli", "gpuqueue/integrations", "dashboard", "deploy")
-STARTS_A_WORKER = ("gpuqueue/cli/run.py", "gpuqueue/cli/worker.py")
-# From the top down, as in docs/architecture.md.
-LAYERS = (
-    *("cli", "dashboard", "deploy", "integrations", "worker", "client", "snapshots", "planner", "store", "server"),
-    *("local", "devices", "attempts", "scheduling", "memory", "security", "model"),
-)
-STANDS_ALONE = "gpuqueue.snapshots.python_hook."  # it runs inside jobs, so it imports nothing of ours
+from gpuqueue.local import file_types
+from gpuqueue.snapshots import python_hook
+
+PACKAGE = Path(__file__).parents[2] / "gpuqueue"
 
 
-def sources(*folders):
-    found = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
-    return {str(path.relative_to(ROOT)): list(ast.walk(ast.parse(path.read_text()))) for path in found}
+@pytest.mark.parametrize("front_end", ["cli", "dashboard", "deploy", "integrations"])
+def test_a_front_end_does_not_take_the_store_from_the_client(front_end):
+    paths = list((PACKAGE / front_end).rglob("*.py"))
+    assert paths
+    for path in paths:
+        attributes = {node.attr for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)}
+        assert not attributes & {"store", "_store"}, path
 
 
-def imported(nodes):
-    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return plain + [f"{n.module}.{alias.name}" for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names]
-
-
-@pytest.mark.parametrize("banned", ["gpuqueue.store", "gpuqueue.client.store_of", "redis", "rq"])
-def test_the_command_line_and_the_dashboard_do_not_import_the_store(banned):
-    found = sources(*FRONT_ENDS)
-    assert len(found) > 20
-    assert not [p for p, nodes in found.items() for name in imported(nodes) if f"{name}.".startswith(f"{banned}.")]
-
-
-def test_only_the_commands_that_start_a_worker_get_at_a_connection():
-    for path, nodes in sources(*FRONT_ENDS).items():
-        assert not [node for node in nodes if isinstance(node, ast.Attribute) and node.attr in ("store", "_store")], (
-            path
-        )
-        assert path in STARTS_A_WORKER or "gpuqueue.client.part.connection_for_worker" not in imported(nodes)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_from_those_below_it(layer):
-    above = tuple(f"gpuqueue.{name}." for name in LAYERS[: LAYERS.index(layer)])
-    found = sources(f"gpuqueue/{layer}")
-    names = [(path, name) for path, nodes in found.items() for name in imported(nodes)]
-    assert names
-    assert not [(path, name) for path, name in names if f"{name}.".startswith(above) and STANDS_ALONE not in name]
+def test_the_python_hook_has_a_true_copy_of_the_file_types():
+    assert python_hook.CODE_SUFFIXES == file_types.CODE_SUFFIXES
+    assert python_hook.CONFIG_SUFFIXES == file_types.CONFIG_SUFFIXES
 
 
 def test_ls_loads_nothing_that_only_workers_submits_or_the_page_need():
