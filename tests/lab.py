@@ -29,21 +29,27 @@ CONFIG = "[worker]\nkill_after = 1\n"
 # Only for those who wait for a node to go offline: on a busy machine, a sound worker can be silent for this long.
 SOON_OFFLINE = f"{CONFIG}offline_after = 3\n"
 FOREIGN_VARIABLES = ("GPUQUEUE_", "CUDA_", "XDG_", "RQ_", "PYTEST_", "PYTHONUNBUFFERED")
-POLL_S = 0.03
+FIRST_POLL_S, POLL_S = 0.005, 0.04
 
 # Called before HOME is changed, so that a fetched server is fetched once and not once for each lab.
 redis_program = functools.cache(find_redis)
 
 
+def inherited_env():
+    """The part of this process's environment that a lab's processes get."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_VARIABLES)}
+
+
 def until(condition, timeout_s=30, what=None):
     """Wait until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, FIRST_POLL_S
     while not (value := condition()):
         if time.monotonic() > deadline:
             code = getattr(condition, "__code__", None)
             where = f"{Path(code.co_filename).name}:{code.co_firstlineno}" if code else condition
             raise AssertionError(f"waited {timeout_s} s in vain for {what or f'the condition at {where}'}")
-        time.sleep(POLL_S)
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, POLL_S)
     return value
 
 
@@ -73,9 +79,14 @@ def _mark_of(pid):
 
 
 class Lab:
-    """`with Lab() as lab:` ends every process that the lab started, and removes its folder."""
+    """`with Lab() as lab:` ends every process that the lab started, and removes its folder.
 
-    def __init__(self, config=CONFIG):
+    With `fork_servers`, commands and workers are forked, unless a test gives them options of `subprocess`, such as a
+    terminal. Benchmarks leave it out, since they measure start-up too.
+    """
+
+    def __init__(self, config=CONFIG, fork_servers=None):
+        self._fork_servers = fork_servers
         self.root = Path(tempfile.mkdtemp(prefix="lab-")).resolve()
         self.root.chmod(0o755)  # some tests act as other users
         self.home, self.work = self.root / "home", self.root / "work"
@@ -90,7 +101,7 @@ class Lab:
         self.port, self.password = self.free_port(), secrets.token_hex(12)
         self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         path = [os.path.dirname(sys.executable), os.environ["PATH"], os.path.dirname(redis_program())]
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_VARIABLES)} | {
+        self.env = inherited_env() | {
             "HOME": str(self.home),
             "PATH": os.pathsep.join(path),
             "GPUQUEUE_URL": self.url,
@@ -134,14 +145,22 @@ class Lab:
         self._children.append(child)
         return child
 
-    def start(self, *args, node="login", **options):
+    def start(self, *args, node="login", env=None, **options):
         """Start a gpuqueue command in the background."""
-        return self.spawn(node, *GPUQUEUE, *args, **options)
+        if server := self._fork_server(node, env, options):
+            with open(os.devnull) as nothing, open(self.root / f"{node}.log", "ab") as log:
+                child = server.start(list(map(str, args)), [nothing, log, log], **self._context(node, env))
+            self._children.append(child)
+            return child
+        return self.spawn(node, *GPUQUEUE, *args, env=env, **options)
 
     def run(self, *args, code=0, node="login", env=None, input="", timeout_s=90, **options):
         """Run a gpuqueue command, which must exit with `code` (None: any) and show no traceback."""
-        options = self._on(node, env) | {"input": input, "timeout": timeout_s, "errors": "replace"} | options
-        done = subprocess.run([*GPUQUEUE, *map(str, args)], capture_output=True, **options)
+        if server := self._fork_server(node, env, options):
+            done = server.run(list(map(str, args)), input, timeout_s, **self._context(node, env))
+        else:
+            options = self._on(node, env) | {"input": input, "timeout": timeout_s, "errors": "replace"} | options
+            done = subprocess.run([*GPUQUEUE, *map(str, args)], capture_output=True, **options)
         output = f"gpuqueue {args} exited with {done.returncode}\n{done.stdout}\n{done.stderr}"
         assert code in (None, done.returncode), output
         assert "Traceback (most recent call last)" not in done.stderr, output
@@ -174,20 +193,34 @@ class Lab:
             return [parent.pid for parent in parents if lines.get(parent.pid, "").endswith("supervisor.py")]
         return []
 
-    def _on(self, node, env):
-        mark = self._marks.setdefault(node, 2**40 + secrets.randbits(40))
+    def _context(self, node, env):
+        """The folder, environment and mark of a process on that node."""
         env = self.env | {"GPUQUEUE_STATE_DIR": self.state(node)} | (env or {})
         return {
-            "cwd": self.work,
+            "cwd": str(self.work),
             "env": {name: str(value) for name, value in env.items() if value is not None},
-            "start_new_session": True,
-            "preexec_fn": lambda: resource.setrlimit(psutil.RLIMIT_LOCKS, (mark, mark)),
+            "mark": self._marks.setdefault(node, 2**40 + secrets.randbits(40)),
         }
 
+    def _on(self, node, env):
+        """The same, as options of `subprocess`."""
+        context = self._context(node, env)
+        mark = context.pop("mark")
+        set_mark = functools.partial(resource.setrlimit, psutil.RLIMIT_LOCKS, (mark, mark))
+        return context | {"start_new_session": True, "preexec_fn": set_mark}
+
+    def _fork_server(self, node, env, options):
+        if self._fork_servers and not options:
+            return self._fork_servers.serving(self._context(node, env)["env"])
+        return None
+
     def _kill(self, node):
-        while pids := self.pids(node):
+        def all_gone():
+            pids = self.pids(node)
             signal_together(pids, signal.SIGKILL)
-            time.sleep(POLL_S)
+            return not pids
+
+        until(all_gone, what="the killed processes to end")
         self._children = [child for child in self._children if child.poll() is None]
 
     # Redis
