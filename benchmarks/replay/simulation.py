@@ -74,7 +74,7 @@ class Simulation:
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._next_moves: dict[Execution, int] = defaultdict(int)  # each program's last entry in the agenda
         self._numbers = itertools.count(1)
-        self._prompted = self._has_held = False
+        self._prompted = self._has_deferred = False
 
     def play(self, jobs: Sequence[SimulatedJob]) -> dict[int, float]:
         """Run until no job is left, and return when each one succeeded, by its id. The others are lost."""
@@ -123,7 +123,7 @@ class Simulation:
         while self._backlog:
             snapshot = self._backlog.snapshot(self._nodes(), self.now)
             decisions = decide(snapshot, home)
-            self._has_held = bool(decisions.held)
+            self._has_deferred = bool(decisions.deferred)
             if decisions.starts:
                 self._start(decisions.starts[0])
             elif found := preempt(snapshot):
@@ -223,7 +223,7 @@ class Simulation:
         self._at(self.now + after_s, lambda: action(one) if self._next_moves.get(one) == number else None)
 
     def _hold(self, one: Execution, mib: int, util: int) -> None:
-        self._prompted |= mib < one.mib or self._has_held
+        self._prompted |= mib < one.mib or self._has_deferred
         one.mib, one.util = mib, util
         for card in one.cards:
             card.changed()

@@ -1,18 +1,17 @@
-"""A working copy of the cluster, on which one round of scheduling places its jobs one after another."""
+"""A working copy of the cluster, on which a scheduling round places its jobs one after another."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import MODEL, Placement, Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.scheduling import fit, host, spikes, wide
-from gpuqueue.scheduling.draining import Drain
+from gpuqueue.scheduling import fit, host, spikes
+from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.fit import Obstacle
-from gpuqueue.scheduling.need import Manner, Need, need_of
+from gpuqueue.scheduling.need import Need, SharingRules, need_of
 from gpuqueue.scheduling.ranking import Score, gpu_score, scored_groups
 from gpuqueue.scheduling.snapshot import Share, Snapshot, Waiting
 
@@ -21,11 +20,13 @@ NO_SHARE = Share()
 
 @dataclass(frozen=True)
 class Place:
+    """The node and GPUs on which a job could start. A lower score is better."""
+
     need: Need
     node: Node
     gpus: tuple[Gpu, ...]
     score: Score = ()
-    peers: tuple["Place", ...] = ()  # for a job across nodes, the places of all ranks but the first
+    peers: tuple["Place", ...] = ()  # for a multi-node job, the places of all ranks but the first
 
     @property
     def placement(self) -> Placement:
@@ -36,14 +37,15 @@ class Place:
 
 
 class _Vacancies(NamedTuple):
-    """The GPUs of one node that jobs with the same terms of sharing could join."""
+    """The GPUs of one node that are open to jobs with given sharing rules."""
 
-    taken: list[Obstacle | None]  # what keeps such jobs off each of its GPUs, if anything
-    gpus: list[Gpu]  # the GPUs that nothing keeps them off
-    most_mib: float  # no larger job fits on any of them
+    obstacles: list[Obstacle | None]  # for each GPU of the node
+    gpus: list[Gpu]  # those with no obstacle
+    max_job_mib: float  # no larger job fits on any of them
 
 
 def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
+    """Return the claim that the job would hold on the GPU if it started now."""
     queue, estimate = need.waiting.queue, need.waiting.estimate
     return Claim(
         key=key,
@@ -54,7 +56,7 @@ def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
         batch=queue.batch,
         kind=queue.kind,
         jobs_per_gpu=queue.request.jobs_per_gpu,
-        measuring=need.probes,
+        measuring=need.is_probe,
         util=estimate.util,
         cores=estimate.cores / max(1, queue.request.gpus),
         spikes=estimate.spikes,
@@ -64,54 +66,61 @@ def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
 
 
 class Board:
-    def __init__(self, snapshot: Snapshot, home: str = "") -> None:
-        """Copy the snapshot.
+    """The nodes, fair shares and reservations as they will be after the starts that are planned so far."""
 
-        Among equally good places, those on the node `home` win, because its worker can act at once.
-        """
+    def __init__(self, snapshot: Snapshot, home: str = "") -> None:
+        """Copy the snapshot. Ties between places go to the node `home`, whose worker can act at once."""
         self.now, self.gpu_limit = snapshot.now, snapshot.gpu_limit
         self.nodes = {node.id: node for node in sorted(snapshot.nodes, key=lambda node: (node.id != home, node.name))}
         self.shares = dict(snapshot.shares)
-        claims = (c for node in snapshot.nodes if node.state != "offline" for gpu in node.gpus for c in gpu.claims)
-        probes = {claim.key: claim for claim in claims if claim.measuring}.values()
-        self.probing = {claim.kind for claim in probes}  # the kinds that may get an estimate from a running probe
-        self._probes = Counter(claim.family for claim in probes)
-        self._hopeful: dict[str, list[Waiting]] = defaultdict(list)  # by family
+        live_gpus = (gpu for node in snapshot.nodes if node.state != "offline" for gpu in node.gpus)
+        probes = {claim.key: claim for gpu in live_gpus for claim in gpu.claims if claim.measuring}.values()
+        self._probe_counts = Counter(claim.family for claim in probes)
+        self._awaiting_probes: dict[str, list[Waiting]] = defaultdict(list)  # by family
         for waiting in snapshot.waiting:
             if waiting.probes_wanted:
-                self._hopeful[waiting.family].append(waiting)
-        self.probing |= {kind for family in self._probes for kind in self._served_in(family)}
-        self._drains: dict[str, Drain] = {}  # by GPU
-        self._hosts_kept: dict[str, list[Drain]] = defaultdict(list)  # by node, those that keep cores or host memory
-        self._promised: dict[str, set[str]] = defaultdict(set)  # GPUs that count towards a user's limit in advance
-        self._offered_by: dict[str, list[str]] = defaultdict(list)  # several people's workers may offer one GPU
+                self._awaiting_probes[waiting.family].append(waiting)
+        self.kinds_in_probe = {claim.kind for claim in probes}  # these may get an estimate from a running probe
+        for family in self._probe_counts:
+            self.kinds_in_probe |= self._kinds_covered(family)
+        self._reservations: dict[str, Reservation] = {}  # by GPU UUID
+        self._host_reservations: dict[str, list[Reservation]] = defaultdict(list)  # by node id
+        self._reserved_by_user: dict[str, set[str]] = defaultdict(set)  # these GPUs count towards their limit
+        self._nodes_by_gpu: dict[str, list[str]] = defaultdict(list)  # several users' workers may offer one GPU
         for node in snapshot.nodes:
             for gpu in node.gpus:
-                self._offered_by[gpu.uuid].append(node.id)
-        # The fields below are caches, so that a node is judged again only when it has changed.
+                self._nodes_by_gpu[gpu.uuid].append(node.id)
+        # The fields below are caches, so that a node is checked again only when it has changed.
         self._sizes: dict[object, tuple[int, list[int]]] = {}
-        self._vacancies: dict[str, dict[Manner, _Vacancies]] = {key: {} for key in self.nodes}
+        self._vacancies: dict[str, dict[SharingRules, _Vacancies]] = {key: {} for key in self.nodes}
         self._places: dict[Need, dict[str, Place | None]] = defaultdict(dict)
 
-    def _served_in(self, family: str) -> set[str]:
-        """Return the waiting kinds of a family, once it has as many probes as could spare them their own."""
-        return {one.queue.kind for one in self._hopeful[family] if one.probes_wanted <= self._probes[family]}
+    def _kinds_covered(self, family: str) -> set[str]:
+        """Return the waiting kinds of a family that need no probe of their own, since enough related probes run."""
+        return {
+            waiting.queue.kind
+            for waiting in self._awaiting_probes[family]
+            if waiting.probes_wanted <= self._probe_counts[family]
+        }
 
     def need(self, waiting: Waiting) -> Need:
-        request, barred = waiting.queue.request, frozenset(waiting.estimate.no_kernels_for)
-        # With no other model to go to, the job is tried all the same: its program may have been built again.
-        if barred and (elsewhere := self._card_sizes(request, barred))[1]:
-            return need_of(waiting, *elsewhere, barred)
+        """Return the need of the queue's next job, given the cards in this cluster."""
+        request, excluded_models = waiting.queue.request, frozenset(waiting.estimate.no_kernels_for)
+        if excluded_models:
+            largest_mib, sizes = self._card_sizes(request, excluded_models)
+            if sizes:
+                return need_of(waiting, largest_mib, sizes, excluded_models)
+        # If every model is excluded, the job is tried anyway: its program may have been rebuilt.
         return need_of(waiting, *self._card_sizes(request, frozenset()))
 
-    def _card_sizes(self, request: Request, barred: frozenset[str]) -> tuple[int, list[int]]:
+    def _card_sizes(self, request: Request, excluded_models: frozenset[str]) -> tuple[int, list[int]]:
         """Return the largest size of card that the request can have, and the sizes of all that it may use."""
         where = (request.pool, request.nodes, request.avoid, request.devices, request.gpu_type)
         amounts = (request.gpus, request.ranks, request.cpus, request.ram_mib)
-        if (key := (request.user, amounts, where, barred)) not in self._sizes:
-            without = replace(request, avoid=(*request.avoid, *(MODEL + model for model in barred)))
+        if (key := (request.user, amounts, where, excluded_models)) not in self._sizes:
+            without = replace(request, avoid=(*request.avoid, *(MODEL + model for model in excluded_models)))
             by_node = fit.card_sizes(without, self.nodes.values())
-            largest_mib = fit.largest_of(request, by_node)
+            largest_mib = fit.largest_size_mib(request, by_node)
             self._sizes[key] = (largest_mib, sorted([size for sizes in by_node for size in sizes]))
         return self._sizes[key]
 
@@ -119,122 +128,146 @@ class Board:
         return self.shares.get(user, NO_SHARE)
 
     def over_limit(self, user: str, gpus: Iterable[Gpu]) -> bool:
+        """Return whether these GPUs, with those that the user has or has reserved, exceed their GPU limit."""
         if (limit := self.gpu_limit(user)) is None:
             return False
-        return len({*self.share(user).jobs_on, *self._promised[user], *(gpu.uuid for gpu in gpus)}) > limit
+        return len({*self.share(user).jobs_on, *self._reserved_by_user[user], *(gpu.uuid for gpu in gpus)}) > limit
 
-    def _vacant(self, manner: Manner, node: Node) -> _Vacancies:
-        known = self._vacancies[node.id]
-        if manner not in known:
-            taken = [fit.gpu_taken(manner, node, gpu, self.now) for gpu in node.gpus]
-            gpus = [gpu for gpu, obstacle in zip(node.gpus, taken, strict=True) if not obstacle]
-            most_mib = max([fit.most_on(manner, gpu) for gpu in gpus], default=-1)
-            known[manner] = _Vacancies(taken, gpus, most_mib)
-        return known[manner]
+    def _vacancies_on(self, rules: SharingRules, node: Node) -> _Vacancies:
+        cache = self._vacancies[node.id]
+        if rules not in cache:
+            obstacles = [fit.sharing_obstacle(rules, node, gpu, self.now) for gpu in node.gpus]
+            gpus = [gpu for gpu, obstacle in zip(node.gpus, obstacles, strict=True) if not obstacle]
+            max_job_mib = max([fit.max_job_mib(rules, gpu) for gpu in gpus], default=-1)
+            cache[rules] = _Vacancies(obstacles, gpus, max_job_mib)
+        return cache[rules]
 
     def obstacles(self, need: Need, node: Node) -> list[Obstacle | None]:
         """Return the first thing that keeps the job off each GPU of the node, or None where nothing does."""
         if mismatch := fit.node_mismatch(need.request, node):
             return [mismatch] * len(node.gpus)
         on_node, user = fit.node_obstacle(need, node), need.request.user
+        vacancies = self._vacancies_on(need.sharing_rules(self.kinds_in_probe), node)
         found = []
-        for gpu, taken in zip(node.gpus, self._vacant(need.manner(self.probing), node).taken, strict=True):
+        for gpu, sharing in zip(node.gpus, vacancies.obstacles, strict=True):
             limit = Obstacle.LIMIT if self.over_limit(user, [gpu]) else None
             room = None if fit.has_room(need, gpu) else Obstacle.ROOM
-            found.append(min(filter(None, (fit.gpu_mismatch(need, gpu), on_node, limit, room, taken)), default=None))
+            found.append(min(filter(None, (fit.gpu_mismatch(need, gpu), on_node, limit, room, sharing)), default=None))
         return found
 
-    def kept_from_all(self) -> set[str]:
-        return {uuid for uuid, drain in self._drains.items() if drain.for_all}
+    def reserved_uuids(self) -> set[str]:
+        """Return the GPUs whose reservation applies to all users."""
+        return {uuid for uuid, reservation in self._reservations.items() if reservation.for_all_users}
 
-    def _may_take(self, need: Need, gpu: Gpu) -> bool:
+    def _may_use(self, need: Need, gpu: Gpu) -> bool:
+        """Return whether the job suits the GPU, fits in its memory, and respects the limit and any reservation."""
         if fit.gpu_mismatch(need, gpu) or not fit.has_room(need, gpu) or self.over_limit(need.request.user, [gpu]):
             return False
-        drain = self._drains.get(gpu.uuid)
-        return not drain or not drain.binds(need) or drain.admits(gpu, claim_for(need, gpu, "next", self.now))
+        reservation = self._reservations.get(gpu.uuid)
+        if not reservation or not reservation.applies_to(need):
+            return True
+        return reservation.allows_backfill(gpu, claim_for(need, gpu, "next", self.now))
 
-    def host_kept_from(self, need: Need, node: Node) -> Drain | None:
-        """Return the drain whose job would lack cores or host memory on the node, if this job took its own first."""
-        for drain in self._hosts_kept.get(node.id, ()):
-            if drain.binds(need) and fit.node_full(need, node := host.after_start(drain.need, node)):
-                return drain
-        return None
+    def _host_is_reserved(self, need: Need, node: Node) -> bool:
+        """Return whether the node would lack cores or host memory for the job, after those that are reserved."""
+        for reservation in self._host_reservations.get(node.id, ()):
+            if reservation.applies_to(need):
+                node = host.after_start(reservation.need, node)
+                if fit.node_full(need, node):
+                    return True
+        return False
 
-    def _place_on(self, need: Need, node: Node, manner: Manner) -> Place | None:
+    def _place_on(self, need: Need, node: Node, rules: SharingRules) -> Place | None:
+        """Return the best place for one rank of the job on this node, if it fits there."""
         count, user = need.request.gpus, need.request.user
-        if self._hosts_kept and self.host_kept_from(need, node):
+        if self._host_reservations and self._host_is_reserved(need, node):
             return None
         if not count:
             return None if fit.node_obstacle(need, node) else Place(need, node, (), (-node.cpu_slots,))
-        vacant = self._vacant(manner, node)
-        if vacant.most_mib < need.smallest_mib or fit.node_obstacle(need, node):
+        vacancies = self._vacancies_on(rules, node)
+        if vacancies.max_job_mib < need.smallest_mib or fit.node_obstacle(need, node):
             return None
         if count == 1:
-            for score, _, gpu in sorted([(gpu_score(need, gpu), n, gpu) for n, gpu in enumerate(vacant.gpus)]):
-                if self._may_take(need, gpu):
+            for score, _, gpu in sorted([(gpu_score(need, gpu), n, gpu) for n, gpu in enumerate(vacancies.gpus)]):
+                if self._may_use(need, gpu):
                     return Place(need, node, (gpu,), score)
             return None
         suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
-        open_gpus = [gpu for gpu in vacant.gpus if self._may_take(need, gpu)]
-        held = () if self.gpu_limit(user) is None else self.share(user).jobs_on
-        groups = scored_groups(need, open_gpus, suitable, held)
+        open_gpus = [gpu for gpu in vacancies.gpus if self._may_use(need, gpu)]
+        own_uuids = () if self.gpu_limit(user) is None else self.share(user).jobs_on
+        groups = scored_groups(need, open_gpus, suitable, own_uuids)
         places = (Place(need, node, tuple(group), score) for score, group in groups if not self.over_limit(user, group))
         return min(places, key=lambda place: place.score, default=None)
 
     def best_place(self, need: Need) -> Place | None:
-        best = self.best_node(need)
-        if not best or need.request.ranks == 1:
-            return best
-        return wide.joined(self.places(need), need.request.ranks, self.now, partial(self.over_limit, need.request.user))
-
-    def places(self, need: Need) -> list[Place]:
-        """Return the best place on each node that has room for one rank of the job."""
-        return list(filter(None, self._places[need].values())) if self.best_node(need) else []
-
-    def best_node(self, need: Need) -> Place | None:
-        """Return the best place for one rank of the job."""
-        known, manner, best = self._places[need], need.manner(self.probing), None
-        for key, node in self.nodes.items():
-            if key not in known:
-                known[key] = self._place_on(need, node, manner)
-            place = known[key]
+        """Return the best place on any one node: for the job, or for one rank of a multi-node job."""
+        cache, rules, best = self._places[need], need.sharing_rules(self.kinds_in_probe), None
+        for node_id, node in self.nodes.items():
+            if node_id not in cache:
+                cache[node_id] = self._place_on(need, node, rules)
+            place = cache[node_id]
             if place and (best is None or place.score < best.score):
                 best = place
         return best
 
-    def clashes(self, place: Place) -> bool:
-        """Return whether the job must wait a moment for its place, until a neighbour there has loaded."""
-        return any(spikes.clashes(claim_for(place.need, gpu, "next", self.now), gpu) for gpu in place.gpus)
+    def place_per_node(self, need: Need) -> list[Place]:
+        """Return the best place on each node that has room for one rank of the job."""
+        self.best_place(need)  # fills the cache
+        return [place for place in self._places[need].values() if place]
+
+    def risks_spike(self, place: Place) -> bool:
+        """Return whether the job must wait for a neighbour to load, since one of them has a memory spike at start."""
+        return any(spikes.is_unsafe_start(claim_for(place.need, gpu, "next", self.now), gpu) for gpu in place.gpus)
 
     def take(self, place: Place) -> None:
+        """Record that a job starts in this place, with all its ranks."""
         for peer in place.peers:
             self.take(peer)
-        need, user, kind = place.need, place.need.request.user, place.need.waiting.queue.kind
-        claims = {gpu.uuid: claim_for(need, gpu, f"planned-{len(gpu.claims)}", self.now) for gpu in place.gpus}
-        for key in {place.node.id, *(key for uuid in claims for key in self._offered_by[uuid])}:
-            node = self.nodes[key]
-            gpus = [replace(g, claims=(*g.claims, claims[g.uuid])) if g.uuid in claims else g for g in node.gpus]
-            self.nodes[key] = host.after_start(need, replace(node, gpus=tuple(gpus)))
-            self._vacancies[key] = {}
-            for known in self._places.values():
-                known.pop(key, None)
-        jobs_on = dict(self.share(user).jobs_on)
-        jobs_on |= {uuid: jobs_on.get(uuid, 0) + 1 for uuid in claims}
-        latest = max([self.now, *(share.served_at + 1e-3 for share in self.shares.values())])
-        self.shares[user] = Share(jobs_on, latest)
-        self._probes[need.family] += need.probes
-        served = {kind, *self._served_in(need.family)} - self.probing if need.probes else set()
-        self.probing |= served
-        limited = self.gpu_limit(user) is not None
-        if served or limited:
-            for other, known in self._places.items():
-                if other.waiting.queue.kind in served or (limited and other.request.user == user):
-                    known.clear()
+        self._add_claims(place)
+        self._charge_user(place)
+        if place.need.is_probe:
+            self._count_probe(place.need)
 
-    def keep(self, drain: Drain) -> None:
-        self._drains |= dict.fromkeys(drain.kept, drain)
-        if drain.keeps_host:
-            self._hosts_kept[drain.node.id].append(drain)
-        if drain.for_all:
-            self._promised[drain.need.request.user] |= {gpu.uuid for gpu in drain.gpus}
+    def _add_claims(self, place: Place) -> None:
+        """Add the job to its node, and to every other node that offers the same GPUs."""
+        claims = {gpu.uuid: claim_for(place.need, gpu, f"planned-{len(gpu.claims)}", self.now) for gpu in place.gpus}
+        for node_id in {place.node.id, *(node_id for uuid in claims for node_id in self._nodes_by_gpu[uuid])}:
+            node = self.nodes[node_id]
+            gpus = tuple(
+                replace(gpu, claims=(*gpu.claims, claims[gpu.uuid])) if gpu.uuid in claims else gpu for gpu in node.gpus
+            )
+            self.nodes[node_id] = host.after_start(place.need, replace(node, gpus=gpus))
+            self._vacancies[node_id] = {}
+            for cache in self._places.values():
+                cache.pop(node_id, None)
+
+    def _charge_user(self, place: Place) -> None:
+        """Count the job towards its user's fair share and GPU limit."""
+        user = place.need.request.user
+        jobs_on = dict(self.share(user).jobs_on)
+        jobs_on |= {gpu.uuid: jobs_on.get(gpu.uuid, 0) + 1 for gpu in place.gpus}
+        # Later than every other start, so that users who are otherwise equal take turns.
+        served_at = max([self.now, *(share.served_at + 1e-3 for share in self.shares.values())])
+        self.shares[user] = Share(jobs_on, served_at)
+        if self.gpu_limit(user) is not None:
+            for need, cache in self._places.items():
+                if need.request.user == user:
+                    cache.clear()
+
+    def _count_probe(self, probe: Need) -> None:
+        """Mark the kinds that the probe measures, so that their other jobs wait for its result."""
+        self._probe_counts[probe.family] += 1
+        covered = {probe.waiting.queue.kind, *self._kinds_covered(probe.family)} - self.kinds_in_probe
+        self.kinds_in_probe |= covered
+        for need, cache in self._places.items():
+            if need.waiting.queue.kind in covered:
+                cache.clear()
+
+    def reserve(self, reservation: Reservation) -> None:
+        """Make later placements respect the reservation."""
+        self._reservations |= dict.fromkeys(reservation.blockers, reservation)
+        if reservation.reserves_host:
+            self._host_reservations[reservation.node.id].append(reservation)
+        if reservation.for_all_users:
+            self._reserved_by_user[reservation.need.request.user] |= {gpu.uuid for gpu in reservation.gpus}
         self._places.clear()

@@ -1,4 +1,7 @@
-"""The rules for whether a job may start on a GPU. Placement and the reasons that users read both come from here."""
+"""The checks of whether a job may start on a node and a GPU. Each returns an `Obstacle`, or None if it may.
+
+Placement and the reasons that users read both use these checks, so they cannot disagree.
+"""
 
 import heapq
 import math
@@ -11,17 +14,20 @@ from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import CARD, MODEL, Queue, Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import host
-from gpuqueue.scheduling.need import Manner, Need
+from gpuqueue.scheduling.need import Need, SharingRules
 
-PROBE_SHARE = 0.5  # the share of the card that must be free for a probe
-LEAST_PROBE_MIB = 1024  # for a probe that has run out of patience
-PRECIOUS_AGE_S = 3600  # an unproven estimate may not put an older job at risk
-EMPTY_SHARE = 0.9  # the driver and a plain desktop take the rest
-FULL_CORES = 0.9  # the share of a node's cores that counts as all; jobs that lack cores never seem to use them all
+PROBE_FREE_SHARE = 0.5  # the share of the card that must be free for a probe
+MIN_PROBE_MIB = 1024  # for a probe that has given up waiting for that share
+LONG_RUNNING_S = 3600  # a job with a provisional estimate may not put a job older than this at risk
+EMPTY_SHARE = 0.9  # an idle card with this share free counts as empty; the driver and a desktop take the rest
+FULL_CORES_SHARE = 0.9  # a node's cores count as full from here; jobs that lack cores never show 100%
 
 
 class Obstacle(IntEnum):
-    """What can keep a job from starting, in the order checked. The highest that a job meets is given as its reason."""
+    """What can keep a job from starting, in the order checked.
+
+    A higher value is closer to a start, so the highest that a job meets on any GPU is given as its reason.
+    """
 
     POOL = auto()
     NODE_NAME = auto()
@@ -48,7 +54,7 @@ class Obstacle(IntEnum):
     ROOM = auto()
     JOB_COUNT = auto()
     CORES = auto()
-    PRECIOUS = auto()
+    UNPROVEN_ESTIMATE = auto()
     PROBE_RUNNING = auto()
     BUSY = auto()
 
@@ -58,7 +64,7 @@ def card_sizes(request: Request, nodes: Iterable[Node]) -> list[list[int]]:
     found = []
     for node in nodes:
         if request.gpus and node.state != "offline" and not node_mismatch(request, node):
-            sizes = [gpu.total_mib or 0 for gpu in node.gpus if gpu.usable and not _wrong_card(request, gpu)]
+            sizes = [gpu.total_mib or 0 for gpu in node.gpus if gpu.usable and not _request_mismatch(request, gpu)]
             if len(sizes) >= request.gpus:
                 found.append(sorted(sizes, reverse=True))
     return found
@@ -66,37 +72,42 @@ def card_sizes(request: Request, nodes: Iterable[Node]) -> list[list[int]]:
 
 def largest_card_mib(request: Request, nodes: Iterable[Node]) -> int:
     """Return the largest size of card that the job can have, on as many GPUs and live nodes as it needs."""
-    return largest_of(request, card_sizes(request, nodes))
+    return largest_size_mib(request, card_sizes(request, nodes))
 
 
-def largest_of(request: Request, by_node: Iterable[list[int]]) -> int:
-    """Return the largest size of card that the job can have, from the result of `card_sizes`.
+def largest_size_mib(request: Request, by_node: Iterable[list[int]]) -> int:
+    """Return `largest_card_mib` from the result of `card_sizes`.
 
-    With too few nodes, it is the size that all of them have.
+    If there are too few nodes for the job, return the largest size that all of them have.
     """
     return min(heapq.nlargest(request.ranks, (sizes[request.gpus - 1] for sizes in by_node)), default=0)
 
 
 def directory_key(queue: Queue) -> str:
+    """Return the key in `Node.refusals` for the queue's user and working directory."""
     return f"dir:{queue.request.user}:{queue.cwd}" + (f":{queue.hung_path}" if queue.hung_path else "")
 
 
 def batch_key(batch: int) -> str:
+    """Return the key in `Node.refusals` for a batch."""
     return f"batch:{batch}"
 
 
 def refusal(queue: Queue, node: Node) -> str | None:
-    # A job that another node could not launch has only this try left.
+    """Return why the node's worker declines this queue's jobs, if it does."""
+    # A job that has failed to launch on another node is on its last try, so a refusal of its batch is ignored.
     for_batch = None if queue.request.avoided_nodes else node.refusals.get(batch_key(queue.batch))
     return node.problem or node.refusals.get(directory_key(queue)) or for_batch
 
 
 def node_mismatch(request: Request, node: Node) -> Obstacle | None:
+    """Return why the node would not suit the job even if it were empty."""
     if node.pool != request.pool:
         return Obstacle.POOL
     if request.nodes and node.name not in request.nodes:
         return Obstacle.NODE_NAME
-    if request.user == "root" if node.user is None else request.user != node.user:
+    runs_for_user = request.user != "root" if node.user is None else request.user == node.user
+    if not runs_for_user:
         return Obstacle.USER
     if node.name in request.avoid:
         return Obstacle.AVOIDED
@@ -108,6 +119,7 @@ def node_mismatch(request: Request, node: Node) -> Obstacle | None:
 
 
 def node_closed(queue: Queue, node: Node) -> Obstacle | None:
+    """Return why the node accepts none of this queue's jobs at present."""
     if node.state == "offline":
         return Obstacle.OFFLINE
     if refusal(queue, node):
@@ -116,21 +128,25 @@ def node_closed(queue: Queue, node: Node) -> Obstacle | None:
 
 
 def node_drains_soon(need: Need, node: Node) -> Obstacle | None:
+    """Return an obstacle if the job's time limit does not end before the node's scheduled drain."""
     return Obstacle.DRAINS_SOON if node.drain and not node.drain.admits(need.waiting.time_limit_s) else None
 
 
 def node_full(need: Need, node: Node) -> Obstacle | None:
+    """Return an obstacle if the node has too little free host memory or too few free cores for the job."""
     if host.lacks_ram(need, node):
         return Obstacle.RAM
     return Obstacle.CPU_SLOTS if host.lacks_cores(need.request, node) else None
 
 
 def node_obstacle(need: Need, node: Node) -> Obstacle | None:
+    """Return the first thing that keeps the job off the whole node."""
     closed = node_mismatch(need.request, node) or node_closed(need.waiting.queue, node)
     return closed or node_drains_soon(need, node) or node_full(need, node)
 
 
-def _wrong_card(request: Request, gpu: Gpu) -> Obstacle | None:
+def _request_mismatch(request: Request, gpu: Gpu) -> Obstacle | None:
+    """Return why the job's options or its earlier failures rule out the GPU."""
     if gpu.parent is not None and request.gpus > 1:
         return Obstacle.SLICE
     if request.devices and gpu.index not in request.devices and gpu.parent not in request.devices:
@@ -142,98 +158,112 @@ def _wrong_card(request: Request, gpu: Gpu) -> Obstacle | None:
 
 
 def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
-    """Return why the GPU would not suit the job even if it were empty, or None if it would."""
-    if wrong := _wrong_card(need.request, gpu):
-        return wrong
+    """Return why the GPU would not suit the job even if it were empty."""
+    if mismatch := _request_mismatch(need.request, gpu):
+        return mismatch
     if gpu.sliced:
         return Obstacle.SLICE
-    if gpu.name in need.barred:
+    if gpu.name in need.excluded_models:
         return Obstacle.FAILED_CARD
-    if gpu.total_mib and (gpu.total_mib < need.on(gpu).least_mib or gpu.total_mib <= need.request.larger_than_mib):
+    if gpu.total_mib and (gpu.total_mib < need.on(gpu).min_card_mib or gpu.total_mib <= need.request.larger_than_mib):
         return Obstacle.TOO_SMALL
     if gpu.drain and not gpu.drain.admits(need.waiting.time_limit_s):
         return Obstacle.UNAVAILABLE if gpu.drained else Obstacle.DRAINS_SOON
-    # Suspect cards take each other's failed jobs, or a program that fails everywhere would stop them all for good.
+    # A job that failed on one card may use a suspect one. Otherwise a broken program would close every card for good.
     usable = gpu.usable if need.request.avoided_cards else not gpu.problem
     return None if usable and gpu.total_mib else Obstacle.UNAVAILABLE
 
 
 def is_idle(gpu: Gpu) -> bool:
+    """Return whether nothing runs on the GPU, from gpuqueue or outside it."""
     return not gpu.claims and not gpu.outsiders
 
 
 def is_empty(gpu: Gpu) -> bool:
+    """Return whether the GPU is idle and nearly all its memory is free."""
     return is_idle(gpu) and gpu.room_mib >= EMPTY_SHARE * (gpu.total_mib or 0)
 
 
-def load(gpu: Gpu) -> int:
-    """Return the per cent of the GPU's compute that its jobs should want. The driver's figure lags and stops at 100."""
+def expected_util(gpu: Gpu) -> int:
+    """Return the per cent of the GPU's compute that its jobs are expected to use.
+
+    The driver's own figure lags, and stops at 100.
+    """
     return sum([claim.util or 0 for claim in gpu.claims])
 
 
-def _half_mib(gpu: Gpu) -> int:
-    return int(PROBE_SHARE * (gpu.total_mib or 0))
+def _half_card_mib(gpu: Gpu) -> int:
+    return int(PROBE_FREE_SHARE * (gpu.total_mib or 0))
 
 
-def room_wanted_mib(need: Need, gpu: Gpu) -> int:
-    # A margin or a doubling must not shut a job out of the largest card there is, desktop and all.
+def required_room_mib(need: Need, gpu: Gpu) -> int:
+    """Return how much unreserved memory the GPU must have for the job to start."""
     need = need.on(gpu)
-    guessed = is_idle(gpu) and need.source != "declared"
+    # On an idle GPU an estimate drops its margin, which could otherwise keep the job off even the largest card.
+    drops_margin = is_idle(gpu) and need.source != "declared"
     if need.mib is None:
-        return max(0 if guessed else need.least_mib, _half_mib(gpu) if need.wants_half else LEAST_PROBE_MIB)
-    return max(need.peak_mib, min(need.mib, LEAST_PROBE_MIB)) if guessed else need.mib
+        probe_mib = _half_card_mib(gpu) if need.needs_half_free else MIN_PROBE_MIB
+        return probe_mib if drops_margin else max(need.min_card_mib, probe_mib)
+    return max(need.peak_mib, min(need.mib, MIN_PROBE_MIB)) if drops_margin else need.mib
 
 
 def has_room(need: Need, gpu: Gpu) -> bool:
-    return gpu.room_mib >= room_wanted_mib(need, gpu) or is_empty(gpu)
+    return gpu.room_mib >= required_room_mib(need, gpu) or is_empty(gpu)
 
 
-def most_on(manner: Manner, gpu: Gpu) -> float:
-    """Return an upper bound on the MiB of a job that fits on the GPU. It rules out most nodes at little cost."""
+def max_job_mib(rules: SharingRules, gpu: Gpu) -> float:
+    """Return an upper bound on the memory of a job that fits on the GPU. It rules out most nodes cheaply."""
     if is_idle(gpu):
         return math.inf
-    return 0 if manner.wants_half and gpu.room_mib < _half_mib(gpu) else gpu.room_mib
+    return 0 if rules.needs_half_free and gpu.room_mib < _half_card_mib(gpu) else gpu.room_mib
 
 
-def _not_light(node: Node, gpu: Gpu) -> Obstacle | None:
-    """Return why the jobs on a GPU are not known to leave enough compute and cores for one more, if they are not."""
+def _extra_job_obstacle(node: Node, gpu: Gpu) -> Obstacle | None:
+    """Return why the GPU cannot exceed the usual job limit. That takes measured jobs, and spare compute and cores."""
     if any(claim.util is None for claim in gpu.claims):
         return Obstacle.JOB_COUNT
-    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES * (node.cpus or 0):
+    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES_SHARE * (node.cpus or 0):
         return Obstacle.CORES
-    return Obstacle.BUSY if gpu.busy or load(gpu) >= FULL_UTIL else None
+    return Obstacle.BUSY if gpu.busy or expected_util(gpu) >= FULL_UTIL else None
 
 
-def gpu_taken(manner: Manner, node: Node, gpu: Gpu, now: float) -> Obstacle | None:
-    """Return what keeps a job of any size off the GPU for now, if anything."""
+def _endangers_neighbours(rules: SharingRules, gpu: Gpu, now: float) -> bool:
+    """Return whether the job, if it outgrew a provisional estimate, could crash another user's job or a long one."""
+    user = rules.provisional_user
+    # With half the card to spare, it is unlikely to grow into its neighbours' memory.
+    if user is None or gpu.name in rules.measured_models or gpu.room_mib >= _half_card_mib(gpu):
+        return False
+    at_risk = (claim for claim in gpu.claims if claim.used_mib or claim.reserved_mib > NO_GPU_MIB)
+    return any(claim.user != user or now - claim.since > LONG_RUNNING_S for claim in at_risk)
+
+
+def sharing_obstacle(rules: SharingRules, node: Node, gpu: Gpu, now: float) -> Obstacle | None:
+    """Return what keeps a job with these sharing rules off the GPU at present, however small the job is."""
     if is_idle(gpu):
         return None
     if gpu.outsiders and node.avoid_outsiders:
         return Obstacle.OUTSIDERS
-    if manner.whole or gpu.one_process:
+    if rules.whole or gpu.one_process:
         return Obstacle.NOT_EMPTY
-    limits = [node.most_jobs_per_gpu, manner.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
+    limits = [node.most_jobs_per_gpu, rules.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
     if len(gpu.claims) >= min(filter(None, limits)):
         return Obstacle.JOB_COUNT
-    if len(gpu.claims) >= node.jobs_per_gpu and (obstacle := _not_light(node, gpu)):
+    if len(gpu.claims) >= node.jobs_per_gpu and (obstacle := _extra_job_obstacle(node, gpu)):
         return obstacle
-    user = manner.unproven_for
-    # With half the card to spare, a job that outgrows an unproven estimate is unlikely to reach its neighbours.
-    unproven = user is not None and gpu.name not in manner.proven_on and gpu.room_mib < _half_mib(gpu)
-    at_risk = (claim for claim in gpu.claims if claim.used_mib or claim.reserved_mib > NO_GPU_MIB)
-    if unproven and any(claim.user != user or now - claim.since > PRECIOUS_AGE_S for claim in at_risk):
-        return Obstacle.PRECIOUS
-    if manner.probed_elsewhere:
+    if _endangers_neighbours(rules, gpu, now):
+        return Obstacle.UNPROVEN_ESTIMATE
+    if rules.waits_for_probe:
         return Obstacle.PROBE_RUNNING
-    return Obstacle.BUSY if manner.minds_busy and (gpu.busy or load(gpu) >= FULL_UTIL) else None
+    return Obstacle.BUSY if rules.avoids_busy_gpus and (gpu.busy or expected_util(gpu) >= FULL_UTIL) else None
 
 
-def gpu_full(need: Need, node: Node, gpu: Gpu, now: float, probing: Collection[str] = ()) -> Obstacle | None:
-    """Return what keeps the job off a GPU that suits it for now, if anything."""
-    taken = gpu_taken(need.manner(probing), node, gpu, now)
-    return taken if has_room(need, gpu) else min(taken or Obstacle.ROOM, Obstacle.ROOM)
+def gpu_full(need: Need, node: Node, gpu: Gpu, now: float, kinds_in_probe: Collection[str] = ()) -> Obstacle | None:
+    """Return what keeps the job off a suitable GPU at present: too little memory, or a sharing rule."""
+    obstacle = sharing_obstacle(need.sharing_rules(kinds_in_probe), node, gpu, now)
+    return obstacle if has_room(need, gpu) else min(obstacle or Obstacle.ROOM, Obstacle.ROOM)
 
 
 def reservation_mib(need: Need, gpu: Gpu) -> int:
+    """Return the memory that the job would claim on the GPU."""
     mib = need.on(gpu).mib
     return gpu.room_mib if mib is None or need.whole else min(mib, gpu.room_mib)

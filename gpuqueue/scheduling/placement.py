@@ -1,162 +1,181 @@
-"""Makes one round of scheduling, which takes a snapshot of the cluster and returns the jobs to start."""
+"""Runs one scheduling round: from a snapshot of the cluster, it decides which jobs start and where."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from gpuqueue.scheduling import draining, fit, host, order, wide
+from gpuqueue.scheduling import backfill, fit, host, multinode, order
+from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.board import Board, Place
-from gpuqueue.scheduling.draining import Drain
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.snapshot import Snapshot
 
-MOST_PLANNED = 128  # each start brings another round, so a longer plan would only be made again
+MOST_PLANNED = 128  # starts in one round; each start triggers another round, so a longer plan would be made again
 
 
 @dataclass
 class Decisions:
+    """The result of one scheduling round."""
+
     starts: list[Place] = field(default_factory=list)  # in order; each is for the next job of its queue
-    held: list[Place] = field(default_factory=list)  # these keep their places until a neighbour there has loaded
-    drains: list[Drain] = field(default_factory=list)  # room that is kept for a job, if another could have taken any
+    deferred: list[Place] = field(default_factory=list)  # placed, but they start only once a neighbour has loaded
+    reservations: list[Reservation] = field(default_factory=list)
 
 
 def decide(snapshot: Snapshot, home: str = "") -> Decisions:
-    """Return which jobs start where, and which room is kept. `home` is the node whose worker asks."""
-    return _Round(snapshot, home).play()
+    """Return which jobs start where, and which GPUs are reserved. `home` is the id of the node whose worker asks."""
+    return _Round(snapshot, home).run()
 
 
 def has_work_for(snapshot: Snapshot, node_id: str) -> bool:
     """Return whether any waiting job fits on the node. It looks at no other node, so it is cheap."""
     board = Board(replace(snapshot, nodes=[node for node in snapshot.nodes if node.id == node_id]))
-    return any(board.best_node(board.need(waiting)) for waiting in snapshot.startable())
+    return any(board.best_place(board.need(waiting)) for waiting in snapshot.startable())
 
 
 class _Round:
+    """Places jobs one at a time, each from the user who is next by fair share, until no more fit."""
+
     def __init__(self, snapshot: Snapshot, home: str) -> None:
         self.board = board = Board(snapshot, home)
-        self.lines: dict[str, list[Need]] = defaultdict(list)
+        by_user: dict[str, list[Need]] = defaultdict(list)
         for waiting in sorted(snapshot.startable(), key=lambda waiting: waiting.head):  # so ties go to the older job
-            self.lines[waiting.queue.request.user].append(board.need(waiting))
-        self.lines = {user: order.in_order(line, board.probing) for user, line in self.lines.items()}
-        self.turns = {user: self._turn(user) for user in self.lines}
-        self.paused = {waiting.queue.batch for waiting in snapshot.waiting if waiting.paused_s}
-        self.overdue = [front for line in self.lines.values() if (front := self._overdue_front(line))]
+            by_user[waiting.queue.request.user].append(board.need(waiting))
+        self.pending = {user: order.sort_needs(needs, board.kinds_in_probe) for user, needs in by_user.items()}
+        self.user_keys = {user: self._user_key(user) for user in self.pending}
+        self.paused_batches = {waiting.queue.batch for waiting in snapshot.waiting if waiting.paused_s}
+        self.starving = [front for needs in self.pending.values() if (front := self._starving_front(needs))]
         self.started: Counter[Need] = Counter()
-        self.started_of: Counter[int] = Counter()  # by batch
-        # Room is kept for these (each with whether it is overdue), but only once another job wants any.
-        self.unserved: list[tuple[Need, bool]] = []
-        self.keeping: set[str] = set()  # users who have one of them
+        self.started_by_batch: Counter[int] = Counter()
+        # Each with whether it is starving. Its reservation is worked out only once a later job finds a place.
+        self.to_reserve: list[tuple[Need, bool]] = []
+        self.users_reserving: set[str] = set()
         self.decisions = Decisions()
-        # Jobs have been stopped for these, so they go first, and nothing else takes their room.
-        self.owed = [need for line in self.lines.values() for need in line if self._keep_freed_room(need)]
+        # Other jobs have been preempted for these, so they go first.
+        self.preemptors = [need for needs in self.pending.values() for need in needs if self._reserve_preempted(need)]
 
-    def play(self) -> Decisions:
-        # Room only shrinks during a round, so a queue that finds no place is done with.
-        while self.turns and len(self.decisions.starts) < MOST_PLANNED:
+    def run(self) -> Decisions:
+        # Room only shrinks during a round, so a queue that finds no place is not tried again.
+        while self.user_keys and len(self.decisions.starts) < MOST_PLANNED:
             need = self._next()
-            user, line = need.request.user, self.lines[need.request.user]
-            if not self._start(need) or self.started[need] == need.waiting.count:
-                line.remove(need)
-            elif need.probes:
-                line[:] = order.in_order(line, self.board.probing)
-            if line:
-                self.turns[user] = self._turn(user)
+            user = need.request.user
+            needs = self.pending[user]
+            if not self._try_start(need) or self.started[need] == need.waiting.count:
+                needs.remove(need)
+            elif need.is_probe:
+                needs[:] = order.sort_needs(needs, self.board.kinds_in_probe)
+            if needs:
+                self.user_keys[user] = self._user_key(user)
             else:
-                del self.turns[user]
+                del self.user_keys[user]
         return self.decisions
 
-    def _turn(self, user: str) -> order.Key:
-        return (*order.user_order(self.board.share(user)), self.lines[user][0].waiting.head)
+    def _user_key(self, user: str) -> order.SortKey:
+        return (*order.fair_share_key(self.board.share(user)), self.pending[user][0].waiting.head)
 
-    def _is_paused(self, need: Need) -> bool:
+    def _is_throttled(self, need: Need) -> bool:
+        """Return whether its batch's `--stagger` or `--max-running` holds the job back."""
         batch = need.waiting.queue.batch
-        return bool(need.request.stagger_s and batch in self.paused) or need.waiting.is_capped(self.started_of[batch])
+        is_staggered = bool(need.request.stagger_s) and batch in self.paused_batches
+        return is_staggered or need.waiting.is_capped(self.started_by_batch[batch])
 
-    def _overdue_front(self, line: list[Need]) -> Need | None:
-        """Return a user's first job that the end of other jobs would let start, if it is overdue."""
-        if not any(need.overdue for need in line):
+    def _starving_front(self, needs: list[Need]) -> Need | None:
+        """Return a user's front job if it is starving. That is their first job that a reservation could help."""
+        if not any(need.is_starving for need in needs):
             return None
-        front = next(filter(self._could_start, line), None)
-        return front if front and front.overdue else None
+        front = next(filter(self._reservation_would_help, needs), None)
+        return front if front and front.is_starving else None
 
-    def _could_start(self, need: Need) -> bool:
-        """Return whether it is worth keeping room for the job, since the end of other jobs would let it start."""
+    def _reservation_would_help(self, need: Need) -> bool:
+        """Return whether the job could start once other jobs have ended."""
         request, board = need.request, self.board
-        has_size = need.choices if request.gpus else host.asks(request) or request.ranks > 1
-        is_allowed = (limit := board.gpu_limit(request.user)) is None or request.gpus * request.ranks <= limit
-        return bool(has_size) and is_allowed and draining.could_start(need, board.nodes.values(), board.now)
+        is_reservable = need.eligible_gpus > 0 if request.gpus else host.asks(request) or request.ranks > 1
+        limit = board.gpu_limit(request.user)
+        is_within_limit = limit is None or request.gpus * request.ranks <= limit
+        return is_reservable and is_within_limit and backfill.could_fit_later(need, board.nodes.values(), board.now)
 
     def _next(self) -> Need:
-        """Return the first job of the user whose turn it is, or one that it may not pass."""
-        if self.owed:
-            return self.owed.pop()
-        user = min(self.turns, key=self.turns.__getitem__)
-        need, share = self.lines[user][0], self.board.share
+        """Return the first job of the user who is next by fair share, or a starving job that goes before it."""
+        if self.preemptors:
+            return self.preemptors.pop()
+        user = min(self.user_keys, key=self.user_keys.__getitem__)
+        first, share = self.pending[user][0], self.board.share
 
-        def claim(need: Need) -> order.Key:
-            return (need in self.overdue, *order.bulk(need), need.waiting.waited_s)
+        def urgency(need: Need) -> order.SortKey:
+            return (need in self.starving, *order.size_key(need), need.waiting.waited_s)
 
-        rivals = [other for other in self.overdue if not order.clearly_before(share(user), share(other.request.user))]
-        return max([need, *rivals], key=claim) if rivals else need
+        rivals = [need for need in self.starving if not order.beats_reservation(share(user), share(need.request.user))]
+        return max([first, *rivals], key=urgency) if rivals else first
 
-    def _start(self, need: Need) -> bool:
-        if overdue := need in self.overdue:
-            self.overdue.remove(need)
-        if self._is_paused(need):
+    def _try_start(self, need: Need) -> bool:
+        """Place the next job of the queue, and return whether there was a place for it."""
+        if is_starving := need in self.starving:
+            self.starving.remove(need)
+        if self._is_throttled(need):
             return False
-        place = self.board.best_place(need)
-        if place and self.unserved:
-            self._keep_room()
-            place = self.board.best_place(need)
+        place = multinode.place_all_ranks(self.board, need)
+        if place and self.to_reserve:
+            self._make_reservations()
+            place = multinode.place_all_ranks(self.board, need)
         if not place:
-            if need.waiting.kept:
-                return False
-            is_first = need.request.user not in self.keeping
-            if need.request.ranks > 1 and need.waiting.waited_s >= wide.PATIENCE_S and is_first and not overdue:
-                overdue = self._could_start(need)  # but only for those whose turn comes after its own
-            if overdue or (is_first and self._holds_up_its_batch(need)):
-                self.keeping.add(need.request.user)
-                self.unserved.append((need, overdue))
+            self._consider_reserving(need, is_starving)
             return False
-        clashes = any(map(self.board.clashes, (place, *place.peers)))
-        (self.decisions.held if clashes else self.decisions.starts).append(place)
+        must_defer = any(map(self.board.risks_spike, (place, *place.peers)))
+        (self.decisions.deferred if must_defer else self.decisions.starts).append(place)
         self.board.take(place)
         self.started[need] += 1
-        self.started_of[need.waiting.queue.batch] += 1
+        self.started_by_batch[need.waiting.queue.batch] += 1
         if need.request.stagger_s:
-            self.paused.add(need.waiting.queue.batch)
+            self.paused_batches.add(need.waiting.queue.batch)
         return True
 
-    def _holds_up_its_batch(self, need: Need) -> bool:
-        """Return whether such jobs, if left to the end, would run one by one while the other GPUs stand idle."""
-        if need.request.gpus * need.request.ranks != 1 or not need.choices:
-            return False
-        if need.probes:
-            return need.waiting.queue.kind not in self.board.probing and need.wants_half
-        return need.choosy
+    def _consider_reserving(self, need: Need, is_starving: bool) -> None:
+        """Note a job that found no place for a reservation, if it is starving or would delay its batch."""
+        if need.waiting.kept:
+            return
+        is_users_first = need.request.user not in self.users_reserving
+        is_multinode_due = need.request.ranks > 1 and need.waiting.waited_s >= multinode.RESERVE_AFTER_S
+        if is_multinode_due and is_users_first and not is_starving:
+            # It has not jumped the queue, so its reservation holds back only the jobs that come after it.
+            is_starving = self._reservation_would_help(need)
+        if is_starving or (is_users_first and self._would_delay_batch(need)):
+            self.users_reserving.add(need.request.user)
+            self.to_reserve.append((need, is_starving))
 
-    def _keep_freed_room(self, need: Need) -> bool:
+    def _would_delay_batch(self, need: Need) -> bool:
+        """Return whether such jobs, if left to the end, would run one by one while the other GPUs stand idle."""
+        if need.request.gpus * need.request.ranks != 1 or not need.eligible_gpus:
+            return False
+        if need.is_probe:
+            return need.waiting.queue.kind not in self.board.kinds_in_probe and need.needs_half_free
+        return need.needs_large_gpu
+
+    def _reserve_preempted(self, need: Need) -> bool:
+        """Reserve the GPUs on which jobs are being preempted for this one, and return whether there are any."""
         room = need.waiting.kept
         if not room or not (node := self.board.nodes.get(room.node)):
             return False
         if not fit.node_closed(need.waiting.queue, node):
             gpus = tuple(gpu for gpu in node.gpus if gpu.uuid in room.uuids)
-            drain = Drain(need, node, gpus, dict.fromkeys(room.uuids, room.stopping), closed=True)
-            self.board.keep(drain)
-            self.decisions.drains.append(drain)
+            self._add(Reservation(need, node, gpus, dict.fromkeys(room.uuids, room.stopping), exclusive=True))
         return True
 
-    def _keep_room(self) -> None:
+    def _make_reservations(self) -> None:
+        for need, is_starving in self.to_reserve:
+            for reservation in self._reservations_for(need, is_starving):
+                self._add(reservation)
+        self.to_reserve.clear()
+
+    def _reservations_for(self, need: Need, is_starving: bool) -> list[Reservation]:
         board = self.board
-        for need, overdue in self.unserved:
-            arguments = (need, board.nodes.values(), board.now, board.kept_from_all())
-            if not overdue:
-                drains = draining.within_batch(*arguments)
-            elif any(draining.can_follow(need, drain) for drain in self.decisions.drains):
-                continue
-            else:
-                drains = draining.for_overdue(*arguments, partial(board.over_limit, need.request.user))
-            for drain in drains:
-                board.keep(drain)
-            self.decisions.drains += drains
-        self.unserved.clear()
+        nodes, reserved = board.nodes.values(), board.reserved_uuids()
+        if not is_starving:
+            return backfill.reserve_within_batch(need, nodes, board.now, reserved)
+        if any(backfill.can_reuse(need, reservation) for reservation in self.decisions.reservations):
+            return []
+        over_limit = partial(board.over_limit, need.request.user)
+        return backfill.reserve_for_starving(need, nodes, board.now, reserved, over_limit)
+
+    def _add(self, reservation: Reservation) -> None:
+        self.board.reserve(reservation)
+        self.decisions.reservations.append(reservation)

@@ -1,14 +1,15 @@
-"""Says why a job waits, in words and figures."""
+"""Explains why a job is waiting, like the Reason column of `squeue`, but with figures."""
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.units import format_duration, format_ids, format_size, plural
-from gpuqueue.scheduling import fit, host, wide
+from gpuqueue.scheduling import fit, host, multinode
+from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.board import Board, Place
-from gpuqueue.scheduling.draining import Drain
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.placement import Decisions, decide
@@ -40,11 +41,13 @@ TEXTS = {
     Obstacle.ROOM: "needs {wanted}; most room is {room} on {where}",
     Obstacle.JOB_COUNT: "{where} has room, but already runs {jobs}, the most allowed",
     Obstacle.CORES: "{where} has room, but the jobs on {node} keep its CPU cores busy",
-    Obstacle.PRECIOUS: "its memory is not yet proven, so it keeps away from the older or other user's job on {where}",
+    Obstacle.UNPROVEN_ESTIMATE: (
+        "its memory is not yet proven, so it keeps away from the older or other user's job on {where}"
+    ),
     Obstacle.PROBE_RUNNING: "waits while {probes} is measured",
     Obstacle.BUSY: "{where} has room, but its compute is full ({util}%)",
 }
-TEXTS_FOR_SEVERAL = {
+MULTI_GPU_TEXTS = {
     Obstacle.DEVICE: "needs {gpus} on one node; no worker offers that many of GPU {devices}",
     Obstacle.GPU_TYPE: "needs {gpus} on one node; too few have {gpu_type!r} in their model name",
     Obstacle.TOO_SMALL: "needs {size} on each of {gpus}; the most that one node has on each is {total}",
@@ -53,7 +56,22 @@ TEXTS_FOR_SEVERAL = {
 }
 
 
+class _Miss(NamedTuple):
+    """What keeps a job off one node."""
+
+    obstacle: Obstacle
+    available: int  # how much there is of what the job lacks
+    node: Node
+    gpu: Gpu | None = None
+
+    def closeness(self) -> tuple[Obstacle, int]:
+        """Return a sort key that is higher where the job comes closer to starting."""
+        return self.obstacle, self.available
+
+
 class Reasons:
+    """The reasons for the jobs of one snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.board = Board(snapshot)
@@ -67,6 +85,7 @@ class Reasons:
         return Board(replace(self.snapshot, max_gpus=None, user_gpus={}))
 
     def why(self, waiting: Waiting) -> str:
+        """Return why the queue's next job is waiting."""
         return self._explain(waiting)[0]
 
     def lasting(self, waiting: Waiting) -> str | None:
@@ -80,46 +99,51 @@ class Reasons:
         return text if obstacle and obstacle <= Obstacle.TOO_SMALL and text != NO_WORKER else None
 
     def _explain(self, waiting: Waiting) -> tuple[str, Obstacle | None]:
+        """Return the reason, with the obstacle (if any) that `lasting` and `never` classify it by."""
         need, limit = self.board.need(waiting), self.snapshot.gpu_limit(waiting.queue.request.user)
         if self.snapshot.is_too_long(waiting):
             asked, most = (format_duration(s or 0) for s in (waiting.time_limit_s, self.snapshot.max_time_s))
-            cure = f"`gpuqueue update {waiting.head} --time-limit {most}` lets it start"
-            return f"asks for {asked}, and the lab's longest time limit is {most}; {cure}", Obstacle.UNAVAILABLE
+            advice = f"`gpuqueue update {waiting.head} --time-limit {most}` lets it start"
+            return f"asks for {asked}, and the lab's longest time limit is {most}; {advice}", Obstacle.UNAVAILABLE
         if waiting.is_capped():
-            return (
-                f"its batch runs {plural(waiting.batch_running, 'job')}; --max-running is {waiting.max_running}",
-                None,
-            )
-        if place := self.board.best_place(need):
+            text = f"its batch runs {plural(waiting.batch_running, 'job')}; --max-running is {waiting.max_running}"
+            return text, None
+        if place := multinode.place_all_ranks(self.board, need):
             return self._why_not_yet(place), None
-        if giving_way := self._giving_way(waiting):
-            return f"waits for job {format_ids(giving_way)} to stop and give way", None
+        if victims := self._victims(waiting):
+            return f"waits for job {format_ids(victims)} to stop and give way", None
         nodes = [node for node in self.snapshot.nodes if node.pool == need.request.pool]
         if not nodes:
             return NO_WORKER, Obstacle.POOL
         if need.request.ranks > 1:
-            return self._explain_wide(need, nodes)
-        obstacle, _, node, gpu = max((self._closest(need, node) for node in nodes), key=lambda found: found[:2])
+            return self._explain_multinode(need, nodes)
+        obstacle, _, node, gpu = max((self._closest_miss(need, node) for node in nodes), key=_Miss.closeness)
         if obstacle > Obstacle.TOO_SMALL and limit is not None and need.request.gpus > limit:
-            text = f"needs {plural(need.request.gpus, 'GPU')}; the lab's limit is {limit} {self._whose_limit(need)}"
+            text = f"needs {plural(need.request.gpus, 'GPU')}; the lab's limit is {limit} {self._limit_scope(need)}"
             return text, Obstacle.UNAVAILABLE
-        if limit is not None and self._without_limit.best_place(need):
+        if self._only_limit_blocks(need):
             obstacle = Obstacle.LIMIT
-        elif obstacle >= Obstacle.ROOM and need.manner(self.board.probing).probed_elsewhere:
-            obstacle = Obstacle.PROBE_RUNNING  # the probe has all the room, so figures would mislead
+        elif obstacle >= Obstacle.ROOM and need.sharing_rules(self.board.kinds_in_probe).waits_for_probe:
+            obstacle = Obstacle.PROBE_RUNNING  # the probe has all the room, so a figure would mislead
         return self._describe(need, obstacle, node, gpu), obstacle
 
-    def _giving_way(self, waiting: Waiting) -> set[int]:
+    def _only_limit_blocks(self, need: Need) -> bool:
+        """Return whether a job that has no place would have one without its user's GPU limit."""
+        has_limit = self.snapshot.gpu_limit(need.request.user) is not None
+        return has_limit and multinode.place_all_ranks(self._without_limit, need) is not None
+
+    def _victims(self, waiting: Waiting) -> set[int]:
+        """Return the ids of the jobs that are being preempted for this queue."""
         if not waiting.kept:
             return set()
         claims = (claim for node in self.snapshot.nodes for gpu in node.gpus for claim in gpu.claims)
         return {claim.job for claim in claims if claim.job and claim.key in waiting.kept.stopping}
 
-    def _whose_limit(self, need: Need) -> str:
+    def _limit_scope(self, need: Need) -> str:
         return f"for {need.request.user}" if need.request.user in self.snapshot.user_gpus else "per user"
 
-    def _explain_wide(self, need: Need, nodes: list[Node]) -> tuple[str, Obstacle | None]:
-        """Say what stands in the way on the last of the nodes that the job would need."""
+    def _explain_multinode(self, need: Need, nodes: list[Node]) -> tuple[str, Obstacle | None]:
+        """Explain the wait of a job on N nodes, by the obstacle on the Nth best node."""
         request, limit = need.request, self.snapshot.gpu_limit(need.request.user)
         wanted = f"needs {request.ranks} nodes"
         names = {node.name for node in nodes if not request.nodes or node.name in request.nodes}
@@ -127,71 +151,77 @@ class Reasons:
             has = "of those that --node names, the lab has" if request.nodes else "the lab has"
             return f"{wanted}; {has} {len(names)}", Obstacle.TOO_FEW
         if limit is not None and request.gpus * request.ranks > limit:
-            text = f"needs {request.gpus * request.ranks} GPUs; the lab's limit is {limit} {self._whose_limit(need)}"
+            text = f"needs {request.gpus * request.ranks} GPUs; the lab's limit is {limit} {self._limit_scope(need)}"
             return text, Obstacle.UNAVAILABLE
-        if limit is not None and self._without_limit.best_place(need):
+        if self._only_limit_blocks(need):
             return self._describe(need, Obstacle.LIMIT, nodes[0], None), Obstacle.LIMIT
-        places = self.board.places(need)
-        if silent := [place.node.name for place in places if not wide.answers(place.node, self.board.now)]:
+        places = self.board.place_per_node(need)
+        if silent := [place.node.name for place in places if not multinode.is_responsive(place.node, self.board.now)]:
             return f"{wanted}; {silent[0]} has room, but does not answer", None
-        roomy = {place.node.name for place in places}
-        others = sorted((self._closest(need, node) for node in nodes if node.name not in roomy), key=lambda f: f[:2])
-        closest = list({found[2].name: found for found in others}.values())
-        if not 0 < (missing := request.ranks - len(roomy)) <= len(closest):
+        with_room = {place.node.name for place in places}
+        misses = [self._closest_miss(need, node) for node in nodes if node.name not in with_room]
+        # Of several workers with one node name, the closest counts.
+        closest = list({miss.node.name: miss for miss in sorted(misses, key=_Miss.closeness)}.values())
+        if not 0 < (missing := request.ranks - len(with_room)) <= len(closest):
             return f"{wanted}; those with room share their GPUs", Obstacle.TOO_FEW
-        obstacle, _, node, gpu = sorted(closest, key=lambda found: found[:2])[-missing]
-        text = f"{wanted}, and has room on {len(roomy) or 'none'}: {self._describe(need, obstacle, node, gpu)}"
+        obstacle, _, node, gpu = sorted(closest, key=_Miss.closeness)[-missing]
+        text = f"{wanted}, and has room on {len(with_room) or 'none'}: {self._describe(need, obstacle, node, gpu)}"
         return text, obstacle
 
     def _why_not_yet(self, place: Place) -> str:
-        waiting, user = place.need.waiting, place.need.request.user
+        """Return why a job waits although there is a place for it."""
+        waiting = place.need.waiting
         if waiting.paused_s:
             return f"its batch starts a job every {waiting.queue.request.stagger_s:g} s"
         if all(start.need.waiting.queue != waiting.queue for start in self._decisions.starts):
-            for held in self._decisions.held:
-                if held.need.waiting.queue == waiting.queue:
-                    return f"waits for a job on {held.node.name} to load, since one of them spikes at its first step"
-            for drain in self._decisions.drains:
-                front = drain.need.waiting
-                if front.queue == waiting.queue:
-                    continue
-                if drain.binds(place.need) and any(gpu.uuid in drain.kept for gpu in place.gpus):
-                    where = f"{drain.node.name}:{','.join(str(gpu.index) for gpu in drain.gpus)}"
-                    return f"the room on {where} is kept for job {front.head}"
-                if self._keeps_host(drain, place):
-                    return f"the cores and host memory of {drain.node.name} are kept for job {front.head}"
-                promised = drain.for_all and front.queue.request.user == user
-                if promised and place.gpus and self.board.over_limit(user, [*drain.gpus, *place.gpus]):
-                    return f"what the lab's limit allows its user is kept for job {front.head}"
+            for deferred in self._decisions.deferred:
+                if deferred.need.waiting.queue == waiting.queue:
+                    node = deferred.node.name
+                    return f"waits for a job on {node} to load, since one of them spikes at its first step"
+            for reservation in self._decisions.reservations:
+                if reservation.need.waiting.queue != waiting.queue and (text := self._conflict(reservation, place)):
+                    return text
         return "there is room; waits for its turn"
 
-    def _keeps_host(self, drain: Drain, place: Place) -> bool:
-        binds = drain.node.id == place.node.id and drain.binds(place.need) and drain.keeps_host
-        return binds and bool(fit.node_full(place.need, host.after_start(drain.need, place.node)))
+    def _conflict(self, reservation: Reservation, place: Place) -> str | None:
+        """Return how another job's reservation keeps a job from its place, if it does."""
+        need, user, node = place.need, place.need.request.user, reservation.node
+        reserved_for = reservation.need.waiting.head
+        if reservation.applies_to(need):
+            if any(gpu.uuid in reservation.blockers for gpu in place.gpus):
+                where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
+                return f"the room on {where} is kept for job {reserved_for}"
+            shares_host = node.id == place.node.id and reservation.reserves_host
+            if shares_host and fit.node_full(need, host.after_start(reservation.need, place.node)):
+                return f"the cores and host memory of {node.name} are kept for job {reserved_for}"
+        counts_for_user = reservation.for_all_users and reservation.need.request.user == user
+        if counts_for_user and place.gpus and self.board.over_limit(user, [*reservation.gpus, *place.gpus]):
+            return f"what the lab's limit allows its user is kept for job {reserved_for}"
+        return None
 
-    def _closest(self, need: Need, node: Node) -> tuple[Obstacle, int, Node, Gpu | None]:
-        """Return what keeps the job off this node: the obstacle on the last of the GPUs that it would need there."""
+    def _closest_miss(self, need: Need, node: Node) -> _Miss:
+        """Return what keeps the job off this node. For a job on N GPUs, that is the obstacle on the Nth best."""
         if not need.request.gpus:
-            found_here = fit.node_obstacle(need, node) or Obstacle.CPU_SLOTS
-            return (found_here, _figure(found_here, node), node, None)
+            on_node = fit.node_obstacle(need, node) or Obstacle.CPU_SLOTS
+            return _Miss(on_node, _available(on_node, node), node)
         if len(node.gpus) < need.request.gpus:
-            found_here = fit.node_mismatch(need.request, node) or Obstacle.TOO_FEW
-            return (found_here, _figure(found_here, node), node, None)
+            on_node = fit.node_mismatch(need.request, node) or Obstacle.TOO_FEW
+            return _Miss(on_node, _available(on_node, node), node)
         found = list(zip(self.board.obstacles(need, node), node.gpus, strict=True))
         blocked = sorted(
-            ((obstacle, _figure(obstacle, node, gpu), node, gpu) for obstacle, gpu in found if obstacle),
-            key=lambda entry: entry[:2],
+            (_Miss(obstacle, _available(obstacle, node, gpu), node, gpu) for obstacle, gpu in found if obstacle),
+            key=_Miss.closeness,
             reverse=True,
         )
         missing = need.request.gpus - (len(found) - len(blocked))
         if missing > 0:
             return blocked[missing - 1]
-        # Enough GPUs are open one by one, but they are not alike, or together they pass the limit.
+        # Enough GPUs are open, but they are of different models, or together they exceed the GPU limit.
         over = self.board.over_limit(need.request.user, [gpu for obstacle, gpu in found if not obstacle])
-        return blocked[0] if blocked and not over else (Obstacle.LIMIT, 0, node, None)
+        return blocked[0] if blocked and not over else _Miss(Obstacle.LIMIT, 0, node)
 
     def _probes_for(self, need: Need) -> str:
-        """Return the words for the running job whose measurement this one waits for."""
+        """Return a phrase that names the running probe which this job waits for."""
         nodes = [node for node in self.snapshot.nodes if node.state != "offline"]
         probes = [claim for node in nodes for gpu in node.gpus for claim in gpu.claims if claim.measuring and claim.job]
         own = [claim for claim in probes if claim.kind == need.waiting.queue.kind]
@@ -199,12 +229,13 @@ class Reasons:
         return next((f"job {claim.job}" for claim in own or related), "a job of its kind")
 
     def _describe(self, need: Need, obstacle: Obstacle, node: Node, gpu: Gpu | None) -> str:
+        """Fill in the obstacle's text for this job, node and GPU."""
         request, gpu = need.request, gpu or Gpu(0, "")
         ram_mib = host.ram_wanted_mib(need, node)
-        larger = request.larger_than_mib >= need.least_mib
+        larger = request.larger_than_mib >= need.min_card_mib
         where, limit_s = f"{node.name}:{gpu.index}", need.waiting.time_limit_s
         drained, order = (node.name, node.drain) if fit.node_drains_soon(need, node) else (where, gpu.drain)
-        texts = TEXTS | TEXTS_FOR_SEVERAL if request.gpus > 1 else TEXTS
+        texts = TEXTS | MULTI_GPU_TEXTS if request.gpus > 1 else TEXTS
         return texts[obstacle].format(
             gpus=plural(request.gpus, "GPU"),
             offered=len(node.gpus),
@@ -213,7 +244,7 @@ class Reasons:
             avoid=", ".join(request.avoided_nodes),
             devices=" or ".join(map(str, request.devices)),
             gpu_type=request.gpu_type,
-            size=f"over {format_size(request.larger_than_mib)}" if larger else format_size(need.least_mib),
+            size=f"over {format_size(request.larger_than_mib)}" if larger else format_size(need.min_card_mib),
             total=format_size(gpu.total_mib or 0),
             node=node.name,
             refusal=fit.refusal(need.waiting.queue, node),
@@ -223,7 +254,7 @@ class Reasons:
             drain_reason=f": {node.drain.reason}" if node.drain and node.drain.reason else "",
             time_limit=f"its time limit is {format_duration(limit_s)}" if limit_s else "it has no time limit",
             limit=plural(self.snapshot.gpu_limit(request.user) or 0, "GPU"),
-            whose=self._whose_limit(need),
+            whose=self._limit_scope(need),
             held=len(self.board.share(request.user).jobs_on),
             sole="needs a GPU to itself" if need.whole else "GPUs in exclusive compute mode take one job",
             cores=plural(host.cores_wanted(request, node), "core"),
@@ -233,17 +264,17 @@ class Reasons:
             ram_offered=format_size(node.ram_mib or 0),
             ram_wanted=f"; needs {format_size(ram_mib)}" if ram_mib else "",
             ram=format_size(max(0, node.ram_room_mib or 0)),
-            wanted=format_size(fit.room_wanted_mib(need, gpu)) + (" to be measured in" if need.mib is None else ""),
+            wanted=format_size(fit.required_room_mib(need, gpu)) + (" to be measured in" if need.mib is None else ""),
             room=format_size(gpu.room_mib * 10 // 1024 * 102.4),  # rounded down, so a job of that size fits
             probes=self._probes_for(need) if obstacle is Obstacle.PROBE_RUNNING else "",
             jobs=plural(len(gpu.claims), "job"),
-            util=min(100, max(gpu.util or 0, fit.load(gpu))),
+            util=min(100, max(gpu.util or 0, fit.expected_util(gpu))),
         )
 
 
-def _figure(obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> int:
-    """Return how much the place has of what the job lacks there."""
-    figures = {
+def _available(obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> int:
+    """Return how much the node or GPU has of the resource that the obstacle is about."""
+    amounts = {
         Obstacle.TOO_FEW_CORES: node.cpus,
         Obstacle.TOO_LITTLE_RAM: node.ram_mib,
         Obstacle.TOO_FEW: len(node.gpus),
@@ -251,4 +282,4 @@ def _figure(obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> int:
         Obstacle.RAM: node.ram_room_mib,
         Obstacle.CPU_SLOTS: node.cpu_slots,
     }
-    return figures.get(obstacle, gpu and gpu.room_mib) or 0
+    return amounts.get(obstacle, gpu and gpu.room_mib) or 0

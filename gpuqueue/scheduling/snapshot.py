@@ -1,4 +1,4 @@
-"""The snapshot of the cluster and its queues that the scheduler is given."""
+"""The scheduler's input: the nodes, the waiting queues, each user's share and the limits, at one moment."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,17 +14,17 @@ UNKNOWN = Estimate()
 
 @dataclass(frozen=True)
 class KeptRoom:
-    """GPUs on which jobs are being stopped for a queue. It lasts until that queue starts a job, or its time is up."""
+    """GPUs that are reserved for a queue while jobs on them are preempted, until it starts a job or time runs out."""
 
     node: str  # the id of the worker that is to start the job
     uuids: tuple[str, ...]
-    stopping: tuple[str, ...]  # the keys of the attempts that give way
+    stopping: tuple[str, ...]  # the keys of the attempts that are being preempted
     until: float
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """A queue with jobs that are ready to start."""
+    """A queue of jobs that are ready to start. They belong to one batch and have the same request and kind."""
 
     queue: Queue
     count: int = 1
@@ -34,10 +34,10 @@ class Waiting:
     paused_s: float = 0  # the time until its stagger lets the next job start
     name: str = ""  # its name in the store
     kept: KeptRoom | None = None
-    gave_way: bool = False  # its first job was stopped for another, and has not run since
+    gave_way: bool = False  # its first job was preempted, and has not run since
     family: str = ""  # shared by the kinds that may learn from each other, while its own has no estimate
-    probes_wanted: int = 0  # after this many more probes in its family, it may need none of its own
-    time_limit_s: float | None = None  # its first job's time limit; read only while a rule of the lab turns on it
+    probes_wanted: int = 0  # once this many probes run in its family, it may need none of its own
+    time_limit_s: float | None = None  # its first job's time limit; read only if a limit or a drain depends on it
     batch_running: int = 0  # how many jobs of its batch run; read only if it has `max_running`
 
     @property
@@ -47,11 +47,11 @@ class Waiting:
         return next((value for value in values if isinstance(value, int)), None)
 
     def is_capped(self, planned: int = 0) -> bool:
-        """Return whether its batch runs as many jobs as it may, once `planned` more have started."""
+        """Return whether its batch is at its `--max-running` limit, once `planned` more jobs have started."""
         return (most := self.max_running) is not None and self.batch_running + planned >= most
 
     def informed_by(self, program: Program) -> "Waiting":
-        """Return the queue with what its program's other kinds say, if its own kind has no estimate."""
+        """Return the queue with an estimate inferred from its program's other kinds, if its own kind has none."""
         if not (signature := self.queue.signature) or self.queue.once:
             return self
         estimate = estimate_for(signature, self.estimate, program)
@@ -62,7 +62,7 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Share:
-    """The jobs that one user has on each GPU, and when they last started one."""
+    """One user's usage, for fair share: their number of jobs on each GPU, and when they last started one."""
 
     jobs_on: Mapping[str, int] = field(default_factory=dict)  # by GPU UUID
     served_at: float = 0
@@ -70,18 +70,20 @@ class Share:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The state of the cluster that a scheduling round starts from."""
+
     nodes: Sequence[Node]
     waiting: Sequence[Waiting] = ()
     shares: Mapping[str, Share] = field(default_factory=dict)
     max_gpus: int | None = None  # per user
     now: float = 0
     cut: bool = False  # more queues wait than were read
-    preempt_after_s: float | None = PREEMPT_AFTER_S  # None: no job is stopped for another
+    preempt_after_s: float | None = PREEMPT_AFTER_S  # how long a job runs before it may be preempted; None: never
     user_gpus: Mapping[str, int] = field(default_factory=dict)  # for these users, in place of `max_gpus`
-    max_time_s: float | None = None
+    max_time_s: float | None = None  # the longest time limit that a job may ask for
 
     def gpu_limit(self, user: str) -> int | None:
-        """Return the most GPUs that the user's jobs may be on."""
+        """Return how many GPUs the user may use at once, or None if there is no limit."""
         return self.user_gpus.get(user, self.max_gpus)
 
     def is_too_long(self, waiting: Waiting) -> bool:
@@ -89,5 +91,5 @@ class Snapshot:
         return self.max_time_s is not None and (waiting.time_limit_s or 0) > self.max_time_s
 
     def startable(self) -> list[Waiting]:
-        """Return the queues that wait for nothing but a place."""
+        """Return the queues that wait only for resources."""
         return [waiting for waiting in self.waiting if not waiting.is_capped() and not self.is_too_long(waiting)]

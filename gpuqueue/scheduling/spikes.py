@@ -1,22 +1,30 @@
-"""Keeps a job's first-step spike away from a neighbour that has yet to take its memory."""
+"""Delays a start while a memory spike could crash a job that is still loading.
+
+Some jobs briefly take most of the free memory at their first step. A neighbour that has not yet allocated its own
+memory would then run out.
+"""
 
 from gpuqueue.model.gpus import Claim, Gpu
 
-SPIKE_LEAVES = 0.25  # the share of the free memory that a spike leaves
-LOADED_SHARE = 0.75  # a job has loaded once it holds this share of its reservation; a measured one holds 80%
-LOADING_S = 120  # a job that holds less than that for longer has simply reserved too much
+FREE_SHARE_IN_SPIKE = 0.25  # the share of the free memory that stays free during a spike
+LOADED_SHARE = 0.75  # a job has loaded once it holds this share of its claim; a measured one holds 80%
+LOADING_S = 120  # after this time a job counts as loaded, however little it holds
 
 
 def loading(gpu: Gpu, now: float) -> list[Claim]:
-    """Return the claims on the GPU whose jobs have yet to take their memory."""
-    return [c for c in gpu.claims if c.used_mib < LOADED_SHARE * c.reserved_mib and now - c.since < LOADING_S]
+    """Return the claims on the GPU whose jobs have not yet allocated their memory."""
+    return [
+        claim
+        for claim in gpu.claims
+        if claim.used_mib < LOADED_SHARE * claim.reserved_mib and now - claim.since < LOADING_S
+    ]
 
 
-def clashes(claim: Claim, gpu: Gpu) -> bool:
-    """Return whether a spike, of this job or of one that is loading, could leave another too little to start in."""
+def is_unsafe_start(claim: Claim, gpu: Gpu) -> bool:
+    """Return whether a spike, of the new job or of one that is loading, could leave another too little memory."""
     starting = [claim, *loading(gpu, claim.since)]
     spiking = [other.untaken_mib for other in starting if other.spikes]
     if not spiking or len(starting) == 1:
         return False
-    left_mib = ((gpu.free_mib or 0) - min(spiking)) * SPIKE_LEAVES ** min(len(spiking), len(starting) - 1)
+    left_mib = ((gpu.free_mib or 0) - min(spiking)) * FREE_SHARE_IN_SPIKE ** min(len(spiking), len(starting) - 1)
     return left_mib < sum(other.untaken_mib for other in starting) - min(spiking)

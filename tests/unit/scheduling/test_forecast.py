@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuqueue.model.jobs import Feature
-from gpuqueue.scheduling.forecast import MOST_ROUNDS, BatchLoad, forecast
+from gpuqueue.scheduling.forecast import MAX_ROUNDS, BatchLoad, forecast
 from tests.unit.scheduling.world import NOW, gpu, jobs, measured, node, running, snapshot
 
 ONE_AT_A_TIME = (Feature("max-running", 1),)
 
 
-def ahead(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
+def forecast_s(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
     """Return the seconds until each queue's starts, and until each batch's finish."""
     named = [replace(one, name=one.head) for one in waiting]
     claims = [claim for card in cluster.gpus for claim in card.claims]
@@ -31,26 +31,29 @@ def ahead(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
 def test_jobs_start_as_those_before_them_end_and_a_small_one_fills_the_gap():
     cluster = node(gpu(24, running(16, kind="old", age_s=40)))
     large, small = jobs(1, measured(15, seconds=100), 2, batch=2), jobs(3, measured(4, seconds=30), 2, batch=3)
-    assert ahead(cluster, large, small, kind_s={"old": 100}) == ({1: [60, 160], 3: [0, 30]}, {1: 60, 2: 260, 3: 60})
+    assert forecast_s(cluster, large, small, kind_s={"old": 100}) == (
+        {1: [60, 160], 3: [0, 30]},
+        {1: 60, 2: 260, 3: 60},
+    )
 
 
-@pytest.mark.parametrize("kind_s", [{}, {"old": 30}], ids=["unknown", "outrun"])
-def test_nothing_is_said_of_a_job_whose_time_is_unknown_or_outrun_nor_of_what_waits_for_it(kind_s):
+@pytest.mark.parametrize("kind_s", [{}, {"old": 30}], ids=["unknown", "overrun"])
+def test_nothing_is_said_of_a_job_whose_time_is_unknown_or_overrun_nor_of_what_waits_for_it(kind_s):
     cluster = node(gpu(24, running(16, kind="old", age_s=40)))
-    assert ahead(cluster, jobs(1, measured(15, seconds=100), batch=2), kind_s=kind_s, job_s=50) == ({}, {})
+    assert forecast_s(cluster, jobs(1, measured(15, seconds=100), batch=2), kind_s=kind_s, job_s=50) == ({}, {})
 
 
 def test_jobs_that_declare_their_memory_take_the_mean_time_of_their_batch():
-    assert ahead(node(gpu(24, running(16, age_s=40))), jobs(1, 16), job_s=100) == ({1: [60]}, {1: 160})
+    assert forecast_s(node(gpu(24, running(16, age_s=40))), jobs(1, 16), job_s=100) == ({1: [60]}, {1: 160})
 
 
 def test_jobs_beyond_the_last_round_or_behind_a_gate_go_on_at_the_pace_so_far():
-    starts, finishes = ahead(node(gpu(24), gpu(24)), jobs(1, 16, 990), job_s=10, blocked=10)
-    assert len(starts[1]) == 2 * MOST_ROUNDS and finishes == {1: 5000}
+    starts, finishes = forecast_s(node(gpu(24), gpu(24)), jobs(1, 16, 990), job_s=10, blocked=10)
+    assert len(starts[1]) == 2 * MAX_ROUNDS and finishes == {1: 5000}
 
 
-def test_a_stagger_is_kept():
-    assert ahead(node(gpu(24)), jobs(1, 2, 3, stagger_s=5, paused_s=2), job_s=100) == ({1: [2, 7, 12]}, {1: 112})
+def test_a_stagger_is_respected():
+    assert forecast_s(node(gpu(24)), jobs(1, 2, 3, stagger_s=5, paused_s=2), job_s=100) == ({1: [2, 7, 12]}, {1: 112})
 
 
 def test_a_batch_at_its_cap_goes_on_as_its_jobs_end():
@@ -58,12 +61,12 @@ def test_a_batch_at_its_cap_goes_on_as_its_jobs_end():
         node(gpu(24, running(2, age_s=40))),
         replace(jobs(1, 2, 3, features=ONE_AT_A_TIME), batch_running=1),
     )
-    assert ahead(cluster, capped, job_s=100) == ({1: [60, 160, 260]}, {1: 360})
+    assert forecast_s(cluster, capped, job_s=100) == ({1: [60, 160, 260]}, {1: 360})
 
 
 def test_the_end_of_another_batchs_job_does_not_lift_a_cap():
     cluster, capped = node(gpu(24, running(2, age_s=90))), jobs(1, 2, 3, batch=2, features=ONE_AT_A_TIME)
-    assert ahead(cluster, capped, job_s=100) == ({1: [0, 100, 200]}, {1: 10, 2: 300})
+    assert forecast_s(cluster, capped, job_s=100) == ({1: [0, 100, 200]}, {1: 10, 2: 300})
 
 
 def test_a_job_with_no_gpu_frees_its_place_under_a_cap():

@@ -6,7 +6,7 @@ from gpuqueue.model.jobs import Feature
 from gpuqueue.model.nodes import Resumable
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import GIB, OVERDUE_S, gpu, jobs, node, running, snapshot, starts
+from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, node, running, snapshot, starts
 
 
 def host(*gpus, cpus=8, ram_gib=64, free_cpus=None, free_gib=None, **fields):
@@ -44,13 +44,13 @@ def test_a_wish_is_capped_to_the_node():
 
 @pytest.mark.parametrize("gpus", [0, 1])
 @pytest.mark.parametrize(("large", "small"), [({"cpus": 8}, {"cpus": 1}), ({"ram_gib": 60}, {"ram_gib": 1})])
-def test_an_overdue_job_is_kept_the_cores_and_host_memory_that_come_free(gpus, large, small):
+def test_cores_and_host_memory_are_reserved_for_a_starving_job(gpus, large, small):
     busy = host(gpu(24, running(2)), gpu(), free_cpus=4, free_gib=30)
     front, behind = asking(1, gpus=gpus, **large), asking(2, gpus=0, batch=2, **small)
     assert starts(busy, front, behind) == ["2@a:"]
-    overdue = replace(front, waited_s=OVERDUE_S)
-    assert starts(busy, overdue, behind) == []
-    why = Reasons(snapshot(busy, overdue, behind)).why(behind)
+    starving = replace(front, waited_s=STARVING_S)
+    assert starts(busy, starving, behind) == []
+    why = Reasons(snapshot(busy, starving, behind)).why(behind)
     assert why == "the cores and host memory of a are kept for job 1"
 
 
@@ -70,7 +70,7 @@ def test_a_job_that_lacks_cores_or_host_memory_says_so_in_figures(asked, reason)
 
 
 def test_a_job_that_lacks_only_what_a_resumable_one_holds_may_stop_that():
-    holder = running(20, key="old", job=1, age_s=OVERDUE_S, cpus=8)
+    holder = running(20, key="old", job=1, age_s=STARVING_S, cpus=8)
     busy = host(gpu(24, holder), free_cpus=0, resumable=(Resumable("old", 1, holder.since),))
     urgent = jobs(2, 20, batch=2, priority=1, features=(Feature("cpus", 8),))
     assert [stop.job for stop in preempt(snapshot(busy, urgent)).stops] == [1]

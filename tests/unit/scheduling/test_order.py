@@ -8,7 +8,7 @@ from tests.unit.scheduling.world import (
     GIB,
     MINUTE,
     NOW,
-    OVERDUE_S,
+    STARVING_S,
     gpu,
     jobs,
     measured,
@@ -25,7 +25,7 @@ def heads(*arguments, **fields):
     return [int(start.partition("@")[0]) for start in starts(*arguments, **fields)]
 
 
-# Whose turn it is
+# Fair share and priority
 
 
 def test_users_take_turns_however_many_jobs_they_queue():
@@ -137,7 +137,9 @@ def test_a_probe_waits_ten_minutes_for_half_a_card(waited_s, expected):
 
 @pytest.mark.parametrize("neighbour", [{"user": "u2"}, {"age_s": 61 * MINUTE}])
 @pytest.mark.parametrize(("gib", "expected"), [(13, [2]), (9, [1, 2])])
-def test_an_unproven_estimate_joins_a_precious_job_only_with_half_the_card_to_spare(neighbour, gib, expected):
+def test_a_provisional_estimate_joins_an_old_or_another_users_job_only_with_half_the_card_to_spare(
+    neighbour, gib, expected
+):
     cluster = node(gpu(24, running(gib, **neighbour)))
     assert sorted(heads(cluster, jobs(1, Estimate(seen_mib=GIB)), jobs(2, measured(1)))) == expected
 
@@ -151,7 +153,7 @@ def test_a_margin_does_not_shut_a_kind_out_of_a_card_with_a_desktop():
 def test_full_compute_is_shared_only_on_request_or_after_thirty_minutes(card):
     assert heads(node(card), jobs(3, 2)) == []
     assert heads(node(card), jobs(3, 2, jobs_per_gpu=3)) == [3]
-    assert heads(node(card), jobs(3, 2, waited_s=OVERDUE_S)) == [3]
+    assert heads(node(card), jobs(3, 2, waited_s=STARVING_S)) == [3]
 
 
 def test_jobs_known_to_fill_the_compute_do_not_pile_up_before_the_driver_shows_it():

@@ -1,4 +1,4 @@
-"""Who is stopped for whom. The properties are checked on labs whose jobs never end, so only a stop moves anything."""
+"""Which jobs are preempted. The properties are checked on jobs that never end, so only preemption frees a GPU."""
 
 from collections import Counter
 from dataclasses import replace
@@ -46,7 +46,7 @@ def test_a_user_with_one_gpu_fewer_stops_nothing():
 
 
 @pytest.mark.parametrize(("priority", "stops"), [(1, [2]), (0, []), (-1, [])])
-def test_a_users_own_job_gives_way_only_to_a_higher_priority(priority, stops):
+def test_a_users_own_job_is_preempted_only_for_a_higher_priority(priority, stops):
     assert stopped(TWO, jobs(9, 20, user="hog", priority=priority)) == stops
 
 
@@ -54,7 +54,7 @@ def test_another_users_priority_counts_for_nothing():
     assert stopped(lab(gpu(24, job(1))), jobs(9, 20, user="new", priority=99)) == []
 
 
-def test_of_one_users_jobs_the_least_urgent_gives_way():
+def test_of_one_users_jobs_the_least_urgent_is_preempted():
     assert stopped(lab(*TWO.gpus, priorities={2: 5}), NEWCOMER) == [1]
 
 
@@ -68,9 +68,9 @@ def test_the_fewest_jobs_are_stopped_even_if_they_are_older():
     assert stopped(lab(crowded, gpu(24, job(3, age_s=9 * HOUR)), gpu(24, job(4)), plain=[4]), NEWCOMER) == [3]
 
 
-def test_one_wide_job_is_stopped_rather_than_two_narrow_ones():
-    wide = job(1, age_s=9 * HOUR)
-    cards = [gpu(24, job(2)), gpu(24, wide), gpu(24, job(3)), gpu(24, wide)]
+def test_one_multi_gpu_job_is_preempted_rather_than_two_single_gpu_jobs():
+    on_two_gpus = job(1, age_s=9 * HOUR)
+    cards = [gpu(24, job(2)), gpu(24, on_two_gpus), gpu(24, job(3)), gpu(24, on_two_gpus)]
     assert stopped(lab(*cards), jobs(9, 20, user="new", gpus=2)) == [1]
 
 
@@ -90,29 +90,29 @@ def test_nothing_is_stopped_for_a_job_that_would_not_gain_by_it(nodes, waiting, 
     assert stopped(nodes, waiting, **fields) == []
 
 
-def test_a_job_that_has_given_way_stops_no_other():
+def test_a_preempted_job_preempts_no_other():
     assert stopped(TWO, replace(NEWCOMER, gave_way=True)) == []
 
 
-def test_the_room_is_kept_for_the_job_that_asked_and_both_sides_are_told():
-    owed = replace(NEWCOMER, kept=preempt(snapshot(TWO, NEWCOMER)).room)
+def test_the_room_is_reserved_for_the_job_that_asked_and_both_sides_are_told():
+    preemptor = replace(NEWCOMER, kept=preempt(snapshot(TWO, NEWCOMER)).room)
     small = jobs(5, 2, user="other", waited_s=HOUR)
     only_there = replace(small, queue=replace(small.queue, request=replace(small.queue.request, devices=(1,))))
-    reasons = Reasons(snapshot(TWO, owed, only_there))
-    assert reasons.why(owed) == "waits for job 2 to stop and give way"
+    reasons = Reasons(snapshot(TWO, preemptor, only_there))
+    assert reasons.why(preemptor) == "waits for job 2 to stop and give way"
     assert reasons.why(only_there) == "the room on a:1 is kept for job 9"
-    assert stopped(TWO, owed) == [] and starts(TWO, owed, only_there) == []
+    assert stopped(TWO, preemptor) == [] and starts(TWO, preemptor, only_there) == []
     freed = lab(TWO.gpus[0], gpu(24))
-    assert starts(freed, jobs(2, 20, user="other", waited_s=HOUR), owed) == ["9@a:1"]
+    assert starts(freed, jobs(2, 20, user="other", waited_s=HOUR), preemptor) == ["9@a:1"]
 
 
 def test_a_stop_that_is_under_way_counts_as_done_when_the_next_user_asks():
-    owed = replace(NEWCOMER, kept=preempt(snapshot(TWO, NEWCOMER)).room)
-    assert stopped(TWO, owed, jobs(10, 20, user="third", batch=3)) == []
+    preemptor = replace(NEWCOMER, kept=preempt(snapshot(TWO, NEWCOMER)).room)
+    assert stopped(TWO, preemptor, jobs(10, 20, user="third", batch=3)) == []
 
 
 class EndlessLab:
-    """Each round, what fits starts, the pre-emptions are decided, and an hour later their jobs have stopped."""
+    """Each round, what fits starts, the preemptions are decided, and an hour later their jobs have stopped."""
 
     def __init__(self, cards, max_gpus):
         self.nodes = [node(*map(gpu, sizes), name=f"n{n}") for n, sizes in enumerate(cards)]
@@ -131,7 +131,7 @@ class EndlessLab:
 
         return snapshot(list(map(filled, self.nodes)), *self.waiting.values(), now=self.now, max_gpus=self.max_gpus)
 
-    def play_round(self):
+    def run_round(self):
         """Return whether any job was stopped."""
         for place in decide(self.seen()).starts:
             one = replace(self.waiting.pop(place.need.waiting.head), kept=None)
@@ -171,10 +171,10 @@ def test_only_resumable_jobs_stop_only_for_a_job_that_then_starts_and_never_in_t
             world.waiting[head] = jobs(head, gib, user=user, batch=head, gpus=gpus, priority=priority)
             world.resumable |= {head} if is_resumable else set()
         world.history.clear()
-        assert not all(world.play_round() for _ in range(20)), "the stops never came to an end"
-        pairs = Counter((asker.head, loser.head) for asker, loser, _ in world.history)
-        assert not any((loser, asker) in pairs for asker, loser in pairs)
-        for asker, loser, shares in world.history:
-            theirs, ours = asker.queue.request, loser.queue.request
-            assert loser.head in world.resumable
+        assert not all(world.run_round() for _ in range(20)), "the stops never came to an end"
+        pairs = Counter((preemptor.head, victim.head) for preemptor, victim, _ in world.history)
+        assert not any((victim, preemptor) in pairs for preemptor, victim in pairs)
+        for preemptor, victim, shares in world.history:
+            theirs, ours = preemptor.queue.request, victim.queue.request
+            assert victim.head in world.resumable
             assert theirs.priority > ours.priority if theirs.user == ours.user else len(shares[ours.user].jobs_on) >= 2

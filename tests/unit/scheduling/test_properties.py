@@ -13,12 +13,24 @@ from gpuqueue.model.gpus import MARGIN_MIB
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import GIB, MINUTE, NOW, OVERDUE_S, Sim, gpu, jobs, measured, node, running, snapshot
+from tests.unit.scheduling.world import (
+    GIB,
+    MINUTE,
+    NOW,
+    STARVING_S,
+    Simulation,
+    gpu,
+    jobs,
+    measured,
+    node,
+    running,
+    snapshot,
+)
 
 HOUR = 60 * MINUTE
 USERS = ("u1", "u2", "u3")
 # Hypothesis draws the seed alone: drawing each of a cluster's hundred values would take ten times as long.
-dice = st.integers(0, 2**32).map(random.Random)
+RANDOMS = st.integers(0, 2**32).map(random.Random)
 
 
 def examples(count):
@@ -27,25 +39,27 @@ def examples(count):
     )
 
 
-def sometimes(r, chance=0.12, **fields):
-    return {name: r.choice(values) for name, values in fields.items() if r.random() < chance}
+def sometimes(rng, chance=0.12, **fields):
+    return {name: rng.choice(values) for name, values in fields.items() if rng.random() < chance}
 
 
-def any_gpu(r):
-    gib, claims = r.choice([12, 24, 24, 48]), []
-    for _ in range(r.choice([0, 0, 1, 1, 2])):
+def any_gpu(rng):
+    gib, claims = rng.choice([12, 24, 24, 48]), []
+    for _ in range(rng.choice([0, 0, 1, 1, 2])):
         claim = running(
-            r.uniform(1, gib / 3), r.choice(USERS), r.choice([1, 2, 3, None]), util=r.choice([None, 30, 60])
+            rng.uniform(1, gib / 3), rng.choice(USERS), rng.choice([1, 2, 3, None]), util=rng.choice([None, 30, 60])
         )
-        odd = sometimes(r, used_mib=[0, 500], whole=[True], jobs_per_gpu=[1, 2], since=[0], ends_at=[NOW - 9, NOW + 90])
-        claims.append(replace(claim, **odd))
-    odd = sometimes(r, outside_gib=[1, 4], one_process=[True], problem=["lost"])
-    return gpu(gib, *claims, busy=bool(claims) and r.random() < 0.15, **odd)
+        unusual = sometimes(
+            rng, used_mib=[0, 500], whole=[True], jobs_per_gpu=[1, 2], since=[0], ends_at=[NOW - 9, NOW + 90]
+        )
+        claims.append(replace(claim, **unusual))
+    unusual = sometimes(rng, outside_gib=[1, 4], one_process=[True], problem=["lost"])
+    return gpu(gib, *claims, busy=bool(claims) and rng.random() < 0.15, **unusual)
 
 
-def any_node(r, name):
-    odd = sometimes(
-        r,
+def any_node(rng, name):
+    unusual = sometimes(
+        rng,
         user=USERS,
         state=["offline", "draining"],
         jobs_per_gpu=[1, 2, 8],
@@ -53,14 +67,14 @@ def any_node(r, name):
         ram_room_mib=[-1, 4 * GIB],
         cpu_slots=[0, 3],
     )
-    return node(*(any_gpu(r) for _ in range(r.randint(1, 4))), name=name, **odd)
+    return node(*(any_gpu(rng) for _ in range(rng.randint(1, 4))), name=name, **unusual)
 
 
-def any_queue(r, head):
-    gib = r.choice([1, 3, 6, 10, 20, 30])
-    known = measured(gib, util=r.choice([20, 100]), seconds=r.choice([30, 900]), ram_mib=r.choice([0, 3 * GIB]))
-    odd = sometimes(
-        r,
+def any_queue(rng, head):
+    gib = rng.choice([1, 3, 6, 10, 20, 30])
+    known = measured(gib, util=rng.choice([20, 100]), seconds=rng.choice([30, 900]), ram_mib=rng.choice([0, 3 * GIB]))
+    unusual = sometimes(
+        rng,
         gpus=[0, 2, 2, 3],
         whole=[True],
         jobs_per_gpu=[1, 2],
@@ -71,14 +85,16 @@ def any_queue(r, head):
         larger_than_mib=[12 * GIB],
         priority=[1],
     )
-    size = r.choice([gib, gib, known, Estimate(seen_mib=gib * GIB), None])
-    batch, waited_s = r.randint(1, 3), r.choice([0, 0, 0, 11 * MINUTE, OVERDUE_S])
-    return jobs(head, size, r.randint(1, 5), USERS[batch - 1], batch, waited_s, **odd)
+    size = rng.choice([gib, gib, known, Estimate(seen_mib=gib * GIB), None])
+    batch, waited_s = rng.randint(1, 3), rng.choice([0, 0, 0, 11 * MINUTE, STARVING_S])
+    return jobs(head, size, rng.randint(1, 5), USERS[batch - 1], batch, waited_s, **unusual)
 
 
-def any_snapshot(r):
-    nodes = [any_node(r, name) for name in "abc"[: r.randint(1, 3)]]
-    return snapshot(nodes, *(any_queue(r, head) for head in range(r.randint(1, 7))), **sometimes(r, max_gpus=[1, 2, 3]))
+def any_snapshot(rng):
+    nodes = [any_node(rng, name) for name in "abc"[: rng.randint(1, 3)]]
+    return snapshot(
+        nodes, *(any_queue(rng, head) for head in range(rng.randint(1, 7))), **sometimes(rng, max_gpus=[1, 2, 3])
+    )
 
 
 def replay(seen, decisions):
@@ -103,9 +119,9 @@ def suits(request, card):
 
 
 @examples(400)
-@given(dice)
-def test_the_same_memory_is_never_promised_twice(r):
-    seen = any_snapshot(r)
+@given(RANDOMS)
+def test_the_same_memory_is_never_promised_twice(rng):
+    seen = any_snapshot(rng)
     for place, card, before, claim in replay(seen, decide(seen)):
         untaken_mib = sum(max(0, other.reserved_mib - other.used_mib) for other in before)
         assert 0 < claim.reserved_mib <= card.free_mib - untaken_mib - MARGIN_MIB
@@ -116,9 +132,9 @@ def test_the_same_memory_is_never_promised_twice(r):
 
 
 @examples(400)
-@given(dice)
-def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(r):
-    seen = any_snapshot(r)
+@given(RANDOMS)
+def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(rng):
+    seen = any_snapshot(rng)
     decisions = decide(seen)
     held = defaultdict(set, {user: set(share.jobs_on) for user, share in seen.shares.items()})
     for place in decisions.starts:
@@ -144,14 +160,20 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(r):
 
 
 @examples(400)
-@given(dice)
-def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_drained(r):
-    seen = any_snapshot(r)
+@given(RANDOMS)
+def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_reserved(rng):
+    seen = any_snapshot(rng)
     seen = replace(seen, max_gpus=None, nodes=[replace(one, ram_room_mib=one.ram_mib) for one in seen.nodes])
     decisions = decide(seen)
-    assert all(drain.need.waiting.waited_s >= 30 * MINUTE for drain in decisions.drains if drain.for_all)
+    assert all(
+        reservation.need.waiting.waited_s >= 30 * MINUTE
+        for reservation in decisions.reservations
+        if reservation.for_all_users
+    )
     used = {card.uuid for place in decisions.starts for card in place.gpus}
-    used |= {uuid for drain in decisions.drains if drain.for_all for uuid in drain.kept}
+    used |= {
+        uuid for reservation in decisions.reservations if reservation.for_all_users for uuid in reservation.blockers
+    }
     started = Counter(place.need.waiting.head for place in decisions.starts)
     for waiting, one in itertools.product(seen.waiting, seen.nodes):
         request = waiting.queue.request
@@ -163,9 +185,9 @@ def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_drained(r)
 
 
 @examples(300)
-@given(dice)
-def test_every_waiting_job_has_a_reason_and_one_called_lasting_never_starts(r):
-    seen = any_snapshot(r)
+@given(RANDOMS)
+def test_every_waiting_job_has_a_reason_and_one_called_lasting_never_starts(rng):
+    seen = any_snapshot(rng)
     reasons, started = Reasons(seen), {place.need.waiting.head for place in decide(seen).starts}
     for waiting in seen.waiting:
         why = reasons.why(waiting)
@@ -175,38 +197,38 @@ def test_every_waiting_job_has_a_reason_and_one_called_lasting_never_starts(r):
 
 
 @examples(200)
-@given(dice)
-def test_the_order_in_which_redis_lists_things_changes_nothing(r):
+@given(RANDOMS)
+def test_the_order_in_which_redis_lists_things_changes_nothing(rng):
     def plan(seen):
         return [(place.need.waiting.head, [card.uuid for card in place.gpus]) for place in decide(seen).starts]
 
-    seen = any_snapshot(r)
+    seen = any_snapshot(rng)
     assert plan(seen) == plan(replace(seen, nodes=seen.nodes[::-1], waiting=seen.waiting[::-1]))
 
 
 @examples(60)
-@given(dice)
-def test_an_endless_stream_of_lighter_jobs_starves_no_job(r):
+@given(RANDOMS)
+def test_an_endless_stream_of_lighter_jobs_starves_no_job(rng):
     """The stream is the job's own user's, or that of others."""
-    nodes = [node(*[gpu(24)] * 2, *[gpu(12)] * r.randint(0, 1)), node(gpu(24), name="b")][: r.randint(1, 2)]
-    longest_s = r.choice([20 * MINUTE, 3 * HOUR])
-    sim = Sim(nodes, lambda _: r.uniform(0.3, 1) * longest_s, r.choice([None, None, 2]))
-    for number, user in enumerate(r.choice([["u1"], ["u2"], ["u2", "u3"], ["u1", "u1"]])):
-        gib = r.choice([2, 5, 7])
-        size = r.choice([gib, measured(gib, seconds=r.uniform(0.1, 2) * longest_s)])
+    nodes = [node(*[gpu(24)] * 2, *[gpu(12)] * rng.randint(0, 1)), node(gpu(24), name="b")][: rng.randint(1, 2)]
+    longest_s = rng.choice([20 * MINUTE, 3 * HOUR])
+    sim = Simulation(nodes, lambda _: rng.uniform(0.3, 1) * longest_s, rng.choice([None, None, 2]))
+    for number, user in enumerate(rng.choice([["u1"], ["u2"], ["u2", "u3"], ["u1", "u1"]])):
+        gib = rng.choice([2, 5, 7])
+        size = rng.choice([gib, measured(gib, seconds=rng.uniform(0.1, 2) * longest_s)])
         sim.submit(jobs(10 + number, size, 10**6, user, batch=2 + number))
     sim.run(lambda: False, longest_s)
-    size = r.choice([20, measured(20), Estimate(seen_mib=12 * GIB), None])
-    sim.submit(jobs(1, size, gpus=r.choice([1, 1, 2]), whole=r.random() < 0.2))
+    size = rng.choice([20, measured(20), Estimate(seen_mib=12 * GIB), None])
+    sim.submit(jobs(1, size, gpus=rng.choice([1, 1, 2]), whole=rng.random() < 0.2))
     assert sim.run(lambda: 1 not in sim.queues, 40 * MINUTE + 4 * longest_s)
 
 
 @examples(40)
-@given(dice)
-def test_every_job_that_some_gpu_could_hold_is_started_in_the_end(r):
+@given(RANDOMS)
+def test_every_job_that_some_gpu_could_hold_is_started_in_the_end(rng):
     nodes = [node(gpu(48), gpu(48), gpu(48), gpu(24)), node(gpu(24), gpu(12), name="b")]
-    sim = Sim(nodes, lambda _: r.uniform(MINUTE, HOUR), r.choice([None, 3]))
-    waiting = [any_queue(r, head) for head in range(8)]
+    sim = Simulation(nodes, lambda _: rng.uniform(MINUTE, HOUR), rng.choice([None, 3]))
+    waiting = [any_queue(rng, head) for head in range(8)]
     reasons = Reasons(snapshot(nodes))
     possible = {one.head for one in waiting if not reasons.never(one)}
     sim.submit(*waiting)

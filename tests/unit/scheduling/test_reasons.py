@@ -3,7 +3,7 @@ import pytest
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.scheduling.fit import directory_key
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import GIB, OVERDUE_S, gpu, jobs, measured, node, running, snapshot
+from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, measured, node, running, snapshot
 
 FREE = node(gpu())
 SMALL = jobs(1, 2)
@@ -102,44 +102,44 @@ FOR_NOW = [
 ]
 
 
-def said(nodes, waiting, *others, **fields):
+def reasons_for(nodes, waiting, *others, **fields):
     reasons = Reasons(snapshot(nodes, waiting, *others, **fields))
     return reasons.why(waiting), reasons.lasting(waiting), reasons.never(waiting)
 
 
 @pytest.mark.parametrize(("nodes", "waiting", "text"), NEVER)
 def test_a_job_that_no_node_could_ever_take_says_why(nodes, waiting, text):
-    assert said(nodes, waiting) == (text, text, text)
+    assert reasons_for(nodes, waiting) == (text, text, text)
 
 
 @pytest.mark.parametrize(("nodes", "waiting", "text"), UNTIL_SOMEONE_ACTS)
 def test_a_job_that_waits_for_someone_to_act_says_why(nodes, waiting, text):
-    assert said(nodes, waiting) == (text, text, None)
+    assert reasons_for(nodes, waiting) == (text, text, None)
 
 
 @pytest.mark.parametrize(("nodes", "waiting", "text"), FOR_NOW)
 def test_a_job_that_waits_for_other_jobs_says_why(nodes, waiting, text):
-    assert said(nodes, waiting) == (text, None, None)
+    assert reasons_for(nodes, waiting) == (text, None, None)
 
 
 def test_the_limit_is_named_when_only_it_keeps_a_job_off_an_idle_gpu():
-    why, lasting, _ = said(node(gpu(24, running(20)), gpu()), jobs(2, 20), max_gpus=1)
+    why, lasting, _ = reasons_for(node(gpu(24, running(20)), gpu()), jobs(2, 20), max_gpus=1)
     assert (why, lasting) == ("waits on the lab's limit of 1 GPU per user (u1 has 1)", None)
 
 
 def test_a_job_larger_than_the_limit_is_warned_about():
     text = "needs 2 GPUs; the lab's limit is 1 per user"
-    assert said(node(gpu(), gpu()), jobs(1, 2, gpus=2), max_gpus=1) == (text, text, None)
+    assert reasons_for(node(gpu(), gpu()), jobs(1, 2, gpus=2), max_gpus=1) == (text, text, None)
 
 
-def test_a_job_that_would_fit_names_the_job_that_the_room_is_kept_for():
-    overdue = jobs(7, 20, batch=2, waited_s=OVERDUE_S)
-    why, _, _ = said(node(gpu(24, running(22)), gpu(24, running(12, left_s=9))), jobs(8, 6, batch=3), overdue)
+def test_a_job_that_would_fit_names_the_job_that_the_room_is_reserved_for():
+    starving = jobs(7, 20, batch=2, waited_s=STARVING_S)
+    why, _, _ = reasons_for(node(gpu(24, running(22)), gpu(24, running(12, left_s=9))), jobs(8, 6, batch=3), starving)
     assert why == "the room on a:1 is kept for job 7"
 
 
-def test_a_job_names_the_job_that_its_users_limit_is_kept_for():
+def test_a_job_names_the_job_that_its_users_limit_is_reserved_for():
     cluster = [node(gpu(24, running(2)), gpu()), node(gpu(24, running(2)), name="b")]
-    overdue = jobs(7, 20, gpus=2, batch=2, waited_s=OVERDUE_S)
-    why, _, _ = said(cluster, jobs(8, 6, batch=3), overdue, max_gpus=2)
+    starving = jobs(7, 20, gpus=2, batch=2, waited_s=STARVING_S)
+    why, _, _ = reasons_for(cluster, jobs(8, 6, batch=3), starving, max_gpus=2)
     assert why == "what the lab's limit allows its user is kept for job 7"

@@ -71,7 +71,7 @@ def test_a_job_is_measured_where_a_guess_would_shut_it_out_or_could_fail_it():
     def probes(mib, once=False):
         waiting = jobs(1, Estimate(seen_mib=mib, inferred=Inference.BATCH_SIZE))
         (place,) = decide(snapshot(roomy(gpu(24)), replace(waiting, queue=replace(waiting.queue, once=once)))).starts
-        return place.need.probes
+        return place.need.is_probe
 
     assert (probes(9000), probes(30000), probes(9000, once=True)) == (False, True, True)
 

@@ -1,4 +1,4 @@
-"""Small clusters and queues for the scheduler's tests, and a lab that lives through time without a clock."""
+"""Builders of small clusters and queues for the scheduler's tests, and a simulation of them over time."""
 
 import itertools
 from collections import Counter
@@ -15,7 +15,7 @@ from gpuqueue.scheduling.snapshot import UNKNOWN, Share, Snapshot, Waiting
 GIB = 1024
 NOW = 100_000.0
 MINUTE = 60
-OVERDUE_S = 31 * MINUTE
+STARVING_S = 31 * MINUTE
 _numbers = itertools.count(1)
 
 
@@ -53,7 +53,7 @@ def jobs(head, size=None, count=1, user="u1", batch=1, waited_s=0, kind=None, pa
 
 
 def snapshot(nodes, *waiting, served_at=None, now=NOW, **fields):
-    """Each user's share is what they run on these nodes."""
+    """A snapshot in which each user's share is what they run on these nodes."""
     nodes, served_at = [nodes] if isinstance(nodes, Node) else nodes, served_at or {}
     jobs_on = {user: Counter() for user in served_at}
     for card in {card.uuid: card for one in nodes for card in one.gpus}.values():
@@ -71,8 +71,8 @@ def starts(nodes, *waiting, home="", **fields):
 
 
 @dataclass
-class Sim:
-    """Jobs take what they reserve and end when `seconds` says, whatever the scheduler expects."""
+class Simulation:
+    """Runs the scheduler over time. Jobs use what they reserve and end when `seconds` says, whatever was expected."""
 
     nodes: list
     seconds: object  # given a queue
