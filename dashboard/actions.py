@@ -3,17 +3,15 @@
 from collections import Counter
 from typing import Any
 
-from gpuqueue.client import Client
-from gpuqueue.client.listing import Filter
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.selection import Selection
-from gpuqueue.client.targets import Targets, states_for
+from gpuqueue.client import Client, actions
+from gpuqueue.client.jobs import View
+from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.model.jobs import STATES
+from gpuqueue.model.states import STATES, Action
 from gpuqueue.model.units import format_ids, parse_ranges
 
-MOST_JOBS = 1_000_000
-MOST_RANGES_SHOWN = 12
+MAX_JOBS = 1_000_000
+MAX_RANGES_SHOWN = 12
 FORM = 'send {"seen": {"queued": "7,12-40"}}: the ids of the jobs, by the states in which they were seen.'
 
 
@@ -25,30 +23,30 @@ class OthersJobs(GpuqueueError):
         self.owners = owners
 
 
-def preview(client: Client, action: str, wanted: Filter) -> dict[str, Any]:
+def preview(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
     """Return what an action by filter would touch, for the user to confirm, and the order that then does it."""
-    found = Targets(client).find(action, wanted)
+    found = actions.targets(client.connection, action, wanted)
     return {
         "counts": Counter(found.values()),
-        "ids": format_ids(found, MOST_RANGES_SHOWN),
+        "ids": format_ids(found, MAX_RANGES_SHOWN),
         # A job that starts while the question is open is still meant, unless the filter asks for waiting ones.
-        "seen": {",".join(states_for(action, wanted)): format_ids(found)},
+        "seen": {",".join(actions.target_states(action, wanted)): format_ids(found)},
     }
 
 
-def carry_out(client: Client, action: str, order: object) -> dict[str, Any]:
+def carry_out(client: Client, action: Action, order: object) -> dict[str, Any]:
     """Act on those jobs of an order that are as the user saw them, and say which those were and which not."""
     if not isinstance(order, dict):
         raise InputError(FORM)
     seen, force = _seen(order.get("seen")), order.get("force") is True
     # Asked even of root, who needs no --force on the command line: anyone with the token may be at the page.
-    if not force and (owners := Targets(client).other_owners(list(seen))):
+    if not force and (owners := actions.other_owners(client.connection, list(seen))):
         raise OthersJobs(owners)
-    done = getattr(client, action)(Selection.as_seen(seen), force=force)
+    done = getattr(client, action.name)(Selection.as_seen(seen), force=force)
     left = sorted(seen.keys() - set(done))
     if not done:
         raise GpuqueueError(f"{_why_not(client, left[0], seen[left[0]])}; nothing was changed.")
-    return {"count": len(done), "ids": format_ids(done, MOST_RANGES_SHOWN), "left": format_ids(left, MOST_RANGES_SHOWN)}
+    return {"count": len(done), "ids": format_ids(done, MAX_RANGES_SHOWN), "left": format_ids(left, MAX_RANGES_SHOWN)}
 
 
 def _seen(given: object) -> dict[int, list[str]]:
@@ -60,14 +58,14 @@ def _seen(given: object) -> dict[int, list[str]]:
         if not isinstance(ids, str) or not set(states) <= set(STATES):
             raise InputError(FORM)
         for span in parse_ranges([ids]):
-            if len(seen) + len(span) > MOST_JOBS:
-                raise InputError(f"one action takes at most {MOST_JOBS:,} jobs.")
+            if len(seen) + len(span) > MAX_JOBS:
+                raise InputError(f"one action takes at most {MAX_JOBS:,} jobs.")
             seen |= dict.fromkeys(span, states)
     return seen
 
 
 def _why_not(client: Client, job_id: int, states: list[str]) -> str:
-    for job in Lookup(client).jobs([job_id], most_after=0):
+    for job in View(client.connection).read([job_id], max_after=0):
         if job.state not in states:
             return f"job {job.id} has changed since you saw it, and is now in the state {job.state}"
         return f"job {job.id} stays {job.state}" + f": {job.reason}" * bool(job.reason)

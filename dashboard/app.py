@@ -6,18 +6,18 @@ from urllib.parse import quote
 from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from gpuqueue.client import Client
-from gpuqueue.client.listing import Filter
-from gpuqueue.client.logs import Logs
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.spreadsheet import jobs_csv
+from gpuqueue.client import Client, logs
+from gpuqueue.client.jobs import View
+from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import actions, documents, metrics
 from gpuqueue.dashboard.guard import Guard, problem
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Unreachable
+from gpuqueue.model.spreadsheet import jobs_csv
+from gpuqueue.model.states import ACTIONS
 
-MOST_LISTED = 1000
-MOST_REQUEST_BYTES = 1024**2  # an order lists the ids of its jobs
-ACTION = "<any(cancel, retry, hold, release):action>"
+MAX_LISTED = 1000
+MAX_REQUEST_BYTES = 1024**2  # an order lists the ids of its jobs
+ACTION = f"<any({', '.join(name for name, action in ACTIONS.items() if action.has_button)}):action>"
 # The first class that fits decides.
 STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, GpuqueueError: 409}
 
@@ -36,7 +36,7 @@ def _filter() -> Filter:
     state, user, batch, node, text, since = (
         request.args.get(name, "").strip() or None for name in ("state", "user", "batch", "node", "text", "since")
     )
-    return Filter.typed(state, user, _whole("batch", batch) if batch else None, node, text, since)
+    return Filter.parse(state, user, _whole("batch", batch) if batch else None, node, text, since)
 
 
 def _for_page(document: documents.Document) -> Response:
@@ -55,7 +55,7 @@ def _refuse(error: GpuqueueError) -> Response:
 
 def create_app(client: Client, token: str) -> Flask:
     app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = MOST_REQUEST_BYTES
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.json.sort_keys = False  # type: ignore[attr-defined]
     app.register_error_handler(GpuqueueError, _refuse)
     app.register_error_handler(HTTPException, lambda error: problem(error.description, error.code))
@@ -64,6 +64,10 @@ def create_app(client: Client, token: str) -> Flask:
     @app.get("/")
     def page() -> Response:
         return app.send_static_file("index.html")
+
+    @app.get("/static/states.js")
+    def states_module() -> Response:
+        return Response(documents.states_module(), mimetype="text/javascript")
 
     @app.get("/healthz")
     def health() -> Response:
@@ -83,16 +87,16 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get("/internal/batches")
     def batch_list() -> Response:
-        return _for_page(documents.batch_list(client, _number("first", 0), min(MOST_LISTED, _number("count", 20))))
+        return _for_page(documents.batch_list(client, _number("first", 0), min(MAX_LISTED, _number("count", 20))))
 
     @app.get("/internal/jobs.csv")
     def job_table() -> Response:
-        found = Lookup(client).view().cluster(_filter(), None).jobs
+        found = View(client.connection).cluster(_filter(), None).jobs
         return Response(jobs_csv(found), mimetype="text/csv", headers=_saved_as("jobs.csv"))
 
     @app.get("/internal/jobs")
     def job_list() -> Response:
-        return _for_page(documents.job_list(client, _filter(), min(MOST_LISTED, _number("limit", MOST_LISTED))))
+        return _for_page(documents.job_list(client, _filter(), min(MAX_LISTED, _number("limit", MAX_LISTED))))
 
     @app.get("/internal/jobs/<job_id>")
     def one_job(job_id: str) -> Response:
@@ -102,7 +106,7 @@ def create_app(client: Client, token: str) -> Flask:
     def log_part(job_id: str) -> Response:
         """Send the newest part of a log as bytes, since a part may end in the middle of a character."""
         attempt, offset, rank = _number("attempt", 1), _number("offset", 0), _number("rank", 0)
-        part = Logs(client).newest(job_id, attempt, offset, documents.MOST_LOG_BYTES, rank=rank)
+        part = logs.read_part(client.connection, job_id, attempt, offset, documents.MAX_LOG_BYTES, rank=rank)
         facts = {
             "Log-Start": part.start,
             "Log-Next": part.next,
@@ -118,10 +122,10 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get(f"/internal/targets/{ACTION}")
     def targets(action: str) -> Response:
-        return jsonify(actions.preview(client, action, _filter()))
+        return jsonify(actions.preview(client, ACTIONS[action], _filter()))
 
     @app.post(f"/internal/{ACTION}")
     def steer(action: str) -> Response:
-        return jsonify(actions.carry_out(client, action, request.get_json()))
+        return jsonify(actions.carry_out(client, ACTIONS[action], request.get_json()))
 
     return app

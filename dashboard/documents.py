@@ -1,31 +1,29 @@
 """Builds the JSON that the page reads. Each document's size is bounded, however many jobs wait or print."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuqueue.client import Client
-from gpuqueue.client.history import SOURCES, attempt_outcome, webhook_notes
-from gpuqueue.client.job_options import JobOptions
-from gpuqueue.client.listing import Filter
-from gpuqueue.client.logs import Logs
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.overview import Overview
-from gpuqueue.client.rules import unkept
+from gpuqueue.client import Client, jobs, logs
+from gpuqueue.client.jobs import View
+from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.descriptions import format_options, memory_source, webhook_notes
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Job
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.states import ACTIONS, ACTIVE_STATES, DISPLAY_ORDER, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.model.units import format_ids
 from gpuqueue.scheduling.fit import is_idle
 from gpuqueue.scheduling.room import Room
 
-MOST_RUNNING_LISTED = 2000
-MOST_LISTED_CHARS = 400
-MOST_LOG_BYTES = 256 * 1024
+MAX_RUNNING_LISTED = 2000
+MAX_LISTED_CHARS = 400
+MAX_LOG_BYTES = 256 * 1024
 # The page's words for each obstacle that would keep the user's next job off a GPU. Others are shown by name.
 NO_ROOM = {
     "POOL": "private run",
@@ -105,17 +103,32 @@ def _node(node: Node, room: Mapping[str, Room], unknown: Sequence[Job]) -> Docum
     }
 
 
+def states_module() -> str:
+    """Return the JavaScript module from which the page imports the states and the actions."""
+    exports = {
+        "STATES": DISPLAY_ORDER,
+        "ACTIVE": ACTIVE_STATES,
+        "WAITING": WAITING_STATES,
+        "ENDED": ENDED_STATES,
+        "ACTIONS": {
+            name: {"label": name.capitalize(), "done": action.past_tense, "states": action.states}
+            for name, action in ACTIONS.items()
+            if action.has_button
+        },
+    }
+    return "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in exports.items())
+
+
 def overview(client: Client) -> Document:
     """Return the nodes, the counts of jobs, and who uses what."""
-    view, more = Lookup(client).view(), Overview(client)
-    nodes, room, unknown = view.nodes(), more.room(view), more.unknown_jobs(view)
+    view = View(client.connection)
+    nodes, room, unknown = view.nodes(), view.my_room(), view.unknown_jobs()
     users, unknown_of = shares.by_user(nodes), Counter(job.user for job in unknown)
     holdings = {name: users.get(name, shares.Holdings()) for name in sorted({*users, *unknown_of})}
     return {
         "now": view.roster.now,
         "counts": view.counts(),
         "limits": asdict(view.roster.limits),
-        "warnings": unkept(view.roster.limits, view.roster.nodes),
         "nodes": [_node(node, room, unknown) for node in nodes],
         "users": [
             asdict(held) | {"name": name, "gpus": len(held.gpus), "jobs": len(held.jobs), "unknown": unknown_of[name]}
@@ -126,22 +139,20 @@ def overview(client: Client) -> Document:
 
 def batch_list(client: Client, first: int, count: int) -> Document:
     """Return one page of the batches."""
-    view = Lookup(client).view()
-    found, total = Overview(client).batches(view, first, count)
+    view = View(client.connection)
+    found, total = view.page_of_batches(first, count)
     return {"now": view.roster.now, "batches": [batch.to_json() for batch in found], "total": total}
 
 
 def job_list(client: Client, wanted: Filter, limit: int) -> Document:
     """Return the jobs that pass a filter: up to `limit`, and more where that is needed to show all that run."""
-    lookup = Lookup(client)
-    view = lookup.view()
-    counts = view.counts()
-    ids, truncated = view.find(wanted, limit + min(MOST_RUNNING_LISTED, counts["running"] + counts["unknown"]))
+    view = View(client.connection)
+    active = sum(count for state, count in view.counts().items() if state in ACTIVE_STATES)
+    ids, truncated = view.find(wanted, limit + min(MAX_RUNNING_LISTED, active))
     listed = [
-        job.to_json() | {"command": shorten(job.command, MOST_LISTED_CHARS)}
-        for job in lookup.jobs(ids, most_after=0, view=view)
+        job.to_json() | {"command": shorten(job.command, MAX_LISTED_CHARS)} for job in view.read(ids, max_after=0)
     ]
-    batch = view.batches(lookup.batches([] if wanted.batch is None else [wanted.batch]))
+    batch = view.batches(jobs.read_batches(client.connection, [] if wanted.batch is None else [wanted.batch]))
     return {
         "now": view.roster.now,
         "jobs": listed,
@@ -151,16 +162,16 @@ def job_list(client: Client, wanted: Filter, limit: int) -> Document:
 
 
 def one_job(client: Client, job_id: str) -> Document:
-    """Return a job with its attempts, and the chart of the latest one."""
-    lookup, job = Lookup(client), client.job(job_id)
+    """Return a job with its ended attempts, and the memory samples of the one that runs."""
+    job = client.job(job_id)
     return {
-        "now": lookup.view().roster.now,
+        "now": View(client.connection).roster.now,
         "job": job.to_json() | {"after": format_ids(job.after, 10)},
-        "attempts": [asdict(attempt) | {"outcome": attempt_outcome(attempt, job)} for attempt in client.attempts(job)],
-        "memory_source": SOURCES.get(job.mem_source or "", "reserved"),
-        "options": JobOptions(client).typed(job),
-        "notes": [note for batch in lookup.batches([job.batch]) for note in webhook_notes(batch)],
-        "samples": lookup.samples(job),
+        "attempts": [asdict(attempt) for attempt in client.attempts(job)],
+        "memory_source": memory_source(job.mem_source),
+        "options": format_options(jobs.options(client.connection, job.id)),
+        "notes": [note for batch in jobs.read_batches(client.connection, [job.batch]) for note in webhook_notes(batch)],
+        "samples": jobs.samples(client.connection, job.id),
     }
 
 
@@ -168,7 +179,7 @@ def download(client: Client, job_id: str, attempt: int, rank: int = 0) -> tuple[
     """Return a file's name and an attempt's log. If that is not all there, the file itself says so."""
     job = client.job(job_id)
     notes: list[str] = []
-    pieces = Logs(client).stream(job, attempt, None, False, notes.append, rank)
+    pieces = logs.stream(client.connection, job, attempt=attempt, rank=rank, notice=notes.append)
     first = next(pieces, b"")  # a missing log fails here, while the HTTP status can still say so
 
     def content() -> Iterator[bytes]:

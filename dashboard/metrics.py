@@ -8,8 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gpuqueue.client import Client
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.views import NODE_STATES, View
+from gpuqueue.client.jobs import NODE_STATES, View
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Gpu
@@ -53,7 +52,7 @@ def _gpu_figures(gpu: Gpu) -> dict[str, float | None]:
 
 
 def _host_figures(node: Node) -> dict[str, float | None]:
-    """Return a node's figures for cores and host memory. They are None for a worker that does not report them."""
+    """Return a node's figures for cores and host memory."""
     shown = node.host_json()
     sizes = {"node_memory_bytes": shown["ram_mib"], "node_memory_room_bytes": shown["free_ram_mib"]}
     cores = {"node_cores": shown["cpus"], "node_cores_room": shown["free_cpus"]}
@@ -92,7 +91,7 @@ class _ClusterCollector(Collector):
             for name, (labels, meaning) in SERIES.items()
         }
         try:
-            samples = list(_samples(Lookup(self.client).view()))
+            samples = list(_samples(View(self.client.connection)))
         except GpuqueueError:
             samples = [("up", (), 0)]
         for name, labels, value in samples:

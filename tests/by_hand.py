@@ -7,7 +7,6 @@ import zlib
 
 from gpuqueue import config
 from gpuqueue.attempts.outcomes import Verdict
-from gpuqueue.client import store_of
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Attempt, Placement, Tally
 from gpuqueue.model.nodes import Node
@@ -31,7 +30,7 @@ def strip_seal(lab, job):
 
 class ByHand:
     def __init__(self, client, name="a", **node_fields):
-        self.store = store_of(client)
+        self.store = client.connection
         gpu = Gpu(0, f"GPU-{name}", "Test", total_mib=24576, used_mib=0, free_mib=24576, util=0)
         self.node = Node(f"id-{name}", name, config.user_name(), (gpu,), offline_after_s=3600, **node_fields)
         self.placement = Placement(name, self.node.id, devices=(0,), uuids=(gpu.uuid,))

@@ -74,7 +74,7 @@ class Release:
     def client_with_its_lua(self):
         """Return a client in this process whose changes are the release's, for tests that take many quick steps."""
         client = Client(self.lab.url)
-        client._store = _ReleasedLua(self.lab.url)
+        client.connection = _ReleasedLua(self.lab.url)
         return client
 
     def python(self, code):

@@ -4,15 +4,10 @@
 import { ask, refreshNow } from "./live.js";
 import { query } from "./route.js";
 import { session } from "./signin.js";
+import { ACTIONS, ACTIVE } from "./states.js";
 import { countsText, html, Prose, plural, ranges, render, sum } from "./ui.js";
 
 const NOTICE_MS = 6000;
-const ACTIONS = {
-  hold: { label: "Hold", done: "Held", states: ["queued"] },
-  release: { label: "Release", done: "Released", states: ["held"] },
-  retry: { label: "Retry", done: "Queued again:", states: ["failed", "cancelled"] },
-  cancel: { label: "Cancel", done: "Cancelled", states: ["queued", "held", "running", "unknown"] },
-};
 const ENDING = "A running job is stopped, and loses what it has not saved.";
 
 let noticeTimer;
@@ -89,7 +84,7 @@ async function act(action, { jobs, filter }) {
     const count = sum(Object.values(counts), (n) => n);
     if (!count) return notify(`No such job is left to ${action}.`);
     const what = `${label} ${named(count, ids)}`;
-    const stops = action === "cancel" && (counts.running || counts.unknown || filter);
+    const stops = action === "cancel" && (filter || ACTIVE.some((state) => counts[state]));
     const detail = `Job ${ids}: ${countsText(counts)}. ${stops ? ENDING : ""}`;
     if ((action === "cancel" || count > 1 || filter) && !(await confirmed(`${what}?`, detail, what))) return undefined;
     const reply = await (await send(action, seen))?.json?.();

@@ -2,7 +2,8 @@
 
 import { useLive } from "./live.js";
 import { showJobs } from "./route.js";
-import { clock, countsText, duration, ENDED, html, number, percent, useEffect, useState } from "./ui.js";
+import { ACTIVE, ENDED } from "./states.js";
+import { clock, countsText, duration, html, number, percent, useEffect, useState } from "./ui.js";
 
 const PAGE = 10;
 
@@ -23,7 +24,7 @@ function Batch({ batch, now }) {
     </button>
     <span class="figure"><b>${number(counts.succeeded)}</b> of ${number(total)} done</span>
     <div class="bar thin" role="img" aria-label=${countsText(counts)} title=${countsText(counts)}>
-      ${[...ENDED, "running", "unknown"].map(
+      ${[...ENDED, ...ACTIVE].map(
         (state) =>
           counts[state] > 0 &&
           html`<span class="part ${state}" style=${{ width: percent(counts[state], total) }}></span>`,

@@ -1,16 +1,16 @@
 // What chooses the jobs of the list: a state, a time, words, and a user, node or batch that was clicked.
 
 import { narrow } from "./route.js";
-import { html, number, STATES, sum, useEffect, useRef } from "./ui.js";
+import { ACTIVE, ENDED, STATES, WAITING } from "./states.js";
+import { html, number, sum, useEffect, useRef } from "./ui.js";
 
 const TYPING_MS = 250;
+// Each tab's label, by the states that it shows. Failures come before the other ends.
 const TABS = {
   "": "All",
-  "running,unknown": "Running",
-  "queued,held": "Waiting",
-  failed: "Failed",
-  succeeded: "Succeeded",
-  cancelled: "Cancelled",
+  [ACTIVE.join()]: "Running",
+  [WAITING.join()]: "Waiting",
+  ...Object.fromEntries(["failed", ...ENDED].map((state) => [state, state[0].toUpperCase() + state.slice(1)])),
 };
 const PERIODS = {
   "": "Any time",

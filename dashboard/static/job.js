@@ -5,6 +5,7 @@ import { MemoryChart } from "./chart.js";
 import { isRefusal, useLive } from "./live.js";
 import { Log } from "./log.js";
 import { closeJob, jobLink, showJobs } from "./route.js";
+import { ACTIVE } from "./states.js";
 import { clock, duration, html, Prose, place, plural, ranFor, State, size, startsAbout } from "./ui.js";
 
 function Facts({ job, now, options, memory_source: source }) {
@@ -54,14 +55,10 @@ function allAttempts({ job, attempts, samples, now }) {
     where: place({ places: attempt.placements }),
     state: attempt.outcome,
   }));
-  if (["running", "unknown"].includes(job.state) && !all.some(({ number }) => number === job.attempts)) {
-    all.push({ ...job, number: job.attempts, where: place(job), seconds: now - job.started_at });
+  if (ACTIVE.includes(job.state) && !all.some(({ number }) => number === job.attempts)) {
+    all.push({ ...job, number: job.attempts, where: place(job), seconds: now - job.started_at, samples });
   }
-  // An older worker keeps the samples of the latest attempt only.
-  return all.map((one) => ({
-    ...one,
-    samples: one.samples?.length ? one.samples : one.number === job.attempts ? samples : [],
-  }));
+  return all;
 }
 
 function figures({ where, started_at: started, seconds, mem_mib: reserved, peak_mib: peak, util, code }) {

@@ -6,10 +6,10 @@ import { Filters } from "./filters.js";
 import { isRefusal, useLive } from "./live.js";
 import { jobLink, query } from "./route.js";
 import { session } from "./signin.js";
+import { ENDED, STATES } from "./states.js";
 import {
   countsText,
   duration,
-  ENDED,
   gib,
   holdsSelection,
   html,
@@ -18,7 +18,6 @@ import {
   place,
   plural,
   ranFor,
-  STATES,
   State,
   size,
   startsAbout,

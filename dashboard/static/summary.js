@@ -1,7 +1,8 @@
 // The headline figures, and who uses what.
 
 import { showJobs } from "./route.js";
-import { duration, html, jobGpus, number, Prose, percent, plural, roomGib, size, sum } from "./ui.js";
+import { ACTIVE, WAITING } from "./states.js";
+import { duration, html, jobGpus, number, percent, plural, roomGib, size, sum } from "./ui.js";
 
 const usable = (nodes) =>
   nodes.flatMap((node) =>
@@ -29,9 +30,9 @@ export function Tiles({ nodes, counts }) {
         .join("")}" />
     <${Tile} label="Most room" value=${best ? roomGib(best.my_room_mib) : "–"} unit=${best && "GiB"}
       detail=${best ? `on ${best.node.name}:${best.index}` : "no GPU would take my job now"} />
-    <${Tile} label="Running" value=${number(counts.running)} state="running,unknown"
+    <${Tile} label="Running" value=${number(counts.running)} state=${ACTIVE.join()}
       detail=${counts.unknown ? `and ${number(counts.unknown)} unknown` : `on ${plural(gpus.filter((gpu) => gpu.jobs.length).length, "GPU")}`} />
-    <${Tile} label="Queued" value=${number(counts.queued)} detail="and ${number(counts.held)} held" state="queued,held" />
+    <${Tile} label="Queued" value=${number(counts.queued)} detail="and ${number(counts.held)} held" state=${WAITING.join()} />
     <${Tile} label="Failed" value=${number(counts.failed)} detail="${number(counts.succeeded)} succeeded" state="failed" />
   </div>`;
 }
@@ -46,7 +47,7 @@ function rules({ max_gpus: gpus, user_gpus: own, max_time_s: longest, time_limit
   ].filter(Boolean);
 }
 
-export function Users({ users, limits, warnings }) {
+export function Users({ users, limits }) {
   const said = rules(limits);
   const held = (user) => user.jobs_mib + user.untaken_mib + user.outside_mib;
   const most = Math.max(...users.map(held));
@@ -69,12 +70,6 @@ export function Users({ users, limits, warnings }) {
   return html`<section class="panel users" aria-label="Who uses what">
     <header><h2>Who uses what</h2></header>
     ${users.length ? html`<ul class="rows">${users.map(row)}</ul>` : html`<p class="empty">Nobody is on a GPU.</p>`}
-    ${
-      said.length + warnings.length > 0 &&
-      html`<footer>
-      ${said.length > 0 && html`<p class="detail">Limits: ${said.join("; ")}</p>`}
-      ${warnings.map((text) => html`<p class="note"><${Prose} text=${text} /></p>`)}
-    </footer>`
-    }
+    ${said.length > 0 && html`<footer><p class="detail">Limits: ${said.join("; ")}</p></footer>`}
   </section>`;
 }

@@ -1,11 +1,10 @@
 // The vendored libraries, and how figures are written. Preact sets text as text, never as HTML.
 
+import { STATES } from "./states.js"; // the server writes it, from gpuqueue/model/states.py
+
 export const { render } = preact;
 export const { useEffect, useLayoutEffect, useRef, useState } = preactHooks;
 export const html = htm.bind(preact.h);
-
-export const ENDED = ["succeeded", "failed", "cancelled"];
-export const STATES = ["running", "unknown", "queued", "held", ...ENDED];
 
 export const sum = (items, figure) => items.reduce((total, item) => total + figure(item), 0);
 export const number = (n) => n.toLocaleString("en-US");

@@ -32,7 +32,7 @@ COMMANDS = {
     "Steer": {
         "cancel": ("steer", "End jobs, waiting or running."),
         "retry": ("steer", "Queue ended jobs again."),
-        "requeue": ("requeue", "Stop running jobs, and queue them again."),
+        "requeue": ("steer", "Stop running jobs, and queue them again."),
         "update": ("steer", "Change the options of jobs, waiting or running."),
         "hold": ("steer", "Keep waiting jobs from starting."),
         "release": ("steer", "Let held jobs start."),

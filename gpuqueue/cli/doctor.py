@@ -14,10 +14,9 @@ import click
 from gpuqueue import __version__, config, server
 from gpuqueue.cli.common import folded, json_option, print_json, with_client
 from gpuqueue.cli.render.table import paint
-from gpuqueue.client import Client
-from gpuqueue.client.health import Health
-from gpuqueue.client.keys import Keys
-from gpuqueue.client.submit_options import defaults
+from gpuqueue.client import Client, admin, keys
+from gpuqueue.client.jobs import View
+from gpuqueue.client.submit import default_options
 from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.text import printable
@@ -35,7 +34,7 @@ class Finding(NamedTuple):
 
 
 def _config(client: Client) -> Iterator[Finding]:
-    defaults()
+    default_options()
     config.timings()
     ignored = config.ignored_settings()
     yield from (Finding("problem", text) for text in ignored)
@@ -47,11 +46,11 @@ def _config(client: Client) -> Iterator[Finding]:
 
 
 def _redis(client: Client) -> Iterator[Finding]:
-    health = Health(client)
-    yield Finding("ok", f"{health.where()} answers (version {health.version()})")
-    yield from (Finding("warning", text) for text in health.warnings())
-    yield from (Finding("problem", text) for text in health.problems())
-    roster = health.workers()
+    connection = client.connection
+    yield Finding("ok", f"{admin.redis_name(connection)} answers (version {admin.redis_version(connection)})")
+    yield from (Finding("warning", text) for text in admin.redis_warnings(connection))
+    yield from (Finding("problem", text) for text in admin.redis_problems(connection))
+    roster = View(connection).roster
     if abs(roster.now - time.time()) > CLOCK_SKEW_S:
         yield Finding("warning", "this machine's clock is over a minute from Redis's. Turn on time synchronisation.")
     live = [node for node in roster.nodes if node.state != "offline"]
@@ -70,7 +69,7 @@ def _redis(client: Client) -> Iterator[Finding]:
             yield Finding("warning", f"{node.name} is offline. Start its worker, or `gpuqueue forget {node.name}`.")
             continue
         if node.version != __version__:
-            yield Finding("warning", f"{node.name} runs version {node.version}. Upgrade the older one.")
+            yield Finding("warning", f"{node.name} runs version {node.version}. All machines need the same version.")
         yield from (Finding("problem", f"{node.name} {why}.") for why in (node.problem, *node.refusals.values()) if why)
         for gpu in node.gpus:
             if gpu.problem and not gpu.sliced:
@@ -86,12 +85,9 @@ def _shared_names(live: Sequence[Node]) -> list[str]:
 
 
 def _are_apart(one: Node, other: Node) -> bool:
-    if one.machine and other.machine and one.machine != other.machine:
-        return True
-    # Older workers do not identify their machine, and containers on one machine differ in their host names.
-    if {gpu.uuid for gpu in one.gpus} & {gpu.uuid for gpu in other.gpus}:
-        return False
-    return one.host != other.host or bool({gpu.index for gpu in one.gpus} & {gpu.index for gpu in other.gpus})
+    """Return whether two workers are on different machines, or offer different GPUs under one index."""
+    uuids = {gpu.index: gpu.uuid for gpu in one.gpus}
+    return one.machine != other.machine or any(uuids.get(gpu.index, gpu.uuid) != gpu.uuid for gpu in other.gpus)
 
 
 def _driver(client: Client) -> Iterator[Finding]:
@@ -134,7 +130,7 @@ def _folders(client: Client) -> Iterator[Finding]:
 
 def _key(client: Client) -> Iterator[Finding]:
     try:
-        own, unsealed = Keys(client).check(), Keys(client).unsealed_jobs()
+        own, unsealed = keys.check(client.connection), keys.unsealed_jobs(client.connection)
     except Unreachable:  # the check of Redis has said so
         own, unsealed = keyring.own_key(), {}
     sealing = f"key {own.fingerprint}" if own else "a key that your first job makes"

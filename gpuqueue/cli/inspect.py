@@ -8,12 +8,13 @@ import click
 
 from gpuqueue.cli.common import Between, filter_options, json_option, print_json, say, with_client
 from gpuqueue.errors import InputError
+from gpuqueue.model.states import JobState
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
 
 # Only colours and the sequences of progress bars pass. Others could retitle a terminal, or type into it.
-STEERING = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
+UNSAFE_ESCAPES = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
 
 
 @click.command()
@@ -30,7 +31,7 @@ def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: An
     if as_json:
         print_json(cluster.to_json())
     elif as_csv:
-        from gpuqueue.client.spreadsheet import jobs_csv
+        from gpuqueue.model.spreadsheet import jobs_csv
 
         click.echo(jobs_csv(cluster.jobs), nl=False)
         if cluster.truncated:
@@ -49,18 +50,18 @@ def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: An
 def show(client: "Client", job_id: str, as_json: bool) -> None:
     """Describe one job: where it runs, its memory, and why it waits or failed."""
     from gpuqueue.cli.render.job import code_changes, job_lines
-    from gpuqueue.client.history import webhook_notes
-    from gpuqueue.client.job_options import JobOptions
-    from gpuqueue.client.lookup import Lookup
+    from gpuqueue.client import jobs
+    from gpuqueue.model.descriptions import format_options, webhook_notes
 
     job = client.job(job_id)
-    batches = Lookup(client).batches([job.batch])
+    batches = jobs.read_batches(client.connection, [job.batch])
     for note in (*code_changes(batches), *(note for batch in batches for note in webhook_notes(batch))):
         say(f"Note: {note}")
     if as_json:
         print_json(job.to_json())
     else:
-        click.echo("\n".join(job_lines(job, client.attempts(job), JobOptions(client).typed(job))))
+        options = format_options(jobs.options(client.connection, job.id))
+        click.echo("\n".join(job_lines(job, client.attempts(job), options)))
 
 
 @click.command()
@@ -73,13 +74,22 @@ def show(client: "Client", job_id: str, as_json: bool) -> None:
 def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt: int | None, rank: int) -> None:
     """Print a job's output, from any machine."""
     from gpuqueue.attempts.redirections import error_files
-    from gpuqueue.client.logs import Logs
+    from gpuqueue.client.logs import stream
 
     job, out = client.job(job_id), sys.stdout.buffer
     for file in error_files(job.command, {"GPUQUEUE_JOB_ID": str(job.id)})[-1:]:
         say(f"[the job writes its output to {file.path}]")
-    for data in Logs(client).stream(job, attempt, tail, follow, lambda note: say(f"[{note}]"), rank):
-        out.write(STEERING.sub(b"?", data) if out.isatty() else data)
+    pieces = stream(
+        client.connection,
+        job,
+        attempt=attempt,
+        lines=tail,
+        rank=rank,
+        follow=follow,
+        notice=lambda note: say(f"[{note}]"),
+    )
+    for data in pieces:
+        out.write(UNSAFE_ESCAPES.sub(b"?", data) if out.isatty() else data)
         out.flush()
-    if follow and attempt is None and (job := client.job(job.id)).state != "succeeded":
+    if follow and attempt is None and (job := client.job(job.id)).state != JobState.SUCCEEDED:
         say(f"[job {job.id} {job.state}: {job.reason}]")

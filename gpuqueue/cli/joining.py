@@ -8,8 +8,7 @@ import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import confirm, given_url, json_option, print_json, say, say_notes, with_client, yes_option
-from gpuqueue.client import Client, joining
-from gpuqueue.client.keys import Keys
+from gpuqueue.client import Client, joining, keys
 from gpuqueue.errors import InputError
 from gpuqueue.model.jobs import Batch
 from gpuqueue.model.units import format_ids
@@ -80,14 +79,14 @@ def key(client: Client, new: bool, reseal: bool, yes: bool, as_json: bool) -> No
     """Show the fingerprint of the key that seals my jobs, or replace that key."""
     if new and reseal:
         raise InputError("--new and --reseal are two steps.\nGive one at a time.")
-    path, keys = keyring.key_path(Path.home()), Keys(client)
+    path, connection = keyring.key_path(Path.home()), client.connection
     had_one = os.path.lexists(path)
     if reseal:
-        in_use = keys.reseal(_confirmed(keys.stranded(), yes))
+        in_use = keys.reseal(connection, _confirmed(keys.stranded_batches(connection), yes))
     elif new:
-        in_use = keys.renew()
+        in_use = keys.renew(connection)
     else:
-        in_use = keys.current()
+        in_use = keys.current(connection)
     say_notes(in_use.notes)
     if as_json:
         print_json({"fingerprint": in_use.key.fingerprint, "path": str(path)})

@@ -120,8 +120,7 @@ def _cancel(claim: Claim, url: str | None) -> str | None:
 
     Each Redis numbers its jobs from 1, so a job is cancelled only where its attempt has the claim's key as well.
     """
-    from gpuqueue.client import Client
-    from gpuqueue.client.lookup import Lookup
+    from gpuqueue.client import Client, jobs
     from gpuqueue.server import private_url
 
     assert claim.job is not None
@@ -130,7 +129,7 @@ def _cancel(claim: Claim, url: str | None) -> str | None:
     for place in filter(None, (private_url(), config.redis_url(url))):
         client = Client(place)
         try:
-            if Lookup(client).runs_as(claim.job, claim.key):
+            if jobs.has_attempt(client.connection, claim.job, claim.key):
                 client.cancel([claim.job])
                 click.echo(f"Cancelled job {claim.job}.")
                 return None

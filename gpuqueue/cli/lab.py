@@ -7,8 +7,7 @@ import click
 from gpuqueue import config
 from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
-from gpuqueue.client import Client
-from gpuqueue.client.operations import Operations
+from gpuqueue.client import Client, admin
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, parse_age, parse_duration, plural
 
@@ -21,11 +20,11 @@ from gpuqueue.model.units import format_duration, parse_age, parse_duration, plu
 def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool) -> None:
     """Delete batches whose jobs have all ended, with logs and snapshots. Files that the jobs wrote stay."""
     age_s = config.timings().keep if older_than is None else parse_age(older_than)
-    old = Operations(client).cleanable(age_s, all_users)
+    old = admin.old_batches(client.connection, age_s, all_users)
     if not dry_run:
-        for folder in Operations(client).clean(old):
+        for folder in admin.clean(client.connection, old):
             click.echo(f"Kept what jobs wrote in the snapshot {printable(folder)}")
-        Operations(client).delete_old_runs(age_s)
+        admin.delete_old_runs(client.connection, age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")
 
@@ -36,7 +35,7 @@ def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool
 @with_client
 def usage(client: Client, since: str, as_json: bool) -> None:
     """Show each user's hours of GPUs, memory and cores. Each job that shares a GPU counts in full."""
-    found = Operations(client).usage(parse_duration(since))
+    found = admin.usage(client.connection, parse_duration(since))
     if as_json:
         print_json({"users": [asdict(entry) for entry in found]})
         return

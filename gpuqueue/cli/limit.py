@@ -7,15 +7,14 @@ from typing import Any
 
 import click
 
-from gpuqueue.cli.common import admin_force_option, json_option, print_json, say, with_client
-from gpuqueue.client import Client
-from gpuqueue.client.rules import Rules
+from gpuqueue.cli.common import admin_force_option, json_option, print_json, with_client
+from gpuqueue.client import Client, admin
 from gpuqueue.errors import InputError
 from gpuqueue.model.options import parse_limit, whole_number
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, parse_duration
 
-MOST_GPUS = 10**6
+MAX_GPUS = 10**6
 USER_NAME = re.compile(r"[^\s,:\x00-\x1f\x7f]{1,64}")
 
 
@@ -52,13 +51,13 @@ def _time(seconds: float | None) -> str:
 @with_client
 def limit(client: Client, user: str | None, force: bool, as_json: bool, **texts: str | None) -> None:
     """Show or set the lab's limits. They apply at once. No running job is ended for being over one."""
-    rules, own = Rules(client), {}
+    own = {}
     if user is not None:
         if (gpus := texts.pop("gpus")) is None or any(text is not None for text in texts.values()):
             raise InputError("--user goes with --gpus, and with nothing else.\nWrite it as --user NAME --gpus N.")
-        own[_user(user)] = _parsed("--gpus", gpus, whole_number(0, MOST_GPUS))
+        own[_user(user)] = _parsed("--gpus", gpus, whole_number(0, MAX_GPUS))
     fields: dict[str, tuple[str, Callable[[str], Any]]] = {  # the fields of `Limits`, by option
-        "gpus": ("max_gpus", whole_number(1, MOST_GPUS)),
+        "gpus": ("max_gpus", whole_number(1, MAX_GPUS)),
         "time_limit": ("time_limit_s", parse_limit),
         "max_time": ("max_time_s", parse_limit),
         "preempt_after": ("preempt_after_s", parse_duration),
@@ -70,10 +69,8 @@ def limit(client: Client, user: str | None, force: bool, as_json: bool, **texts:
         if text is not None
     }
     if changes or own:
-        rules.set_limits(changes, own, force)
-    for text in rules.unkept():
-        say(f"Note: {text}. Upgrade gpuqueue there.")
-    limits, drains = rules.limits(), rules.drains()
+        admin.set_limits(client.connection, changes, own, force)
+    limits, drains = admin.limits(client.connection), admin.drain_orders(client.connection)
     if as_json:
         orders = {name: {"reason": order.reason, "at": order.at} for name, order in drains.items()}
         print_json(asdict(limits) | {"drains": orders})

@@ -3,9 +3,8 @@
 import click
 
 from gpuqueue.cli.common import admin_force_option, confirm, say, with_client, yes_option
-from gpuqueue.client import Client
-from gpuqueue.client.operations import Operations
-from gpuqueue.client.rules import Rules
+from gpuqueue.client import Client, admin
+from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
 
@@ -18,13 +17,13 @@ from gpuqueue.model.units import format_ids
 @with_client
 def drain(client: Client, target: str, reason: str, at: str | None, force: bool) -> None:
     """Start no more jobs on a node, or on one of its GPUs. Those that run there go on."""
-    order = Rules(client).drain(target, reason, at, force)
+    order = admin.drain(client.connection, target, reason, at, force)
     name, _, index = target.partition(":")
     gpus = [gpu for node in client.cluster(limit=0).nodes if node.name == name for gpu in node.gpus]
     devices = {gpu.index for gpu in gpus if index in (str(gpu.index), str(gpu.parent))}
     running = [
         job.id
-        for job in client.jobs(state="running", node=name)
+        for job in client.jobs(state=JobState.RUNNING, node=name)
         if not index or any(place["node"] == name and devices & set(place["devices"]) for place in job.places)
     ]
     if order.at:
@@ -41,16 +40,13 @@ def drain(client: Client, target: str, reason: str, at: str | None, force: bool)
 @with_client
 def resume(client: Client, target: str, force: bool) -> None:
     """Start jobs again on a drained node or GPU, or on a GPU that was closed because it failed launches."""
-    rules = Rules(client)
-    rules.resume(target, force)
-    node, still = target.partition(":")[0], rules.drains()
+    admin.resume(client.connection, target, force)
+    node, still = target.partition(":")[0], admin.drain_orders(client.connection)
     blocked = node in still and not still[node].left_s
     click.echo(f"{target} takes jobs again{f' once {node} does' * blocked}.")
     for name, order in still.items():
         if name.partition(":")[0] == node and node in (target, name):
             say(f"Note: {name} {order.describe('is still drained')}. `gpuqueue resume {name}` lifts that.")
-    for text in rules.unkept():
-        say(f"Note: {text}. Upgrade gpuqueue there.")
 
 
 @click.command()
@@ -60,12 +56,11 @@ def resume(client: Client, target: str, force: bool) -> None:
 @with_client
 def forget(client: Client, node: str, yes: bool, force: bool) -> None:
     """Give up on a dead node. Its jobs run again or fail, by their --restart rule."""
-    Rules(client).check_admin("forget nodes", force)
-    operations = Operations(client)
-    if stranded := operations.stranded(node):
+    admin.check_admin(client.connection, "forget nodes", force)
+    if stranded := admin.stranded_jobs(client.connection, node):
         say(f"If {node} is only cut off, job {format_ids(stranded, 10)} will run twice until it returns.")
         confirm(f"Is {node} really dead?", yes)
-    for job in map(client.job, operations.forget(node)):
+    for job in map(client.job, admin.forget_node(client.connection, node)):
         outcome = f"{job.state}: {job.reason}" if job.finished_at else "runs again"
         say(f"Job {job.id} {outcome}")
     click.echo(f"Forgot {node}.")

@@ -22,21 +22,18 @@ from gpuqueue.cli.render.progress import show_progress
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.cli.wait import conclude
 from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, simulate_option, simulated_sizes
-from gpuqueue.client import Client
-from gpuqueue.client.local_run import LocalRun
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.operations import Operations
-from gpuqueue.client.part import connection_for_worker
-from gpuqueue.client.publishing import Publisher
-from gpuqueue.client.waiting import Progress, Watcher
+from gpuqueue.client import Client, actions, admin, select
+from gpuqueue.client.submit import publish
+from gpuqueue.client.wait import Progress, until_ended, watch_local_run
 from gpuqueue.errors import GpuqueueError, InputError, WaitTimeout
 from gpuqueue.local import run_folders
 from gpuqueue.model.jobs import Batch
+from gpuqueue.model.states import CANCEL, RETRY, Action, JobState
 from gpuqueue.model.units import format_size
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.loop import Worker, WorkerSettings
 
-MOST_LISTED = 20  # the most jobs that are listed at the end
+MAX_JOBS_LISTED = 20  # at the end of a run
 
 T = TypeVar("T")
 
@@ -66,18 +63,24 @@ def _serving(client: Client, worker: Worker) -> Iterator[None]:
     finally:
         worker.stop()
         thread.join()
-        LocalRun(client).forget_worker(worker.folder.id)
+        with suppress(GpuqueueError):  # Redis may be gone
+            admin.forget_worker(client.connection, worker.folder.id)
         if failure:
             raise failure[0]
 
 
+def _apply_to_batch(client: Client, action: Action, batch: Batch) -> None:
+    """Apply an action to those of the batch's jobs that allow it, which may be none."""
+    with suppress(GpuqueueError):
+        actions.apply(client.connection, action, select.Selection([batch.ids]), force=False)
+
+
 def _stop(client: Client, batch: Batch, simulate: str | None) -> None:
     say("\nStopping the jobs…")
-    LocalRun(client).steer("cancel", batch)
+    _apply_to_batch(client, CANCEL, batch)
     with suppress(WaitTimeout):
-        for _ in Watcher(client).watch([batch.ids], 2 * config.timings().kill_after + 5):
-            pass
-    done = Lookup(client).batch(batch.id).counts["succeeded"]
+        until_ended(client.connection, [batch.ids], 2 * config.timings().kill_after + 5)
+    done = select.one_batch(client.connection, batch.id).counts[JobState.SUCCEEDED]
     again = f"gpuqueue run --resume {batch.id}" + (f" --simulate {simulate}" if simulate else "")
     say(f"Stopped, with {done} of {len(batch.ids)} jobs done. To run the rest: {again}")
 
@@ -94,7 +97,7 @@ def _with_or_without_terminal(action: Callable[[], T]) -> T:
 
 
 def _conclude(client: Client, batch: Batch, last: Progress, as_json: bool) -> bool:
-    if len(batch.ids) <= MOST_LISTED:
+    if len(batch.ids) <= MAX_JOBS_LISTED:
         cluster = client.cluster(batch=batch.id, limit=None)
         quiet = [replace(job, reason="") for job in cluster.jobs]  # the summary gives each cause once
         click.echo("\n".join([*job_lines(quiet, cluster.now, terminal_width()), ""]), err=as_json)
@@ -103,7 +106,7 @@ def _conclude(client: Client, batch: Batch, last: Progress, as_json: bool) -> bo
 
 def _picture(client: Client, batch: Batch, width: int, height: int) -> list[str]:
     with suppress(GpuqueueError):
-        cluster = client.cluster(state="running", batch=batch.id, limit=max(1, height))
+        cluster = client.cluster(state=JobState.RUNNING, batch=batch.id, limit=max(1, height))
         gpus = node_lines(cluster.nodes, width)
         return [*[*gpus, "", *job_lines(cluster.jobs, cluster.now, width)][: max(0, height)], ""]
     return []
@@ -128,7 +131,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
     log_to_terminal(logging.WARNING)
     with ExitStack() as stack:
         stack.callback(server.stop_private_if_unused)
-        stack.callback(LocalRun(client).close)
+        stack.callback(client.connection.close)  # first, so that the private Redis is seen to be unused
         if resume is not None:
             batch = _earlier_run(client, resume, arguments["file"] or arguments["words"] or arguments["like"])
             pool = batch.pool
@@ -143,14 +146,14 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
             make_worker()
         stack.enter_context(_serving(client, workers[0]))
         if resume is None:
-            receipt = Publisher(client).publish(submission)
+            receipt = publish(client.connection, submission)
             _with_or_without_terminal(partial(submitting.announce, receipt, to_stderr=True))
-            batch = Lookup(client).batch(receipt.batch)
+            batch = select.one_batch(client.connection, receipt.batch)
         else:
-            LocalRun(client).steer("retry", batch)
+            _apply_to_batch(client, RETRY, batch)
         try:
             last = _with_or_without_terminal(
-                lambda: show_progress(LocalRun(client).watch(batch), partial(_picture, client, batch))
+                lambda: show_progress(watch_local_run(client.connection, batch), partial(_picture, client, batch))
             )
         except KeyboardInterrupt:
             _stop(client, batch, simulate)
@@ -164,7 +167,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
 def _earlier_run(client: Client, number: int, more: object) -> Batch:
     if more:
         raise InputError("--resume runs a batch as it was queued.\nLeave out the script or command.")
-    if not (batch := Lookup(client).batch(number)).pool:
+    if not (batch := select.one_batch(client.connection, number)).pool:
         raise InputError(f"batch {number} came from `submit`, not from `run`.\nUse `gpuqueue retry --batch {number}`.")
     return batch
 
@@ -176,6 +179,6 @@ def _worker(client: Client, pool: str, sizes_mib: Sequence[int], options: Mappin
         say(f"Simulating GPUs of {', '.join(map(format_size, sizes_mib))}; the processes are real.")
     visible = None if options["devices"] else shell_devices(sizes_mib)
     jobs_per_gpu = int(options["jobs_per_gpu"]) if options["jobs_per_gpu"] else None
-    Operations(client).delete_old_runs(config.timings().keep)
+    admin.delete_old_runs(client.connection, config.timings().keep)
     settings = WorkerSettings(config.host_name(), jobs_per_gpu=jobs_per_gpu, pool=pool, visible=visible)
-    return Worker(settings, connection_for_worker(client), WorkerFolder(folder), source)
+    return Worker(settings, client.connection, WorkerFolder(folder), source)

@@ -23,6 +23,7 @@ from gpuqueue.devices.processes import end
 from gpuqueue.errors import GpuqueueError, InputError, Unreachable
 from gpuqueue.local import placeholder
 from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_duration
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def shell(client: "Client", ticket: str | None, **options: Any) -> None:
     if not shutil.which(program):
         raise InputError(f"$SHELL is {program!r}, which cannot be run. Set it to a shell, such as /bin/bash.")
     if ticket is not None:
-        _sit(program, _attach(ticket))
+        _run_shell(program, _attach(ticket))
     ticket = os.urandom(6).hex()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -63,7 +64,7 @@ def shell(client: "Client", ticket: str | None, **options: Any) -> None:
         say(f"\nCancelled job {job.id}.")
         raise
     if isinstance(found, tuple):
-        _sit(program, found)
+        _run_shell(program, found)
     within = format_duration(placeholder.ATTACH_WITHIN_S)
     say(f"Job {job.id} holds a GPU on {found.node}. Open the shell within {within}:")
     there = (
@@ -79,7 +80,7 @@ def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
         time.sleep(POLL_S)
         try:
             job = client.job(job.id)
-            reason = job.reason if job.state != "running" else ""
+            reason = job.reason if job.state != JobState.RUNNING else ""
         except Unreachable:
             reason = "Redis is away"
         if ticket not in job.command:
@@ -89,13 +90,13 @@ def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
             raise GpuqueueError(
                 f"job {job.id} is {job.state}, with no shell opened{why}.\nSee `gpuqueue show {job.id}`."
             )
-        if job.state == "running" and job.host != config.host_name():
+        if job.state == JobState.RUNNING and job.host != config.host_name():
             if not re.fullmatch(r"\w[\w.-]*", job.host or ""):  # it goes into a line that people paste
                 raise GpuqueueError(
                     f"{job.host!r} is no host name.\nRun `gpuqueue cancel {job.id}`, and check the node."
                 )
             return job
-        if job.state == "running" and (seat := placeholder.attach(ticket)):
+        if job.state == JobState.RUNNING and (seat := placeholder.attach(ticket)):
             return seat
         if reason and reason != told and time.monotonic() - told_at >= EXPLAIN_EVERY_S:
             say(f"Job {job.id} waits: {reason}")
@@ -116,7 +117,7 @@ def _attach(ticket: str) -> Seat:
     )
 
 
-def _sit(program: str, seat: Seat) -> NoReturn:
+def _run_shell(program: str, seat: Seat) -> NoReturn:
     link, variables = seat
     job_id, devices = variables.get("GPUQUEUE_JOB_ID"), variables.get("CUDA_VISIBLE_DEVICES")
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -131,14 +132,14 @@ def _sit(program: str, seat: Seat) -> NoReturn:
     )
     while child.poll() is None:
         if select.select([link], [], [], POLL_S / 2)[0]:
-            _evict(child)
+            _end_shell(child)
             raise GpuqueueError(
                 f"the shell was ended with job {job_id}, by its time limit or a cancel.\nSee `gpuqueue show {job_id}`."
             )
     sys.exit(child.returncode if child.returncode >= 0 else 128 - child.returncode)
 
 
-def _evict(child: subprocess.Popen[bytes]) -> None:
+def _end_shell(child: subprocess.Popen[bytes]) -> None:
     with suppress(psutil.NoSuchProcess):
         top = psutil.Process(child.pid)
         family = [top, *top.children(recursive=True)]

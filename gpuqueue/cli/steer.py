@@ -1,4 +1,4 @@
-"""`gpuqueue cancel`, `retry`, `update`, `hold`, `release` and `priority`."""
+"""`gpuqueue cancel`, `retry`, `requeue`, `update`, `hold`, `release` and `priority`."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ from gpuqueue import config
 from gpuqueue.cli.common import batch_option, json_option, print_json, say, search_option, state_option, with_client
 from gpuqueue.errors import InputError, WaitTimeout
 from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.states import ACTIVE_STATES, CANCEL, HOLD, RELEASE, RETRY, UPDATE, Action, JobState
 from gpuqueue.model.stored_options import CHANGEABLE
 from gpuqueue.model.units import format_ids, plural, spans_of
 
@@ -19,7 +20,8 @@ FILTERS = {"state": "--state", "user": "--user", "text": "--search"}
 CANCEL_WAIT_S = 2  # most jobs end on TERM by then, and `ls` shows it
 
 
-def steering(command: Callable[..., None]) -> Callable[..., None]:
+def action_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add what every action takes: ids, --batch, --force, --json and --url."""
     force = click.option("--force", is_flag=True, help="Also other people's jobs. It is recorded on them.")
     return click.argument("ids", nargs=-1)(batch_option(force(json_option(with_client(command)))))
 
@@ -40,31 +42,29 @@ def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _apply(client: "Client", action: str, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
+def _apply(client: "Client", action: Action, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
     """Apply an action to the jobs that were named or, with a filter, to those of them that `ls` would list."""
-    act: Callable[..., list[int]] = getattr(client, action)
+    act: Callable[..., list[int]] = getattr(client, action.name)
     filters = {name: options.pop(name) for name in FILTERS}
     if all(value is None for value in filters.values()):
         return act(ids, batch=batch, **options)
-    from gpuqueue.client.listing import Filter
-    from gpuqueue.client.lookup import Lookup
-    from gpuqueue.client.selection import Selection
-    from gpuqueue.client.targets import Targets, states_for
+    from gpuqueue.client import actions, select
 
     for name, value in filters.items():
         if value is not None and not value.replace(",", " ").strip():  # as from a variable that is not set
             raise InputError(f"{FILTERS[name]} is empty, so nothing was changed.\nGive it a value, or leave it out.")
-    spans = Lookup(client).spans(ids, batch)
+    spans = select.resolve(client.connection, ids, batch).spans
     user = filters["user"] or (None if spans else config.user_name())
-    wanted = Filter.typed(filters["state"], user, text=filters["text"])
-    found = [n for n in Targets(client).find(action, wanted) if not spans or any(n in span for span in spans)]
+    wanted = select.Filter.parse(filters["state"], user, text=filters["text"])
+    targets = actions.targets(client.connection, action, wanted)
+    found = [job_id for job_id in targets if not spans or any(job_id in span for span in spans)]
     if not found:
         whose = f" of {wanted.user}" if wanted.user else ""
-        say(f"Note: no job{whose} passes the filter in a state that `{action}` changes.")
+        say(f"Note: no job{whose} passes the filter in a state that `{action.name}` changes.")
         return []
-    done = act(Selection.as_seen(dict.fromkeys(found, states_for(action, wanted))), **options)
+    done = act(select.Selection.as_seen(dict.fromkeys(found, actions.target_states(action, wanted))), **options)
     if changed := set(found) - set(done):
-        say(f"Note: job {format_ids(changed, 10)} changed meanwhile or allows no {action}; see `gpuqueue ls`")
+        say(f"Note: job {format_ids(changed, 10)} changed meanwhile or allows no {action.name}; see `gpuqueue ls`")
     return done
 
 
@@ -79,25 +79,24 @@ def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool)
 
 @click.command()
 @by_filter
-@steering
+@action_options
 def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """End jobs: 7, 12-40, --batch B or a filter. A running job's processes get TERM, then KILL."""
-    from gpuqueue.client.waiting import Watcher
+    from gpuqueue.client import wait
 
-    done = _apply(client, "cancel", ids, **which)
+    done = _apply(client, CANCEL, ids, **which)
     try:
-        for _ in Watcher(client).watch(spans_of(done), CANCEL_WAIT_S):
-            pass
+        wait.until_ended(client.connection, spans_of(done), CANCEL_WAIT_S)
     except WaitTimeout:
         say("Note: some have not ended yet. They get KILL shortly, or when their node returns.")
-    _report("Cancelled", done, ids, as_json)
+    _report(CANCEL.past_tense, done, ids, as_json)
 
 
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the failed ones; with no id, all of mine.")
 @changeable_options
 @by_filter
-@steering
+@action_options
 def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **rest: Any) -> None:
     """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded.
 
@@ -106,45 +105,63 @@ def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None,
     if failed:
         if rest["state"] is not None:
             raise InputError("--failed is short for --state failed.\nGive one of the two.")
-        rest["state"] = "failed"
-    _report("Requeued", _apply(client, "retry", ids, batch, **rest), () if failed else ids, as_json)
+        rest["state"] = JobState.FAILED
+    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, **rest), () if failed else ids, as_json)
+
+
+@click.command()
+@click.option("--node", metavar="NODE", help="The resumable jobs on this drained node.")
+@action_options
+def requeue(client: "Client", ids: Sequence[str], node: str | None, as_json: bool, **which: Any) -> None:
+    """Stop running jobs, with their --signal and --grace, and queue them again. It uses up no retry."""
+    done = client.requeue(ids, node=node, **which)
+    if skipped := {int(word) for word in ids if word.isdigit()} - set(done):
+        say(f"Note: job {format_ids(skipped, 10)} is not running, or is being cancelled; see `gpuqueue ls`")
+    if node and (staying := {job.id for job in client.jobs(state=",".join(ACTIVE_STATES), node=node)} - set(done)):
+        say(f"Note: job {format_ids(staying, 10)} is not resumable, and stays. To start it afresh, requeue it by id.")
+    if as_json:
+        print_json({"ids": done})
+    elif done:
+        click.echo(f"Stopping {plural(len(done), 'job')}, to be queued again: {format_ids(done, 10)}.")
+    else:
+        click.echo(f"No resumable job runs on {node}.")
 
 
 @click.command()
 @changeable_options
-@steering
+@action_options
 def update(client: "Client", ids: Sequence[str], batch: int | None, force: bool, as_json: bool, **options: Any) -> None:
     """Change the options of waiting jobs. Of a running job, its limits and --resumable can change.
 
     The value `none` gives an option its default again.
     """
-    from gpuqueue.client.updating import Updater
+    from gpuqueue.client.update import update as update_jobs
 
-    updated = Updater(client).update(ids, batch, force, options)
+    updated = update_jobs(client.connection, ids, batch, force, options)
     if updated.left_running:
         say(f"Note: job {format_ids(updated.left_running, 10)} was left as it is: it cannot take that while it runs")
-    _report("Updated", updated.ids, (), as_json)
+    _report(UPDATE.past_tense, updated.ids, (), as_json)
 
 
 @click.command()
 @by_filter
-@steering
+@action_options
 def hold(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """Keep waiting jobs from starting, until `release`."""
-    _report("Held", _apply(client, "hold", ids, **which), ids, as_json)
+    _report(HOLD.past_tense, _apply(client, HOLD, ids, **which), ids, as_json)
 
 
 @click.command()
 @by_filter
-@steering
+@action_options
 def release(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """Let held jobs start."""
-    _report("Released", _apply(client, "release", ids, **which), ids, as_json)
+    _report(RELEASE.past_tense, _apply(client, RELEASE, ids, **which), ids, as_json)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
 @click.argument("number", metavar="N", type=int)
-@steering
+@action_options
 def priority(client: "Client", number: int, ids: Sequence[str], as_json: bool, **which: Any) -> None:
     """Reorder my waiting jobs. Higher goes first; the default is 0."""
     _report(f"Gave priority {number} to", client.set_priority(number, ids, **which), ids, as_json)

@@ -15,7 +15,7 @@ from gpuqueue.model.units import format_ids, plural
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.client.submission import Receipt, Submission
+    from gpuqueue.client.submit import Receipt, Submission
 
 WORDS_AFTER_OPTIONS = {"allow_interspersed_args": False}
 
@@ -72,29 +72,26 @@ def prepare(
 ) -> "Submission":
     """Return the planned submission. A script's set-up runs here, so all that can be checked is checked first."""
     from gpuqueue import planner
-    from gpuqueue.client.submission import Submission, working_directory
-    from gpuqueue.client.submit_options import SubmitOptions
+    from gpuqueue.client.submit import Submission, check_options, copy_of, working_directory
 
     if settings.pop("no_snapshot", False):
         settings["snapshot"] = False
     if like is not None:
-        from gpuqueue.client.copying import Copier
-
         if file is not None or lines or sequential:
             raise InputError("--like repeats one job, so it takes no -f, --lines or --sequential.\nDrop one of them.")
-        submission = Copier(client).prepare(like, words, settings, notify, planner.parse_sweeps(sweep), pool)
+        submission = copy_of(client.connection, like, words, settings, notify, planner.parse_sweeps(sweep), pool)
         if not dry_run:
             before_evaluating()
         return submission
     if file is None and not words:
         raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
-    asked, env = SubmitOptions(settings, notify, sequential), dict(os.environ)
+    options, env = check_options(settings, notify, sequential), dict(os.environ)
     say_notes(config.ignored_settings())
     common: dict[str, Any] = {
         "cwd": working_directory(),
         "env": env,
         "sequential": sequential,
-        "options": asked.for_planner,
+        "options": options.for_planner,
         "sweep": planner.parse_sweeps(sweep),
     }
     data = b"" if file is None else _read_script(file)
@@ -105,8 +102,8 @@ def prepare(
     else:
         plan = planner.plan_script(data, source=file, args=words, lines=lines, dry_run=dry_run, **common)
     program = next((word for word in words[:3] if word.endswith((".py", ".sh"))), words[0] if words else "")
-    name = asked.given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
-    return Submission(plan, asked, env, name, pool)
+    name = options.given.get("name") or os.path.basename("standard input" if file == "-" else file or program)
+    return Submission(plan, options, env, name, pool)
 
 
 def show_dry_run(submission: "Submission", as_json: bool) -> None:
@@ -120,10 +117,10 @@ def show_dry_run(submission: "Submission", as_json: bool) -> None:
 
 
 def print_batch_json(client: "Client", batch: int, ids: range) -> None:
-    from gpuqueue.client.lookup import Lookup
+    from gpuqueue.client import jobs
 
     try:
-        found = Lookup(client).jobs(ids)
+        found = jobs.read(client.connection, ids)
     except Unreachable as error:
         raise Unreachable(f"batch {batch} (job {format_ids(ids)}) is queued, but then: {error}") from None
     print_json({"batch": batch, "jobs": [job.to_json() for job in found]})
@@ -147,14 +144,14 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
       gpuqueue submit --sweep lr=0.1,0.01 -- python train.py --lr {lr}
       gpuqueue submit --like 12 --time-limit 2d -- --epochs 90
     """
-    from gpuqueue.client.keys import Keys
-    from gpuqueue.client.publishing import Publisher
+    from gpuqueue.client import keys
+    from gpuqueue.client.submit import publish
 
-    submission = prepare(client, before_evaluating=Keys(client).check, **arguments)
+    submission = prepare(client, before_evaluating=lambda: keys.check(client.connection), **arguments)
     if arguments["dry_run"]:
         show_dry_run(submission, as_json)
         return
-    receipt = Publisher(client).publish(submission)
+    receipt = publish(client.connection, submission)
     if as_json and not wait:
         say_notes(receipt.notes)
     else:

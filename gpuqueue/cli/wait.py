@@ -7,46 +7,29 @@ from typing import TYPE_CHECKING
 import click
 
 from gpuqueue.cli.common import batch_option, folded, json_option, print_json, say, with_client
-from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_ids, merge_ranges, parse_duration
+from gpuqueue.model.states import JobState
+from gpuqueue.model.units import merge_ranges, parse_duration
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.client.waiting import Progress
-
-MOST_REMARKS_SHOWN = 8
+    from gpuqueue.client.wait import Progress
 
 
 def follow(client: "Client", spans: Sequence[range], timeout_s: float | None, to_stderr: bool = False) -> bool:
     """Show progress until the jobs end, then a summary. Return whether all succeeded."""
     from gpuqueue.cli.render.progress import show_progress
-    from gpuqueue.client.waiting import Watcher
+    from gpuqueue.client.wait import watch
 
-    return conclude(client, spans, show_progress(Watcher(client).watch(spans, timeout_s)), to_stderr)
+    return conclude(client, spans, show_progress(watch(client.connection, spans, timeout_s)), to_stderr)
 
 
 def conclude(client: "Client", spans: Sequence[range], last: "Progress", to_stderr: bool) -> bool:
     """Print the summary of jobs that have ended. Return whether all succeeded."""
-    from gpuqueue.cli.render.progress import summary
+    from gpuqueue.cli.render.summary import summary_lines
 
-    counts, *details = summary(client, spans, last.counts)
-    lines = [counts, *_remarks(client, spans), *details]
+    lines = summary_lines(client, spans, last.counts)
     click.echo("\n".join(part for text in lines for part in folded(text, sys.stdout, 4)), err=to_stderr)
-    return last.counts["succeeded"] == last.total
-
-
-def _remarks(client: "Client", spans: Sequence[range]) -> list[str]:
-    """Return a line for each reason that jobs have although they succeeded."""
-    from gpuqueue.client.summary import Summary
-
-    groups, unread = Summary(client).remarks(spans)
-    lines = [
-        printable(f"  {len(group.ids):,} succeeded ({format_ids(group.ids, 6)}), but {group.reason}")
-        for group in groups[:MOST_REMARKS_SHOWN]
-    ]
-    if rest := sorted(unread + [job_id for group in groups[MOST_REMARKS_SHOWN:] for job_id in group.ids]):
-        lines.append(f"  {len(rest):,} more succeeded with a remark ({format_ids(rest, 6)}); see `gpuqueue show`")
-    return lines
+    return last.counts[JobState.SUCCEEDED] == last.total
 
 
 @click.command()
@@ -60,18 +43,18 @@ def wait(client: "Client", ids: Sequence[str], batch: int | None, timeout: str |
 
     With no id: all of mine, but for those that an earlier such wait has reported.
     """
-    from gpuqueue.client.lookup import Lookup
-    from gpuqueue.client.waiting import Watcher
+    from gpuqueue.client import select
+    from gpuqueue.client.wait import mark_reported, unreported_batches
 
     timeout_s = None if timeout is None else parse_duration(timeout)
-    mine = [] if ids or batch else Watcher(client).mine()
-    spans = Lookup(client).spans(ids, batch) or merge_ranges(found.ids for found in mine)
+    mine = [] if ids or batch else unreported_batches(client.connection)
+    spans = select.resolve(client.connection, ids, batch).spans or merge_ranges(found.ids for found in mine)
     try:
         succeeded = follow(client, spans, timeout_s, to_stderr=as_json)
     except KeyboardInterrupt:
         say("No longer waiting. The jobs go on; `gpuqueue cancel` ends them.")
         raise
-    Watcher(client).mark_reported(mine)
+    mark_reported(client.connection, mine)
     if as_json:
         print_json({"jobs": [job.to_json() for job in client.wait(spans)]})
     sys.exit(0 if succeeded else 1)

@@ -99,9 +99,7 @@ def worker(
 
     Jobs go on when the worker stops, and it picks them up again when it is started under the same name.
     """
-    from gpuqueue.client import Client
-    from gpuqueue.client.health import Health
-    from gpuqueue.client.part import connection_for_worker
+    from gpuqueue.client import Client, admin
     from gpuqueue.worker.folder import WorkerFolder, worker_dir
     from gpuqueue.worker.loop import Worker, WorkerSettings
     from gpuqueue.worker.node.network import resolved
@@ -115,8 +113,7 @@ def worker(
     ram_mib = None if ram is None else parse_size(ram)
     address = "" if address is None else resolved(address)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # whatever started us may have left TERM blocked
-    client = Client(given_url(url))
-    connection, folder = connection_for_worker(client), WorkerFolder(worker_dir(name))
+    connection, folder = Client(given_url(url)).connection, WorkerFolder(worker_dir(name))
     source = open_source(folder.path, sizes_mib)
     log = log_to_terminal(logging.INFO)
     visible = shell_devices(sizes_mib)
@@ -139,7 +136,7 @@ def worker(
     gpus = loop.inventory.gpus.values()
     offer = plural(len(gpus), "simulated GPU" if sizes_mib else "GPU")
     sizes = ", ".join(format_size(gpu.total_mib) if gpu.total_mib else "?" for gpu in gpus)
-    log.info("%s offers %s (%s) to %s", name, offer, sizes, Health(client).where())
+    log.info("%s offers %s (%s) to %s", name, offer, sizes, admin.redis_name(connection))
     if connection.private_by_default:
         log.warning("%s", config.no_lab_note())
     loop.serve()

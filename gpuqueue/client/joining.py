@@ -59,7 +59,7 @@ def _answering(url: LabUrl) -> LabUrl:
 
 
 def join(url: LabUrl, local_url: LabUrl | None = None) -> Joined:
-    """Save the lab's URL, and see to this user's key: take the one in the URL, or else make one if they have none.
+    """Save the lab's URL, and set up this user's key: take the one in the URL, or else make one if they have none.
 
     `local_url` is for the lab's own server, which reaches Redis by it.
     """

@@ -1,4 +1,4 @@
-"""Sees to it that a user has one key, on all their machines, and that their stored jobs are sealed with it."""
+"""Keeps one key for each user, on all their machines, and keeps their stored jobs sealed with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuqueue import config
-from gpuqueue.client.part import Part
 from gpuqueue.errors import InputError, Unreachable
 from gpuqueue.model.jobs import Batch
 from gpuqueue.model.units import plural
@@ -33,6 +32,8 @@ class WrongKey(SealError):
 
 
 class KeyInUse(NamedTuple):
+    """The user's key, and what had to be done before it could be used."""
+
     key: Key
     resealed: int = 0  # how many stored jobs have just been sealed with it
 
@@ -73,8 +74,9 @@ def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
 
 
 def check(store: Store) -> Key | None:
-    """Return this user's key, or None if they are yet to make one. Raise `WrongKey` if the lab knows another."""
+    """Return this user's key, or None if they are yet to make one. Raise unless Redis answers and knows no other."""
     if store.private:
+        store.command("PING")
         return keyring.own_key()
     # Redis is read first. Another command in this home may be making the key, and it tells Redis last.
     known = _known(store)
@@ -83,6 +85,52 @@ def check(store: Store) -> Key | None:
     if (has_key_elsewhere and not key) or (known and key and known.fingerprint != key.fingerprint):
         raise WrongKey(key, known)
     return key
+
+
+def current(store: Store) -> KeyInUse:
+    """Return the key, and make it if there is none. Only a first key in a lab needs Redis."""
+    if store.private:
+        keyring.make_key()
+        return KeyInUse(_own_key())
+    try:
+        return ensure(store)
+    except Unreachable:
+        if key := keyring.own_key():
+            return KeyInUse(key)
+        raise
+
+
+def renew(store: Store) -> KeyInUse:
+    """Replace the key with a new one, and seal with that the stored jobs which the old one opens."""
+    new = Key.new()
+    if not store.private:
+        try:
+            ensure(store)  # so that a change which was broken off is finished first
+        except WrongKey:
+            keyring.end_resealing()
+        _announce_change(store, new)
+        if old := keyring.own_key():
+            keyring.begin_resealing(old.fingerprint)
+    keyring.replace_key(new)
+    return ensure(store)
+
+
+def reseal(store: Store, stranded: Sequence[Batch]) -> KeyInUse:
+    """Seal these batches with the key. The user has confirmed that they are theirs.
+
+    A lab that still knows a replaced key, as after a restore, is told of this one.
+    """
+    known = _known(store)
+    is_lab_behind = known and keyring.own_key() and _old_key(known.fingerprint)
+    key = _own_key() if is_lab_behind else ensure(store).key
+    _announce_change(store, key)
+    resealed = _reseal_from_any(store, stranded, key)
+    return ensure(store)._replace(resealed=resealed)
+
+
+def unsealed_jobs(store: Store) -> Mapping[str, int]:
+    """Return how many jobs each user has stored without a seal."""
+    return resealing.unsealed_jobs(store)
 
 
 def _ensure_private(store: Store) -> KeyInUse:
@@ -141,58 +189,3 @@ def _own_key() -> Key:
     if not (key := keyring.own_key()):
         raise SealError(f"{keyring.key_path(Path.home())} leads to no file.\nRemove it, and run `gpuqueue key`.")
     return key
-
-
-class Keys(Part):
-    """What the commands do with their user's key."""
-
-    def check(self) -> Key | None:
-        """Return the key, or None if it is yet to be made. Raise unless Redis answers, and knows no other."""
-        self._store.command("PING")
-        return check(self._store)
-
-    def current(self) -> KeyInUse:
-        """Return the key, and make it if there is none. Only a first key in a lab needs Redis."""
-        if self._store.private:
-            keyring.make_key()
-            return KeyInUse(_own_key())
-        try:
-            return ensure(self._store)
-        except Unreachable:
-            if key := keyring.own_key():
-                return KeyInUse(key)
-            raise
-
-    def renew(self) -> KeyInUse:
-        """Replace the key with a new one, and seal with that the stored jobs which the old one opens."""
-        store, new = self._store, Key.new()
-        if not store.private:
-            try:
-                ensure(store)  # so that a change which was broken off is finished first
-            except WrongKey:
-                keyring.end_resealing()
-            _announce_change(store, new)
-            if old := keyring.own_key():
-                keyring.begin_resealing(old.fingerprint)
-        keyring.replace_key(new)
-        return ensure(store)
-
-    def stranded(self) -> list[Batch]:
-        """Return the batches that `reseal` can take."""
-        return stranded_batches(self._store)
-
-    def reseal(self, stranded: Sequence[Batch]) -> KeyInUse:
-        """Seal these batches with the key, on their owner's word that they are theirs.
-
-        A lab that still knows a replaced key, as after a restore, is told of this one.
-        """
-        store, known = self._store, _known(self._store)
-        is_lab_behind = known and keyring.own_key() and _old_key(known.fingerprint)
-        key = _own_key() if is_lab_behind else ensure(store).key
-        _announce_change(store, key)
-        resealed = _reseal_from_any(store, stranded, key)
-        return ensure(store)._replace(resealed=resealed)
-
-    def unsealed_jobs(self) -> Mapping[str, int]:
-        """Return how many jobs each user has stored without a seal."""
-        return resealing.unsealed_jobs(self._store)

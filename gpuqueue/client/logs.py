@@ -8,19 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuqueue import config
-from gpuqueue.client import selection
-from gpuqueue.client.last_lines import LastLines
-from gpuqueue.client.part import Part
+from gpuqueue.client import select
 from gpuqueue.errors import GpuqueueError, InputError, Refused, Unreachable
 from gpuqueue.local import logfiles
+from gpuqueue.local.last_lines import LastLines
 from gpuqueue.local.logfiles import Piece
-from gpuqueue.model.jobs import ENDED_STATES, Attempt
+from gpuqueue.model.jobs import Attempt
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.units import plural
 from gpuqueue.store import jobs, messages, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
 LOOK_BACK_FACTOR = 64
+MAX_PART_LINES = 3000
 POLL_S = 0.3
 PATIENCE_S = 3  # how long to wait for a worker that has reported an end, but does not listen again yet
 
@@ -106,20 +107,33 @@ class NotServed(GpuqueueError):
 
 def stream(
     store: Store,
+    job: select.Id,
+    *,
+    attempt: int | None = None,
+    lines: int | None = None,
+    rank: int = 0,
+    follow: bool = False,
+    notice: Callable[[str], None] = lambda _: None,
+) -> Iterator[bytes]:
+    """Yield an attempt's output, or its last `lines`, and call `notice` with each remark about it.
+
+    Following rides out outages, and goes on to later attempts unless one is named.
+    """
+    record = select.one_job(store, job)
+    _check_exists(store, record, attempt, rank)
+    return _stream(store, record, attempt, lines, rank, follow, notice)
+
+
+def _stream(
+    store: Store,
     record: Record,
     attempt: int | None,
     lines: int | None,
+    rank: int,
     follow: bool,
     notice: Callable[[str], None],
-    rank: int = 0,
 ) -> Iterator[bytes]:
-    """Yield one attempt's output. Following rides out outages, and goes on to later attempts unless one is named."""
-    _check_rank(store, record, rank)
-    if attempt is not None and not 1 <= attempt <= record.attempt:
-        raise InputError(
-            f"job {record.id} has had {plural(record.attempt, 'attempt')}.\nSee `gpuqueue show {record.id}`."
-        )
-    waits = follow and record.state in ("queued", "held")
+    waits = follow and record.state in WAITING_STATES
     log = LogReader(store, attempt or max(1, record.attempt + waits), lines=lines, rank=rank)
     if record.attempt < log.attempt:
         notice(f"job {record.id} has not started")
@@ -128,7 +142,7 @@ def stream(
         try:
             record = _read_again(store, record)
             started = record.attempt >= log.attempt
-            over = started and (record.attempt > log.attempt or record.state != "running")
+            over = started and (record.attempt > log.attempt or record.state not in ACTIVE_STATES)
             last = not follow or (attempt and over) or (record.state in ENDED_STATES and record.attempt <= log.attempt)
             try:
                 if started:
@@ -153,12 +167,17 @@ def stream(
         time.sleep(POLL_S)
 
 
-def _check_rank(store: Store, record: Record, rank: int) -> None:
+def _check_exists(store: Store, record: Record, attempt: int | None, rank: int) -> None:
+    """Raise unless the job has this rank, and has had this attempt."""
     found = queues.by_name(store, [record.queue_name]).values() if rank else ()
     count = max([1, len(record.placements), *(waiting.queue.request.ranks for waiting in found)])
     if not 0 <= rank < count:
         cure = f"Give a rank from 0 to {count - 1}." if count > 1 else "Drop --rank."
         raise InputError(f"job {record.id} runs on {plural(count, 'node')}, so it has no rank {rank}.\n{cure}")
+    if attempt is not None and not 1 <= attempt <= record.attempt:
+        raise InputError(
+            f"job {record.id} has had {plural(record.attempt, 'attempt')}.\nSee `gpuqueue show {record.id}`."
+        )
 
 
 def _read_again(store: Store, old: Record) -> Record:
@@ -178,38 +197,19 @@ class LogPart(NamedTuple):
     note: str
 
 
-class Logs(Part):
-    """Reads output for `logs` and the page, which also pass on what there is to say about it."""
-
-    def stream(
-        self,
-        job: selection.Id,
-        attempt: int | None,
-        lines: int | None,
-        follow: bool,
-        notice: Callable[[str], None],
-        rank: int = 0,
-    ) -> Iterator[bytes]:
-        """Yield a job's output, and call `notice` with each remark about it."""
-        return stream(self._store, selection.one_job(self._store, job), attempt, lines, follow, notice, rank)
-
-    def newest(
-        self, job: selection.Id, attempt: int, offset: int, most_bytes: int, most_lines: int = 3000, rank: int = 0
-    ) -> LogPart:
-        """Return what an attempt has written after `offset` or, if that is too much, its last lines instead."""
-        record = selection.one_job(self._store, job)
-        if not 1 <= attempt <= record.attempt:
-            raise InputError(f"job {record.id} has had {plural(record.attempt, 'attempt')}.")
-        _check_rank(self._store, record, rank)
-        over = attempt < record.attempt or record.state != "running"
-        notes: list[str] = []
-        end = LogReader(self._store, attempt, lines=0, rank=rank)  # asking for no lines finds the end
-        list(end.pieces(record, notes.append))
-        if end.offset - offset > most_bytes:
-            log = LogReader(self._store, attempt, lines=most_lines, rank=rank)
-            data = b"".join(log.pieces(record, notes.append))
-            start = log.began_at if len(data) <= most_bytes else log.offset - most_bytes
-            return LogPart(data[-most_bytes:], start, log.offset, over, "")
-        log = LogReader(self._store, attempt, offset, rank=rank)
-        data = b"".join(log.pieces(record, notes.append)) if offset < end.offset or notes else b""
-        return LogPart(data, offset, log.offset, over, notes[0] if notes else "")
+def read_part(store: Store, job: select.Id, attempt: int, offset: int, max_bytes: int, rank: int = 0) -> LogPart:
+    """Return what an attempt has written after `offset` or, if that is too much, its last lines instead."""
+    record = select.one_job(store, job)
+    _check_exists(store, record, attempt, rank)
+    over = attempt < record.attempt or record.state not in ACTIVE_STATES
+    notes: list[str] = []
+    end = LogReader(store, attempt, lines=0, rank=rank)  # asking for no lines finds the end
+    list(end.pieces(record, notes.append))
+    if end.offset - offset > max_bytes:
+        log = LogReader(store, attempt, lines=MAX_PART_LINES, rank=rank)
+        data = b"".join(log.pieces(record, notes.append))
+        start = log.began_at if len(data) <= max_bytes else log.offset - max_bytes
+        return LogPart(data[-max_bytes:], start, log.offset, over, "")
+    log = LogReader(store, attempt, offset, rank=rank)
+    data = b"".join(log.pieces(record, notes.append)) if offset < end.offset or notes else b""
+    return LogPart(data, offset, log.offset, over, notes[0] if notes else "")

@@ -9,9 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from gpuqueue.client import Client
-from gpuqueue.client.health import Health
-from gpuqueue.client.keys import Keys
-from gpuqueue.client.submit_options import SubmitOptions
+from gpuqueue.client.submit import check_options, check_ready
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.calls import call_each, require_cloudpickle
 from gpuqueue.integrations.calls.future import JobFuture
@@ -44,10 +42,9 @@ class Executor(concurrent.futures.Executor):
         require_cloudpickle()
         from gpuqueue.integrations.calls.tracker import Tracker
 
-        SubmitOptions(options, notify)
+        check_options(options, notify)
         client = client or Client()
-        Keys(client).check()
-        Health(client).log_if_no_lab()
+        check_ready(client.connection)
         place = {"cwd": cwd if cwd is None else os.path.abspath(cwd), "env": env if env is None else dict(env)}
         self._options = options | {"notify": notify} | {key: value for key, value in place.items() if value is not None}
         self._tracker = Tracker(client, folder)

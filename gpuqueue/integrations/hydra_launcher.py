@@ -92,7 +92,7 @@ class HydraLauncher(Launcher):
 
 
 def _call(config: DictConfig, identity: list[str]) -> "Call":
-    from gpuqueue.client.submit_options import SubmitOptions
+    from gpuqueue.client.submit import check_options
     from gpuqueue.integrations.calls.arguments import as_options, job_name
     from gpuqueue.integrations.calls.tracker import Call
 
@@ -102,7 +102,7 @@ def _call(config: DictConfig, identity: list[str]) -> "Call":
     options |= {key: "off" for key in SETTINGS if options.get(key) is False and "off" in SETTINGS[key].metavar}
     notify = given.get("notify") or ""
     try:
-        SubmitOptions(options, notify)
+        check_options(options, notify)
     except InputError as error:
         raise InputError(f"hydra.launcher: {error}") from None
     # Interpolations stay as they are written, so that a folder named after the time or the seed is not a new kind.

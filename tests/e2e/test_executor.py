@@ -14,7 +14,7 @@ import pytest
 
 import gpuqueue
 from gpuqueue import Client, Executor, InputError, JobFailed, Unreachable
-from gpuqueue.client.bulk import Bulk
+from gpuqueue.client.submit import publish
 from gpuqueue.integrations.calls.tracker import Tracker
 from tests.lab import until
 
@@ -209,11 +209,11 @@ def test_calls_with_other_arguments_are_other_kinds_and_redis_holds_no_argument(
 def test_calls_outlast_an_absence_of_redis_and_none_is_queued_twice(lab, gated, caplog):
     def lose_one_answer(*args, **options):
         patch.undo()
-        Bulk.submit(*args, **options)
+        publish(*args, **options)
         raise Unreachable("no answer")
 
     patch = pytest.MonkeyPatch()
-    patch.setattr(Bulk, "submit", lose_one_answer)
+    patch.setattr("gpuqueue.integrations.calls.tracker.publish", lose_one_answer)
     lab.add("a")
     with Executor(mem="1G") as executor:
         before = executor.submit(gated, "go")

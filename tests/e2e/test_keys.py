@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import pytest
 
-from gpuqueue.client import store_of
 from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.security import keyring
 from gpuqueue.security.lab_url import LabUrl
@@ -175,7 +174,7 @@ def test_a_change_of_key_that_is_broken_off_is_finished_by_the_next_command(lab,
     with monkeypatch.context() as patch, pytest.raises(Unreachable):
         patch.setattr(resealing, "_reseal_batch", only_the_first)
         lab.client.key(new=True)
-    assert [known.resealing for known in keys.read(store_of(lab.client)).values()] == [True]
+    assert [known.resealing for known in keys.read(lab.client.connection).values()] == [True]
     lab.add("a")
     assert {(job.state, job.attempts) for job in lab.client.wait(ids)} == {("succeeded", 1)}
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpuqueue.client import store_of
 from gpuqueue.store import queues
 from tests import fake_nvml
 from tests.lab import until
@@ -26,7 +25,7 @@ def measured(lab, job):
 
 def estimates(lab):
     kinds = {key.decode().removeprefix("gq:kind:") for key in lab.redis.keys("gq:kind:*")}
-    return list(queues.estimates(store_of(lab.client), kinds).values())
+    return list(queues.estimates(lab.client.connection, kinds).values())
 
 
 def finish(lab, jobs):

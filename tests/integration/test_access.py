@@ -2,7 +2,6 @@
 
 import threading
 
-from gpuqueue.client import store_of
 from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.security import keyring
 from gpuqueue.worker.node.access import Access
@@ -12,7 +11,7 @@ def test_a_late_key_keeps_new_jobs_waiting_and_does_not_fail_one_that_has_been_t
     keyring.make_key()
     key, access, queue = (
         keyring.own_key(),
-        Access(store_of(lab.client), "u", lambda: None),
+        Access(lab.client.connection, "u", lambda: None),
         Queue(1, Request("u"), "/", sealed=True),
     )
     monkeypatch.setattr("gpuqueue.worker.node.lookups.WAIT_S", 30)

@@ -8,9 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuqueue import Client, GpuqueueError
-from gpuqueue.client import store_of
-from gpuqueue.client.labelled import Labelled
-from gpuqueue.client.operations import Operations
+from gpuqueue.client import admin
+from gpuqueue.client.submit import Submission, check_options, publish
 from gpuqueue.planner import plan_command
 from gpuqueue.store import connection, nodes, queues
 from gpuqueue.store.connection import Store
@@ -28,7 +27,7 @@ def small_steps(monkeypatch):
 def mortal(lab):
     """Return a client that dies after the first step of each change, as far as the backlog goes."""
     client = Client(lab.url)
-    store = store_of(client)
+    store = client.connection
     store.catch_up = lambda: None
     store._catching_up.acquire()
     return client
@@ -67,7 +66,7 @@ def test_no_step_grows_with_the_number_of_jobs(lab, monkeypatch):
     queues.give_up(worker.store, worker.ready()[2], "too large")
     submit(lab, lines(600), after="2-601")
     assert after_all_steps() == {"succeeded": 1, "failed": 600, "cancelled": 600}
-    Operations(client).clean(Operations(client).cleanable(0, True))
+    admin.clean(client.connection, admin.old_batches(client.connection, 0, True))
     assert lab.redis.dbsize() < 15
     assert {"finish", "retry", "cancel", "publish", "give_up", "erase", "backlog"} < set(most)
     assert max(most.values()) < 450, most
@@ -99,13 +98,13 @@ def test_wait_and_clean_do_not_take_jobs_for_ended_that_a_retry_is_about_to_revi
     worker, (first,) = ByHand(lab.client), submit(lab, lines(1))
     rest = submit(lab, lines(5), after=first) + submit(lab, lines(5), after=first)
     lab.client.cancel(first)
-    ended = Operations(lab.client).cleanable(0, True)
+    ended = admin.old_batches(lab.client.connection, 0, True)
     mortal(lab).retry(first)
     assert set(worker.states(rest[5:])) == {"cancelled"}
     assert not worker.store.script("hide", batch=3)
     with pytest.raises(TimeoutError):
         lab.client.wait(rest[5:], timeout=0.2)
-    Operations(lab.client).clean(ended)
+    admin.clean(lab.client.connection, ended)
     assert set(worker.states(rest)) == {"queued"}
 
 
@@ -113,10 +112,10 @@ def test_a_job_that_waits_for_any_end_of_a_cancelled_one_is_not_left_waiting_whe
     worker, (first,) = ByHand(lab.client), submit(lab, lines(1))
     (second,) = submit(lab, lines(1), after=first)
     plan = replace(plan_command(["true"], cwd=str(lab.work), env={}), after_any=[second])
-    Labelled(lab.client).submit(plan, {}, "last", {"mem": "1G"})
+    publish(lab.client.connection, Submission(plan, check_options({"mem": "1G"}), {}, "last"))
     worker.start_next()
     lab.client.cancel(second)
-    Operations(lab.client).clean(Operations(lab.client).cleanable(0, True))
+    admin.clean(lab.client.connection, admin.old_batches(lab.client.connection, 0, True))
     worker.finish(first)
     assert worker.start_next() == second + 1
 

@@ -9,8 +9,7 @@ from dataclasses import replace
 import pytest
 
 from gpuqueue import Client, config
-from gpuqueue.client import joining
-from gpuqueue.client.health import Health
+from gpuqueue.client import admin, joining
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.security.lab_url import LabUrl
 from tests.integration.test_server import read_terminal, saved_url
@@ -103,6 +102,6 @@ def test_a_submit_to_a_private_queue_that_nobody_chose_names_connect(bare_lab):
 
 def test_doctor_warns_of_a_redis_that_is_reached_in_the_clear_beyond_loopback(lab):
     client = Client(lab.url)
-    assert Health(client).warnings() == []
-    client._store.host = "192.0.2.1"  # only the address is judged; the connection stays on loopback
-    assert ["in the clear" in warning for warning in Health(client).warnings()] == [True]
+    assert admin.redis_warnings(client.connection) == []
+    client.connection.host = "192.0.2.1"  # only the address is judged; the connection stays on loopback
+    assert ["in the clear" in warning for warning in admin.redis_warnings(client.connection)] == [True]

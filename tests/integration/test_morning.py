@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from gpuqueue.client.selection import Selection
+from gpuqueue.client.select import Selection
 from tests.by_hand import ByHand, lines, submit
 
 

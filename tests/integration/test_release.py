@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from gpuqueue.client import store_of
 from gpuqueue.model.jobs import Feature
 from gpuqueue.store import jobs, nodes, queues, steering
 from tests.by_hand import ByHand, lines, submit
@@ -36,12 +35,12 @@ def release(lab):
 
 
 def add_features(lab, ids):
-    store = store_of(lab.client)
+    store = lab.client.connection
     steering.apply(store, "priority", jobs.read(store, ids), "", lambda request: replace(request, features=FEATURES))
 
 
 def request_of(lab, job):
-    store = store_of(lab.client)
+    store = lab.client.connection
     (record,) = jobs.read(store, [job])
     return queues.by_name(store, [record.queue_name])[record.queue_name].queue.request
 
@@ -103,7 +102,7 @@ def test_a_job_that_needs_a_feature_waits_for_a_worker_that_has_it(lab, release)
     lab.client.hold(special)
     lab.spawn("new", sys.executable, "-c", CAPABLE, "worker", "--name", "new", "--simulate", "24G")
     until(lambda: lab.node("new") and len(lab.redis.pubsub_channels("gq:inbox:*")) == 2)
-    old = next(node for node in nodes.read(store_of(lab.client)).nodes if node.name == "old")
+    old = next(node for node in nodes.read(lab.client.connection).nodes if node.name == "old")
     lab.redis.zincrby("gq:beats", 3600, old.id)  # the latest to report is the first to be asked
     lab.client.release(special)
     (job,) = release.json("wait", special, "--timeout", 60)["jobs"]
@@ -137,7 +136,7 @@ def test_a_released_worker_keeps_no_room_for_a_job_that_needs_a_feature(lab, rel
     lab.client.submit(["bash", "-c", UNTIL_GO], mem="12G")
     until(lambda: lab.node("old")["gpus"][0]["reserved_mib"])
     lab.end_worker("old")
-    (worker,) = nodes.read(store_of(lab.client)).nodes
+    (worker,) = nodes.read(lab.client.connection).nodes
     lab.redis.zincrby("gq:beats", 3600, worker.id)
     large, _ = (submit(lab, lines(1), mem=mem) for mem in ("20G", "8G"))
     assert release.python(DECIDE) == "[] 1\n"

@@ -44,11 +44,10 @@ def named_a(uuid="one", index=0, **fields):
     ("one", "other", "apart"),
     [
         (named_a(machine="x"), named_a(machine="y"), True),
-        (named_a(machine="x"), named_a("two"), True),
-        (named_a(host="x"), named_a("two", 1, host="y"), True),
+        (named_a(machine="x"), named_a("two", machine="x"), True),
+        (named_a(machine="x"), named_a("two", 1, machine="y"), True),
         (named_a(machine="x"), named_a(machine="x"), False),
-        (named_a(machine="x"), named_a("two", 1), False),
-        (named_a(host="x"), named_a(host="container"), False),
+        (named_a(machine="x"), named_a("two", 1, machine="x"), False),
         (named_a(), named_a("simulated", pool="run-1"), False),
     ],
 )

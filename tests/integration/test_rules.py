@@ -6,13 +6,12 @@ from datetime import datetime
 import pytest
 
 from gpuqueue import config
-from gpuqueue.client.rules import Rules
+from gpuqueue.client import admin
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.units import parse_future_time
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.store import attempts, queues
 from tests.by_hand import ByHand, lines, submit
-from tests.release import Release
 
 
 def planned(worker):
@@ -29,12 +28,12 @@ def test_a_users_own_limit_stands_in_place_of_the_labs(lab):
     assert [worker.start_next() for worker in (a, b, c)] == [1, 2, "limit"] and not planned(c)
     assert f"limit of 2 GPUs for {me}" in lab.client.job(3).reason
     assert f"Limits: 1 GPU per user, 2 GPUs for {me}" in lab.run("ls").stdout
-    Rules(lab.client).set_limits({"max_gpus": 3}, {me: None}, False)
+    admin.set_limits(lab.client.connection, {"max_gpus": 3}, {me: None}, False)
     assert planned(c) == [3] and c.start_next() == 3
 
 
 def test_no_job_starts_with_more_than_the_longest_time_limit(lab):
-    worker, rules = ByHand(lab.client), Rules(lab.client)
+    worker = ByHand(lab.client)
     (early,) = submit(lab, lines(1), time_limit="5d")
     assert lab.json("limit", "--max-time", "3d")["max_time_s"] == 3 * 86400
     assert worker.start_next() == "limit" and not planned(worker)
@@ -43,40 +42,40 @@ def test_no_job_starts_with_more_than_the_longest_time_limit(lab):
         with pytest.raises(InputError, match="longest time limit is 3d"):
             too_long()
     with pytest.raises(InputError, match="longer than the longest"):
-        rules.set_limits({"time_limit_s": 4 * 86400}, {}, False)
+        admin.set_limits(lab.client.connection, {"time_limit_s": 4 * 86400}, {}, False)
     lab.client.update(early, time_limit="3d")
     assert worker.start_next() == early
 
 
-def test_the_longest_time_is_also_the_default_and_the_release_applies_it(lab):
-    old, rules = ByHand(Release(lab).client_with_its_lua()), Rules(lab.client)
+def test_the_longest_time_is_also_the_default(lab):
+    worker = ByHand(lab.client)
     submit(lab, lines(5))
 
     def default_s():
-        waiting = next(iter(old.ready().values()))
+        waiting = next(iter(worker.ready().values()))
         return attempts.claim(
-            old.store, waiting, "key", old.placement, attempts.Memory(), old.redis_run
+            worker.store, waiting, "key", worker.placement, attempts.Memory(), worker.redis_run
         ).default_limit_s
 
     steps = [("max_time_s", 90), ("max_time_s", 99), ("time_limit_s", 9), ("time_limit_s", None), ("max_time_s", None)]
-    seen = [rules.set_limits({name: value}, {}, False) or default_s() for name, value in steps]
+    seen = [admin.set_limits(lab.client.connection, {name: value}, {}, False) or default_s() for name, value in steps]
     assert seen == [90, 99, 9, 99, None]
 
 
 @pytest.mark.parametrize("target", ["a", "a:0"])
 def test_before_a_drain_only_jobs_that_end_in_time_start(lab, target):
-    worker, rules = ByHand(lab.client), Rules(lab.client)
+    worker = ByHand(lab.client)
     script = "python a.py  # gpuqueue: --time-limit 3h\npython b.py\npython c.py  # gpuqueue: --time-limit 1h\n"
     long, endless, short = submit(lab, script, parallel=True)
-    rules.drain(target, "new driver", "2h", False)
+    admin.drain(lab.client.connection, target, "new driver", "2h", False)
     assert planned(worker) == [short]
     assert [worker.claim(waiting) for _, waiting in sorted(worker.ready().items())] == ["closed", "closed", short]
     assert "no time limit" in lab.client.job(endless).reason and "new driver" in lab.client.job(long).reason
     with pytest.raises(InputError, match=f"{target} drains in"):
         lab.client.update(short, time_limit="3h")
-    rules.set_limits({"time_limit_s": 60}, {}, False)
+    admin.set_limits(lab.client.connection, {"time_limit_s": 60}, {}, False)
     assert planned(worker) == [endless]
-    rules.resume(target, False)
+    admin.resume(lab.client.connection, target, False)
     assert worker.start_next() == long
 
 
@@ -92,43 +91,23 @@ def test_a_drained_gpu_takes_no_job_until_it_is_resumed_by_its_own_name(lab):
     assert worker.start_next() == gpu_job
 
 
-def test_the_release_keeps_and_lifts_the_drain_of_a_whole_node(lab):
-    release = Release(lab)
-    old = ByHand(release.client_with_its_lua(), features=())
+def test_a_drained_node_takes_no_job_until_it_is_resumed(lab):
+    worker = ByHand(lab.client)
     submit(lab, lines(1))
-    Rules(lab.client).drain("a", "disk", None, False)
-    assert old.start_next() == "closed" and lab.client.job(1).reason == "waits for a, which is draining: disk"
-    release.run("resume", "a")
+    admin.drain(lab.client.connection, "a", "disk", None, False)
+    assert worker.start_next() == "closed" and lab.client.job(1).reason == "waits for a, which is draining: disk"
+    lab.run("resume", "a")
     assert (lab.node("a")["state"], lab.node("a")["reason"]) == ("up", None)
-
-
-def test_a_rule_that_an_old_worker_would_ignore_is_refused_and_one_that_joins_later_is_named(lab):
-    rules, me = Rules(lab.client), config.user_name()
-    ByHand(lab.client, features=())
-    refused = [
-        lambda: rules.drain("a:0", "", None, True),
-        lambda: rules.drain("a", "", "2h", True),
-        lambda: rules.set_limits({}, {me: 1}, True),
-    ]
-    for action in refused:
-        with pytest.raises(GpuqueueError, match="worker on a is too old"):
-            action()
-    assert not rules.drains() and not rules.limits().user_gpus
-    rules.drain("a", "", None, False)
-    rules.set_limits({}, {me: 1}, False)
-    ByHand(lab.client, "b", features=())
-    assert f"the worker on b is too old to keep {me}'s own limit" in lab.run("ls").stdout
 
 
 def test_once_there_are_admins_others_need_force(lab, monkeypatch):
     ByHand(lab.client)
-    rules = Rules(lab.client)
     assert lab.json("limit", "--admins", "bo, al")["admins"] == ["al", "bo"]
     monkeypatch.setattr("os.getuid", lambda: 4242)
     actions = [
-        lambda force: rules.set_limits({"max_gpus": 2}, {}, force),
-        lambda force: rules.drain("a", "", None, force),
-        lambda force: rules.resume("a", force),
+        lambda force: admin.set_limits(lab.client.connection, {"max_gpus": 2}, {}, force),
+        lambda force: admin.drain(lab.client.connection, "a", "", None, force),
+        lambda force: admin.resume(lab.client.connection, "a", force),
     ]
     for action in actions:
         monkeypatch.setattr("gpuqueue.config.user_name", lambda: "cy")

@@ -11,8 +11,7 @@ from rq.serializers import JSONSerializer
 
 import gpuqueue
 from gpuqueue import GpuqueueError, Unreachable
-from gpuqueue.client import store_of
-from gpuqueue.client.operations import Operations
+from gpuqueue.client import admin
 from gpuqueue.store import accounts, attempts, jobs, queues, staging
 from tests.by_hand import ByHand, lines, submit
 
@@ -93,7 +92,7 @@ def test_a_submit_that_breaks_off_queues_nothing_and_is_swept_away(lab, monkeypa
     with pytest.raises(GpuqueueError, match="no job 1"):
         lab.client.job(1)
     lab.redis.zadd("gq:batches:hidden", {"1": 0})
-    Operations(lab.client).clean([])
+    admin.clean(lab.client.connection, [])
     assert set(lab.redis.keys()) - before == {b"gq:keys", b"gq:last_batch", b"gq:last_job"}
 
 
@@ -158,7 +157,7 @@ def test_jobs_go_back_to_their_place_in_line(lab):
 @pytest.mark.parametrize("running", [False, True])
 def test_a_job_that_changes_state_between_any_two_reads_is_not_missed(lab, monkeypatch, read, running):
     worker, (job,) = ByHand(gpuqueue.Client(lab.url)), submit(lab, lines(1))
-    store = store_of(lab.client)
+    store = lab.client.connection
     script = store.script
 
     def flip():
@@ -185,7 +184,7 @@ def test_a_scan_in_small_steps_yields_each_job_once_and_in_order(lab, newest):
     ids = submit(lab, lines(20))
     lab.client.hold(ids[::3])
     lab.client.cancel(ids[4:9])
-    found = jobs.scan(store_of(lab.client), jobs.STORED_STATES, order="newest" if newest else "oldest", expect=2)
+    found = jobs.scan(lab.client.connection, jobs.STORED_STATES, order="newest" if newest else "oldest", expect=2)
     assert list(found) == sorted(((job.id, job.state) for job in lab.client.jobs()), reverse=newest)
 
 
@@ -214,13 +213,13 @@ def test_forget_does_not_restart_a_job_that_may_have_worked_on_after_its_worker_
     lab.redis.hset(f"rq:job:{job}", "started", yesterday)
     lab.redis.hset(f"gq:node:{worker.node.id}", "seen", yesterday + 5)
     lab.redis.zadd("gq:beats", {worker.node.id: yesterday + 35})
-    Operations(lab.client).forget("a")
+    admin.forget_node(lab.client.connection, "a")
     assert lab.client.job(job).failure == "node_lost"
 
 
 def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
     ids = [job.id for job in lab.client.submit_script("".join(f"python a.py --width {n}\n" for n in range(150)))]
-    pages = [queues.snapshot(store_of(lab.client), page=page) for page in range(3)]
+    pages = [queues.snapshot(lab.client.connection, page=page) for page in range(3)]
     assert all(page.cut and len(page.waiting) <= queues.WINDOW for page in pages)
     assert [waiting.head for page in pages for waiting in page.waiting] == ids
 

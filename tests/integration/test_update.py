@@ -202,7 +202,7 @@ def test_nothing_that_was_changed_in_redis_or_never_sealed_gets_a_seal(lab, work
 
 
 def test_an_update_that_the_worker_does_not_confirm_is_not_reported_as_done(lab, worker, monkeypatch):
-    monkeypatch.setattr("gpuqueue.client.updating.CONFIRM_S", 0.1)
+    monkeypatch.setattr("gpuqueue.client.update.CONFIRM_S", 0.1)
     submit(lab, lines(1))
     with pytest.raises(GpuqueueError, match="has not taken the update"):
         lab.client.update(worker.start_next(), time_limit="1h")
@@ -220,7 +220,7 @@ def test_an_update_that_a_requeued_attempt_missed_is_made_on_the_waiting_job(lab
 
     monkeypatch.setattr(updating, "apply", end_unheard)
     assert lab.client.update(1, resumable=True) == [1]
-    assert [feature.name for feature in worker.ready()[1].queue.request.features] == ["resumable"]
+    assert list(worker.ready()) == [1] and jobs.read(worker.store, [1])[0].spec.resumable
 
 
 @pytest.mark.parametrize(
@@ -268,8 +268,6 @@ def test_max_running_is_kept_by_the_claim_and_changes_for_the_whole_batch(lab, w
     assert worker.start_next() == 4
 
 
-@pytest.mark.parametrize("fields, claims", [({}, [1, 2, "limit"]), ({"features": ()}, [1, 2, 3])])
-def test_an_arrays_limit_is_kept_unless_every_worker_is_too_old_for_it(lab, fields, claims):
-    worker = ByHand(lab.client, **fields)
+def test_an_arrays_limit_is_kept(lab, worker):
     submit(lab, "#SBATCH --array=1-3%2\npython train.py --seed $SLURM_ARRAY_TASK_ID\n")
-    assert [worker.start_next() for _ in claims] == claims
+    assert [worker.start_next() for _ in range(3)] == [1, 2, "limit"]

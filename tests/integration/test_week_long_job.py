@@ -8,7 +8,6 @@ import tracemalloc
 from gpuqueue.attempts.events import StopAsked
 from gpuqueue.attempts.outcomes import StopReason
 from gpuqueue.attempts.sampling import MOST_SAMPLES
-from gpuqueue.client.part import connection_for_worker
 from gpuqueue.devices.simulated import Simulated
 from gpuqueue.store import jobs
 from gpuqueue.worker import loop
@@ -31,7 +30,7 @@ class FastClock:
 
 
 def test_a_week_long_job_grows_neither_the_workers_memory_nor_its_record_nor_its_samples(lab, monkeypatch):
-    clock, store, folder = FastClock(), connection_for_worker(lab.client), WorkerFolder(lab.state("a"))
+    clock, store, folder = FastClock(), lab.client.connection, WorkerFolder(lab.state("a"))
     for module in (attempts, loop, reporter):
         monkeypatch.setattr(module, "time", clock)
     worker = Worker(WorkerSettings("a"), store, folder, Simulated(folder.path / "gpus", [24576]))

@@ -39,4 +39,4 @@ def test_ls_loads_nothing_that_only_workers_submits_or_the_page_need():
         "rich",
         "rq",
     )
-    assert "gpuqueue.client.views" in loaded and not [name for name in loaded if name.startswith(heavy)]
+    assert "gpuqueue.client.jobs" in loaded and not [name for name in loaded if name.startswith(heavy)]

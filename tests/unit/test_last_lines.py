@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.client.last_lines import LastLines
+from gpuqueue.local.last_lines import LastLines
 
 
 def last(count, *pieces):

@@ -5,17 +5,17 @@ import time
 from collections.abc import Mapping, Sequence
 
 from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, width_of
-from gpuqueue.cli.render.table import STATE_COLOURS, Cell, Column, line, table_lines
+from gpuqueue.cli.render.table import Cell, Column, line, state_colour, table_lines
 from gpuqueue.model.gpus import Gpu
-from gpuqueue.model.jobs import ENDED_STATES, Batch, Cluster, Job
+from gpuqueue.model.jobs import Batch, Cluster, Job
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.states import DISPLAY_ORDER, ENDED_STATES, JobState
 from gpuqueue.model.units import format_duration, format_size, plural
 
 BAR_WIDTHS = (6, 30)  # the least and the most; a memory bar takes a third of what the other columns leave
 OTHER_COLUMNS_WIDTH = 38
 MAKERS_WORDS = re.compile(r"^(NVIDIA |GeForce |Tesla )+")
 BEFORE_PROFILE = re.compile(r"^.* (?=MIG )")
-ORDER = ("running", "unknown", "queued", "held", "succeeded", "failed", "cancelled")
 BATCH_NAME_WIDTH = 24
 JOB_COLUMNS_WIDTH = 46  # about the width of the columns before a job's name
 
@@ -25,7 +25,7 @@ def gib(mib: float | None) -> str:
 
 
 def counts_text(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{counts[state]:,} {state}" for state in ORDER if counts.get(state)) or "no jobs"
+    return ", ".join(f"{counts[state]:,} {state}" for state in DISPLAY_ORDER if counts.get(state)) or "no jobs"
 
 
 SHOWN_RAM_SHARE = 0.75  # a node's host memory is shown once less than this is free
@@ -129,15 +129,15 @@ def by_urgency(jobs: Sequence[Job]) -> list[Job]:
 
     def rank(job: Job) -> tuple[int, float, int]:
         if job.state in ENDED_STATES:
-            return len(ORDER), -(job.finished_at or 0), job.id
-        return ORDER.index(job.state), 0, job.id
+            return len(DISPLAY_ORDER), -(job.finished_at or 0), job.id
+        return DISPLAY_ORDER.index(JobState(job.state)), 0, job.id
 
     return sorted(jobs, key=rank)
 
 
 def _memory(job: Job) -> str:
-    held_mib = job.used_mib if job.state == "running" else job.peak_mib if job.state in ENDED_STATES else None
-    if job.state == "running" and held_mib is not None and job.mem_mib:
+    held_mib = job.used_mib if job.state == JobState.RUNNING else job.peak_mib if job.state in ENDED_STATES else None
+    if job.state == JobState.RUNNING and held_mib is not None and job.mem_mib:
         return f"{held_mib / 1024:.1f}/{gib(job.mem_mib)}"
     mib = held_mib if job.state in ENDED_STATES else held_mib or job.mem_mib
     return gib(mib) if mib else ""
@@ -156,10 +156,11 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
     rows, last_reason = [], ""
     for job in jobs:
         seconds = "" if job.started_at is None else format_duration((job.finished_at or now) - job.started_at)
-        row: list[Cell] = [str(job.id), [(job.state, STATE_COLOURS.get(job.state))], _where_in_short(job, where_width)]
+        row: list[Cell] = [str(job.id), [(job.state, state_colour(job.state))], _where_in_short(job, where_width)]
         row += [_memory(job), seconds, *[job.user] * many_users]
         # A reason that neighbouring jobs share is said once. A short one fits beside the name.
-        reason = "" if job.state == "held" or (job.state != "running" and job.reason == last_reason) else job.reason
+        is_repeat = job.state != JobState.RUNNING and job.reason == last_reason
+        reason = "" if is_repeat or job.state == JobState.HELD else job.reason
         beside = width_of(job.name + reason) + JOB_COLUMNS_WIDTH + 12 * many_users < width
         row.append([(job.name, None), (f"  {reason}" if reason and beside else "", "dim")])
         rows.append(row + [[(reason, "dim")]] * bool(reason and not beside))
@@ -190,13 +191,12 @@ def summary_lines(cluster: Cluster, width: int, most_batches: int = 5) -> list[s
 
 
 def rule_lines(cluster: Cluster, width: int) -> list[str]:
-    """Return the lab's limits, if it has any, and the rules that an older worker ignores."""
+    """Return the lab's limits, if it has any."""
     limits = cluster.limits
     parts = [f"{plural(limits.max_gpus, 'GPU')} per user"] if limits.max_gpus else []
     parts += [f"{plural(gpus, 'GPU')} for {user}" for user, gpus in sorted(limits.user_gpus.items())]
     parts += [f"time limits up to {format_duration(limits.max_time_s)}"] if limits.max_time_s else []
-    said = [line([(f"Limits: {', '.join(parts)}", "dim")], width)] if parts else []
-    return said + [line([(f"Warning: {text}", "yellow")], width) for text in cluster.warnings]
+    return [line([(f"Limits: {', '.join(parts)}", "dim")], width)] if parts else []
 
 
 def cluster_lines(cluster: Cluster, width: int) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from gpuqueue import config
 from gpuqueue.cli.common import folded
 from gpuqueue.cli.render.cluster import where
-from gpuqueue.cli.render.table import STATE_COLOURS, paint
-from gpuqueue.client.history import SOURCES, attempt_outcome
+from gpuqueue.cli.render.table import paint, state_colour
 from gpuqueue.local.checkout import code_version
+from gpuqueue.model.descriptions import memory_source
 from gpuqueue.model.jobs import Attempt, Batch, Job
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, format_ids, format_size, plural
@@ -37,7 +37,7 @@ def _when(moment: float | None) -> str:
 
 
 def _memory(job: Job) -> str:
-    parts = [f"{format_size(job.mem_mib)} ({SOURCES.get(job.mem_source or '', 'reserved')})"] if job.mem_mib else []
+    parts = [f"{format_size(job.mem_mib)} ({memory_source(job.mem_source)})"] if job.mem_mib else []
     parts += [f"{label} {format_size(mib)}" for label, mib in (("now", job.used_mib), ("peak", job.peak_mib)) if mib]
     if job.mem_mib and job.peak_mib:
         parts[-1] += f" ({job.peak_mib / job.mem_mib:.0%} of that)"
@@ -50,8 +50,8 @@ def _host(job: Job) -> str:
     return ", ".join(parts + ([f"peak {format_size(job.peak_ram_mib)}"] if job.peak_ram_mib else []))
 
 
-def _attempt(attempt: Attempt, job: Job) -> str:
-    outcome = attempt.reason or attempt_outcome(attempt, job)
+def _attempt(attempt: Attempt) -> str:
+    outcome = attempt.reason or attempt.outcome
     code = f", code {attempt.code}" if attempt.code else ""
     nodes = " and ".join(placement.node for placement in attempt.placements)
     return f"{attempt.number}. on {nodes}, {format_duration(attempt.seconds)}{code}: {outcome}"
@@ -83,13 +83,11 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Started": _when(job.started_at),
         "Ended": _when(job.finished_at) + ran,
         "Forced": job.forced or "",
-        "Attempts": "\n".join(_attempt(attempt, job) for attempt in attempts)
+        "Attempts": "\n".join(_attempt(attempt) for attempt in attempts)
         if job.attempts > 1 or not job.finished_at
         else "",
     }
-    lines = [
-        f"Job {job.id}: {paint(job.state, STATE_COLOURS.get(job.state))}{f' ({job.failure})' if job.failure else ''}"
-    ]
+    lines = [f"Job {job.id}: {paint(job.state, state_colour(job.state))}{f' ({job.failure})' if job.failure else ''}"]
     for label, value in fields.items():
         for number, text in enumerate(value.split("\n") if value else []):
             # A command or a path stays whole, to be copied.

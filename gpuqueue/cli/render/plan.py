@@ -3,7 +3,7 @@
 import click
 
 from gpuqueue.cli.render.table import paint
-from gpuqueue.client.submission import Submission, working_directory
+from gpuqueue.client.submit import Submission, working_directory
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, format_size, plural
 

@@ -1,23 +1,16 @@
-"""Draws what `wait` shows while jobs run, and when they have ended."""
+"""Draws what `wait` shows while jobs run."""
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from gpuqueue import config
 from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import counts_text, expected
-from gpuqueue.cli.render.job import code_changes
-from gpuqueue.client import Client
-from gpuqueue.client.lookup import Lookup
-from gpuqueue.client.summary import Summary
-from gpuqueue.client.waiting import Progress
+from gpuqueue.client.wait import Progress
 from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_ids, plural
 
 PLAIN_EVERY_S = 10  # the time between two lines of progress, where there is no terminal
-MOST_CAUSES = 8
 
 Picture = Callable[[int, int], list[str]]  # lines to show above the bar, for a width and a height
 
@@ -62,19 +55,3 @@ def _live(updates: Iterable[Progress], picture: Picture | None) -> Progress:
             with suppress(OSError):  # the terminal may have gone
                 live.update(Group(*above, bar, *below), refresh=True)
     return progress
-
-
-def summary(client: Client, spans: Sequence[range], counts: Mapping[str, int]) -> list[str]:
-    """Return the lines that end a wait: the number of jobs in each state, then the failures grouped by cause."""
-    ended = Summary(client)
-    groups, lines = ended.setbacks(spans), [f"{counts_text(counts)}."]
-    for state, ids, reason, varies in groups[:MOST_CAUSES]:
-        whose = f" (job {ids[0]}; the others are alike)" if varies else ""
-        lines.append(printable(f"  {len(ids):,} {state} ({format_ids(ids, 6)}): {reason}{whose}"))
-    if len(groups) > MOST_CAUSES:
-        lines.append(f"  and {plural(len(groups) - MOST_CAUSES, 'other cause')}")
-    if failed := [group.ids[0] for group in groups if group.state == "failed"]:
-        elsewhere = f" --url {config.PRIVATE}" if ended.is_private and config.redis_url() else ""
-        lines.append(f"See `gpuqueue logs{elsewhere} {min(failed)}`.")
-    changes = code_changes(Lookup(client).batches(ended.batch_numbers(spans[:MOST_CAUSES])))
-    return lines + [printable(f"Note: {note}") for note in changes]

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import click
 
 from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, cut_names, width_of
+from gpuqueue.model.states import STATE_INFO, JobState
 from gpuqueue.model.text import printable
 
 MOST_NOTE_LINES = 3
-STATE_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "unknown": "magenta", "held": "yellow"}
 ASCII = str.maketrans({"█": "#", "▒": "+", "░": ".", "…": "~"})
 
 Pieces = Sequence[tuple[str, str | None]]  # texts with their colours; "dim" counts as a colour
@@ -40,6 +40,10 @@ class Column(NamedTuple):
 
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
+
+
+def state_colour(state: str) -> str | None:
+    return STATE_INFO[JobState(state)].colour
 
 
 def paint(text: str, colour: str | None) -> str:

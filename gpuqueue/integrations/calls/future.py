@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gpuqueue.errors import JobFailed
 from gpuqueue.model.jobs import Job
+from gpuqueue.model.states import JobState
 
 if TYPE_CHECKING:
     from gpuqueue.integrations.calls.files import CallFiles
@@ -54,9 +55,9 @@ class JobFuture(Future[T]):
 
     def _set_ended(self, job: Job) -> None:
         """Settle the future from its ended job. Only a job that succeeded gives a result, and only its last attempt."""
-        if job.state == "cancelled":
+        if job.state == JobState.CANCELLED:
             return self._set_cancelled()
-        succeeded, see = job.state == "succeeded", f"\nSee `gpuqueue logs {job.id}`."
+        succeeded, see = job.state == JobState.SUCCEEDED, f"\nSee `gpuqueue logs {job.id}`."
         outcome = self._files.read_outcome(job.attempts) if succeeded or job.failure in OWN_FAILURES else None
         error: BaseException
         if outcome and outcome.traceback:

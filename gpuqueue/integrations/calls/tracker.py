@@ -13,17 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuqueue.client import Client
-from gpuqueue.client.bulk import Bulk, NamedCommand
-from gpuqueue.client.submission import working_directory
+from gpuqueue.client import Client, jobs
+from gpuqueue.client.submit import Submission, check_options, publish, working_directory
 from gpuqueue.errors import GpuqueueError, JobFailed, Unreachable
 from gpuqueue.integrations.calls import files, pickling, runner
 from gpuqueue.integrations.calls.future import JobFuture
-from gpuqueue.model.jobs import ENDED_STATES, OPEN_STATES, Job
+from gpuqueue.model.jobs import Job
+from gpuqueue.model.states import ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState
 from gpuqueue.model.units import format_ids, spans_of
+from gpuqueue.planner.commands import Command
+from gpuqueue.planner.plan import Plan, Step
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
-MOST_GATHERING_S = 1  # while calls keep coming, they gather into one batch for this long
+MAX_GATHERING_S = 1  # while calls keep coming, they gather into one batch for this long
 EXPLAIN_AFTER_S = 10  # if nothing has run for this long, the caller is told why
 
 log = logging.getLogger("gpuqueue")
@@ -37,7 +39,7 @@ class Call:
     kwargs: Mapping[str, object]
     name: str
     measured_as: Sequence[str]
-    options: Mapping[str, Any]  # for `Bulk.submit`
+    options: Mapping[str, Any]  # those of `Client.submit`, with `cwd`, `env` and `notify`
 
 
 @dataclass
@@ -55,11 +57,23 @@ class _TrackedCall:
         return self.files.label in job.command
 
 
+def _submission(
+    entries: Sequence[_TrackedCall], *, cwd: str, env: Mapping[str, str], notify: str = "", **options: Any
+) -> Submission:
+    """Return one batch of these calls. Their commands are not planned as a user's are, so they stay as they are."""
+    steps = [
+        Step(str(Command(runner.command(entry.files))), cwd, entry.name, measured_as=str(Command(entry.measured_as)))
+        for entry in entries
+    ]
+    checked = check_options(options, notify)
+    return Submission(Plan(steps), checked, env, checked.given.get("name") or entries[0].name.partition(" ")[0])
+
+
 class Tracker:
     """The calls of one executor or sweep. It has a thread and a folder only while some of them are open."""
 
     def __init__(self, client: Client, folder: str | os.PathLike[str] | None) -> None:
-        self._client, self._bulk, self._parent = client, Bulk(client), folder and os.path.abspath(folder)
+        self._client, self._parent = client, folder and os.path.abspath(folder)
         self._numbers = itertools.count(1)
         self._wake = threading.Event()
         self._stopping = False
@@ -166,7 +180,7 @@ class Tracker:
     def _pause(self) -> bool:
         """Wait until the next poll is due. Return whether calls were added or cancelled meanwhile."""
         woken = self._wake.wait(min(SLOWEST_POLL_S, FIRST_POLL_S + (time.monotonic() - self._active_at) / 20))
-        deadline = time.monotonic() + MOST_GATHERING_S
+        deadline = time.monotonic() + MAX_GATHERING_S
         while woken and self._wake.is_set() and time.monotonic() < deadline:
             self._wake.clear()
             time.sleep(FIRST_POLL_S)
@@ -187,8 +201,7 @@ class Tracker:
         for options, group in itertools.groupby((e for e in waiting if not e.future.done()), lambda e: e.options):
             entries = list(group)
             try:
-                commands = [NamedCommand(runner.command(e.files), e.name, e.measured_as) for e in entries]
-                ids = self._bulk.submit(commands, **options)
+                ids = publish(self._client.connection, _submission(entries, **options)).ids
             except Unreachable:
                 for entry in entries:
                     entry.maybe_queued = True
@@ -221,7 +234,7 @@ class Tracker:
     def _cancel_jobs(self) -> None:
         """Cancel the jobs whose futures have been cancelled."""
         if cancelled := {job_id: entry for job_id, entry in self._queued.items() if entry.future.done()}:
-            found = self._bulk.find(spans_of(cancelled), OPEN_STATES)
+            found = jobs.in_spans(self._client.connection, spans_of(cancelled), OPEN_STATES)
             if ids := [job.id for job in found if cancelled[job.id].owns(job)]:
                 try:
                     self._client.cancel(spans_of(ids))
@@ -248,16 +261,16 @@ class Tracker:
         if not self._queued:
             return
         spans = self._spans = self._spans or spans_of(self._queued)
-        counts = self._bulk.counts(spans)
+        counts = jobs.count(self._client.connection, spans)
         if sum(counts.values()) < len(self._queued):
-            kept = {job.id for job in self._bulk.find(spans) if self._queued[job.id].owns(job)}
+            kept = {job.id for job in jobs.in_spans(self._client.connection, spans) if self._queued[job.id].owns(job)}
             self._forget_lost([entry for job_id, entry in self._queued.items() if job_id not in kept])
         elif any(counts[state] for state in ENDED_STATES):
-            self._settle(self._bulk.find(spans, ENDED_STATES))
-        elif counts["running"]:
+            self._settle(jobs.in_spans(self._client.connection, spans, ENDED_STATES))
+        elif counts[JobState.RUNNING]:
             self._explained = False
         elif not self._explained and time.monotonic() - self._active_at > EXPLAIN_AFTER_S:
-            for job in self._bulk.find([spans[0][:1]], ("queued", "held")):
+            for job in jobs.in_spans(self._client.connection, [spans[0][:1]], WAITING_STATES):
                 log.warning("gpuqueue: no call is running. Job %s: %s", job.id, job.reason)
                 self._explained = True
 

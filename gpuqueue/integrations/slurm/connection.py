@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from gpuqueue import config
 from gpuqueue.client import Client
-from gpuqueue.client.labelled import Labelled
 from gpuqueue.errors import Unreachable
 
 # In a job: the name of the file with the URL, or the state folder of the private Redis, or FROM_CONFIG.
@@ -32,7 +31,7 @@ def connect() -> Client:
     return Client()
 
 
-def way_back(client: Client) -> str:
+def queue_locator(client: Client) -> str:
     """Return the value of QUEUE_VARIABLE for a job that this process submits."""
     given = os.environ.get("GPUQUEUE_URL")
     if not given and (inherited := os.environ.get(QUEUE_VARIABLE)):
@@ -41,7 +40,7 @@ def way_back(client: Client) -> str:
         return str(config.state_dir())
     if not given:
         return FROM_CONFIG
-    where = f"{Labelled(client).address} {url.partition('#')[0].rpartition('@')[2]}"
+    where = f"{client.connection.address} {url.partition('#')[0].rpartition('@')[2]}"
     path = config.config_dir() / f"slurm-url-{hashlib.sha256(where.encode()).hexdigest()[:12]}"
     with suppress(OSError):  # only a job that calls these commands needs it, and it then says what to do
         if not path.exists() or path.read_text() != url:

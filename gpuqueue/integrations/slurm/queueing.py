@@ -12,13 +12,12 @@ from typing import Any
 
 from gpuqueue import config
 from gpuqueue.client import Client
-from gpuqueue.client.labelled import Labelled
-from gpuqueue.client.submission import working_directory
-from gpuqueue.client.submit_options import defaults
+from gpuqueue.client.jobs import View
+from gpuqueue.client.submit import Submission, check_options, default_options, publish, working_directory
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import options as slurm_options
 from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order
-from gpuqueue.integrations.slurm.connection import QUEUE_VARIABLE, way_back
+from gpuqueue.integrations.slurm.connection import QUEUE_VARIABLE, queue_locator
 from gpuqueue.integrations.slurm.notation import expand_names, read_tasks
 from gpuqueue.integrations.slurm.options import Flags
 from gpuqueue.integrations.slurm.rows import RowFinder
@@ -34,8 +33,8 @@ from gpuqueue.planner.secrets import secrets_in
 from gpuqueue.planner.slurm_flags import parse_time
 
 KILL_WAIT_S = 30
-MOST_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
-MOST_SHOWN_CHARS = 1000
+MAX_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
+MAX_SHOWN_CHARS = 1000
 # A script with this runs a pickled function, so its text says nothing of its memory. It also reports an attempt's
 # error as final, so no figure from another task is tried on it.
 HIDES_ITS_WORK = re.compile(r"submitit\.core\._submit")
@@ -86,7 +85,7 @@ def submit(
 
     `words` are what `ls` shows after the command's name, and `own_options` are gpuqueue's, with checked values.
     """
-    part, here = Labelled(client), working_directory()
+    here = working_directory()
     cwd = os.path.normpath(os.path.join(here, flags.text("--chdir")))
     env = _environment(flags)
     variables = slurm_options.asked_variables(flags, allocation)
@@ -96,10 +95,10 @@ def submit(
         "SLURM_JOB_USER": config.user_name(),
     }
     warning = flags.read("--signal", slurm_options.parse_warning) or {}
-    options = _job_options(flags, allocation, gpu_model, part.nodes())
+    options = _job_options(flags, allocation, gpu_model, View(client.connection).nodes())
     order = Order(allocation.label, variables, os.urandom(16).hex(), time_limit_s=options["time_limit"])
     order = replace(order, **warning, **order_fields)
-    if len(packed := order.pack()) > MOST_ORDER_CHARS:
+    if len(packed := order.pack()) > MAX_ORDER_CHARS:
         raise InputError("the script and its arguments are too long.\nMove the long part to a file that it calls.")
     code = order.script or shlex.join(words)
     if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or TAKES_ANY_WORK.search(code)):
@@ -112,8 +111,8 @@ def submit(
     runner = shlex.join([sys.executable, "-Pm", f"{__package__}.runner"]) + ' "$1"' * bool(allocation.array)
     prelude = f"{program}() {{ exec {runner}; }}"
     shown, name = _shown(words, env), shorten(allocation.name, MOST_NAME_CHARS - 10)
-    telling = _telling_command(order, code, cwd, env) if allocation.gpus else ""
-    first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=telling)
+    measured_as = _command_to_measure_as(order, code, cwd, env) if allocation.gpus else ""
+    first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=measured_as)
     if waits.succeed:
         first = replace(first, options={**own_options, "after": tuple(spans_of(waits.succeed))})
     steps = [
@@ -122,7 +121,8 @@ def submit(
             command=f"{program} --array={task} {shown}",
             name=f"{name}_{task}",
             # As an option's number, the index may prove harmless. What is then inferred for a task is provisional.
-            measured_as=telling and f"{telling}{'-' if HIDES_ITS_WORK.search(code) else ' --array-task '}{task}",
+            measured_as=measured_as
+            and f"{measured_as}{'-' if HIDES_ITS_WORK.search(code) else ' --array-task '}{task}",
             options={**own_options, "after": tuple(spans_of(waits.succeed + waits.by_task[task]))}
             if task in waits.by_task
             else first.options,
@@ -130,7 +130,8 @@ def submit(
         for task in read_tasks(allocation.array)
     ]
     plan = Plan(steps or [first], label=allocation.label, after_any=sorted(set(waits.end)))
-    receipt = part.submit(plan, env | {ORDER_VARIABLE: packed, QUEUE_VARIABLE: way_back(client)}, name, options)
+    env |= {ORDER_VARIABLE: packed, QUEUE_VARIABLE: queue_locator(client)}
+    receipt = publish(client.connection, Submission(plan, check_options(options), env, name))
     for note in receipt.notes:
         say(f"warning: {note}")
     return receipt.ids, order
@@ -151,10 +152,10 @@ def _shown(words: Sequence[str], env: Mapping[str, str]) -> str:
     for name, value in secrets_in(env).items():
         words = [word.replace(value, f"${name}") for word in words]
     rest = shlex.join(words)
-    return rest if len(rest) <= MOST_SHOWN_CHARS else shlex.quote(shorten(" ".join(words), MOST_SHOWN_CHARS))
+    return rest if len(rest) <= MAX_SHOWN_CHARS else shlex.quote(shorten(" ".join(words), MAX_SHOWN_CHARS))
 
 
-def _telling_command(order: Order, code: str, cwd: str, env: Mapping[str, str]) -> str:
+def _command_to_measure_as(order: Order, code: str, cwd: str, env: Mapping[str, str]) -> str:
     """Return the command that the job's kind is worked out from."""
     if HIDES_ITS_WORK.search(code):
         return f"sbatch call-{os.urandom(6).hex()}"
@@ -189,7 +190,7 @@ def _job_options(flags: Flags, allocation: Allocation, gpu_model: str, nodes: Se
         "priority": -nice if nice else None,
         "restart": "never" if never else "always" if "--requeue" in flags else None,
         "snapshot": False,  # it works on the words of a command, and the script is not read for them
-        "grace": defaults().get("grace", KILL_WAIT_S),
+        "grace": default_options().get("grace", KILL_WAIT_S),
     }
 
 

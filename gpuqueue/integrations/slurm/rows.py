@@ -9,19 +9,21 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
 from gpuqueue import config
-from gpuqueue.client import Client
-from gpuqueue.client.labelled import Labelled, LabelledJob
-from gpuqueue.client.selection import Selection
+from gpuqueue.client import Client, jobs
+from gpuqueue.client.jobs import StoredJob
+from gpuqueue.client.select import Selection
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
+from gpuqueue.model.states import OPEN_STATES, STATE_INFO, STATES, JobState, Phase
 
-STATES = {
-    "queued": "PENDING",
-    "held": "PENDING",
-    "running": "RUNNING",
-    "succeeded": "COMPLETED",
-    "cancelled": "CANCELLED",
+# A job's Slurm state is that of its own state or, if that is not listed, of its phase.
+SLURM_STATES: dict[JobState | Phase, str] = {
+    Phase.WAITING: "PENDING",
+    Phase.ACTIVE: "RUNNING",
+    Phase.ENDED: "FAILED",
+    JobState.SUCCEEDED: "COMPLETED",
+    JobState.CANCELLED: "CANCELLED",
 }
 FAILURES = {"time_limit": "TIMEOUT", "node_lost": "NODE_FAIL"}
 CODES = {"COMPLETING": "CG", "PENDING": "PD", "RUNNING": "R", "COMPLETED": "CD", "CANCELLED": "CA", "FAILED": "F"}
@@ -29,8 +31,7 @@ CODES |= {"TIMEOUT": "TO", "NODE_FAIL": "NF"}
 # No job is ever in these, but they may be asked for.
 CODES |= {"CONFIGURING": "CF", "SUSPENDED": "S", "PREEMPTED": "PR", "REQUEUED": "RQ", "OUT_OF_MEMORY": "OOM"}
 CODES |= {"BOOT_FAIL": "BF", "DEADLINE": "DL", "STOPPED": "ST", "RESIZING": "RS"}
-STORED_STATES = (*STATES, "failed")
-OPEN_STATES = ("COMPLETING", "PENDING", "RUNNING")
+OPEN_SLURM_STATES = ("COMPLETING", "PENDING", "RUNNING")
 END_REASONS = {"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit", "NODE_FAIL": "NodeDown"}
 JOB_ID = re.compile(r"(\d{1,12})(?:_(\d{1,9}|\[[\d,-]+)(?:%\d+)?\]?)?(?:\.(\w+))?", re.ASCII)
 
@@ -58,7 +59,7 @@ def parse_states(words: Sequence[str]) -> set[str]:
 class Row:
     """One job or, with `waiting_tasks`, the tasks of an array that have yet to start."""
 
-    def __init__(self, job: LabelledJob) -> None:
+    def __init__(self, job: StoredJob) -> None:
         self._job, self.record, self.id = job, job.record, job.record.id
         self._labelled = _allocation_in(job.label)
         tasks = _tasks_in(self._labelled.array) if self._labelled else []
@@ -70,12 +71,14 @@ class Row:
 
     def _state(self) -> str:
         record = self.record
-        if record.state == "running" and record.cancel:
+        if record.state == JobState.RUNNING and record.cancel:
             return "COMPLETING"
         # The queue cancels such a job, but revives it if the other one is run again. Slurm calls that waiting.
         if record.failure == "dependency" and self._labelled and not self._labelled.kill_on_invalid_dependency:
             return "PENDING"
-        return STATES.get(record.state) or FAILURES.get(record.failure or "", "FAILED")
+        own = JobState(record.state)
+        state = SLURM_STATES.get(own) or SLURM_STATES[STATE_INFO[own].phase]
+        return FAILURES.get(record.failure or "", state) if state == "FAILED" else state
 
     @property
     def has_runner(self) -> bool:
@@ -115,8 +118,8 @@ class Row:
     def reason(self) -> str:
         if self.state != "PENDING":
             return END_REASONS.get(self.state, "None")
-        if self.record.state != "queued":
-            return "JobHeldUser" if self.record.state == "held" else "DependencyNeverSatisfied"
+        if self.record.state != JobState.QUEUED:
+            return "JobHeldUser" if self.record.state == JobState.HELD else "DependencyNeverSatisfied"
         return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
 
     @property
@@ -137,7 +140,7 @@ class Row:
 
     @property
     def ended_at(self) -> float | None:
-        return None if self.state in OPEN_STATES else self.record.finished_at
+        return None if self.state in OPEN_SLURM_STATES else self.record.finished_at
 
     @property
     def elapsed_s(self) -> float:
@@ -173,37 +176,37 @@ def check_owner(rows: Iterable[Row]) -> None:
             raise GpuqueueError(f"Access/permission denied: job {row.shown_id} belongs to {row.record.user}.")
 
 
-def as_seen(rows: Iterable[Row], *stored_states: str) -> Selection:
+def as_seen(rows: Iterable[Row], states: Sequence[str]) -> Selection:
     """Select the jobs for the client, so that it passes over those that have left these states meanwhile."""
-    return Selection.as_seen({row.id: stored_states for row in rows})
+    return Selection.as_seen({row.id: states for row in rows})
 
 
 class RowFinder:
     """Finds jobs as Slurm's commands name them."""
 
     def __init__(self, client: Client) -> None:
-        self._part = Labelled(client)
+        self._connection = client.connection
 
     def read(self, ids: Sequence[int]) -> list[Row]:
-        rows = [Row(job) for job in self._part.read(ids)]
-        running = Counter(row.array_id for row in rows if row.record.state == "running")
+        rows = [Row(job) for job in jobs.read_stored(self._connection, ids)]
+        running = Counter(row.array_id for row in rows if row.record.state == JobState.RUNNING)
         for row in rows:
             row.array_is_full = bool(row.array_id) and 0 < row.allocation.array_limit <= running[row.array_id]
         return rows
 
     def open(self, users: Sequence[str] = ()) -> list[Row]:
         """Return the jobs that have not ended, of these users or of all."""
-        ids = self._find(users, ("queued", "held", "running")) | self._find(users, ("cancelled",), failure="dependency")
-        return [row for row in self.read(sorted(ids)) if row.state in OPEN_STATES]
+        ids = self._find(users, OPEN_STATES) | self._find(users, [JobState.CANCELLED], failure="dependency")
+        return [row for row in self.read(sorted(ids)) if row.state in OPEN_SLURM_STATES]
 
     def since(self, when: float, users: Sequence[str] = ()) -> list[Row]:
         """Return the jobs that had not ended at that time."""
-        ids = self._find(users, STORED_STATES, since=when) | self._find(users, ("cancelled",), failure="dependency")
+        ids = self._find(users, STATES, since=when) | self._find(users, [JobState.CANCELLED], failure="dependency")
         return [r for r in self.read(sorted(ids)) if r.ended_at is None or r.ended_at >= when]
 
     def _find(self, users: Sequence[str], states: Sequence[str], **filters: object) -> set[int]:
         names: Sequence[str | None] = users or (None,)
-        return {job_id for user in names for job_id in self._part.find(states, user=user, **filters)}
+        return {job_id for user in names for job_id in jobs.find_stored(self._connection, states, user=user, **filters)}
 
     def named(self, words: Sequence[str]) -> list[Row]:
         """Return the jobs that exist of those named as `7`, `7_3` or `7_[1-3]`. An array's id stands for all of it."""
@@ -213,7 +216,9 @@ class RowFinder:
                 raise InputError(f"Invalid job id {word}")
             tasks = match[2] and {int(task) for task in expand_names(match[2] + "]" * ("[" in match[2]))}
             wanted.append((int(match[1]), tasks))
-        heads = {job.record.id: job for job in self._part.read(sorted({job_id for job_id, _ in wanted}))}
+        heads = {
+            job.record.id: job for job in jobs.read_stored(self._connection, sorted({job_id for job_id, _ in wanted}))
+        }
         ids: set[int] = set()
         for job_id, tasks in wanted:
             if job_id not in heads:

@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 
 from gpuqueue import config
-from gpuqueue.client import Client
-from gpuqueue.client.labelled import Labelled
+from gpuqueue.client import Client, actions
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.notation import expand_names, parse_signal
-from gpuqueue.integrations.slurm.rows import OPEN_STATES, Row, RowFinder, as_seen, check_owner, parse_states
+from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, as_seen, check_owner, parse_states
 from gpuqueue.integrations.slurm.terminal import Arguments, split_list
+from gpuqueue.model.states import ACTIVE_STATES, CANCEL
 
 PATIENCE_S, POLL_S = 30, 0.1  # a job that has just started does not listen yet
 
@@ -35,7 +35,7 @@ def main(words: Sequence[str]) -> int:
     rows = [
         row
         for row in (RowFinder(client).named(ids) if ids else RowFinder(client).open(users or [config.user_name()]))
-        if row.state in OPEN_STATES
+        if row.state in OPEN_SLURM_STATES
         and (not states or row.state in states)
         and (not users or row.record.user in users)
         and (not asked.name or row.name in asked.name)
@@ -47,7 +47,7 @@ def main(words: Sequence[str]) -> int:
     if number == signal.SIGKILL:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a job may cancel itself among others
         if rows:
-            client.cancel(as_seen(rows, "queued", "held", "running", "cancelled"))
+            client.cancel(as_seen(rows, CANCEL.states + CANCEL.also_marks))
         return 0
     running = [row for row in rows if row.state != "PENDING"]
     if ids and not running and not asked.quiet:
@@ -60,10 +60,10 @@ def main(words: Sequence[str]) -> int:
 def _send(client: Client, row: Row, message: dict[str, object]) -> None:
     if not row.has_runner:
         raise InputError(f"job {row.id} did not come from sbatch or srun, so it takes no signal.\nCancel it instead.")
-    part, deadline = Labelled(client), time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + PATIENCE_S
     for rank, node in enumerate(row.nodes):
-        while not part.tell(f"{row.record.token}.{row.id}.{rank}", json.dumps(message)):
-            if not any(now.record.state == "running" for now in RowFinder(client).read([row.id])):
+        while not actions.tell_rank(client.connection, row.record, rank, json.dumps(message)):
+            if not any(now.record.state in ACTIVE_STATES for now in RowFinder(client).read([row.id])):
                 return
             if time.monotonic() > deadline:
                 raise GpuqueueError(f"job {row.id} does not listen on {node}.\nRun `gpuqueue connect` there.")

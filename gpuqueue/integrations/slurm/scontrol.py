@@ -10,10 +10,11 @@ from gpuqueue.integrations.slurm import CLUSTER, PARTITION, VERSION
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.job_site import JobSite
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_memory, format_moment, format_span
-from gpuqueue.integrations.slurm.rows import OPEN_STATES, Row, RowFinder, as_seen, check_owner, uid_of
+from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, as_seen, check_owner, uid_of
 from gpuqueue.integrations.slurm.sinfo import node_uses
 from gpuqueue.integrations.slurm.squeue import MIN_JOB_AGE_S, NULL, end_of, gres_of
 from gpuqueue.integrations.slurm.terminal import Arguments, split_list
+from gpuqueue.model.states import RELEASE, REQUEUE, UPDATE, WAITING_STATES
 from gpuqueue.model.text import printable
 
 POLL_S = 0.2
@@ -68,20 +69,20 @@ def _own_jobs(words: Sequence[str]) -> tuple[Client, list[Row]]:
 
 def _hold(words: Sequence[str]) -> None:
     client, rows = _own_jobs(words)
-    if not client.hold(as_seen(rows, "queued", "held")):
+    if not client.hold(as_seen(rows, WAITING_STATES)):
         raise InputError(f"Job is no longer pending execution for job {rows[0].shown_id}")
 
 
 def _release(words: Sequence[str]) -> None:
     client, rows = _own_jobs(words)
-    client.release(as_seen(rows, "held"))
+    client.release(as_seen(rows, RELEASE.states))
 
 
 def _requeue(words: Sequence[str]) -> None:
     # Tools call this from inside the job, so the TERM that it brings about reaches this very process.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     client, rows = _own_jobs(words)
-    running, ended = [r for r in rows if r.state == "RUNNING"], [r for r in rows if r.state not in OPEN_STATES]
+    running, ended = [r for r in rows if r.state == "RUNNING"], [r for r in rows if r.state not in OPEN_SLURM_STATES]
     if not running and not ended:
         why = "is pending execution" if rows[0].state == "PENDING" else "is being cancelled"
         raise InputError(f"Job {why} for job {rows[0].shown_id}")
@@ -89,7 +90,7 @@ def _requeue(words: Sequence[str]) -> None:
         raise InputError("Only batch jobs are accepted or processed")
     if ended:
         client.retry([row.id for row in ended])
-    if running and str(os.environ.get("SLURM_JOB_ID")) in map(str, client.requeue(as_seen(running, "running"))):
+    if running and str(os.environ.get("SLURM_JOB_ID")) in map(str, client.requeue(as_seen(running, REQUEUE.states))):
         # The caller may exit as soon as this returns. Before the stop has begun, that would be the job's own end.
         while (site := JobSite.around_this_process()) and not site.is_ending:
             if signal.sigtimedwait([signal.SIGTERM], POLL_S):
@@ -104,7 +105,7 @@ def _update(words: Sequence[str]) -> None:
     if not job or not settings or settings.keys() - {"timelimit", "arraytaskthrottle"}:
         raise InputError("update takes JobId with TimeLimit or ArrayTaskThrottle.\nFor more, use `gpuqueue update`.")
     client, rows = _own_jobs([job])
-    if not (rows := [row for row in rows if row.record.state in ("queued", "held", "running")]):
+    if not (rows := [row for row in rows if row.record.state in UPDATE.states]):
         raise InputError(f"Job has already finished for job {job}")
     changes: dict[str, object] = {}
     if text := settings.get("timelimit"):

@@ -59,27 +59,27 @@ class Signals:
     def _follow_limit(self) -> None:
         """Move the deadline when the job's time limit is changed."""
         time.sleep(LISTEN_AFTER_S)
-        from gpuqueue.client.labelled import Labelled
+        from gpuqueue.client import jobs
         from gpuqueue.integrations.slurm.connection import connect
 
         known_s = self._order.time_limit_s
         while True:
             with suppress(GpuqueueError):
-                for job in Labelled(connect()).read([self._job_id]):
+                for job in jobs.read_stored(connect().connection, [self._job_id]):
                     if (limit_s := job.record.spec.time_limit_s) != known_s:
                         self.deadline, known_s = self._started_at + (limit_s or math.inf), limit_s
             time.sleep(LOOK_AGAIN_S)
 
     def _listen(self) -> None:
         time.sleep(LISTEN_AFTER_S)
-        from gpuqueue.client.labelled import Labelled
+        from gpuqueue.client import actions, jobs
         from gpuqueue.integrations.slurm.connection import connect
 
         while True:
             with suppress(GpuqueueError, OSError):
-                part = Labelled(connect())
-                for job in part.read([self._job_id]):
-                    for text in part.listen(f"{job.record.token}.{self._job_id}.{self._rank}"):
+                connection = connect().connection
+                for job in jobs.read_stored(connection, [self._job_id]):
+                    for text in actions.listen_as_rank(connection, job.record, self._rank):
                         with suppress(ValueError, TypeError, LookupError):
                             message = json.loads(text)
                             _send(self._pids(message["script"], message["tasks"]), message["signal"])

@@ -4,8 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuqueue.client import Client
-from gpuqueue.client.labelled import Labelled
+from gpuqueue.client import Client, jobs
 from gpuqueue.integrations.slurm import PARTITION
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.fields import Field, columns_of, print_columns
@@ -13,6 +12,7 @@ from gpuqueue.integrations.slurm.notation import expand_names
 from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import Arguments
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.states import ACTIVE_STATES
 
 USUAL = "%9P %.5a %.10l %.6D %.6t %N"
 SUMMARY = "%9P %.5a %.10l %.16F %N"
@@ -51,10 +51,10 @@ class NodeUse(NamedTuple):
 
 
 def node_uses(client: Client) -> list[NodeUse]:
-    running = RowFinder(client).read(Labelled(client).find(["running"]))
+    running = RowFinder(client).read(jobs.find_stored(client.connection, ACTIVE_STATES))
     return [
         NodeUse(node, sum(row.allocation.cpus for row in running if node.name in row.nodes))
-        for node in Labelled(client).nodes()
+        for node in jobs.View(client.connection).nodes()
     ]
 
 

@@ -10,7 +10,15 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.fields import Field, columns_of, print_columns
 from gpuqueue.integrations.slurm.notation import expand_names, format_memory, format_moment, format_span
-from gpuqueue.integrations.slurm.rows import CODES, OPEN_STATES, Row, RowFinder, fold_waiting, parse_states, uid_of
+from gpuqueue.integrations.slurm.rows import (
+    CODES,
+    OPEN_SLURM_STATES,
+    Row,
+    RowFinder,
+    fold_waiting,
+    parse_states,
+    uid_of,
+)
 from gpuqueue.integrations.slurm.terminal import Arguments
 
 MIN_JOB_AGE_S = 86400  # how long a job that has ended is still listed
@@ -89,14 +97,16 @@ def main(words: Sequence[str]) -> int:
     asked = parser.read(words)
     usual = LONG if asked.long else os.environ.get("SQUEUE_FORMAT", USUAL)
     columns = columns_of(FIELDS, asked.format or usual, asked.Format)
-    states, queue = parse_states(asked.states) or set(OPEN_STATES), RowFinder(connect())
+    states, queue = parse_states(asked.states) or set(OPEN_SLURM_STATES), RowFinder(connect())
     users = [config.user_name(int(user)) if user.isdecimal() else user for user in asked.users]
     users += [config.user_name()] * asked.me
     if asked.jobs:
         if not (rows := queue.named(asked.jobs)) and len(asked.jobs) == 1:
             raise InputError("Invalid job id specified")
     else:
-        rows = queue.open(users) if states <= set(OPEN_STATES) else queue.since(time.time() - MIN_JOB_AGE_S, users)
+        rows = (
+            queue.open(users) if states <= set(OPEN_SLURM_STATES) else queue.since(time.time() - MIN_JOB_AGE_S, users)
+        )
     rows = [
         row
         for row in rows

@@ -51,7 +51,7 @@ def test_a_batch_is_retried_by_state_and_each_question_names_its_jobs(lab, web, 
     page.goto(f"{web.origin}/#batch=1")
     button(page, "Retry failed").click()
     button(dialog, "Retry job 1").click()
-    expect(page.get_by_role("status")).to_have_text("Queued again: job 1.")
+    expect(page.get_by_role("status")).to_have_text("Requeued job 1.")
     assert worker.states(ids[:3]) == ["queued", "cancelled", "cancelled"]
 
     button(page, "Cancel batch").click()

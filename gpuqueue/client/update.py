@@ -1,7 +1,8 @@
-"""Works out what stored jobs become under new options, and refuses what cannot be done. It changes no job."""
+"""Changes the options of stored jobs, for `update`, `priority` and `retry`."""
 
 import math
 import os
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +10,19 @@ from functools import cached_property
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import keys, selection
-from gpuqueue.errors import InputError
+from gpuqueue.client import actions, keys, select
+from gpuqueue.client.select import Ids
+from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.environment import from_stored, split_prelude, to_stored
-from gpuqueue.model.jobs import ENDED_STATES, Queue, Spec
-from gpuqueue.model.nodes import FEATURES, UPDATES
-from gpuqueue.model.options import SETTINGS, Options
+from gpuqueue.model.jobs import Queue, Spec
+from gpuqueue.model.options import SETTINGS, Options, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.signals import split_signal
-from gpuqueue.model.stored_options import options_of, queue_with, spec_fields
-from gpuqueue.model.units import format_duration
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, UPDATE, WAITING_STATES, stored_states
+from gpuqueue.model.stored_options import options_of, parse_changes, queue_with, spec_fields
+from gpuqueue.model.units import format_duration, format_ids
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.security.seal import Key
 from gpuqueue.store import batches, jobs, nodes, queues, updating
@@ -30,16 +32,133 @@ from gpuqueue.store.staging import AFTER
 from gpuqueue.store.updating import JobChange
 
 WHILE_RUNNING = ("time_limit", "idle_limit", "signal", "grace", "resumable", "retries", "restart", "max_running")
+OF_THE_BATCH = ("max_running",)  # options that change for every job of the batch that has not ended
 NOT_COMPARED = ("after", "remeasure")  # `options_of` cannot read these back from a job
+MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or ended during it
+CONFIRM_S, POLL_S = 15, 0.03  # a worker that misses the message hears of the update at its next heartbeat
+PRIORITY = UPDATE._replace(name="priority", states=WAITING_STATES, applies_to="waiting jobs")
+
+
+@dataclass(frozen=True)
+class Updated:
+    """The jobs that an update has changed."""
+
+    ids: list[int]
+    left_running: list[int]  # jobs of a range or a batch that cannot take these options while they run
+
+
+def update(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any]) -> Updated:
+    """Change jobs that have not ended. If one that is named by its own id cannot take the change, none does."""
+    if not (changes := parse_changes(options)):
+        raise InputError("no option is given.\nSay what to change, such as --time-limit 2d.")
+    selection = select.required(store, ids, batch)
+    records = actions.candidates(store, UPDATE, selection)
+    actions.check_owner(UPDATE.name, records, force)
+    wanted = {record.id: changes for record in records}
+    if shared := {key: changes[key] for key in OF_THE_BATCH if key in changes}:
+        spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
+        wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
+        records = jobs.read(store, sorted(wanted))
+    updated = _change_jobs(store, records, wanted, selection.named, UPDATE.states)
+    if not updated.ids:
+        raise GpuqueueError("none of these jobs is waiting or running.\nSee `gpuqueue ls`.")
+    return updated
+
+
+def set_priority(store: Store, priority: int, ids: Ids, batch: int | None, force: bool) -> list[int]:
+    """Update the priority of those of the jobs that wait. Unlike `update`, it passes over named jobs that do not."""
+    changes = parse_settings({"priority": priority})
+    records = actions.candidates(store, PRIORITY, select.required(store, ids, batch))
+    actions.check_owner("reorder", records, force)
+    wanted = {record.id: changes for record in records}
+    if not (done := _change_jobs(store, records, wanted, (), PRIORITY.states).ids):
+        raise actions.refusal(store, PRIORITY, list(wanted))
+    return done
+
+
+def retry(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any]) -> list[int]:
+    """Give ended jobs these options, and queue them again."""
+    changes, selection = parse_changes(options), select.required(store, ids, batch)
+    if changes:
+        records = actions.candidates(store, RETRY, selection)
+        actions.check_owner(RETRY.name, records, force)
+        ended = [record for record in records if record.state in ENDED_STATES]
+        named = selection.named if selection.seen is None else ()
+        _change_jobs(store, ended, {record.id: changes for record in ended}, named, ENDED_STATES)
+    # A retry also tries the nodes and cards again that could not launch the job.
+    return actions.apply(store, RETRY, selection, force, lambda request: replace(request, avoid=()))
+
+
+def _change_jobs(
+    store: Store,
+    records: Sequence[Record],
+    wanted: Mapping[int, Mapping[str, Any]],
+    named: Collection[int],
+    states: Sequence[str],
+) -> Updated:
+    """Store the `wanted` options of the jobs that are in `states`, and try again for those that moved on meanwhile."""
+    done: set[int] = set()
+    left_running: set[int] = set()
+    try:
+        for _ in range(MAX_ROUNDS):
+            planner = ChangePlanner(store, [one for one in records if one.state in states or one.id in named], named)
+            changes = planner.plan(wanted, states, may_skip_all=bool(done))
+            left_running |= planner.left_running
+            queues.forget_estimates(store, planner.kinds_to_remeasure, planner.programs_to_remeasure)
+            stale = updating.apply(store, changes, config.user_name())
+            stored = [change for change in changes if change.record.id not in stale]
+            done |= {change.record.id for change in stored}
+            running = [change.record for change in stored if change.envelope and change.record.state in ACTIVE_STATES]
+            missed = _wait_for_workers(store, running)
+            done -= missed
+            if not (pending := sorted(stale | missed)):
+                return Updated(sorted(done), sorted(left_running))
+            records = jobs.read(store, pending)
+        raise CannotChange(f"job {format_ids(pending, 5)} keeps changing its state", "Hold it, and try again.")
+    except CannotChange as error:
+        outcome = f"only job {format_ids(done, 5)} was changed" if done else "nothing was changed"
+        raise InputError(f"{error.cause}; {outcome}.\n{error.cure}") from None
+
+
+def _wait_for_workers(store: Store, running: Sequence[Record]) -> set[int]:
+    """Wait until the workers of these jobs have taken the update. Return the ids of those whose attempt ended first."""
+    unconfirmed, missed = {record.id: record for record in running}, set()
+    deadline = time.monotonic() + CONFIRM_S
+    while unconfirmed:
+        for now in jobs.read(store, list(unconfirmed)):
+            before = unconfirmed[now.id]
+            if now.run == before.run and now.heard > before.revision:
+                if now.unheeded:
+                    raise _not_taken([now.id], now.unheeded)
+            elif now.run != before.run or now.state not in ACTIVE_STATES:
+                missed.add(now.id)
+            else:
+                continue
+            del unconfirmed[now.id]
+        if unconfirmed and time.monotonic() > deadline:
+            raise _not_taken(unconfirmed, f"its worker has not answered in {CONFIRM_S} s")
+        time.sleep(POLL_S if unconfirmed else 0)
+    return missed
+
+
+def _not_taken(ids: Collection[int], why: str) -> GpuqueueError:
+    return GpuqueueError(
+        f"the running attempt of job {format_ids(ids, 5)} has not taken the update: {why}.\n"
+        f"The update is stored, and holds for later attempts. See `gpuqueue show {min(ids)}`."
+    )
 
 
 class CannotChange(Exception):
+    """A job cannot take a change. `_change_jobs` adds which jobs were changed before it."""
+
     def __init__(self, cause: str, cure: str) -> None:
         self.cause, self.cure = cause, cure
 
 
 @dataclass
 class _Revised:
+    """A job with its new options."""
+
     record: Record
     changes: Mapping[str, Any]
     options: Options
@@ -48,6 +167,8 @@ class _Revised:
 
 
 class ChangePlanner:
+    """Works out what stored jobs become under new options, and refuses what cannot be done. It changes no job."""
+
     def __init__(self, store: Store, records: Sequence[Record], named: Collection[int]) -> None:
         """Prepare to change these jobs. A `named` one must take the change; any other is left out if it runs."""
         self._store, self._records, self._named = store, records, named
@@ -55,9 +176,9 @@ class ChangePlanner:
         self._queues = {name: waiting.queue for name, waiting in found.items()}
         self._has_gpu_jobs = any(queue.request.gpus for queue in self._queues.values())
         self._user = config.user_name()
-        self._namers: dict[int, Kinds] = {}  # what works out kinds, by batch
+        self._kinds_of_batch: dict[int, Kinds] = {}
         self.left_running: set[int] = set()
-        self.to_remeasure: set[str] = set()  # the kinds whose estimates are to be forgotten
+        self.kinds_to_remeasure: set[str] = set()
         self.programs_to_remeasure: set[str] = set()
 
     @cached_property
@@ -65,22 +186,26 @@ class ChangePlanner:
         return nodes.read(self._store)
 
     @cached_property
-    def _texts(self) -> dict[int, str]:
+    def _envelope_texts(self) -> dict[int, str]:
         return updating.envelopes(self._store, [record.id for record in self._records])
 
     @cached_property
     def _key(self) -> Key:
         return keys.ensure(self._store).key
 
-    def plan(self, wanted: Mapping[int, Mapping[str, Any]], ended: bool, skipping: bool) -> list[JobChange]:
-        """Return the changes. Unless `skipping`, it is an error if all the jobs would be left out."""
+    def plan(
+        self, wanted: Mapping[int, Mapping[str, Any]], states: Sequence[str], may_skip_all: bool
+    ) -> list[JobChange]:
+        """Return the changes. Unless `may_skip_all`, it is an error if every job is left out because it runs."""
+        if all(record.state in WAITING_STATES and wanted[record.id].keys() == {"priority"} for record in self._records):
+            return self._plan_priorities(wanted)
         revised, refusal = [], None
         for record in self._records:
-            if record.state in ENDED_STATES and not ended:
+            if record.state in ENDED_STATES and record.state not in states:
                 cure = f"`gpuqueue retry {record.id}` takes the same options."
                 raise CannotChange(f"job {record.id} has ended ({record.state})", cure)
             job, fixed = self._revise(record, wanted[record.id])
-            if record.state == "running" and fixed:
+            if record.state in ACTIVE_STATES and fixed:
                 self.left_running.add(record.id)
                 refusal = CannotChange(
                     f"job {record.id} is running, so its {SETTINGS[fixed[0]].flags[-1]} cannot change",
@@ -90,20 +215,30 @@ class ChangePlanner:
                     raise refusal
             else:
                 revised.append(job)
-        if refusal and not revised and not skipping:
+        if refusal and not revised and not may_skip_all:
             raise refusal
-        _mark_shared_outputs([job for job in revised if _output(job.record, job.spec) != _output(job.record)])
+        _mark_shared_outputs([job for job in revised if _output_file(job.record, job.spec) != _output_file(job.record)])
         changes = [self._change(job) for job in revised]
         gates = self._gates([job for job in revised if "after" in job.changes])  # last, since it writes to Redis
         return [replace(change, gates=gates.get(change.record.id)) for change in changes]
+
+    def _plan_priorities(self, wanted: Mapping[int, Mapping[str, Any]]) -> list[JobChange]:
+        """Return changes of priority alone. That is a field of the queue, so no job's spec has to be read."""
+        moves = {(record.queue_name, wanted[record.id]["priority"]) for record in self._records}
+        new_queues = {}
+        for name, priority in moves:
+            queue = self._queues[name]
+            new_queues[name, priority] = replace(queue, request=replace(queue.request, priority=priority))
+        return [
+            JobChange(record, record.id in self._named, new_queues[record.queue_name, wanted[record.id]["priority"]])
+            for record in self._records
+        ]
 
     def _revise(self, record: Record, changes: Mapping[str, Any]) -> tuple[_Revised, list[str]]:
         """Return the job with the changes, and the options among them that a running job cannot take."""
         queue, spec = self._queues[record.queue_name], record.spec
         if queue.request.pool == queues.DAMAGED or not spec.command:
             raise CannotChange(f"the record of job {record.id} in Redis is damaged", "Cancel it, and submit it again.")
-        if any(feature.name not in FEATURES for feature in queue.request.features):
-            raise CannotChange(f"job {record.id} has options of a newer gpuqueue", "Upgrade gpuqueue on this machine.")
         unmeasurable = takes_whole_gpu(spec.command)
         before = options_of(spec, queue.request, unmeasurable)
         options = self._checked(record, before, changes)
@@ -117,7 +252,7 @@ class ChangePlanner:
         if measured and not spec.kind and (not before.gpus or before.probe == "off"):
             spec = self._with_kind(record, spec)
         if options.remeasure and spec.kind:
-            self.to_remeasure.add(spec.kind)
+            self.kinds_to_remeasure.add(spec.kind)
             self.programs_to_remeasure |= {queue.signature.program} if queue.signature else set()
         queue = queue_with(queue, options, spec.kind, unmeasurable)
         return _Revised(record, changes, options, queue, spec), [key for key in differing if key not in WHILE_RUNNING]
@@ -137,16 +272,16 @@ class ChangePlanner:
         if spec == record.spec:
             return change
         envelopes = self._envelopes(record)
-        vouched, private = envelopes.open_job(record.id, self._texts[record.id])
+        vouched, private = envelopes.open_job(record.id, self._envelope_texts[record.id])
         if vouched != record.spec:  # they were read one after the other, and only what the seal covers gets a new one
             raise CannotChange(f"job {record.id} was changed by another command meanwhile", "Try again.")
-        if record.state == "running":
+        if record.state in ACTIVE_STATES:
             self._check_running(record, spec)
         name = spec.name if spec.name != record.spec.name else None
         return replace(change, envelope=envelopes.pack_job(record.id, spec, private), name=name)
 
     def _envelopes(self, record: Record) -> Envelopes:
-        """Return what opens the job and packs it again. This comes before `_texts`, since it may seal the job."""
+        """Return what opens and packs the job. Call it before reading `_envelope_texts`, since it may seal the job."""
         if record.user != self._user:
             cause = f"job {record.id} is sealed with {record.user}'s key, and the seal covers that option"
             raise CannotChange(cause, f"Only {record.user} can change it.")
@@ -155,24 +290,20 @@ class ChangePlanner:
     def _with_kind(self, record: Record, spec: Spec) -> Spec:
         """Return the spec with its kind worked out. A job that was not to be measured has none yet."""
         envelopes = self._envelopes(record)
-        _, private = envelopes.open_job(record.id, self._texts[record.id])
-        if record.batch not in self._namers:
+        _, private = envelopes.open_job(record.id, self._envelope_texts[record.id])
+        if record.batch not in self._kinds_of_batch:
             context = envelopes.open_context(batches.context(self._store, record.batch)[1])
-            self._namers[record.batch] = Kinds(record.user, context.env)
+            self._kinds_of_batch[record.batch] = Kinds(record.user, context.env)
         command, cwd = from_stored(spec.command), from_stored(spec.cwd)
-        kind = self._namers[record.batch].of(command, cwd, split_prelude(private.prelude)[1], private.env)
+        kind = self._kinds_of_batch[record.batch].of(command, cwd, split_prelude(private.prelude)[1], private.env)
         return replace(spec, kind=kind.name, configs=tuple(map(to_stored, kind.configs)))
 
     def _check_running(self, record: Record, spec: Spec) -> None:
+        """Raise unless the attempt that runs can still take this spec."""
         job, name = f"job {record.id}", record.placements[0].node
         node = next((node for node in self._roster.nodes if node.id == record.worker), None)
         if not node or node.state == "offline":
             raise CannotChange(f"the worker of {job} on {name} is offline", "Start it, and try again.")
-        anew = f"cancel the job and give the option to `gpuqueue retry {record.id}`."
-        if UPDATES not in node.features or record.run in node.fixed_attempts:
-            cause = f"{job} was started on {name} by an older gpuqueue, which cannot change a job that runs"
-            upgrade = UPDATES not in node.features
-            raise CannotChange(cause, f"Upgrade {name}; then {anew}" if upgrade else anew.capitalize())
         ran_s = self._roster.now - (record.started_at or 0)
         old_s, new_s = record.spec.time_limit_s, spec.time_limit_s
         if old_s and old_s - (split_signal(record.spec.signal)[1] if record.spec.signal else 0) <= ran_s:
@@ -195,7 +326,7 @@ class ChangePlanner:
         if not revised:
             return {}
         after, first = revised[0].options.after, min(job.record.id for job in revised)
-        members = selection.existing(self._store, selection.resolve(self._store, after).spans)
+        members = select.existing(self._store, select.resolve(self._store, after).spans)
         if members and members[-1] >= first:
             cause = f"job {first} cannot wait for job {members[-1]}, which is not an earlier one"
             raise CannotChange(
@@ -210,7 +341,7 @@ class ChangePlanner:
         }
 
 
-def _output(record: Record, spec: Spec | None = None) -> str:
+def _output_file(record: Record, spec: Spec | None = None) -> str:
     """Return the file that the job's output goes to, or "" if it has none."""
     spec = spec or record.spec
     return spec.output and os.path.normpath(os.path.join(spec.cwd, output_path(spec.output, record.id, spec.name, 1)))
@@ -218,6 +349,8 @@ def _output(record: Record, spec: Spec | None = None) -> str:
 
 def _mark_shared_outputs(revised: Sequence[_Revised]) -> None:
     """Mark the jobs that now write to one file, so that they append to it."""
-    writers = Counter(_output(job.record, job.spec) for job in revised)
+    writers = Counter(_output_file(job.record, job.spec) for job in revised)
     for job in revised:
-        job.spec = replace(job.spec, shares_output=bool(job.spec.output) and writers[_output(job.record, job.spec)] > 1)
+        job.spec = replace(
+            job.spec, shares_output=bool(job.spec.output) and writers[_output_file(job.record, job.spec)] > 1
+        )

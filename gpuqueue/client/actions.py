@@ -1,0 +1,121 @@
+"""Applies an action, such as cancel or hold, to the jobs that allow it. `model/states.py` says which those are."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from gpuqueue import config
+from gpuqueue.client import select
+from gpuqueue.client.jobs import View
+from gpuqueue.client.select import Filter, Selection
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.model.jobs import Request
+from gpuqueue.model.states import REQUEUE, RETRY, Action, JobState, stored_states
+from gpuqueue.model.units import format_ids, spans_of
+from gpuqueue.store import jobs, messages, nodes, steering
+from gpuqueue.store.connection import Store
+from gpuqueue.store.jobs import Record
+
+
+def apply(
+    store: Store,
+    action: Action,
+    selection: Selection,
+    force: bool,
+    change: Callable[[Request], Request] | None = None,
+) -> list[int]:
+    """Apply an action, and return the ids of the jobs that it applied to. `change` gives a job its new request.
+
+    It is an error if no job allowed it, unless the user saw them in a list: then they have only changed since.
+    """
+    records = candidates(store, action, selection)
+    check_owner(action.name, records, force)
+    refused = set(steering.apply(store, action.name, records, config.user_name(), change, selection.seen))
+    allowed = [record for record in records if record.id not in refused]
+    if not allowed and selection.seen is None:
+        raise refusal(store, action, sorted(refused))
+    return [record.id for record in allowed if record.state not in action.also_marks or record.id in selection.named]
+
+
+def candidates(store: Store, action: Action, selection: Selection) -> list[Record]:
+    """Return the jobs to try an action on: those named one by one, and those of the ranges that it applies to."""
+    spans = [span for span in selection.spans if not selection.named.issuperset(span)]
+    in_ranges = select.existing(store, spans, stored_states(action.states + action.also_marks))
+    records = jobs.read(store, sorted(selection.named.union(in_ranges)))
+    return [record for record in records if selection.seen is None or record.state in selection.seen[record.id]]
+
+
+def check_owner(verb: str, records: Sequence[Record], force: bool) -> None:
+    """Raise if any of the jobs is someone else's, unless this is root or it is forced."""
+    user = config.user_name()
+    if not force and os.getuid() != 0 and (others := [record for record in records if record.user != user]):
+        raise GpuqueueError(
+            f"job {format_ids((record.id for record in others), 5)} belongs to {others[0].user}; nothing was changed.\n"
+            f"Pass --force to {verb} it anyway; that is recorded on the job."
+        )
+
+
+def refusal(store: Store, action: Action, refused: Sequence[int]) -> GpuqueueError:
+    """Return the error for an action that changed nothing. It explains the first of the jobs that were refused."""
+    for record in jobs.read(store, refused[:1]):
+        if action is RETRY and record.failure == "dependency":
+            return GpuqueueError(
+                f"job {record.id} stays cancelled: {record.reason}.\nRetry that job; this one follows."
+            )
+        return GpuqueueError(
+            f"job {record.id} is in the state {record.state}.\n`{action.name}` is for {action.applies_to}."
+        )
+    states = stored_states(action.states + action.also_marks)
+    return GpuqueueError(f"none of these jobs is {' or '.join(states)}.\nSee `gpuqueue ls`.")
+
+
+def requeue(store: Store, selection: Selection, node: str | None, force: bool) -> list[int]:
+    """Ask for the selected jobs, or else a drained node's resumable ones, to be stopped and queued again."""
+    if bool(selection.spans) == (node is not None):
+        raise InputError("name either jobs or a node.\nGive ids, such as 7 or 12-40, or --batch B, or --node NODE.")
+    if node is not None:
+        selection = Selection(spans_of(_resumable_on(store, node)))
+    return apply(store, REQUEUE, selection, force) if selection.spans else []
+
+
+def _resumable_on(store: Store, name: str) -> list[int]:
+    if any(worker.state == "up" for worker in select.workers_named(nodes.read(store), name)):
+        raise GpuqueueError(f"{name} takes jobs, so they would start there again.\nRun `gpuqueue drain {name}` first.")
+    running = jobs.read(store, list(jobs.find(store, JobState.RUNNING, node=name)))
+    return [record.id for record in running if record.spec.resumable]
+
+
+def target_states(action: Action, wanted: Filter) -> list[str]:
+    """Return those of the filter's states in which the action changes a job."""
+    if not wanted.states:
+        return list(action.states)
+    return [state for state in action.states + action.if_named if state in wanted.states]
+
+
+def targets(store: Store, action: Action, wanted: Filter) -> dict[int, str]:
+    """Return the state of each job that passes the filter and that the action would change, by its id."""
+    view, states = View(store), target_states(action, wanted)
+    view.finder(wanted)  # refuses a bad filter, even if no state is left
+    return dict(view.finder(replace(wanted, states=states)).everything()) if states else {}
+
+
+def other_owners(store: Store, ids: Sequence[int]) -> list[str]:
+    """Return the users, apart from this one, that these jobs belong to."""
+    return sorted({record.user for record in jobs.read(store, ids)} - {config.user_name()})
+
+
+def tell_rank(store: Store, record: Record, rank: int, message: str) -> bool:
+    """Send a message to the process that listens in one rank of a running job. Return whether there is one."""
+    if messages.tell(store, _inbox(record, rank), message):
+        return True
+    messages.check_rights(store)
+    return False
+
+
+def listen_as_rank(store: Store, record: Record, rank: int) -> Iterator[str]:
+    """Yield "sync", and then what `tell_rank` sends. It raises when the connection ends."""
+    return messages.listen(store, _inbox(record, rank), lambda: False)
+
+
+def _inbox(record: Record, rank: int) -> str:
+    return f"{record.token}.{record.id}.{rank}"

@@ -1,0 +1,229 @@
+"""Runs the lab: its limits, drains, dead nodes, old batches, usage, and the health of its Redis."""
+
+import ipaddress
+import json
+import math
+import os
+import shutil
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuqueue import config
+from gpuqueue.client.select import workers_named
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.local import run_folders
+from gpuqueue.model.jobs import Attempt, Batch
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.rules import DrainOrder, Limits
+from gpuqueue.model.states import JobState
+from gpuqueue.model.units import format_duration, format_ids, parse_future_time
+from gpuqueue.store import accounts, batches, drains, health, jobs, messages, nodes, ranks
+from gpuqueue.store.connection import Full, NoChannels, Store
+from gpuqueue.store.jobs import Record
+
+MAX_REASON_CHARS = 200
+# What each stored sum is divided by to give the field of `UserTotals` in the same place.
+USAGE_UNITS = {"gpu_s": 3600, "mib_s": 1024 * 3600, "core_s": 3600, "ram_mib_s": 1024 * 3600}
+
+
+@dataclass(frozen=True)
+class UserTotals:
+    """The GPU time, GPU memory, cores and host memory that one user's jobs took over a period."""
+
+    user: str
+    gpu_hours: float
+    gib_hours: float
+    core_hours: float = 0
+    ram_gib_hours: float = 0
+
+
+def limits(store: Store) -> Limits:
+    return accounts.limits(store)
+
+
+def check_admin(store: Store, action: str, force: bool) -> None:
+    """Raise unless this user may do what concerns the whole lab."""
+    admins = limits(store).admins
+    if admins and not force and os.getuid() != 0 and config.user_name() not in admins:
+        raise GpuqueueError(
+            f"only the lab's admins ({', '.join(admins)}) {action}; nothing was changed.\n"
+            "Ask one of them, or pass --force."
+        )
+
+
+def set_limits(store: Store, changes: Mapping[str, Any], user_gpus: Mapping[str, int | None], force: bool) -> None:
+    """Change fields of `Limits`, and some users' own limits, in one step. None lifts a limit."""
+    check_admin(store, "change its limits", force)
+    new = replace(limits(store), **changes)
+    if new.time_limit_s and new.max_time_s and new.time_limit_s > new.max_time_s:
+        raise InputError(
+            f"the default time limit, {format_duration(new.time_limit_s)}, would be longer than the longest, "
+            f"{format_duration(new.max_time_s)}; nothing was changed.\nGive --time-limit and --max-time together."
+        )
+    accounts.set_limits(store, user_gpus, **changes)
+
+
+def drain_orders(store: Store) -> dict[str, DrainOrder]:
+    """Return the drains that are in force, by NODE or NODE:GPU."""
+    return dict(sorted(nodes.read(store).drains.items()))
+
+
+def drain(store: Store, target: str, reason: str, at: str | None, force: bool) -> DrainOrder:
+    """Drain NODE or NODE:GPU, now or at a time as the user typed it."""
+    check_admin(store, "drain nodes", force)
+    if len(reason) > MAX_REASON_CHARS:
+        raise InputError(f"--reason: the text is too long.\nKeep it to {MAX_REASON_CHARS} characters.")
+    roster = nodes.read(store)
+    when = None if at is None else parse_future_time(at, roster.now)
+    order = DrainOrder(" ".join(reason.split()), when)
+    _, names = _resolve_target(roster, target)
+    drains.give(store, dict.fromkeys(names, order))
+    return replace(order, left_s=when - roster.now if when else 0)
+
+
+def resume(store: Store, target: str, force: bool) -> None:
+    """Lift the drain of NODE or NODE:GPU. A GPU that its worker has closed is tried again, too."""
+    check_admin(store, "resume nodes", force)
+    workers, names = _resolve_target(nodes.read(store), target)
+    drains.give(store, dict.fromkeys(names))
+    for index in (name.partition(":")[2] for name in names if ":" in name):
+        for node in workers:
+            messages.tell(store, node.id, json.dumps({"reopen": int(index)}))
+
+
+def _resolve_target(roster: nodes.Roster, target: str) -> tuple[list[Node], list[str]]:
+    """Return the workers of NODE or NODE:GPU, and the names that it stands for. A card includes its MIG slices."""
+    name, names_gpu, index = target.partition(":")
+    if target in roster.drains and all(node.name != name for node in roster.nodes):
+        return [], [target]  # the order is for a node that has been forgotten since
+    workers = workers_named(roster, name)
+    if not names_gpu:
+        return workers, [name]
+    gpus = [gpu for node in workers for gpu in node.gpus]
+    if target not in roster.drains and index not in {str(gpu.index) for gpu in gpus}:
+        raise InputError(f"{name} has no GPU {index!r}.\nIt offers {format_ids({g.index for g in gpus}) or 'none'}.")
+    return workers, [target, *(f"{name}:{gpu.index}" for gpu in gpus if str(gpu.parent) == index)]
+
+
+def stranded_jobs(store: Store, name: str) -> list[int]:
+    """Return the ids of the jobs that a node's offline workers were running."""
+    return [record.id for record in _offline_workers_and_jobs(store, name)[1]]
+
+
+def forget_node(store: Store, name: str) -> list[int]:
+    """Settle the jobs of a node's offline workers as lost, drop the workers, and return the jobs' ids."""
+    offline, records = _offline_workers_and_jobs(store, name)
+    seen_at = {node.id: node.seen_at for node in offline}
+    for record in records:
+        if record.state == JobState.RUNNING and record.worker in seen_at and len(record.placements) == 1:
+            detail = f"{name} was given up by {config.user_name()}"
+            ranks.settle_lost(store, record, 0, detail, seen_at[record.worker])
+    for node in offline:
+        ranks.settle_forgotten(store, node.id, config.user_name(), node.seen_at)
+        forget_worker(store, node.id)
+    store.catch_up()
+    return [record.id for record in records]
+
+
+def forget_worker(store: Store, worker_id: str) -> None:
+    """Take a worker off the list of nodes."""
+    nodes.forget(store, worker_id)
+
+
+def _offline_workers_and_jobs(store: Store, name: str) -> tuple[list[Node], list[Record]]:
+    roster = nodes.read(store)
+    if not (offline := [node for node in workers_named(roster, name) if node.state == "offline"]):
+        raise GpuqueueError(f"{name} is not offline, so its jobs are known.\nTo empty it, use `gpuqueue drain {name}`.")
+    ids = {job_id for job_id, worker in roster.unknown.items() if worker in {node.id for node in offline}}
+    ids |= {job_id for node in offline for job_id in ranks.jobs_of(store, node.id)}
+    return offline, jobs.read(store, sorted(ids))
+
+
+def old_batches(store: Store, age_s: float, everyone: bool) -> list[Batch]:
+    """Return the batches that ended at least this long ago: this user's, or everyone's."""
+    old = batches.ended_before(store, batches.redis_time(store) - age_s)
+    return [batch for batch in old if everyone or os.getuid() == 0 or batch.user == config.user_name()]
+
+
+def clean(store: Store, old: Sequence[Batch]) -> list[str]:
+    """Delete the batches with their logs and snapshots. Return the snapshots that stay, as jobs wrote there."""
+    from gpuqueue.snapshots import leases
+
+    deleted = batches.delete(store, old)
+    if tokens := [batch.token for batch in deleted]:
+        for node in nodes.read(store).nodes:
+            messages.tell(store, node.id, json.dumps({"clean": tokens}))
+        # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
+        gone = set(tokens)
+        for pattern in ("runs/*/logs/*", "workers/*/logs/*"):
+            for folder in list(config.state_dir().glob(pattern)):
+                if folder.name in gone:
+                    shutil.rmtree(folder, ignore_errors=True)
+    return leases.release(deleted)
+
+
+def delete_old_runs(store: Store, age_s: float) -> None:
+    """Delete what old `gpuqueue run`s have left on this machine, once their batches are gone."""
+    if store.private:  # no other Redis can say which are
+        run_folders.delete_old(age_s, batches.tokens(store))
+
+
+def usage(store: Store, period_s: float) -> list[UserTotals]:
+    """Return each user's totals over whole days (UTC) up to today, running jobs included, the largest first."""
+    now = batches.redis_time(store)
+    today = int(now // accounts.DAY_S)
+    days = range(today + 1 - min(accounts.KEEP_DAYS, max(1, math.ceil(period_s / accounts.DAY_S))), today + 1)
+    sums = accounts.usage(store, days)
+    for record in jobs.read(store, list(jobs.find(store, JobState.RUNNING))):
+        began, ram_mib = record.started_at or now, record.latest.peak_ram_mib if record.latest else None
+        so_far = Attempt(0, record.placements, began, now - began, mem_mib=record.mem_mib, peak_ram_mib=ram_mib)
+        for day in accounts.by_day(so_far):
+            if day.pop("day") in days:
+                sums[record.user].update({name: round(value) for name, value in day.items()})
+    return [
+        UserTotals(user, *(own[name] / unit for name, unit in USAGE_UNITS.items()))
+        for user, own in sorted(sums.items(), key=lambda entry: -entry[1]["gpu_s"])
+    ]
+
+
+def redis_name(store: Store) -> str:
+    """Return the words that name this Redis to its user. They hold no password."""
+    return "your private Redis" if store.private else f"Redis at {store.address}"
+
+
+def redis_version(store: Store) -> str:
+    return health.info(store)["redis_version"]
+
+
+def redis_warnings(store: Store) -> list[str]:
+    """Return a warning for each way in which this Redis may lose jobs or give them away, with its cure."""
+    found = health.warnings(store)
+    if health.syncs_every_write(store) is False:
+        found.append("a crash of Redis can lose the last second's submits. Set `appendfsync always`.")
+    if store.url.scheme == "redis" and not _is_loopback(store.host):
+        found.append(
+            "the password and all commands and logs cross the network in the clear. "
+            "Use `gpuqueue server` without --no-tls, or this Redis's own TLS and a rediss:// URL."
+        )
+    return found
+
+
+def redis_problems(store: Store) -> list[str]:
+    """Return each reason why this Redis refuses work now, with its cure."""
+    found = []
+    for check in (health.check_room, messages.check_rights):
+        try:
+            check(store)
+        except (Full, NoChannels) as error:
+            found.append(" ".join(str(error).splitlines()))
+    return found
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None)
+    except OSError:
+        return False
+    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)

@@ -1,0 +1,330 @@
+"""Reads jobs, batches and nodes. It changes nothing."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from gpuqueue import config
+from gpuqueue.client import select
+from gpuqueue.client.select import Filter, Id, JobFinder
+from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.options import Options
+from gpuqueue.model.states import STATES, STORED_STATES, WAITING_STATES, JobState, stored_states
+from gpuqueue.model.units import format_duration, format_ids, plural
+from gpuqueue.scheduling.forecast import Forecast, forecast
+from gpuqueue.scheduling.reasons import Reasons
+from gpuqueue.scheduling.room import Room, room_for
+from gpuqueue.scheduling.snapshot import Waiting
+from gpuqueue.store import batches, jobs, labels, nodes, queues
+from gpuqueue.store.connection import Store
+from gpuqueue.store.jobs import GateState, Record
+
+MAX_AFTER_SHOWN = 100  # of the jobs that a listed job waits for
+MAX_BATCHES_SHOWN = 20
+NODE_STATES = ("up", "draining", "offline")
+
+
+def one(store: Store, job: Id) -> Job:
+    """Return one job, with all the jobs that it waits for. An unknown one is an error."""
+    return View(store).describe([select.one_job(store, job)], max_after=None)[0]
+
+
+def read(store: Store, ids: Sequence[int]) -> list[Job]:
+    """Return those of the jobs that exist."""
+    return View(store).read(ids)
+
+
+def in_spans(store: Store, spans: Sequence[range], states: Sequence[str] = STATES) -> list[Job]:
+    """Return the jobs that are in one of these states. The spans must be sorted, and must not overlap.
+
+    It scans once from the first id to the last, so many short spans cost no more round trips than one.
+    """
+    starts = [span.start for span in spans]
+    found = jobs.scan(store, stored_states(states), range(starts[0], spans[-1].stop))
+    ids = [job_id for job_id, _ in found if job_id in spans[bisect_right(starts, job_id) - 1]]
+    return [job for job in read(store, ids) if job.state in states]
+
+
+def count(store: Store, spans: Sequence[range]) -> dict[str, int]:
+    """Return how many of these jobs are in each stored state. Those on silent nodes count as running."""
+    return jobs.count(store, spans)
+
+
+def attempts(store: Store, job: Id) -> list[Attempt]:
+    """Return a job's ended attempts, oldest first."""
+    return jobs.attempts(store, select.one_job(store, job).id)
+
+
+def samples(store: Store, job_id: int) -> list[tuple[float, int, int]]:
+    """Return the memory samples of the attempt that runs: seconds, used MiB and reserved MiB."""
+    return jobs.samples(store, job_id)
+
+
+def options(store: Store, job_id: int) -> Options:
+    """Return the options that `submit`, `update` and `retry` have given a job."""
+    return next((job.options() for job in read_stored(store, [job_id])), Options())
+
+
+def has_attempt(store: Store, job_id: int, attempt_key: str) -> bool:
+    """Return whether the job's latest attempt has this key."""
+    return any(record.run == attempt_key for record in jobs.read(store, [job_id]))
+
+
+def read_batches(store: Store, numbers: Sequence[int]) -> list[Batch]:
+    """Return those of the batches that exist."""
+    return batches.read(store, numbers)
+
+
+def batches_at_ends(store: Store, spans: Sequence[range]) -> list[Batch]:
+    """Return the batches of each span's first and last job."""
+    ends = jobs.read(store, [job_id for span in spans for job_id in (span[0], span[-1])])
+    return batches.read(store, sorted({record.batch for record in ends}))
+
+
+class StoredJob(NamedTuple):
+    """A job as it is stored, with the ids and the label of its batch."""
+
+    record: Record
+    batch_ids: range
+    label: str
+    options: Callable[[], Options]  # the first call reads those of all the jobs that were read together
+
+
+def find_stored(store: Store, states: Sequence[str] = STORED_STATES, **filters: Any) -> list[int]:
+    """Return the ids of the jobs in these states. The filters are user, since and failure."""
+    return [job_id for job_id, _ in jobs.scan(store, stored_states(states), **filters)]
+
+
+def read_stored(store: Store, ids: Sequence[int]) -> list[StoredJob]:
+    """Return those of the jobs that exist. It does not work out why they wait, which is most of the cost of `read`."""
+    records = jobs.read(store, ids)
+    labelled = labels.read(store, {record.batch for record in records})
+    read_queues = cache(lambda: queues.by_name(store, {record.queue_name for record in records}))
+
+    def options_of_job(record: Record) -> Options:
+        from gpuqueue.memory.kinds import takes_whole_gpu
+        from gpuqueue.model.stored_options import options_of
+
+        if not (waiting := read_queues().get(record.queue_name)):
+            return Options()
+        return options_of(record.spec, waiting.queue.request, takes_whole_gpu(record.spec.command))
+
+    return [
+        StoredJob(record, *labelled[record.batch], partial(options_of_job, record))
+        for record in records
+        if record.batch in labelled
+    ]
+
+
+class View:
+    """The cluster as users see it. It reads the nodes once, when it is made, so that its answers fit together."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.roster = nodes.read(store)
+        self._reason_of_queue: dict[str, str] = {}
+
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return Reasons(replace(queues.snapshot(self._store), nodes=self.roster.nodes))
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        snapshot = self._reasons.snapshot
+        claims = (claim for node in snapshot.nodes for gpu in node.gpus for claim in gpu.claims)
+        known = queues.estimates(self._store, {claim.kind for claim in claims} - {""})
+        kind_s = {kind: estimate.seconds for kind, estimate in known.items() if estimate.seconds}
+        return forecast(snapshot, kind_s, batches.loads(self._store))
+
+    @cached_property
+    def _used_mib(self) -> dict[str, int]:
+        """Return the most memory that each attempt uses on any of its GPUs, by the attempt's key."""
+        used: dict[str, int] = defaultdict(int)
+        for gpu in (gpu for node in self.roster.nodes if node.state != "offline" for gpu in node.gpus):
+            for claim in gpu.claims:
+                used[claim.key] = max(used[claim.key], claim.used_mib)
+        return dict(used)
+
+    def cluster(self, wanted: Filter, limit: int | None) -> Cluster:
+        ids, truncated = self.find(wanted, limit)
+        listed = self.read(ids)
+        shown = self.batches(batches.still_open(self._store, MAX_BATCHES_SHOWN))
+        return Cluster(self.nodes(), self.counts(), listed, truncated, self.roster.now, shown, self.roster.limits)
+
+    def nodes(self) -> list[Node]:
+        """Return the nodes by name. Several people's workers on one server are shown as one node."""
+        by_name: dict[str, list[Node]] = defaultdict(list)
+        for node in sorted(self.roster.nodes, key=lambda node: (NODE_STATES.index(node.state), -node.seen_at)):
+            by_name[node.name].append(node)
+        merged = []
+        for name in sorted(by_name, key=_natural_sort_key):
+            best, *others = by_name[name]
+            live = [node for node in others if node.state != "offline"]
+            gpus = {gpu.uuid: gpu for node in (*live, best) for gpu in node.gpus}
+            merged.append(replace(best, gpus=tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))))
+        return merged
+
+    def my_room(self) -> dict[str, Room]:
+        """Return what this user's next job could get on each GPU, by the GPU's UUID."""
+        return room_for(config.user_name(), self._reasons.snapshot)
+
+    def counts(self, spans: Sequence[range] = (jobs.EVERY_ID,)) -> dict[str, int]:
+        """Return how many of these jobs are in each state."""
+        return self._with_unknown(jobs.count(self._store, spans), spans)
+
+    def _with_unknown(self, stored: Mapping[str, int], spans: Sequence[range]) -> dict[str, int]:
+        """Return the counts with the running jobs of silent nodes moved to `unknown`."""
+        counts = {state.value: stored.get(state, 0) for state in STATES}
+        on_silent_nodes = sum(job_id in span for job_id in self.roster.unknown for span in spans)
+        counts[JobState.UNKNOWN] = min(on_silent_nodes, counts[JobState.RUNNING])
+        counts[JobState.RUNNING] -= counts[JobState.UNKNOWN]
+        return counts
+
+    def batches(self, found: Sequence[Batch]) -> list[Batch]:
+        """Return the batches with their jobs on silent nodes counted as unknown, and with their forecasts."""
+        counted = [replace(batch, counts=self._with_unknown(batch.counts, [batch.ids])) for batch in found]
+        return [
+            replace(batch, expected_finish_at=self._forecast.finishes.get(batch.id)) if _has_forecast(batch) else batch
+            for batch in counted
+        ]
+
+    def page_of_batches(self, first: int, count: int) -> tuple[list[Batch], int]:
+        """Return `count` batches from place `first`, and their total. Open ones come first, then the latest to end."""
+        found, total = batches.page(self._store, first, count)
+        return self.batches(found), total
+
+    def finder(self, wanted: Filter) -> JobFinder:
+        """Return what finds the jobs that pass this filter. A bad filter is an error."""
+
+        def explain(ids: Sequence[int]) -> dict[int, str]:
+            return {job.id: job.reason for job in self.read(ids, max_after=0)}
+
+        return JobFinder(self._store, self.roster, wanted, explain)
+
+    def find(self, wanted: Filter, limit: int | None) -> tuple[list[int], bool]:
+        """Return up to `limit` ids, and whether there are more."""
+        finder = self.finder(wanted)
+        return ([job_id for job_id, _ in finder.everything()], False) if limit is None else finder.up_to(limit)
+
+    def unknown_jobs(self) -> list[Job]:
+        """Return the jobs that were running on nodes that have gone silent."""
+        return [job for job in self.read(sorted(self.roster.unknown), max_after=0) if job.state == JobState.UNKNOWN]
+
+    def read(self, ids: Sequence[int], max_after: int | None = MAX_AFTER_SHOWN) -> list[Job]:
+        """Return those of the jobs that exist."""
+        return self.describe(jobs.read(self._store, ids), max_after)
+
+    def describe(self, records: Sequence[Record], max_after: int | None) -> list[Job]:
+        """Turn stored jobs into `Job`s. Each lists at most `max_after` of the jobs that it waits for."""
+        waiting = queues.by_name(self._store, {record.queue_name for record in records})
+        gates = jobs.gates(self._store, {gate for record in records for gate in record.gates})
+        described = [
+            self._job(record, waiting[record.queue_name], [gates[g] for g in record.gates if g in gates], max_after)
+            for record in records
+            if record.queue_name in waiting
+        ]
+        starts = self._expected_starts(records)
+        return [replace(job, expected_start_at=starts[job.id]) if job.id in starts else job for job in described]
+
+    def _expected_starts(self, records: Sequence[Record]) -> dict[int, float]:
+        """Return the expected starts of those of the jobs that have one, by id."""
+        names = {record.queue_name for record in records if record.state == JobState.QUEUED and not record.blocked}
+        times = {name: found for name in names if (found := self._forecast.starts.get(name))}
+        if not times:
+            return {}
+        heads = queues.first_jobs(self._store, {name: len(found) for name, found in times.items()})
+        return {job_id: at for name, ids in heads.items() for job_id, at in zip(ids, times[name], strict=False)}
+
+    def _job(self, record: Record, waiting: Waiting, gates: Sequence[GateState], max_after: int | None) -> Job:
+        request, state = waiting.queue.request, select.shown_state(self.roster, record.id, record.state)
+        mem_mib, mem_source = record.mem_mib, record.mem_source
+        waits = state in WAITING_STATES
+        if waits or not record.attempt:
+            need = self._reasons.board.need(waiting)
+            mem_mib, mem_source = need.mib, need.source
+        placements = () if waits else record.placements
+        placement = placements[0] if placements else None
+        latest = record.latest
+        members = chain.from_iterable(span for gate in gates for span in gate.members)
+        return Job(
+            id=record.id,
+            batch=record.batch,
+            name=record.spec.name,
+            user=record.user,
+            command=record.spec.command,
+            cwd=record.spec.cwd,
+            state=state,
+            reason=self._reason(record, state, waiting, gates),
+            failure=record.failure,
+            exit_code=None if waits else record.exit_code,
+            priority=request.priority,
+            after=sorted(set(islice(members, max_after))),
+            gpus=request.gpus,
+            mem_mib=mem_mib,
+            mem_source=mem_source,
+            peak_mib=record.peak_mib,
+            used_mib=self._used_mib.get(record.run) if state == JobState.RUNNING else None,
+            node=placement.node if placement else None,
+            host=placement.host if placement else None,
+            devices=list(placement.devices) if placement else [],
+            attempts=record.attempt,
+            submitted_at=record.submitted_at or 0,
+            started_at=None if waits else record.started_at,
+            finished_at=record.finished_at,
+            forced=record.forced,
+            util=latest.util if latest else None,
+            pid=latest.pid if latest and record.state == JobState.RUNNING else None,
+            log_path=f"{latest.log_dir}/0.log" if latest and latest.log_dir and not latest.rank else None,
+            nodes=request.ranks,
+            places=[{"node": one.node, "devices": list(one.devices)} for one in placements],
+            cpus=(placement.cpus if placement else request.cpus or request.wished_cpus) or None,
+            ram_mib=(placement.ram_mib if placement else request.ram_mib or request.wished_ram_mib) or None,
+            peak_ram_mib=latest.peak_ram_mib if latest else None,
+            code=record.code(0 if waits else record.attempt),
+            snapshot=record.spec.snapshot_dir or None,
+        )
+
+    def _reason(self, record: Record, state: str, waiting: Waiting, gates: Sequence[GateState]) -> str:
+        if state == JobState.UNKNOWN:
+            node = next(node for node in self.roster.nodes if node.id == self.roster.unknown[record.id])
+            fate = "it is cancelled on its return" if record.cancel else "the job may still be running"
+            fate = f"it cannot end until that rank has ({record.failing})" if record.failing else fate
+            silent = format_duration(self.roster.now - node.seen_at)
+            return f"{node.name} has been silent for {silent}; {fate}. If it is dead: `gpuqueue forget {node.name}`"
+        if state == JobState.RUNNING and record.cancel:
+            return "being cancelled"
+        if state == JobState.RUNNING and record.failing:
+            return f"its other ranks are being stopped: {record.failing}"
+        if state == JobState.HELD:
+            why = f": {record.hold_reason}" if record.hold_reason else ""
+            return f"held{why}; `gpuqueue release {record.id}` lets it start"
+        if state != JobState.QUEUED:
+            return record.reason
+        if record.blocked and (gate := next((gate for gate in gates if gate.open), None)):
+            size = sum(map(len, gate.members))
+            some = f"{gate.open:,} of {plural(size, 'job')}"
+            which = f"job{'s' * (size > 1)} {format_ids(chain(*gate.members))}" if size <= 3 else some
+            return f"waits for {which} ({gate.reason})"
+        if waiting.queue.request.pool == queues.DAMAGED:
+            return "its record in Redis is damaged; cancel it and submit it again"
+        if self.roster.awaited:
+            return f"Redis has restarted; waits for {plural(self.roster.awaited, 'worker')} to report what runs"
+        if record.queue_name not in self._reason_of_queue:
+            self._reason_of_queue[record.queue_name] = self._reasons.why(waiting)
+        return self._reason_of_queue[record.queue_name]
+
+
+def _has_forecast(batch: Batch) -> bool:
+    """Return whether the batch is open, and its end depends only on jobs that are queued or known to run."""
+    return not (batch.finished_at or batch.counts[JobState.UNKNOWN] or batch.counts[JobState.HELD])
+
+
+def _natural_sort_key(name: str) -> list[int | str]:
+    """Return a key that sorts gpu2 before gpu10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]

@@ -1,0 +1,373 @@
+"""Queues jobs. Every caller makes a `Plan`, wraps it in a `Submission`, and hands that to `publish`."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from statistics import fmean
+from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
+
+from gpuqueue import config
+from gpuqueue.client import keys, select
+from gpuqueue.client.jobs import MAX_AFTER_SHOWN
+from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.local.checkout import code_version
+from gpuqueue.memory.fingerprint import Kind, Kinds
+from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.environment import MAKE_TMPDIR, from_stored, limit_lines, portable, split_prelude, to_stored
+from gpuqueue.model.jobs import Job, Queue, Request, Spec
+from gpuqueue.model.options import Options, parse_settings
+from gpuqueue.model.output import output_path
+from gpuqueue.model.states import JobState
+from gpuqueue.model.stored_options import STORED, options_of, parse_resettable, queue_with, spec_fields
+from gpuqueue.model.text import printable
+from gpuqueue.planner.plan import Plan, Step
+from gpuqueue.scheduling import host
+from gpuqueue.scheduling.reasons import Reasons
+from gpuqueue.scheduling.snapshot import Snapshot, Waiting
+from gpuqueue.security.envelope import Context, Envelopes, Private
+from gpuqueue.snapshots.commands import as_typed
+from gpuqueue.snapshots.plans import PlanSnapshots, StoredSnapshot
+from gpuqueue.store import batches, health, nodes, queues, updating
+from gpuqueue.store.connection import Store
+from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
+
+Value = TypeVar("Value", bound=str | None)
+
+MAX_WARNINGS = 3
+LONG_PROBE_S = 600  # a longer probe time is likely to be meant as Slurm's -t
+
+
+@dataclass(frozen=True)
+class SubmitOptions:
+    """The checked options of one submit. A script's hints overrule the defaults, and give way to what is given."""
+
+    given: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+    notify: str = ""
+
+    @property
+    def for_planner(self) -> dict[str, Any]:
+        """Return the given options, and the one default that changes a plan."""
+        return {key: value for key, value in self.defaults.items() if key == "parallel"} | dict(self.given)
+
+
+def check_options(options: Mapping[str, Any], notify: str = "", sequential: bool = False) -> SubmitOptions:
+    """Check a submit's options. Call it before planning, so that bad input is refused before a script's set-up runs."""
+    checked = SubmitOptions(parse_settings(options), default_options(), notify)
+    if sequential and checked.given.get("parallel"):
+        raise InputError("--parallel and --sequential contradict each other.\nGive one of the two.")
+    if notify and not _is_web_address(notify):
+        raise InputError("--notify: that is not a web address.\nGive one that starts with https:// or http://.")
+    return checked
+
+
+def default_options() -> dict[str, Any]:
+    """Return the checked `[defaults]` of the config file."""
+    try:
+        return parse_settings(config.table("defaults"))
+    except InputError as error:
+        raise InputError(f"[defaults] in the config file: {error}") from None
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
+
+
+def check_ready(store: Store) -> None:
+    """Raise unless a Python program can submit here. Warn it if its jobs would wait where no worker looks."""
+    keys.check(store)
+    if store.private_by_default and all(node.state == "offline" for node in nodes.read(store).nodes):
+        _warn_once(f"gpuqueue: {config.no_lab_note()}")
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    logging.getLogger("gpuqueue").warning("%s", warning)
+
+
+def working_directory() -> str:
+    """Return the folder as the shell spells it: a link is more often the same on every node than its target."""
+    try:
+        real, typed = os.getcwd(), os.environ.get("PWD", "")
+    except FileNotFoundError:
+        raise InputError("the current directory no longer exists.\nChange to one that does.") from None
+    return typed if os.path.isabs(typed) and os.path.realpath(typed) == real else real
+
+
+def _read_umask() -> int:
+    with open("/proc/self/status") as status:  # os.umask can only read it by changing it, which other threads would see
+        return next((int(line.split()[1], 8) for line in status if line.startswith("Umask:")), 0o022)
+
+
+@dataclass(frozen=True)
+class Inherited:
+    """What jobs take over beside the environment: from this process or, for a copy, from the original job."""
+
+    umask: int = field(default_factory=_read_umask)
+    ulimits: Sequence[str] = field(default_factory=limit_lines)  # lines of bash
+    sealed_late: bool = False  # the original was stored unsealed, so its copy is trusted no more than it was
+
+
+class Submission:
+    """A plan with every job's options and name worked out. Making one queues nothing."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: SubmitOptions,
+        env: Mapping[str, str],
+        name: str,
+        pool: str = "",
+        inherited: Inherited | None = None,
+    ) -> None:
+        self.plan, self.env, self.name, self.pool = plan, portable(env), name, pool
+        self.user, self.notify, self.inherited = config.user_name(), options.notify, inherited or Inherited()
+        defaults, given = options.defaults, options.given
+        plain = Options(**{**defaults, **given})
+        self.options = [
+            Options(**{**defaults, **step.hints, **given, **step.options}) if step.hints or step.options else plain
+            for step in plan.steps
+        ]
+        self.names = [self._job_name(step, own.name) for step, own in zip(plan.steps, self.options, strict=True)]
+        self.snapshots = PlanSnapshots(plan.steps, [own.snapshot for own in self.options], self.env)
+        self.notes = [*plan.notes, *self.snapshots.notes]
+        if given.get("probe_time", 0) > LONG_PROBE_S and "time_limit" not in given:
+            self.notes.append(
+                "-t is how long a job is measured, with a GPU to itself. For a time limit, use --time-limit"
+            )
+
+    def _job_name(self, step: Step, chosen: str) -> str:
+        if not chosen:
+            return step.name
+        # One name for many jobs would not tell them apart.
+        return chosen if len(self.plan.steps) == 1 or "name" in step.options else f"{chosen} {step.name}"
+
+    def preview(self) -> list[Job]:
+        """Return the jobs as they would be queued, numbered from 1."""
+        gates = [[member + 1 for member in gate.members[:MAX_AFTER_SHOWN]] for gate in self.plan.gates]
+        return [
+            Job(
+                id=index + 1,
+                batch=0,
+                name=self.names[index],
+                user=self.user,
+                command=step.command,
+                cwd=step.cwd,
+                state=JobState.QUEUED,
+                reason="; ".join(self.plan.gates[gate].reason for gate in step.after),
+                priority=options.priority,
+                after=sorted({member for gate in step.after for member in gates[gate]}),
+                gpus=options.gpus,
+                nodes=options.nodes,
+                cpus=options.cpus or options.wished_cpus or None,
+                ram_mib=options.ram or options.wished_ram or None,
+                mem_mib=options.mem if options.gpus else None,
+                mem_source="declared" if options.mem and options.gpus else None,
+                code=self.snapshots.code(index),
+            )
+            for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
+        ]
+
+
+def copy_of(
+    store: Store,
+    job: select.Id,
+    words: Sequence[str],
+    options: Mapping[str, Any],
+    notify: str = "",
+    sweep: Mapping[str, Sequence[str]] | None = None,
+    pool: str = "",
+) -> Submission:
+    """Return the submission of `--like`: a stored job's command with `words` added, its environment and its options."""
+    from gpuqueue.planner.copying import plan_copy
+
+    given = parse_resettable(options)
+    spec, queue, context, private = _open_own_job(store, job)
+    if spec.snapshot_dir and "snapshot" in given:
+        raise InputError(
+            "a copy keeps its original's snapshot.\nTo run the code as it is now, submit the command itself."
+        )
+    kept = options_of(spec, queue.request, takes_whole_gpu(spec.command))
+    defaults = {key: getattr(kept, key) for key in STORED if key != "name"}
+    checked = replace(check_options({}, notify or context.notify), given=given, defaults=defaults)
+    env = {from_stored(name): from_stored(value) for name, value in context.env.items()}
+    changes = {from_stored(name): value and from_stored(value) for name, value in private.env.items()}
+    ulimits, prelude = split_prelude(from_stored(private.prelude))
+    original = Step(from_stored(spec.command), from_stored(spec.cwd), spec.name, prelude=prelude, env=changes)
+    plan = plan_copy(original, words, env, sweep or {})
+    inherited = Inherited(context.umask, ulimits, context.sealed_late)
+    return Submission(plan, checked, env, given.get("name") or spec.name, pool, inherited)
+
+
+def _open_own_job(store: Store, job: select.Id) -> tuple[Spec, Queue, Context, Private]:
+    record = select.one_job(store, job)
+    if record.user != config.user_name():
+        raise GpuqueueError(
+            f"job {record.id} belongs to {record.user}, and only its owner can copy its environment.\n"
+            f"`gpuqueue show {record.id}` gives its command and folder, to submit in your own."
+        )
+    queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
+    if queue.request.pool == queues.DAMAGED:
+        raise GpuqueueError(f"the record of job {record.id} in Redis is damaged.\nSubmit its command instead.")
+    envelopes = Envelopes(record.user, record.token, keys.ensure(store).key)
+    spec, private = envelopes.open_job(record.id, updating.envelopes(store, [record.id])[record.id])
+    return spec, queue, envelopes.open_context(batches.context(store, record.batch)[1]), private
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a submit has queued, and what its user should read."""
+
+    batch: int
+    ids: range
+    notes: Sequence[str]
+
+
+def publish(store: Store, submission: Submission) -> Receipt:
+    """Queue all of the submission's jobs as one batch, or none."""
+    plan, inherited, roster = submission.plan, submission.inherited, nodes.read(store)
+    roster.limits.check_time(max(options.time_limit or 0 for options in submission.options))
+    after_ids = {
+        after: select.existing(store, select.resolve(store, after).spans)
+        for after in {options.after for options in submission.options if options.after}
+    }
+    in_use = keys.ensure(store)
+    notes = [*submission.notes, *in_use.notes]
+    if store.private_by_default:
+        notes.append(config.no_lab_note())
+    kinds = list(_kinds(submission))
+    remeasured = {kind for kind, options in zip(kinds, submission.options, strict=True) if options.remeasure}
+    programs = {kind.signature.program for kind in remeasured if kind.signature}
+    queues.forget_estimates(store, {kind.name for kind in remeasured}, programs)
+    queue_name = f"{store.address} from {config.host_name()}"  # localhost is another Redis on each machine
+    snapshots, leases = submission.snapshots.store(submission.user, queue_name, partial(batches.leases, store))
+    details = {
+        "name": printable(submission.name),
+        "pool": submission.pool,
+        "key": in_use.key.fingerprint,
+        "label": plan.label,
+        "notify": int(bool(submission.notify)),  # the address itself is in the sealed context
+        "cwd": to_stored(plan.steps[0].cwd),
+        "code_version": None if all(snapshots) else code_version(plan.steps[0].cwd),
+        "leases": json.dumps(leases) if leases else None,
+        "expected_s": _expected_s(store, [kind.name for kind in kinds]),
+    }
+
+    # The gates are numbered in this order: the plan's own, those of `--after`, and that of `after_any`.
+    outside_gates = [NewGate(ids, AFTER, True) for ids in after_ids.values()]
+    outside_gates += [NewGate(plan.after_any, "after any end", False)] if plan.after_any else []
+    staging = Staging(store, submission.user, len(plan.steps), len(plan.gates) + len(outside_gates), details)
+    gates = [NewGate([staging.ids[i] for i in gate.members], gate.reason, gate.needs_success) for gate in plan.gates]
+    gate_of_after = {after: len(gates) + number for number, after in enumerate(after_ids)}
+    gates += outside_gates
+
+    envelopes = Envelopes(submission.user, staging.token, in_use.key)
+    context = Context(_stored_env(submission.env), inherited.umask, submission.notify, inherited.sealed_late)
+    shared_outputs = _jobs_sharing_output(submission, staging.ids)
+    if shared_outputs:
+        notes.append("several jobs append to one --output file; put {id} in it to give each its own")
+    jobs = list(_new_jobs(submission, staging, envelopes, kinds, snapshots, shared_outputs, gate_of_after))
+    if plan.after_any:
+        jobs = [replace(job, gates=(*job.gates, len(gates) - 1)) for job in jobs]
+    # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
+    notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
+    staging.publish(envelopes.pack_context(context), gates, jobs)
+    return Receipt(staging.batch, staging.ids, notes)
+
+
+def _kinds(submission: Submission) -> Iterator[Kind]:
+    """Yield each job's kind. That of a job which is not measured has no name."""
+    kinds = Kinds(submission.user, submission.env)
+    for step, options in zip(map(as_typed, submission.plan.steps), submission.options, strict=True):
+        if not options.gpus:
+            kinds.note_file_step(step.command)
+        measured = options.gpus and options.probe != "off"
+        yield kinds.of(step.measured_as or step.command, step.cwd, step.prelude, step.env) if measured else Kind("")
+
+
+def _jobs_sharing_output(submission: Submission, ids: range) -> set[int]:
+    """Return the ids of the jobs whose `--output` file is also another's."""
+    rows = zip(ids, submission.plan.steps, submission.options, submission.names, strict=True)
+    paths = {
+        job_id: os.path.normpath(os.path.join(step.cwd, output_path(options.output, job_id, name, 1)))
+        for job_id, step, options, name in rows
+        if options.output
+    }
+    writers = Counter(paths.values())
+    return {job_id for job_id, path in paths.items() if writers[path] > 1}
+
+
+def _new_jobs(
+    submission: Submission,
+    staging: Staging,
+    envelopes: Envelopes,
+    kinds: Sequence[Kind],
+    snapshots: Sequence[StoredSnapshot | None],
+    shared_outputs: set[int],
+    gate_of_after: Mapping[tuple[range, ...], int],
+) -> Iterator[NewJob]:
+    """Yield the jobs as Redis stores them. What follows from options that many share is worked out once."""
+    known_queues: dict[tuple[int, str, str, bool], Queue] = {}
+    known_fields: dict[int, dict[str, Any]] = {}
+    rows = zip(staging.ids, submission.plan.steps, submission.options, submission.names, kinds, snapshots, strict=True)
+    for job_id, step, options, name, kind, snapshot in rows:
+        by_estimate = options.mem is None
+        unmeasurable = by_estimate and takes_whole_gpu(step.measured_as or step.command)
+        key = (id(options), step.cwd, kind.name if by_estimate else "", unmeasurable)
+        if key not in known_queues:
+            request = Request(submission.user, pool=submission.pool)
+            signature = kind.signature if by_estimate else None
+            plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=True, signature=signature)
+            known_queues[key] = queue_with(plain, options, kind.name, unmeasurable)
+            known_fields[id(options)] = spec_fields(options)
+        spec = Spec(
+            command=to_stored(step.command),
+            cwd=to_stored(step.cwd),
+            kind=kind.name,
+            configs=tuple(map(to_stored, kind.configs)),
+            shares_output=job_id in shared_outputs,
+            **known_fields[id(options)] | {"name": name},
+        )
+        if snapshot:
+            step, spec = snapshot.turned(step, spec)
+        gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
+        envelope = envelopes.pack_job(job_id, spec, _private_part(submission, step))
+        yield NewJob(job_id, name, known_queues[key], gates, envelope)
+
+
+def _private_part(submission: Submission, step: Step) -> Private:
+    """Return the bash and the variables that set the job's shell up as the submitter's was."""
+    lines = list(submission.inherited.ulimits)
+    if step.env.get("TMPDIR", submission.env.get("TMPDIR")):
+        lines.append(MAKE_TMPDIR)
+    return Private(to_stored("\n".join(filter(None, [*lines, step.prelude]))), _stored_env(step.env))
+
+
+def _stored_env(env: Mapping[str, Value]) -> dict[str, Value]:
+    return {to_stored(name): cast(Value, value and to_stored(str(value))) for name, value in env.items()}
+
+
+def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
+    """Return a job's mean time, if earlier runs tell it for more than half of the jobs."""
+    known = queues.estimates(store, set(kinds) - {""})
+    times = [seconds for kind in kinds if kind in known and (seconds := known[kind].seconds)]
+    return fmean(times) if 2 * len(times) > len(kinds) else None
+
+
+def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:
+    """Return warnings about requests that the nodes cannot meet, however long the jobs wait."""
+    reasons = Reasons(Snapshot(roster.nodes, now=roster.now))
+    distinct = {id(job.queue): job.queue for job in jobs}  # hashing each job's request would be slow
+    by_request = {queue.request: queue for queue in distinct.values()}
+    found = (reasons.lasting(Waiting(queue)) for queue in by_request.values())
+    capped = dict.fromkeys(note for request in by_request for note in host.capped_wishes(request, roster.nodes))
+    return [*(f"cannot start for now: {text}" for text in dict.fromkeys(found) if text), *capped][:MAX_WARNINGS]

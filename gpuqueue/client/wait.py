@@ -1,0 +1,146 @@
+"""Follows jobs until they end, and reads how they went."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gpuqueue import config
+from gpuqueue.client import select
+from gpuqueue.client.jobs import View
+from gpuqueue.errors import GpuqueueError, Refused, Unreachable, WaitTimeout
+from gpuqueue.model.jobs import Batch
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState, stored_states
+from gpuqueue.model.units import plural
+from gpuqueue.scheduling.reasons import Reasons
+from gpuqueue.store import batches, jobs, nodes, queues
+from gpuqueue.store.connection import Store
+from gpuqueue.store.jobs import Record
+
+FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
+DETAILS_EVERY_S = 2
+MAX_REMARKS_READ = 1000
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far some jobs have come."""
+
+    counts: Mapping[str, int]
+    seconds_left: float | None = None
+    note: str = ""  # why nothing runs, or that Redis is away
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def open(self) -> int:
+        return sum(self.counts.get(state, 0) for state in OPEN_STATES)
+
+
+def until_ended(store: Store, spans: Sequence[range], timeout_s: float | None) -> None:
+    """Return when the jobs have ended, or raise `WaitTimeout`."""
+    for _ in watch(store, spans, timeout_s):
+        pass
+
+
+def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iterator[Progress]:
+    """Yield the jobs' progress until they have ended. It rides out a Redis that goes away after the first answer."""
+    began = details_at = time.monotonic()
+    deadline = math.inf if timeout_s is None else began + timeout_s
+    progress = first = Progress(jobs.count(store, spans))
+    token = _first_token(store, spans)
+    while True:
+        try:
+            # While there is a backlog, a job that looks cancelled may be about to be revived by a retry.
+            backlog = store.advance_backlog()
+            progress = replace(progress, counts=jobs.count(store, spans))
+            detailed = time.monotonic() - details_at > DETAILS_EVERY_S
+            if (detailed or not progress.open) and (
+                progress.total < first.total or _first_token(store, spans) != token
+            ):
+                raise GpuqueueError(
+                    "Redis no longer has these jobs: it lost its data, or they were cleaned.\n"
+                    "Those that had started run on to their end; submit the others again."
+                )
+            if detailed:
+                progress, details_at = _with_details(store, spans, progress), time.monotonic()
+            if not progress.open and backlog == "done":
+                yield Progress(progress.counts)
+                return
+            yield progress
+        except Refused:
+            raise
+        except Unreachable:
+            backlog = "unknown"
+            yield replace(progress, note="Redis is away; running jobs go on")
+        if time.monotonic() >= deadline:
+            raise WaitTimeout(
+                f"{plural(progress.open, 'job')} had not ended after {timeout_s:g} s.\n"
+                "Nothing was cancelled; see `gpuqueue ls`."
+            )
+        if backlog != "more":
+            time.sleep(min(SLOWEST_POLL_S, FIRST_POLL_S + (time.monotonic() - began) / 20))
+
+
+def _first_token(store: Store, spans: Sequence[range]) -> list[str]:
+    """Return the first job's batch token. Ids repeat if Redis starts empty, but tokens do not."""
+    return [record.token for record in jobs.read(store, [span[0] for span in spans[:1]])]
+
+
+def _with_details(store: Store, spans: Sequence[range], progress: Progress) -> Progress:
+    """Add the forecast of the jobs' end and, if none of them runs, the reason of the first."""
+    view = View(store)
+    theirs = [batch for batch in batches.still_open(store) if any(_overlap(batch.ids, span) for span in spans)]
+    ends = [batch.expected_finish_at or 0 for batch in view.batches(theirs)]
+    note = ""
+    if not view.counts(spans)[JobState.RUNNING]:
+        states = stored_states(ACTIVE_STATES + WAITING_STATES)
+        ids = (job_id for state in states for span in spans for job_id in jobs.find(store, state, span, expect=1))
+        note = "".join(f"job {job.id}: {job.reason}" for job in view.read([next(ids, 0)]))
+    return Progress(progress.counts, max(ends) - view.roster.now if ends and all(ends) else None, note)
+
+
+def _overlap(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
+def watch_local_run(store: Store, batch: Batch) -> Iterator[Progress]:
+    """Yield the progress of a `gpuqueue run`. No other node will join, so a job that fits no GPU here is failed."""
+    for progress in watch(store, [batch.ids], None):
+        if progress.note:
+            snapshot = replace(queues.snapshot(store), nodes=nodes.read(store).nodes)
+            reasons = Reasons(snapshot)
+            for stuck in snapshot.waiting:
+                if stuck.queue.batch == batch.id and (why := reasons.never(stuck)):
+                    queues.give_up(store, stuck, why)
+        yield progress
+
+
+def unreported_batches(store: Store) -> list[Batch]:
+    """Return the batches that a `wait` without ids is for. As in bash, each end is reported once, however old."""
+    user = config.user_name()
+    still_open = [batch for batch in batches.still_open(store) if batch.user == user and not batch.pool]
+    return still_open + batches.unwaited(store, user)
+
+
+def mark_reported(store: Store, reported: Sequence[Batch]) -> None:
+    """Leave these batches out of the next `wait` without ids."""
+    batches.mark_waited(store, config.user_name(), reported)
+
+
+def unsuccessful(store: Store, spans: Sequence[range]) -> list[Record]:
+    """Return the jobs that ended without success."""
+    states = [state for state in ENDED_STATES if state != JobState.SUCCEEDED]
+    return jobs.read(store, select.existing(store, spans, states))
+
+
+def remarks(store: Store, spans: Sequence[range]) -> tuple[dict[str, list[int]], list[int]]:
+    """Return the ids of the jobs that have a reason although they succeeded: by reason, and those too many to read."""
+    ids = jobs.with_remarks(store, spans)
+    by_reason: dict[str, list[int]] = {}
+    for record in jobs.read(store, ids[:MAX_REMARKS_READ]):
+        if record.state == JobState.SUCCEEDED:  # a retried job is listed until it starts again
+            by_reason.setdefault(record.reason, []).append(record.id)
+    return by_reason, ids[MAX_REMARKS_READ:]

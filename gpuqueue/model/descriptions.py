@@ -1,0 +1,49 @@
+"""Words about a job that both the commands and the page show."""
+
+import shlex
+
+from gpuqueue.model.jobs import Batch
+from gpuqueue.model.options import SETTINGS, Options
+from gpuqueue.model.stored_options import DEFAULTS, STORED
+from gpuqueue.model.units import format_duration, format_size
+
+# Where a job's reservation comes from, by its `mem_source`.
+MEMORY_SOURCES = {
+    "declared": "declared",
+    "history": "from earlier runs",
+    "probe": "measured in this batch",
+    "similar": "from jobs that differ only in options that have changed no peak",
+    "batch_size": "from the peaks at other batch sizes",
+    "no_gpu": "earlier runs never touched the GPU",
+    "oom": "raised after running out",
+}
+SHOWN_APART = ("name", "gpus", "mem", "priority")  # these options have fields of their own
+DURATIONS, SIZES = ("TIME", "S"), ("SIZE",)  # an option's type is told by its placeholder in `--help`
+
+
+def memory_source(source: str | None) -> str:
+    return MEMORY_SOURCES.get(source or "", "reserved")
+
+
+def webhook_notes(batch: Batch) -> list[str]:
+    """Return a warning if the batch's `--notify` was not delivered."""
+    return [f"the webhook of batch {batch.id} was not delivered: {batch.notify_error}"] if batch.notify_error else []
+
+
+def format_options(options: Options) -> str:
+    """Return the options that differ from their defaults as a user would type them: `--time-limit 8h --resumable`."""
+    given = [key for key in STORED if getattr(options, key) != getattr(DEFAULTS, key)]
+    return " ".join(_as_flag(key, getattr(options, key)) for key in given if key not in SHOWN_APART)
+
+
+def _as_flag(key: str, value: object) -> str:
+    flag, form = SETTINGS[key].flags[-1], SETTINGS[key].metavar
+    if value is True:
+        return flag
+    if isinstance(value, tuple):
+        value = ",".join(map(str, value))
+    elif isinstance(value, int | float) and form in DURATIONS:
+        value = f"{value:g}s" if value % 60 else format_duration(value).removesuffix("00m")
+    elif isinstance(value, int | float) and form in SIZES:
+        value = format_size(value, "G")
+    return f"{flag} {shlex.quote(str(value))}"
