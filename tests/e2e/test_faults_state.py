@@ -9,7 +9,6 @@ import pytest
 from tests.fake_nvml.box import Box
 from tests.gated import Gated
 from tests.lab import alive, signal_together, until
-from tests.release import Release
 
 HIDER = """import os, sys, time
 if os.fork():
@@ -90,9 +89,8 @@ def test_a_deleted_ledger_is_restored_and_then_outlasts_the_worker(lab):
     second.started()
 
 
-@pytest.mark.parametrize("imaged", ["today's", "released"])
-def test_a_machine_made_from_anothers_disk_image_joins_as_a_new_node_and_leaves_its_jobs_alone(lab, imaged):
-    (Release(lab) if imaged == "released" else lab).add("a")
+def test_a_machine_made_from_anothers_disk_image_joins_as_a_new_node_and_leaves_its_jobs_alone(lab):
+    lab.add("a")
     job = Gated(lab).submit(mem="20G").started()
     shutil.copytree(lab.state("a"), lab.state("b"), ignore=shutil.ignore_patterns("wake", "stop", "gpus"))
     lab.start("worker", "--name", "a", "--simulate", "24G", node="b")

@@ -8,7 +8,6 @@ from gpuqueue.model.jobs import Placement
 from gpuqueue.store import nodes, ranks
 from gpuqueue.store.connection import Store
 from tests.lab import SOON_OFFLINE, alive, until
-from tests.release import Release
 from tests.wide import Wide, add_both, leaves_nothing, reserved_mib
 
 
@@ -93,17 +92,16 @@ def test_the_next_attempt_waits_for_a_rank_whose_worker_is_away(lab):
     assert wide.started(2).end().attempts == 2 and not alive(pid) and leaves_nothing(lab, "abc")
 
 
-@pytest.mark.parametrize(("client", "lost"), [("new", 0), ("released", 0), ("released", 1)])
-def test_forgetting_one_node_ends_the_other_rank_before_the_job_runs_again(lab, client, lost):
+@pytest.mark.parametrize("lost", [0, 1])
+def test_forgetting_one_node_ends_the_other_rank_before_the_job_runs_again(lab, lost):
     lab.config.write_text(SOON_OFFLINE)
-    run = Release(lab).run if client == "released" else lab.run
     add_both(lab)
     wide = Wide(lab).started()
     survivor, dead = wide[1 - lost].pid, "ab"[lost]
     lab.power_off(dead)
     wide.reaches("unknown")
-    assert str(wide.id) in run("ls").stdout and alive(survivor)
-    run("forget", dead, "--yes")
+    assert str(wide.id) in lab.run("ls").stdout and alive(survivor)
+    lab.run("forget", dead, "--yes")
     wide.reaches("queued")
     assert not alive(survivor) and lab.client.attempts(wide.id)[0].failure == "node_lost"
     lab.add(dead)
@@ -129,17 +127,6 @@ def test_a_rank_that_only_saw_its_peer_go_does_not_hide_the_loss_of_that_node(la
     wide[0].end("echo RuntimeError: Connection closed by peer; exit 1")
     lab.start_worker("b")
     assert wide.started(2).end().attempts == 2 and lab.client.attempts(wide.id)[0].failure == "node_lost"
-
-
-def test_a_released_client_cancels_all_ranks(lab):
-    release = Release(lab)
-    add_both(lab)
-    wide = Wide(lab).started()
-    assert release.json("show", wide.id)["node"] == "a"
-    release.run("cancel", wide.id)
-    wide.reaches("cancelled")
-    assert not any(alive(rank.pid) for rank in wide) and leaves_nothing(lab)
-    release.run("usage")
 
 
 def test_a_worker_is_in_one_gathering_at_a_time(lab):

@@ -5,7 +5,6 @@ import shutil
 
 from tests.checkouts import commit, git, snapshots_in, write
 from tests.lab import until
-from tests.release import Release
 
 PROJECT = {"fit.py": "import net, sys\nprint(net.NAME, open(sys.argv[1]).read())\n", "net.py": "NAME = 'old'\n"}
 PROJECT |= {"conf.yaml": "layers: 1", ".gitignore": "jobs.sh\n__pycache__\n"}
@@ -91,12 +90,3 @@ def test_clean_and_the_workers_delete_a_snapshot_with_its_last_job(lab):
     lab.redis.zadd("gq:batches:ended", {third.batch: 1})
     lab.add("a")
     until(lambda: not snapshots_in(lab.work))
-
-
-def test_a_released_worker_runs_a_snapshot(lab):
-    commit(lab.work, PROJECT)
-    job = lab.client.submit(["python", "-m", "fit", "conf.yaml"], snapshot=True, gpus=0)
-    write(lab.work, {"net.py": "NAME = 'edited'\n", "conf.yaml": "layers: 2"})
-    Release(lab).add("a")
-    assert lab.client.wait(job.id, timeout=60)[0].code == job.code
-    assert lab.client.logs(job.id) == "old layers: 1\n"

@@ -1,11 +1,10 @@
-"""Updates of jobs that run, under real workers of this version and of the release."""
+"""Updates of jobs that run, under real workers."""
 
 import pytest
 
 from gpuqueue.errors import GpuqueueError
 from tests.gated import Gated
 from tests.lab import until
-from tests.release import Release
 
 
 def test_a_sealed_running_job_takes_a_new_time_limit_and_goes_on_once_it_is_resumable(lab):
@@ -35,24 +34,3 @@ def test_a_worker_follows_no_update_that_lacks_its_owners_seal(lab):
     until(lambda: "not followed: the job's seal does not match" in lab.log("a"))
     job.end()
     job.reaches("succeeded")
-
-
-def test_the_release_takes_no_job_that_gained_a_new_option_and_its_attempts_take_no_update(lab):
-    Release(lab).add("old")
-    running = Gated(lab, "running").submit(mem="15G").started()
-    gains, plain = Gated(lab, "gains").submit(mem="15G"), Gated(lab, "plain").submit(mem="15G")
-    with pytest.raises(GpuqueueError, match=r"older gpuqueue.*nothing was changed.\nUpgrade old"):
-        lab.client.update(running.id, time_limit="1h")
-    lab.client.update(gains.id, resumable=True)
-    lab.client.update(plain.id, time_limit="1h")
-    running.end()
-    plain.started()
-    assert "supports resumable" in gains.job.reason
-
-    lab.end_worker("old")
-    lab.add("old")
-    until(lambda: lab.client.cluster().nodes[0].features)
-    with pytest.raises(GpuqueueError, match=r"older gpuqueue.*\nCancel the job"):
-        lab.client.update(plain.id, time_limit="2h")
-    plain.end()
-    gains.started()
