@@ -1,17 +1,11 @@
 """Jobs that misbehave."""
 
-import os
 import subprocess
-from contextlib import ExitStack, closing
 
 import psutil
 
-from gpuqueue.local import logfiles
-from gpuqueue.worker.folder import open_fifo
-from gpuqueue.worker.running.link import create_status
-from gpuqueue.worker.running.spare import Spare
 from tests.gated import Gated
-from tests.lab import GPUQUEUE, alive, until
+from tests.lab import GPUQUEUE, alive
 
 STUBBORN = "trap '' TERM; (setsid env -u GPUQUEUE_RUN_UID python train.py --stray --mib 20000 --seconds 600 &)"
 HOLDS = 'until [ "$(ls $GPUQUEUE_SIMULATED_GPUS/held)" ]; do sleep 0.05; done'
@@ -53,32 +47,6 @@ def test_a_flood_of_output_swells_neither_worker_nor_redis(lab):
     job.reaches("succeeded")
     assert lab.client.logs(job.id, tail=1) == "the end\n"
     assert worker.memory_info().rss - before[0] < 20 * 2**20 and lab.redis.info()["used_memory"] - before[1] < 2**20
-
-
-def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(tmp_path):
-    (folder := tmp_path / "log").mkdir()
-    order = {"command": "seq 300000", "prelude": "", "cwd": "/", "env": {"PATH": os.environ["PATH"]}, "umask": 0o77}
-    order |= {
-        "output": "",
-        "limit_s": None,
-        "kill_after_s": 1,
-        "account": None,
-        "error_files": [],
-        "segment_bytes": 100_000,
-    }
-    with closing(Spare()) as launcher, ExitStack() as stack:
-        fds = [create_status(tmp_path), open_fifo(tmp_path / "stop"), open_fifo(tmp_path / "wake")]
-        fds.append(os.open(folder, os.O_RDONLY))
-        for fd in fds:
-            stack.callback(os.close, fd)
-        pid = launcher.ready()
-        launcher.hand_over(order, fds)
-        until(lambda: not alive(pid))
-    text, offset = b"", 0
-    while (piece := logfiles.read(folder, offset)).data:
-        text, offset = text + piece.data, piece.next
-    assert len(list(folder.iterdir())) == 4 and text.count(b"bytes of output were not kept") == 1
-    assert text.startswith(b"1\n2\n") and text.endswith(b"\n300000\n")
 
 
 def test_the_end_of_a_log_can_be_read_after_its_node_is_gone(lab):

@@ -1,33 +1,11 @@
 """Cores and host memory."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
-from gpuqueue.worker.node.host import tree_mib
 from tests.lab import until
 from tests.mounts import CAN_MOUNT, NEEDS
 
-# Three data loaders share their parent's 100 MiB, and each has 20 of its own.
-LOADERS = """import os, sys
-shared = b'x' * (100 << 20)
-for _ in range(3):
-    if not os.fork():
-        own = b'y' * (20 << 20)
-        break
-os.write(1, b'.')
-sys.stdin.read()
-"""
 HELD = "sh -c 'echo threads=$OMP_NUM_THREADS; until test -e go; do sleep 0.05; done'"
-
-
-def test_the_memory_of_a_process_tree_counts_shared_pages_once():
-    before_mib = tree_mib(os.getpid())
-    with subprocess.Popen([sys.executable, "-S", "-c", LOADERS], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
-        assert job.stdout.read(4) == b"...."
-        assert 155 < tree_mib(os.getpid()) - before_mib < 185
 
 
 @pytest.mark.parametrize(

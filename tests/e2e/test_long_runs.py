@@ -59,15 +59,6 @@ def test_the_warning_spares_tee_a_data_loader_and_a_bash_with_an_exit_trap(lab, 
     assert (ended.state, ended.attempts, lab.client.attempts(job)[0].exit_code) == ("succeeded", 2, 0)
 
 
-def test_a_bash_that_traps_the_signal_is_warned(lab):
-    lab.add("a")
-    job = lab.client.submit(["bash", "-c", "trap 'echo told; exit' USR1; sleep 600 & touch up; wait"], signal="USR1@9m")
-    until((lab.work / "up").exists)
-    lab.client.requeue(job)
-    until(lambda: lab.client.attempts(job))
-    assert "told" in lab.client.logs(job, attempt=1)
-
-
 @pytest.mark.parametrize(("resumable", "state"), [(False, "failed"), (True, "succeeded")])
 def test_an_exit_after_the_warning_is_the_time_limit_even_with_the_worker_away(lab, saver, resumable, state):
     job, pid = saver(time_limit=600, signal="USR1@597", resumable=resumable)

@@ -45,17 +45,8 @@ def let_it_save(lab):
     (lab.work / "go").touch()
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "python fit.py 2>&1 | tee run.log",
-        "python fit.py |& sed -u s/x/y/ | while read -r line; do echo $line; done > run.log",
-        "python fit.py > >(tee run.log)",
-        "yes | python fit.py | tee run.log",
-    ],
-)
-def test_a_cancelled_program_saves_and_what_reads_its_output_keeps_all_of_it(lab, saver, line):
-    job, _ = saver(line)
+def test_a_cancelled_program_saves_and_stays_cancelled_though_it_exits_with_0(lab, saver):
+    job, _ = saver("yes | python fit.py | tee run.log")
     lab.client.cancel(job)
     let_it_save(lab)
     assert lab.client.wait(job, timeout=30)[0].state == "cancelled"

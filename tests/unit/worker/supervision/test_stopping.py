@@ -1,0 +1,70 @@
+"""How a supervisor takes a job from its warning through TERM to KILL."""
+
+import signal
+
+import pytest
+
+from tests.lab import alive
+
+# It prints as it saves, and exits with 0, as frameworks do. It saves only once the test has let it.
+SAVER = """import os, signal, sys, time
+def save(*_):
+    open('told', 'w').close()
+    while not os.path.exists('go'):
+        print('saving', flush=True)
+        time.sleep(0.02)
+    print('saved', flush=True)
+    open('saved', 'w').close()
+    sys.exit(0)
+signal.signal(signal.SIGTERM, save)
+open('up', 'w').close()
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python fit.py 2>&1 | tee run.log",
+        "python fit.py |& sed -u s/x/y/ | while read -r line; do echo $line; done > run.log",
+        "python fit.py > >(tee run.log)",
+        "yes | python fit.py | tee run.log",
+    ],
+)
+def test_a_cancelled_program_saves_and_what_reads_its_output_keeps_all_of_it(job, line):
+    (job.work / "fit.py").write_text(SAVER)
+    job.start(line)
+    job.wait_for_file("up")
+    job.stop("cancel")
+    job.wait_for_file("told")
+    (job.work / "go").touch()
+    assert job.outcome()["stopped"] == "cancel"
+    assert (job.work / "saved").exists() and (job.work / "run.log").read_text().endswith("saved\n")
+
+
+def test_a_bash_that_traps_the_signal_is_warned(job):
+    job.start("trap 'echo told; exit' USR1; sleep 600 & touch up; wait", warning_signal="USR1", warning_s=540)
+    job.wait_for_file("up")
+    job.stop("requeue")
+    assert "warned_at" in job.outcome() and "told" in job.log()
+
+
+def test_a_job_with_no_handler_for_its_signal_gets_term_at_once(job):
+    job.start("touch up; exec sleep 600", warning_signal="USR1", warning_s=600)
+    job.wait_for_file("up")
+    job.stop("requeue")
+    assert job.outcome()["exit_code"] == 128 + signal.SIGTERM
+    assert "no process of the job has a handler" in job.log()
+
+
+def test_a_child_that_detaches_and_ignores_term_is_killed_after_the_grace(job):
+    job.start("trap '' TERM; (setsid sleep 600 & echo $! > pid); touch up; sleep 600", kill_after_s=0.1)
+    job.wait_for_file("up")
+    job.stop("cancel")
+    assert job.outcome()["exit_code"] == 128 + signal.SIGKILL
+    assert not alive(int((job.work / "pid").read_text()))
+
+
+def test_the_time_limit_needs_no_worker(job):
+    job.start("sleep 600", limit_s=0.1, kill_after_s=1)
+    assert job.outcome()["stopped"] == "time_limit"
