@@ -82,11 +82,11 @@ class Lab:
     """`with Lab() as lab:` ends every process that the lab started, and removes its folder.
 
     With `fork_servers`, commands and workers are forked, unless a test gives them options of `subprocess`, such as a
-    terminal. Benchmarks leave it out, since they measure start-up too.
+    terminal. Without it each starts a new Python, as benchmarks need.
     """
 
     def __init__(self, config=CONFIG, fork_servers=None):
-        self._fork_servers = fork_servers
+        self.fork_servers = fork_servers
         self.root = Path(tempfile.mkdtemp(prefix="lab-")).resolve()
         self.root.chmod(0o755)  # some tests act as other users
         self.home, self.work = self.root / "home", self.root / "work"
@@ -210,8 +210,8 @@ class Lab:
         return context | {"start_new_session": True, "preexec_fn": set_mark}
 
     def _fork_server(self, node, env, options):
-        if self._fork_servers and not options:
-            return self._fork_servers.serving(self._context(node, env)["env"])
+        if self.fork_servers and not options:
+            return self.fork_servers.serving(self._context(node, env)["env"])
         return None
 
     def _kill(self, node):

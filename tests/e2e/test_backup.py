@@ -14,6 +14,7 @@ def serve(lab, machine, port):
     lab.serve("--dir", lab.root / machine, port=port, node=machine)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("redis-cli"), reason="needs redis-cli")
 def test_a_backup_taken_while_jobs_run_is_restored_elsewhere_and_no_job_runs_twice(bare_lab):
     lab, backup = bare_lab, bare_lab.root / "queue.rdb"

@@ -9,12 +9,14 @@ from benchmarks.chaos.faults import BOTH_SUPERVISORS, KINDS, POWER_OFF, Fault
 from gpuqueue.model.jobs import Attempt, Job, Placement
 
 
+@pytest.mark.slow
 def test_a_short_storm_with_every_kind_of_fault_loses_and_repeats_nothing(bare_lab):
     audit = storm.run(bare_lab, seed=1, jobs=40, faults=len(KINDS), outages_s=(0.1, 0.5, 1))
     assert audit.violations == []
     assert {fault.kind for fault in audit.faults} == set(KINDS) and len(audit.orders) >= 40
 
 
+@pytest.mark.slow
 def test_faults_aimed_at_each_phase_of_a_wide_job_lose_and_repeat_nothing(bare_lab):
     aims = [(POWER_OFF, aimed.GATHERS), (BOTH_SUPERVISORS, aimed.RUNS), ("kill Redis", aimed.ENDS)]
     audit = aimed.run(bare_lab, seed=1, aims=aims, outages_s=(0.1,))

@@ -6,6 +6,8 @@ from tests.gated import Gated
 from tests.lab import alive, until
 from tests.mounts import CAN_MOUNT, NEEDS, Mount
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def nfs(lab):

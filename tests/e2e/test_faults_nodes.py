@@ -34,6 +34,7 @@ def test_two_workers_on_one_machine_do_not_book_its_gpu_twice(lab):
     assert [(job.state, job.attempts) for job in jobs] == [("succeeded", 1)] * 4 and lab.most_at_once() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["lost", "hang"])
 def test_a_bad_gpu_is_unavailable_while_the_other_works_and_returns_when_it_is_well(lab, fault):
     box = Box(lab, [24576, 24576])
@@ -70,6 +71,7 @@ def test_a_directory_that_vanishes_fails_no_job_even_on_the_only_node(lab):
     assert [lab.client.job(job).attempts for job in rest] == [0] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.root
 def test_a_full_disk_costs_output_but_no_job_and_the_node_steps_aside_until_there_is_room(lab, small_disk):
     lab.add("a")

@@ -31,6 +31,7 @@ def waiter(lab, job):
     return child
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
 def test_jobs_wait_and_logs_ride_out_a_redis_that_is_away(lab, fault):
     lab.add("a")

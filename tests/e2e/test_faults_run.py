@@ -70,6 +70,7 @@ def test_a_closed_terminal_stops_nothing(bare_lab, jobs, hang_up):
     assert run.wait(30) == 0 and [job.attempts for job in jobs] == [[1]] * 3
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_stops_nothing(bare_lab, jobs):
     """As under `ssh HOST gpuqueue run`, which has no terminal and sends no signal when it drops."""
     run = bare_lab.start(*RUN, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

@@ -10,6 +10,8 @@ from tests.fake_nvml.box import Box
 from tests.gated import Gated
 from tests.lab import alive, signal_together, until
 
+pytestmark = pytest.mark.slow
+
 HIDER = """import os, sys, time
 if os.fork():
     time.sleep(600)

@@ -10,6 +10,8 @@ from gpuqueue.store.connection import Store
 from tests.lab import SOON_OFFLINE, alive, until
 from tests.wide import Wide, add_both, leaves_nothing, reserved_mib
 
+pytestmark = pytest.mark.slow
+
 
 def half_gathered(lab, **options):
     """Return a job for which a has reserved, while the worker of b is frozen."""

@@ -82,6 +82,7 @@ def test_a_shutdown_is_not_the_jobs_failure(lab):
     assert lab.client.attempts(job.id)[0].reason == "a shut down"
 
 
+@pytest.mark.slow
 def test_a_shutdown_in_a_jobs_first_moment_is_not_its_failure_either(lab):
     lab.add("a")
     line = "[ $GPUQUEUE_ATTEMPT = 2 ] || kill -TERM $PPID $$\n"
@@ -136,6 +137,7 @@ def test_a_forgotten_node_that_returns_ends_the_old_run_before_it_starts_the_new
     assert not alive(old["pid"]) and lab.client.job(job).state == "running"
 
 
+@pytest.mark.slow
 def test_a_node_that_is_cut_off_keeps_its_job_and_reports_it_later(lab):
     lab.config.write_text(SOON_OFFLINE)
     with closing(Link(lab.url, lab.port)) as link:

@@ -67,6 +67,7 @@ def test_a_run_that_raises_fails_its_job_and_the_sweep_once_the_others_have_ende
     assert "Run #0 (job 1) failed: ZeroDivisionError" in lab.log("login") and "12 / cfg.x" in lab.log("login")
 
 
+@pytest.mark.slow
 def test_optuna_gets_each_runs_value_and_outlives_a_failed_trial(lab, sweep):
     lab.add("a")
     optuna = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweep.dir=out")
@@ -79,6 +80,7 @@ def test_optuna_gets_each_runs_value_and_outlives_a_failed_trial(lab, sweep):
     assert [job.batch for job in lab.client.jobs()] == [1, 1, 2, 2]
 
 
+@pytest.mark.slow
 def test_seeds_share_a_kind_and_ctrl_c_cancels_the_jobs(lab, sweep):
     lab.add("a")
     driver = sweep("x=wait", "size=1G,2G", "seed=1,2", "hydra.launcher.exclusive=true", "hydra.sweep.dir=out")
@@ -91,6 +93,7 @@ def test_seeds_share_a_kind_and_ctrl_c_cancels_the_jobs(lab, sweep):
     assert not list(lab.work.glob(".gpuqueue-calls-*"))
 
 
+@pytest.mark.slow
 def test_every_option_of_submit_is_offered_and_checked(lab, sweep):
     assert sweep(flag="--cfg=hydra").wait(60) == 0
     assert set(OmegaConf.create(lab.log("login")).hydra.launcher) > set(SETTINGS)

@@ -153,6 +153,7 @@ def test_a_new_key_takes_over_every_job_and_locks_the_old_one_out(lab):
     assert lab.client.logs(waiting) == f"{SECRET}\n"
 
 
+@pytest.mark.slow
 def test_no_job_fails_while_the_key_is_replaced_under_a_busy_worker(lab):
     lab.add("a")
     ids = submit(lab, "true\n" * 150, lines=True, gpus=0)
@@ -189,6 +190,7 @@ def test_a_lost_key_can_be_replaced(lab):
     assert "sealed with another key" in lab.client.wait(job)[0].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_releases_unsealed_jobs_are_sealed_once_leave_redis_files_and_run(lab, commit):
     release = Release(lab, commit)
@@ -201,6 +203,7 @@ def test_a_releases_unsealed_jobs_are_sealed_once_leave_redis_files_and_run(lab,
     assert lab.client.wait(lab.client.submit(like=1))[0].state == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_key_that_a_release_made_on_another_machine_is_not_made_again(lab):
     release, second = Release(lab), lab.other_home("second") | {"GPUQUEUE_URL": lab.url}
     release.run("key")
@@ -209,6 +212,7 @@ def test_a_key_that_a_release_made_on_another_machine_is_not_made_again(lab):
     assert not keyring.key_path(second["HOME"]).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_releases_run_is_resumed(bare_lab, commit):
     lab, simulate = bare_lab, ("--simulate", "24G")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 SHIPPED = ("gpuqueue", "worker", "dashboard", "deploy", "hydra_plugins")
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]

@@ -14,6 +14,8 @@ from tests.by_hand import ByHand, lines, submit
 from tests.e2e.test_dashboard import MIB, Dashboard
 from tests.lab import until
 
+pytestmark = pytest.mark.slow
+
 GUIDE = Path(__file__).parents[2] / "docs" / "dashboard.md"
 
 

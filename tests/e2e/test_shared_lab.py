@@ -16,7 +16,7 @@ from tests.by_hand import strip_seal
 from tests.checkouts import commit, git, snapshots_in
 from tests.lab import GPUQUEUE, until
 
-pytestmark = pytest.mark.root
+pytestmark = [pytest.mark.root, pytest.mark.slow]
 
 # The checkout, or Python itself, may be closed to other users, so they get the code after root has imported it.
 AS_USER = """

@@ -7,6 +7,8 @@ import pytest
 from tests.lab import until
 from tests.slurm import Slurm
 
+pytestmark = pytest.mark.slow
+
 SUBMITIT = """import os, time, submitit
 class Long(submitit.helpers.Checkpointable):
     began = False

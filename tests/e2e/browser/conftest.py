@@ -7,6 +7,10 @@ from tests.e2e.test_dashboard import Dashboard
 expect.set_options(timeout=30_000)
 
 
+def pytest_itemcollected(item):
+    item.add_marker("slow")
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not CHROMIUM:
