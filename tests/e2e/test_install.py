@@ -6,9 +6,9 @@ import re
 import shlex
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
+import click
 import pytest
 
 from tests.hosts import ROOT, Host, can_boot
@@ -17,7 +17,7 @@ from tests.lab import until
 PROGRAM = "/opt/gpuqueue/bin/gpuqueue"
 PYTHON = Path(sys.executable).resolve()
 # The services cannot see /tmp or /home, where the checkout and its packages may be.
-MOUNTS = {ROOT: "/srv/checkout", Path(sysconfig.get_path("purelib")): "/srv/packages"}
+MOUNTS = {ROOT: "/srv/checkout", Path(click.__file__).parents[1]: "/srv/packages"}
 IN_PLACE_OF_PIP = f"""set -e
 rm -rf /opt/gpuqueue; {PYTHON} -m venv --without-pip /opt/gpuqueue
 printf '/srv/checkout\\n/srv/packages\\n' > "$(echo /opt/gpuqueue/lib/*/site-packages)/here.pth"
