@@ -49,7 +49,8 @@ class ForkServers:
             return None
         library_path = env.get("LD_LIBRARY_PATH")
         if library_path not in self._servers:
-            self._servers[library_path] = ForkServer(env)
+            libraries = {"LD_LIBRARY_PATH": library_path} if library_path else {}
+            self._servers[library_path] = ForkServer(self._usual_start_up | libraries)
         return self._servers[library_path]
 
     def close(self):
@@ -189,7 +190,7 @@ def _answer(descriptor, value):
 
 
 def _enter(env, cwd, mark, streams):
-    """Make this child look like a Python that has just been started with `-m`."""
+    """Make this child look like a Python that has just been started with `-m`. `mark` tells the lab whose it is."""
     os.setsid()
     resource.setrlimit(psutil.RLIMIT_LOCKS, (mark, mark))
     os.chdir(cwd)
