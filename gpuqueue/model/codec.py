@@ -1,4 +1,5 @@
-"""Dataclasses to JSON and back. Defaults are left out and unknown fields are ignored, so versions can mix.
+"""Dataclasses to JSON and back. Defaults are left out and unknown fields are ignored, so stored values outlast a
+change of their class.
 
 msgspec checks and builds the values. The text itself is the standard library's work, because msgspec's own JSON refuses
 the lone surrogates that stand for a command's bytes where those are not UTF-8.

@@ -36,9 +36,13 @@ class Private:
     env: Mapping[str, str | None] = field(default_factory=dict)
 
 
+def _compressed(value: Context | Private) -> bytes:
+    return zlib.compress(codec.dumps(value).encode(), 1)
+
+
 @lru_cache(maxsize=1)  # the jobs of a sweep mostly have the same private part
-def _compressed(text: str) -> bytes:
-    return zlib.compress(text.encode(), 1)
+def _compressed_private(prelude: str, env: tuple[tuple[str, str | None], ...]) -> bytes:
+    return _compressed(Private(prelude, dict(env))) if prelude or env else b""
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,12 @@ class Envelopes:
     key: Key
 
     def pack_context(self, context: Context) -> str:
-        return self._pack("context", context)
+        return self._seal("context", _compressed(context))
 
     def pack_job(self, job_id: int, spec: Spec, private: Private) -> str:
         public = codec.dumps(spec)
-        return f"{public}\n{self._pack(f'{job_id} {public}', private if private.prelude or private.env else None)}"
+        data = _compressed_private(private.prelude, tuple(private.env.items()))
+        return public + "\n" + self._seal(f"{job_id} {public}", data)
 
     def open_context(self, text: str) -> Context:
         return self._open(Context, "context", text)
@@ -64,12 +69,12 @@ class Envelopes:
         private = self._open(Private, f"{job_id} {public}", rest)
         return codec.loads(Spec, public), private
 
-    def _tie(self, label: str) -> bytes:
+    def _associated_data(self, label: str) -> bytes:
+        """Return what the seal covers without hiding it."""
         return f"{self.user}\0{self.token}\0{label}".encode(errors="surrogateescape")
 
-    def _pack(self, label: str, value: object) -> str:
-        data = b"" if value is None else _compressed(codec.dumps(value))
-        return f"{SEALED} {base64.b64encode(self.key.seal(data, self._tie(label))).decode()}"
+    def _seal(self, label: str, data: bytes) -> str:
+        return f"{SEALED} {base64.b64encode(self.key.seal(data, self._associated_data(label))).decode()}"
 
     def _open(self, cls: type[T], label: str, text: str) -> T:
         form, _, encoded = text.partition(" ")
@@ -85,4 +90,4 @@ class Envelopes:
                 f"the job is not sealed, so nothing shows that {self.user} submitted it.\n"
                 "If an older gpuqueue of yours did, run `gpuqueue key --reseal`, and retry the job."
             )
-        return self.key.open(data, self._tie(label))
+        return self.key.open(data, self._associated_data(label))

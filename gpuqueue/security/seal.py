@@ -3,8 +3,13 @@
 import hashlib
 import os
 import re
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gpuqueue.errors import GpuqueueError
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 KEY_BYTES = 32
 NONCE_BYTES = 12
@@ -30,19 +35,22 @@ class Key:
         """Return the secret itself, as its file holds it."""
         return self._secret.hex()
 
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # slow to import, and most commands seal nothing
+
+        return AESGCM(self._secret)
+
     def seal(self, secret: bytes, public: bytes) -> bytes:
         """Hide `secret`, and tie it to `public`, which travels beside it in the clear."""
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
         nonce = os.urandom(NONCE_BYTES)
-        return nonce + AESGCM(self._secret).encrypt(nonce, secret, public)
+        return nonce + self._cipher.encrypt(nonce, secret, public)
 
     def open(self, sealed: bytes, public: bytes) -> bytes:
         from cryptography.exceptions import InvalidTag
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         try:
-            return AESGCM(self._secret).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], public)
+            return self._cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], public)
         except (InvalidTag, ValueError):
             raise SealError(
                 f"the job's seal does not match key {self.fingerprint}: it was changed, or sealed with another key.\n"
