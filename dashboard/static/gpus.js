@@ -15,7 +15,7 @@ import {
   useState,
 } from "./ui.js";
 
-const MOST_GPUS_IN_DETAIL = 20; // a larger lab opens as a grid
+const MAX_GPUS_IN_DETAIL = 20; // a larger lab opens as a grid
 const MAKERS_WORDS = /^(NVIDIA |GeForce |Tesla )+/;
 const BEFORE_PROFILE = /^.* (?=MIG )/;
 const PARTS = { jobs: "Queue jobs", untaken: "Reserved, not yet taken", outside: "Outside the queue", room: "Unused" };
@@ -126,7 +126,7 @@ function SmallNode({ node, now, open }) {
 
 export function Gpus({ nodes, now }) {
   const [chosen, choose] = useState({}); // {grid}, or the {node} whose details were asked for
-  const grid = chosen.grid ?? sum(nodes, (node) => node.gpus.length) > MOST_GPUS_IN_DETAIL;
+  const grid = chosen.grid ?? sum(nodes, (node) => node.gpus.length) > MAX_GPUS_IN_DETAIL;
   useLayoutEffect(() => {
     const node = [...document.querySelectorAll(".node")].find((box) => box.dataset.node === chosen.node);
     node?.scrollIntoView({ block: "nearest" });

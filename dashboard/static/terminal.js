@@ -1,10 +1,10 @@
 // Turns a job's output into lines, as a terminal would: progress bars overwrite themselves and colours are kept.
 // Other escape sequences are dropped. What it holds is bounded.
 
-const MOST_LINES = 3000;
-const MOST_COLUMNS = 2000; // a longer line is wrapped
-const MOST_CHARS = 500_000;
-const MOST_ESCAPE_CHARS = 256;
+const MAX_LINES = 3000;
+const MAX_COLUMNS = 2000; // a longer line is wrapped
+const MAX_CHARS = 500_000;
+const MAX_ESCAPE_CHARS = 256;
 // biome-ignore-start lint/suspicious/noControlCharactersInRegex: escape sequences are made of them
 const TOKEN =
   /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|([^\x00-\x08\x0a-\x1f\x7f-\x9f]+)|./gs;
@@ -35,7 +35,7 @@ export class Terminal {
 
   write(bytes) {
     const text = this.#pending + this.#decoder.decode(bytes, { stream: true });
-    this.#pending = text.slice(-MOST_ESCAPE_CHARS).match(UNFINISHED)?.[0] ?? "";
+    this.#pending = text.slice(-MAX_ESCAPE_CHARS).match(UNFINISHED)?.[0] ?? "";
     for (const [token, figures, command, plain] of text.slice(0, text.length - this.#pending.length).matchAll(TOKEN)) {
       if (plain) this.#print(plain.replace(REORDERING, "\ufffd"));
       else if (command) this.#obey(command, figures.split(";").map(Number));
@@ -60,9 +60,9 @@ export class Terminal {
   #print(text) {
     const classes = `${this.#colour}${this.#bold ? " bold" : ""}`;
     for (let done = 0; done < text.length; ) {
-      if (this.#column >= MOST_COLUMNS) this.#newLine();
+      if (this.#column >= MAX_COLUMNS) this.#newLine();
       const { spans, length } = this.lines[this.#row];
-      const piece = text.slice(done, done + MOST_COLUMNS - this.#column);
+      const piece = text.slice(done, done + MAX_COLUMNS - this.#column);
       const before = this.#column === length ? spans : slice(spans, 0, this.#column);
       const gap = " ".repeat(Math.max(0, this.#column - length));
       this.#column += piece.length;
@@ -82,7 +82,7 @@ export class Terminal {
     const [first] = figures;
     if (command === "m") this.#style(figures);
     else if (command === "A") this.#row = Math.max(0, this.#row - (first || 1));
-    else if (command === "G") this.#column = Math.min(MOST_COLUMNS, (first || 1) - 1);
+    else if (command === "G") this.#column = Math.min(MAX_COLUMNS, (first || 1) - 1);
     else if (command === "K" && first === 2) this.#set([], 0);
     else if (command === "K" && !first) this.#set(slice(spans, 0, this.#column), Math.min(length, this.#column));
   }
@@ -99,7 +99,7 @@ export class Terminal {
 
   #trim() {
     let kept = 0;
-    for (let chars = 0; kept < Math.min(MOST_LINES, this.lines.length) && chars < MOST_CHARS; kept++) {
+    for (let chars = 0; kept < Math.min(MAX_LINES, this.lines.length) && chars < MAX_CHARS; kept++) {
       chars += this.lines.at(-1 - kept).length;
     }
     const extra = this.lines.splice(0, this.lines.length - kept).length;

@@ -34,7 +34,7 @@ POLL_S = 0.2
 EXPLAIN_EVERY_S = 10
 ATTACH_PATIENCE_S = 20  # the ssh line can be quicker than the placeholder, whose Python may load from NFS
 PR_SET_PDEATHSIG = 1
-Seat = tuple[socket.socket, dict[str, str]]
+Attachment = tuple[socket.socket, dict[str, str]]  # the link to the job's placeholder, and the job's variables
 
 
 @click.command()
@@ -73,8 +73,8 @@ def shell(client: "Client", ticket: str | None, **options: Any) -> None:
     click.echo(shlex.join(["ssh", "-t", str(found.host), there]))
 
 
-def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
-    """Wait until the job starts. Return its seat if that is on this machine, and otherwise the running job."""
+def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Attachment | Job":
+    """Wait until the job starts. Attach to it if it runs on this machine, and otherwise return it."""
     told, told_at = "", time.monotonic() - EXPLAIN_EVERY_S
     while True:
         time.sleep(POLL_S)
@@ -96,29 +96,29 @@ def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Seat | Job":
                     f"{job.host!r} is no host name.\nRun `gpuqueue cancel {job.id}`, and check the node."
                 )
             return job
-        if job.state == JobState.RUNNING and (seat := placeholder.attach(ticket)):
-            return seat
+        if job.state == JobState.RUNNING and (attachment := placeholder.attach(ticket)):
+            return attachment
         if reason and reason != told and time.monotonic() - told_at >= EXPLAIN_EVERY_S:
             say(f"Job {job.id} waits: {reason}")
             told, told_at = reason, time.monotonic()
 
 
-def _attach(ticket: str) -> Seat:
-    if seat := placeholder.attach(ticket):
-        return seat
+def _attach(ticket: str) -> Attachment:
+    if attachment := placeholder.attach(ticket):
+        return attachment
     say(f"Waiting up to {format_duration(ATTACH_PATIENCE_S)} for the shell's job to start here.")
     deadline = time.monotonic() + ATTACH_PATIENCE_S
     while time.monotonic() < deadline:
         time.sleep(POLL_S / 2)
-        if seat := placeholder.attach(ticket):
-            return seat
+        if attachment := placeholder.attach(ticket):
+            return attachment
     raise GpuqueueError(
         "no GPU waits for you here under that ticket: it was used, or it ran out.\nRun `gpuqueue shell`."
     )
 
 
-def _run_shell(program: str, seat: Seat) -> NoReturn:
-    link, variables = seat
+def _run_shell(program: str, attachment: Attachment) -> NoReturn:
+    link, variables = attachment
     job_id, devices = variables.get("GPUQUEUE_JOB_ID"), variables.get("CUDA_VISIBLE_DEVICES")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 REFRESH_S = 1
 REST_FACTOR = 5  # a slow read, such as a filter over 100,000 jobs, is repeated less often
 POLL_S = 0.1
-MOST_JOBS = 100  # the jobs to read, unless the terminal has more rows than that
+MAX_JOBS = 100  # the jobs to read, unless the terminal has more rows than that
 ENTER, LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"  # own screen, no cursor, no wrapping
 KEY = re.compile(rb"\x1b[\[O][\d;]*.|.", re.DOTALL)
 QUIT_KEYS = (b"q", b"Q", b"\x04")
@@ -132,7 +132,7 @@ def top(client: "Client", **filters: Any) -> None:
         return
 
     def read() -> Cluster:
-        return client.cluster(**filters, limit=max(MOST_JOBS, _size()[1]))
+        return client.cluster(**filters, limit=max(MAX_JOBS, _size()[1]))
 
     screen = Screen(read())
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

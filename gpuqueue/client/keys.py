@@ -58,7 +58,7 @@ def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
         keyring.end_resealing()
     user, key, source = config.user_name(), _own_key(), keyring.resealing_source()
     mine = KnownKey(key.fingerprint, config.host_name(), resealing=bool(source))
-    # Redis is read again after the note, so that one from a `key --new` under way is left to that command.
+    # Read Redis after the keyring: a resealing that a running `key --new` has begun is then left to that command.
     known = _known(store) or keys.write_if_first(store, user, mine)
     if known.fingerprint != key.fingerprint:
         raise WrongKey(key, known)

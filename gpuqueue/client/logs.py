@@ -23,7 +23,7 @@ from gpuqueue.store.jobs import Record
 LOOK_BACK_FACTOR = 64
 MAX_PART_LINES = 3000
 POLL_S = 0.3
-PATIENCE_S = 3  # how long to wait for a worker that has reported an end, but does not listen again yet
+WORKER_WAIT_S = 3  # how long to wait for a worker that has reported an end, but does not listen again yet
 
 
 class LogReader:
@@ -148,7 +148,7 @@ def _stream(
                 if started:
                     yield from log.pieces(record, notice)
             except NotServed as error:
-                give_up_at = min(give_up_at, time.monotonic() + PATIENCE_S) if over else math.inf
+                give_up_at = min(give_up_at, time.monotonic() + WORKER_WAIT_S) if over else math.inf
                 if follow and time.monotonic() < give_up_at:
                     time.sleep(POLL_S)
                     continue

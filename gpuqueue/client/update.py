@@ -32,7 +32,7 @@ from gpuqueue.store.staging import AFTER
 from gpuqueue.store.updating import JobChange
 
 WHILE_RUNNING = ("time_limit", "idle_limit", "signal", "grace", "resumable", "retries", "restart", "max_running")
-OF_THE_BATCH = ("max_running",)  # options that change for every job of the batch that has not ended
+BATCH_WIDE = ("max_running",)  # options that change for every job of the batch that has not ended
 NOT_COMPARED = ("after", "remeasure")  # `options_of` cannot read these back from a job
 MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or ended during it
 CONFIRM_S, POLL_S = 15, 0.03  # a worker that misses the message hears of the update at its next heartbeat
@@ -55,7 +55,7 @@ def update(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapp
     records = actions.candidates(store, UPDATE, selection)
     actions.check_owner(UPDATE.name, records, force)
     wanted = {record.id: changes for record in records}
-    if shared := {key: changes[key] for key in OF_THE_BATCH if key in changes}:
+    if shared := {key: changes[key] for key in BATCH_WIDE if key in changes}:
         spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
@@ -272,8 +272,9 @@ class ChangePlanner:
         if spec == record.spec:
             return change
         envelopes = self._envelopes(record)
-        vouched, private = envelopes.open_job(record.id, self._envelope_texts[record.id])
-        if vouched != record.spec:  # they were read one after the other, and only what the seal covers gets a new one
+        sealed_spec, private = envelopes.open_job(record.id, self._envelope_texts[record.id])
+        # The two were read at different times, and a new seal must not cover text that the old one did not.
+        if sealed_spec != record.spec:
             raise CannotChange(f"job {record.id} was changed by another command meanwhile", "Try again.")
         if record.state in ACTIVE_STATES:
             self._check_running(record, spec)

@@ -10,7 +10,7 @@ from pathlib import Path
 from gpuqueue.config import as_user, config_dir, write_private
 from gpuqueue.security.seal import Key, SealError
 
-MOST_FILE_BYTES = 256
+MAX_FILE_BYTES = 256
 NO_KEY_STATUS = 3
 # A mount whose server is away gives these. They say nothing about the key.
 MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
@@ -18,7 +18,7 @@ MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.
 READ_KEY = f"""
 [ -f "$1" ] || exit {NO_KEY_STATUS}
 exec < "$1"
-stat -L -c '%u %a' /dev/stdin && head -c {MOST_FILE_BYTES}
+stat -L -c '%u %a' /dev/stdin && head -c {MAX_FILE_BYTES}
 """
 UNSEALED = "unsealed"  # in place of a fingerprint: what a person's jobs were before they had a key
 
@@ -104,7 +104,7 @@ def _read(path: Path) -> Key | None:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             found = os.fstat(file.fileno())
-            text = file.read(MOST_FILE_BYTES) if stat.S_ISREG(found.st_mode) else b""
+            text = file.read(MAX_FILE_BYTES) if stat.S_ISREG(found.st_mode) else b""
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

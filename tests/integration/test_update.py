@@ -201,6 +201,25 @@ def test_nothing_that_was_changed_in_redis_or_never_sealed_gets_a_seal(lab, work
             action()
 
 
+def test_another_users_jobs_are_reordered_without_their_key(lab, monkeypatch):
+    ids = submit(lab, lines(2))
+    monkeypatch.setattr("gpuqueue.config.user_name", lambda: "somebody")
+    monkeypatch.setattr("os.getuid", lambda: 4242)
+    with pytest.raises(GpuqueueError, match="Pass --force to reorder"):
+        lab.client.set_priority(3, ids)
+    assert lab.client.set_priority(3, ids, force=True) == ids
+    assert [(job.priority, job.forced.endswith("by somebody")) for job in lab.client.jobs()] == [(3, True)] * 2
+
+
+def test_priority_passes_over_jobs_that_do_not_wait(lab, worker):
+    running, cancelled, waiting = submit(lab, lines(3))
+    worker.start_next()
+    lab.client.cancel(cancelled)
+    assert lab.client.set_priority(3, [running, cancelled, waiting]) == [waiting]
+    with pytest.raises(GpuqueueError, match=r"in the state running\.\n`priority` is for waiting jobs"):
+        lab.client.set_priority(3, running)
+
+
 def test_an_update_that_the_worker_does_not_confirm_is_not_reported_as_done(lab, worker, monkeypatch):
     monkeypatch.setattr("gpuqueue.client.update.CONFIRM_S", 0.1)
     submit(lab, lines(1))

@@ -1,6 +1,6 @@
 """What import-linter, whose contracts are in pyproject.toml, cannot check."""
 
-import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +14,11 @@ PACKAGE = Path(__file__).parents[2] / "gpuqueue"
 
 
 @pytest.mark.parametrize("front_end", ["cli", "dashboard", "deploy", "integrations"])
-def test_a_front_end_does_not_take_the_store_from_the_client(front_end):
+def test_a_front_end_sends_nothing_to_redis_itself(front_end):
     paths = list((PACKAGE / front_end).rglob("*.py"))
     assert paths
     for path in paths:
-        attributes = {node.attr for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)}
-        assert not attributes & {"store", "_store"}, path
+        assert not re.search(r"connection\.(command|commands|script|session)\(", path.read_text()), path
 
 
 def test_the_python_hook_has_a_true_copy_of_the_file_types():

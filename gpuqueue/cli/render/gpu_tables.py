@@ -13,7 +13,7 @@ from gpuqueue.model.units import format_ids, plural
 
 MISSING = "-"
 HIGH_UTIL = 50
-MOST_WIDTH = 1000
+MAX_WIDTH = 1000
 LEAST_TEXT_WIDTH = 10
 STYLE_PART = re.compile(r"(\|?)([lcr])(?::([0-9]{1,9}))?")  # one column's rule, alignment and width
 
@@ -78,8 +78,8 @@ def _styled(titles: Sequence[str], style: str) -> list[Column]:
             "Give each column l, c or r, with :WIDTH if it should wrap, and | for a rule: '|c|l:15|r|'."
         )
     parts = STYLE_PART.findall(plain)
-    if not all(0 < int(width) <= MOST_WIDTH for _, _, width in parts if width):
-        raise InputError(f"a width in the style {style!r} is out of range. Give 1 to {MOST_WIDTH}.")
+    if not all(0 < int(width) <= MAX_WIDTH for _, _, width in parts if width):
+        raise InputError(f"a width in the style {style!r} is out of range. Give 1 to {MAX_WIDTH}.")
     if len(parts) != len(titles):
         raise InputError(
             f"the style {style!r} has {plural(len(parts), 'column')}, and the table has {len(titles)}.\n"

@@ -17,7 +17,7 @@ from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, cut_names, width_o
 from gpuqueue.model.states import STATE_INFO, JobState
 from gpuqueue.model.text import printable
 
-MOST_NOTE_LINES = 3
+MAX_NOTE_LINES = 3
 ASCII = str.maketrans({"█": "#", "▒": "+", "░": ".", "…": "~"})
 
 Pieces = Sequence[tuple[str, str | None]]  # texts with their colours; "dim" counts as a colour
@@ -123,8 +123,8 @@ def _note_lines(note: Pieces, width: int) -> list[str]:
     lines = []
     for text, colour in note:
         parts = _wrap(text, width)
-        if len(parts) > MOST_NOTE_LINES:  # the last line stays, because a note ends with what to do
-            parts = [*parts[: MOST_NOTE_LINES - 2], " ".join(parts[MOST_NOTE_LINES - 2 :]), parts[-1]]
+        if len(parts) > MAX_NOTE_LINES:  # the last line stays, because a note ends with what to do
+            parts = [*parts[: MAX_NOTE_LINES - 2], " ".join(parts[MAX_NOTE_LINES - 2 :]), parts[-1]]
         lines += [paint(cut(part, width), colour) for part in parts]
     return lines
 

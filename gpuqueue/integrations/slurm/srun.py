@@ -17,6 +17,7 @@ from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
 from gpuqueue.integrations.slurm.tasks import StepTasks, step_values
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
+from gpuqueue.model.states import JobState
 from gpuqueue.planner.slurm_flags import split_flags
 
 if TYPE_CHECKING:
@@ -90,16 +91,16 @@ def _is_in_foreground() -> bool:
 
 def _run_as_job(flags: Flags, command: Sequence[str]) -> int:
     from gpuqueue import config
-    from gpuqueue.client.labelled import Labelled
     from gpuqueue.integrations.slurm.connection import connect
     from gpuqueue.integrations.slurm.queueing import submit
     from gpuqueue.remote.coordinator import Coordinator
     from gpuqueue.remote.task_client import RemoteTasks
+    from gpuqueue.worker.node.network import address_towards
 
     allocation, gpu_model = read_allocation(flags, os.path.basename(command[0]), None)
     plan = StepPlan(flags, command, allocation, "", is_job=True)
     client, coordinator = connect(), Coordinator()
-    addresses = [Labelled(client).own_address(), os.uname().nodename]
+    addresses = [address_towards(client.connection.host), os.uname().nodename]
     # Nothing can be told about the memory of a shell from its first seconds.
     own_options = {"probe": "off" if plan.has_terminal else "live", "retries": 0, "resumable": False}
     for number in STOP_SIGNALS:
@@ -129,7 +130,7 @@ def _run_as_job(flags: Flags, command: Sequence[str]) -> int:
     coordinator.finish(status)
     with suppress(WaitTimeout, Unreachable):
         (job,) = client.wait(job_id, timeout=SETTLE_S)
-        if job.state != "succeeded" and job.failure not in ("exit", "oom", "launch"):
+        if job.state != JobState.SUCCEEDED and job.failure not in ("exit", "oom", "launch"):
             say(f"error: job {job_id}: {job.reason}")
             return status or 1
     return status
@@ -161,6 +162,6 @@ class _WaitReporter:
             job = self._client.job(self._job_id)
             if job.finished_at is not None:
                 raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
-            if job.state != "running" and not self.has_reported and not self._is_quiet:
+            if job.state != JobState.RUNNING and not self.has_reported and not self._is_quiet:
                 say(f"job {job.id} queued and waiting for resources: {job.reason}")
                 self.has_reported = True
