@@ -1,13 +1,14 @@
 """Finds the files to which a command sends its errors. The cause of a failure is then there, and not in the log."""
 
 import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from string import Template
 from typing import NamedTuple
 
-MOST_FILES = 4
-REDIRECTION = re.compile(r"""(\b2|&)?>(>?)(&?)\|?[ \t]*((?:"[^"]*"|'[^']*'|\\.|[^\s'"\\<>|&;()])+)""")
+from gpuqueue.shell.tokens import split_commands, unquote
+
+MAX_FILES = 4
+MAX_NESTING = 3  # of code inside a word, as in `bash -c '…'`
 
 
 class ErrorFile(NamedTuple):
@@ -18,17 +19,26 @@ class ErrorFile(NamedTuple):
 def error_files(command: str, env: Mapping[str, str]) -> list[ErrorFile]:
     """Return the files that the command redirects its errors to.
 
-    It also looks inside quotes, for `bash -c '…'`. A wrong guess is harmless: the job will not have written that file.
+    A wrong guess is harmless: the job will not have written that file.
     """
     found = []
-    for errors, appended, both, word in REDIRECTION.findall(command):
-        if (both and word.strip("-").isdigit()) or not (errors or both or "2>&1" in command):
+    for operator, target in _redirections(command, MAX_NESTING):
+        copies_descriptor = operator.endswith("&") and target.strip("-").isdigit()
+        takes_errors = operator.startswith(("2>", "&>")) or operator.endswith(">&") or "2>&1" in command
+        if ">" not in operator or not target or copies_descriptor or not takes_errors:
             continue
-        try:
-            (path,) = shlex.split(word)
-        except ValueError:
-            continue
-        path = Template(re.sub(r"^~(?=/)", "$HOME", path)).safe_substitute(env)
+        path = Template(re.sub(r"^~(?=/)", "$HOME", unquote(target))).safe_substitute(env)
         if not path.startswith("/dev/"):
-            found.append(ErrorFile(path, bool(appended)))
-    return list(dict.fromkeys(found))[-MOST_FILES:]
+            found.append(ErrorFile(path, appended=operator.endswith(">>")))
+    return list(dict.fromkeys(found))[-MAX_FILES:]
+
+
+def _redirections(code: str, nesting: int) -> Iterator[tuple[str, str]]:
+    """Yield each operator with its target. It also looks inside quotes and `$(…)`, which may hold more code."""
+    if ">" not in code:
+        return
+    for command in split_commands(code):
+        if nesting:
+            for word in command.words:
+                yield from _redirections(unquote(word).replace("$(", "("), nesting - 1)
+        yield from command.redirections

@@ -9,20 +9,20 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuqueue.memory.kinds import Setting, config_essence, settings, simple_commands, variables
+from gpuqueue.memory.kinds import Setting, command_words, normalized_config, settings, variables
 from gpuqueue.memory.relatives import BATCH_SIZE
 from gpuqueue.model.signature import Signature
+from gpuqueue.shell.programs import KIND_SHELLS
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".json5", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
-SHELLS = ("bash", "sh", "zsh")
 HYDRA_FOLDER_OPTIONS = {"config_path", "config_dir", "cp", "cd"}
 OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # jobs leave copies of their configs here
-MOST_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
-MOST_FOLDER_ENTRIES = 500
-MOST_INCLUDES = 20
+MAX_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
+MAX_FOLDER_ENTRIES = 500
+MAX_INCLUDES = 20
 INCLUDE_DEPTH = 3
-MOST_STAMPS = 4
-MOST_COMMANDS = 200  # the most commands that are read of a shell script
+MAX_STAMPS = 4
+MAX_COMMANDS = 200  # the most commands that are read of a shell script
 
 CONFIG_HINT = re.compile(r"conf|cfg")
 INCLUDED = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json|toml|gin|py)\b")
@@ -94,7 +94,7 @@ class Kinds:
         expands = "$" in command or "$" in prelude
         if expands:
             values = values.new_child()
-        for words in functions + simple_commands(command):
+        for words in functions + command_words(command):
             if expands:
                 words = [part for word in words for part in _expand(word, values)]
                 values.update(word.partition("=")[::2] for word in words if "=" in word)
@@ -111,7 +111,7 @@ class Kinds:
         name = _digest("\0".join([self._user, cwd, *(part.text for part in parts), *rest]))
         if name not in self._signatures:
             self._signatures[name] = self._signature(cwd, parts, rest)
-        return Kind(name, tuple(map(self._stamp, files[:MOST_STAMPS])), self._signatures[name])
+        return Kind(name, tuple(map(self._stamp, files[:MAX_STAMPS])), self._signatures[name])
 
     def _signature(self, cwd: str, parts: list[_KindPart], rest: list[str]) -> Signature | None:
         program = _digest(repr([self._user, cwd, *(part.program for part in parts)]))
@@ -147,7 +147,7 @@ class Kinds:
         return f"{os.path.dirname(name)}/{content}{colon}{variant}" if content else value
 
     def _shell_code(self, text: str, folder: str, files: list[str], depth: int) -> str:
-        commands = simple_commands(text)[:MOST_COMMANDS] if depth and text.strip() else []
+        commands = command_words(text)[:MAX_COMMANDS] if depth and text.strip() else []
         # What is harmless as an option may not be as a variable of a script, so assignments count as they stand.
         described = [self._describe(settings(words), folder, files, depth - 1) for words in commands]
         return _digest(repr([described, ASSIGNMENT.findall(text)]))
@@ -166,7 +166,7 @@ class Kinds:
         counted = variables(self._env, exported)
         blanked, numbers = _without_numbers(counted)
         world = _KindPart(_digest(repr(counted)), _digest(repr(blanked)), numbers)
-        return world, values, simple_commands(code) if code else []
+        return world, values, command_words(code) if code else []
 
     def _describe(self, found: tuple[Setting, ...], folder: str, files: list[str], depth: int = INCLUDE_DEPTH) -> str:
         """Return one command's settings, with each config file's name replaced by its content.
@@ -180,7 +180,7 @@ class Kinds:
             for value in values:
                 if name == "m" and not program and not value.startswith("torch."):
                     program = value.replace(".", "/") + ".py"
-                elif name == "c" and " " in value and found[0][-1] in SHELLS:
+                elif name == "c" and " " in value and found[0][-1] in KIND_SHELLS:
                     value = self._shell_code(value, folder, files, depth)
                 elif value.endswith(".sh"):  # it holds settings, unlike a program's source
                     files.append(self._path(folder, value))
@@ -208,9 +208,9 @@ class Kinds:
     def _config(self, path: str, depth: int) -> str | None:
         """Return a digest of a config file and of those beside it that it names, such as its `_base_`."""
         if (path, depth) not in self._files:
-            essence = None if (text := _read(path)) is None else config_essence(text)
+            essence = None if (text := _read(path)) is None else normalized_config(text)
             if essence is not None:
-                names = INCLUDED.findall(essence)[:MOST_INCLUDES] if depth else []
+                names = INCLUDED.findall(essence)[:MAX_INCLUDES] if depth else []
                 included = [self._config(self._path(os.path.dirname(path), name), depth - 1) for name in names]
                 essence = _digest(f"{essence}{included}")
             self._files[path, depth] = essence
@@ -234,7 +234,7 @@ class Kinds:
 
     def _folder(self, folder: str) -> str:
         if folder not in self._folders:
-            entries = itertools.islice(_walk(folder), MOST_FOLDER_ENTRIES)
+            entries = itertools.islice(_walk(folder), MAX_FOLDER_ENTRIES)
             configs = [(path, self._config(path, 0)) for path in entries if path.endswith((".yaml", ".yml"))]
             self._folders[folder] = _digest(repr(configs))
         return self._folders[folder]
@@ -282,10 +282,10 @@ def _read(path: str) -> str | None:
     """Return the text of a small regular file, or else None. A pipe or a device would hang the submit."""
     try:
         found = os.stat(path)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > MOST_FILE_BYTES:
+        if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE_BYTES:
             return None
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read(MOST_FILE_BYTES)
+            return file.read(MAX_FILE_BYTES)
     except (OSError, ValueError):
         return None
 

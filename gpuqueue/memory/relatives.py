@@ -14,8 +14,8 @@ from gpuqueue.model.signature import Signature
 PROOFS = 3  # this many values of an option, all with like peaks, make it harmless
 LIKE_PEAKS = 1.05
 LIKE_TIMES = 2  # a harmless option may still set how long a job runs
-MOST_RELATIVES = 32
-MOST_REACH = 6  # a line is followed this many times as far as its two batch sizes are apart
+MAX_RELATIVES = 32
+MAX_REACH = 6  # a line is followed this many times as far as its two batch sizes are apart
 
 # Names are in lower case, with `_` between their words.
 BATCH_SIZE = re.compile(r"(?:^|_)(?:batch(?:_?size)?|bsz?)(?:_per_\w+)?$|^b$")
@@ -83,7 +83,7 @@ def family_of(signature: Signature) -> str:
 def with_relative(program: Program, signature: Signature, estimate: Estimate) -> Program:
     """Return the program with a kind's latest estimate."""
     others = [relative for relative in program.relatives if relative.signature != signature]
-    if len(others) >= MOST_RELATIVES:
+    if len(others) >= MAX_RELATIVES:
         # The oldest of the largest group of like kinds is dropped: it says least, and an exception is not forgotten.
         families = program.families
         others.remove(max(others, key=lambda one: len(_like(one, families[family_of(one.signature)]))))
@@ -116,7 +116,7 @@ def peak_at(batch_size: float, peaks_mib: dict[float, int]) -> int | None:
     if low < batch_size < high:
         low, high = next(pair for pair in itertools.pairwise(sizes) if pair[1] >= batch_size)
     slope = (peaks_mib[high] - peaks_mib[low]) / (high - low)
-    if batch_size > high and (slope <= 0 or batch_size - high > MOST_REACH * (high - low)):
+    if batch_size > high and (slope <= 0 or batch_size - high > MAX_REACH * (high - low)):
         return None
     if slope <= 0:
         return peaks_mib[low]

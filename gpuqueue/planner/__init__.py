@@ -1,11 +1,11 @@
 """Turns a bash script, or one command, into jobs and the order between them.
 
 A script passes through four phases:
-1. `syntax` reads its text as a tree. `lines` is a short cut for a file of literal commands.
+1. `gpuqueue.shell` reads its text as a tree. `lines` is a short cut for a file of literal commands.
 2. `evaluate` rewrites each command to ask before it runs, lets bash run the result, and collects the jobs.
 3. `link` works out which jobs wait for which.
 4. `build` adds sweeps, GPU counts and names, and returns a `Plan`.
-The rules of thumb are tables in `programs`, `tasks`, `paths` and `gpus`.
+What is known of programs and their flags is in the tables of `gpuqueue.shell`.
 """
 
 import os
@@ -18,11 +18,12 @@ from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner.build import Ordering, build
 from gpuqueue.planner.commands import NOTHING, Draft, Item, command_of
 from gpuqueue.planner.gpus import give_way, unpinned
-from gpuqueue.planner.messages import MOST_JOBS, Location, Notes
+from gpuqueue.planner.messages import MOST_JOBS, Notes
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.secrets import hide_secrets, secrets_in
 from gpuqueue.planner.sweeps import Sweep, parse_sweeps
-from gpuqueue.planner.syntax.text import MOST_SCRIPT_BYTES, decode
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.text import MOST_SCRIPT_BYTES, decode
 
 __all__ = ["MOST_JOBS", "MOST_SCRIPT_BYTES", "Gate", "Plan", "Step", "parse_sweeps", "plan_command", "plan_script"]
 

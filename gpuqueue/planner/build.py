@@ -12,7 +12,7 @@ from gpuqueue.planner import ranks
 from gpuqueue.planner.commands import Barrier, Draft, Item, Role
 from gpuqueue.planner.gpus import GpuSettler
 from gpuqueue.planner.link.linker import Entry, Linker
-from gpuqueue.planner.messages import MOST_COMMAND_BYTES, MOST_JOBS, Notes, too_many
+from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MOST_JOBS, Notes, too_many
 from gpuqueue.planner.names import name_jobs
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.program_source import ProgramSources
@@ -101,8 +101,8 @@ def _split_env(env: Env, start_up: str | None) -> tuple[Env, list[str]]:
 
 
 def _check(job: Draft, text: str) -> None:
-    if len(text) * 4 > MOST_COMMAND_BYTES and len(text.encode(errors="replace")) > MOST_COMMAND_BYTES:
-        cause = f"the command is longer than {MOST_COMMAND_BYTES:,} bytes."
-        raise job.place.refusal(cause, "Put the long part in a file, and name the file.")
+    if len(text) * 4 > MAX_COMMAND_BYTES and len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        cause = f"the command is longer than {MAX_COMMAND_BYTES:,} bytes."
+        raise job.place.error(cause, "Put the long part in a file, and name the file.")
     if code_in(job.cwd):
-        raise job.place.refusal("the job's folder depends on its id.", "Pass the folder as an argument instead.")
+        raise job.place.error("the job's folder depends on its id.", "Pass the folder as an argument instead.")

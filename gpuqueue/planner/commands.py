@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from gpuqueue.planner.messages import Location
 from gpuqueue.planner.quoting import code_in, quote, starts_with_code
+from gpuqueue.shell.launchers import ASSIGNMENT
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.programs import KEYWORDS
+from gpuqueue.shell.tokens import BARE_CHAR
 
-BARE_WORDS = re.compile(r"[\w@%+=:,./-]+(?:\0[\w@%+=:,./-]+)*")
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
-KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "in"}
-KEYWORDS |= {"select", "function", "coproc"}
+BARE_WORDS = re.compile(rf"{BARE_CHAR}+(?:\0{BARE_CHAR}+)*")  # words joined by NUL, none of which needs quotes
 
 
 class Redirect(NamedTuple):

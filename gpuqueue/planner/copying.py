@@ -6,51 +6,34 @@ from dataclasses import replace
 from gpuqueue.errors import InputError
 from gpuqueue.model.options import MOST_NAME_CHARS
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import plan_command, programs
+from gpuqueue.planner import plan_command, roles
 from gpuqueue.planner.commands import Command, Role
 from gpuqueue.planner.plan import Plan, Step
-from gpuqueue.planner.syntax.parser import Parser
-from gpuqueue.planner.syntax.tree import Simple, Stage, Word
+from gpuqueue.shell import programs
+from gpuqueue.shell.parser import Parser
+from gpuqueue.shell.tree import Simple
 
 PROGRAM = "python"  # stands for the command while the added words are quoted, swept and cleared of secrets
-SET_UP = programs.STATE | programs.FOLDERS | programs.table("source . set")
+SET_UP = programs.STATE_BUILTINS | programs.FOLDER_BUILTINS | programs.word_set("source .")
 
 
-class _CommandFinder(Parser):
-    """Notes where each simple command ends."""
-
-    def __init__(self, text: str, source: str, first_line: int = 1) -> None:
-        super().__init__(text, source, first_line)
-        self.ends: list[tuple[list[str], int]] = []
-        self._word_end = 0
-
-    def word(self) -> Word | None:
-        if word := super().word():
-            self._word_end = self.at
-        return word
-
-    def _stage(self) -> Stage:
-        stage = super()._stage()
-        if isinstance(stage, Simple) and stage.words:
-            self.ends.append(([word.literal or word.text for word in stage.words], self._word_end))
-        return stage
+def _is_launch(command: Simple) -> bool:
+    words = [word.literal or word.text for word in command.words]
+    return words[0] not in SET_UP and roles.role_of(Command(words)) is Role.LAUNCH
 
 
-def _is_launch(words: Sequence[str]) -> bool:
-    return words[0] not in SET_UP and programs.role_of(Command(words)) is Role.LAUNCH
-
-
-def _end_of_launch(command: str) -> int:
-    """Return where words reach the job's program, and not a `tee` or an `echo` behind it."""
-    finder = _CommandFinder(command, "the job's command")
-    finder.statements()
-    ends = [end for words, end in finder.ends if len(finder.ends) == 1 or _is_launch(words)]
-    if len(ends) != 1:
+def _end_of_launch(code: str) -> int:
+    """Return the position at which added words go to the job's program, and not to a `tee` or an `echo` after it."""
+    parser = Parser(code, "the job's command")
+    parser.statements()
+    commands = [command for command in parser.simple_commands() if command.words]
+    launches = commands if len(commands) == 1 else list(filter(_is_launch, commands))
+    if len(launches) != 1:
         raise InputError(
             "the job's command launches several programs, so it is not clear which one the words are for.\n"
             "Leave the words out, or submit the changed script."
         )
-    return ends[0]
+    return launches[0].span[1]
 
 
 def plan_copy(original: Step, words: Sequence[str], env: Mapping[str, str], sweep: Mapping[str, Sequence[str]]) -> Plan:

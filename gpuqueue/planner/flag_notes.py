@@ -3,12 +3,15 @@
 import re
 
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command
-from gpuqueue.planner.messages import Location, Notes
+from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource
+from gpuqueue.shell import launchers
+from gpuqueue.shell.flags import PORT_FLAG, flag_values
+from gpuqueue.shell.launchers import split_launcher, unwrap
+from gpuqueue.shell.location import Location
 
-PORT_FLAG = re.compile(r"-*(?:master[-_]port|main[-_]process[-_]port|rdzv[-_]endpoint|dist[-_]url|port)", re.I)
 # The flag, its value, and what to say of the two.
 SETTINGS = [
     (
@@ -19,7 +22,6 @@ SETTINGS = [
     (r".*launcher", "slurm", "needs the ranks that srun starts. Use torchrun and its launcher."),
     (r"--cuda", "1", "is taken to mean yes. If it names a card, write 0: a job's GPUs are numbered from 0."),
 ]
-PORT_FLAG_OF = {"deepspeed": "--master_port", "accelerate": "--main_process_port"}
 
 
 def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus: int | None, notes: Notes) -> None:
@@ -28,14 +30,14 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
     def warn(what: str, text: str) -> None:
         notes.add(text, place, f"`{shorten(what, 50)}` {text}")
 
-    words = programs.unwrapped(command.words)
-    tool, own = programs.launcher(words)
-    launcher = dict(programs.settings(words[1:own]))
-    for flag, value in (*command.assigns, *programs.settings(words)):
+    words = unwrap(command.words)
+    tool, own = split_launcher(words)
+    launcher = dict(flag_values(words[1:own]))
+    for flag, value in (*command.assigns, *flag_values(words)):
         for flags, values, text in SETTINGS:
             if re.fullmatch(flags, flag, re.I) and re.fullmatch(values, value):
                 warn(f"{flag} {value}", text)
-        if tool in programs.CONTAINERS and flag == "--gpus" and "$" not in value:
+        if tool in launchers.CONTAINERS and flag == "--gpus" and "$" not in value:
             warn(
                 f"{tool} --gpus {value}",
                 """escapes the queue's choice. Write --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"".""",
@@ -51,8 +53,9 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
             "runs Hydra's whole sweep as one job. Use --sweep KEY=a,b and KEY={KEY}, "
             "or run it yourself with hydra/launcher=gpuqueue.",
         )
-    if tool == "parallel" or ("xargs" in command.words[:1] and tool not in programs.ROLE_OF):
+    if tool == "parallel" or ("xargs" in command.words[:1] and tool not in roles.ROLE_OF_TOOL):
         warn(command.words[0], "runs all its commands as one job. Use a for loop to get one each.")
     listens = tool == "deepspeed" or (tool == "accelerate" and (gpus or 0) > 1)
     if listens and not any(map(PORT_FLAG.fullmatch, launcher)):
-        warn(tool, f'listens on port 29500, so jobs on one node clash. Add {PORT_FLAG_OF[tool]} "$MASTER_PORT".')
+        port_flag = launchers.launcher_flags(tool).port_flag
+        warn(tool, f'listens on port 29500, so jobs on one node clash. Add {port_flag} "$MASTER_PORT".')

@@ -7,41 +7,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuqueue.model.options import MOST_GPUS
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.flag_notes import warn_of_flags
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource, ProgramSources
 from gpuqueue.planner.quoting import Code, Template, concat, quote, substitute, variable
+from gpuqueue.shell.flags import (
+    CPU_ONLY_SETTING,
+    GPU_COUNT_FLAG,
+    GPU_INDEX_FLAG,
+    GPU_LIST_FLAG,
+    GPU_VARIABLE,
+    flag_values,
+)
+from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 
-DEVICES = "CUDA_VISIBLE_DEVICES"
 STAGGER_S = 2
-COUNT_FLAG = re.compile(
-    r"-*nproc[-_]per[-_]node|--(?:n(?:um)?[-_]?gpus?|distributed[-_]world[-_]size|tensor[-_]parallel[-_]size)"
-    r"|[-+]*(?:.*\.)?devices|[-+]*(?:.*\.)?\w*trainer\.gpus",
-    re.IGNORECASE,
-)
-# These count GPUs only among a launcher's own flags.
-COUNT_FLAGS_OF = {
-    "mpirun": "-np",
-    "mpiexec": "-n",
-    "horovodrun": "-np",
-    "accelerate": "--num_processes --num-processes",
-}
-COUNT_FLAGS_OF |= dict.fromkeys(programs.KALDI_RUNNERS, "--gpu")
-# With these a launcher would ignore the job's GPUs. Without them it takes just those.
-OVERRIDING_FLAGS_OF = {"deepspeed": "--num_gpus --include -i --exclude", "accelerate": "--gpu_ids"}
-INDEX_FLAG = re.compile(
-    r"[-+]*(?:.*\.)?(?:(?:gpu|cuda|device)(?:[-_]?(?:ids?|idx|index|list|no|devices?))?|\w*visible[-_](?:gpus|devices))",
-    re.IGNORECASE,
-)
-LIST_FLAG = re.compile(r"[-+]*(?:.*\.)?(?:gpus|devices)", re.IGNORECASE)  # one bare number is a count here
 INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
 CUDA_INDEX = re.compile(r"(?<![\w/])cuda:(\d{1,3}(?:,\d{1,3})*)(?![\w.-])")
-ON_CPU = re.compile(
-    r" (?:(?:--|\+*)(?:(?:trainer|train|model)\.)?(?:device|accelerator)[ =]cpu"
-    r"|--(?:no[-_]?(?:cuda|gpu)|(?:use[-_])?cpu(?:[-_]only)?)(?:[ =][Tt]rue)?(?=$| -))(?= |$)"
-)
 # Commands that hold none of this need no closer look.
 NOTABLE = re.compile(
     r"gpu|cpu|cuda|device|nproc|num.processes|port|rdzv|dist.url|deepspeed|accelerate|mpi|horovod|parallel|xargs|"
@@ -71,7 +55,7 @@ class GpuSettler:
         hints, counts = dict(job.hints), []
         filled: dict[tuple[str, ...], list[str]] = {}
         is_notable = NOTABLE.search(str(job))
-        for command in programs.launches_in(job):
+        for command in roles.launches_in(job):
             source = self.sources.of(command, job.cwd)
             hints |= {"stagger": STAGGER_S} if source.names_folder_by_time else {}
             count = job.hints.get("gpus")
@@ -83,15 +67,15 @@ class GpuSettler:
                 filled |= {tuple(command.words): words} if words != list(command.words) else {}
                 warn_of_flags(replace(command, words=words), job.place, source, count, self.notes)
             if source.assigned and not (
-                source.is_variable and DEVICES in " ".join(filled.get(tuple(command.words), command.words))
+                source.is_variable and GPU_VARIABLE in " ".join(filled.get(tuple(command.words), command.words))
             ):
-                text = f"the program sets {DEVICES} itself, so it may leave the GPUs that it is given. Drop that line."
-                self.notes.add("program's choice", job.place, text)
+                cause = f"the program sets {GPU_VARIABLE} itself, so it may leave the GPUs that it is given."
+                self.notes.add("program's choice", job.place, f"{cause} Drop that line.")
             counts.append(count)
         if known := [count for count in counts if count is not None]:
             hints["gpus"] = max(*known, int(len(known) < len(counts)))
         if hints.get("gpus", 0) > MOST_GPUS:
-            raise job.place.refusal(f"this asks for more than {MOST_GPUS} GPUs.", "Use fewer on each node.")
+            raise job.place.error(f"this asks for more than {MOST_GPUS} GPUs.", "Use fewer on each node.")
         if filled:
             self.notes.add(
                 "flags", job.place, "the queue picks the GPUs, so flags that name one now name the job's own."
@@ -119,18 +103,19 @@ def with_words(job: Draft, filled: Mapping[tuple[str, ...], list[str]]) -> Draft
 
 def _count(command: Command, source: ProgramSource, count: int | None) -> int | None:
     """Return the number of GPUs that the command's flags state, or else `count`."""
-    words = programs.unwrapped(command.words)
-    tool, own = programs.launcher(words)
-    for flag, value in programs.settings(words[1:own]):
-        if flag in COUNT_FLAGS_OF.get(tool, "").split() and value.isdecimal():
+    words = unwrap(command.words)
+    tool, own = split_launcher(words)
+    launcher = launcher_flags(tool)
+    for flag, value in flag_values(words[1:own]):
+        if flag in launcher.gpu_count_flags and value.isdecimal():
             return int(value[:9])
-        if flag in ("--include", "-i", "--gpu_ids") and tool in OVERRIDING_FLAGS_OF and value != "all":
+        if flag in launcher.gpu_list_flags and value != "all":
             count = value.count(",") + 1
     text = " ".join(words)
-    if ON_CPU.search(text) and not CUDA_INDEX.search(text):
+    if CPU_ONLY_SETTING.search(text) and not CUDA_INDEX.search(text):
         return 0
-    for flag, value in (*command.assigns, *programs.settings(words)):
-        is_count = COUNT_FLAG.fullmatch(flag) or (source.is_lightning and LIST_FLAG.fullmatch(flag))
+    for flag, value in (*command.assigns, *flag_values(words)):
+        is_count = GPU_COUNT_FLAG.fullmatch(flag) or (source.is_lightning and GPU_LIST_FLAG.fullmatch(flag))
         if is_count and value.isdecimal() and not source.copies(flag):
             count = int(value[:9]) or count
     return count
@@ -139,8 +124,8 @@ def _count(command: Command, source: ProgramSource, count: int | None) -> int | 
 def _filled(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
     """Return the words with the job's own GPUs in place of those that they name, and how many they name."""
     words = list(given)
-    start = len(words) - len(programs.unwrapped(words))
-    tool, own = programs.launcher(words[start:])
+    start = len(words) - len(unwrap(words))
+    tool, own = split_launcher(words[start:])
     choices = list(_choices(words, start + own, source))
     named = {int(n) for word in words for listed in CUDA_INDEX.findall(word) for n in listed.split(",")}
     named.update(index for choice in choices for index in choice.indexes)
@@ -157,16 +142,16 @@ def _filled(given: Sequence[str], source: ProgramSource, count: int | None) -> t
     for choice in reversed(choices):
         span = words[choice.start : choice.end]
         if choice in copied and len(span) > 1:
-            span = [Template(Code(f"${{{DEVICES}//,/ }}", DEVICES))]
+            span = [Template(Code(f"${{{GPU_VARIABLE}//,/ }}", GPU_VARIABLE))]
         elif choice in copied:
-            span = [concat(choice.prefix, variable(DEVICES))]
+            span = [concat(choice.prefix, variable(GPU_VARIABLE))]
         else:
             span = list(map(renumbered, span))
         words[choice.start : choice.end] = span
     words = [substitute(word, CUDA_INDEX, lambda match: renumbered(match[0])) for word in words]
     for position in reversed(range(start, start + own)):
         flag, has_value, _ = words[position].partition("=")
-        if flag in OVERRIDING_FLAGS_OF.get(tool, "").split():
+        if flag in launcher_flags(tool).overriding_flags:
             del words[position : position + (1 if has_value else 2)]
     return words, len(named) if len(named) > 1 else None
 
@@ -176,10 +161,10 @@ def _choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterato
         flag, has_value, value = words[position].partition("=")
         if not has_value and (not flag.startswith("-") or not (value := "".join(words[position + 1 : position + 2]))):
             continue
-        is_list = LIST_FLAG.fullmatch(flag) and (not value.isdecimal() or source.copies(flag))
+        is_list = GPU_LIST_FLAG.fullmatch(flag) and (not value.isdecimal() or source.copies(flag))
         if (
             INDEXES.fullmatch(value)
-            and (is_list or INDEX_FLAG.fullmatch(flag))
+            and (is_list or GPU_INDEX_FLAG.fullmatch(flag))
             and not (value == "1" and source.is_switch(flag))
         ):
             first = position + (not has_value)
@@ -191,17 +176,17 @@ def _choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterato
 
 def unpinned(command: Command) -> tuple[Command, str | None]:
     """Return the command without its own choice of GPUs, and that choice."""
-    choice = dict(command.assigns).get(DEVICES)
+    choice = dict(command.assigns).get(GPU_VARIABLE)
     words = list(command.words)
-    for word in words[: len(words) - len(programs.unwrapped(words))]:
-        if word.startswith(f"{DEVICES}="):
+    for word in words[: len(words) - len(unwrap(words))]:
+        if word.startswith(f"{GPU_VARIABLE}="):
             choice = word.partition("=")[2]
             words.remove(word)
     if choice is None:
         return command, None
     if len(words) > 1 and words[0] == "env" and not words[1].startswith("-") and "=" not in words[1]:
         del words[0]
-    return replace(command, words=words, assigns=[pair for pair in command.assigns if pair[0] != DEVICES]), choice
+    return replace(command, words=words, assigns=[pair for pair in command.assigns if pair[0] != GPU_VARIABLE]), choice
 
 
 def give_way(job: Draft, choice: str | None, notes: Notes) -> None:
@@ -210,7 +195,9 @@ def give_way(job: Draft, choice: str | None, notes: Notes) -> None:
         return
     count = len([device for device in choice.split(",") if device.strip() not in ("", "-1")])
     if count:
-        notes.add("devices", job.place, f"the queue picks the GPUs, so {DEVICES} only tells how many a job gets.")
+        notes.add("devices", job.place, f"the queue picks the GPUs, so {GPU_VARIABLE} only tells how many a job gets.")
     else:
-        notes.add("no devices", job.place, f"{DEVICES} names no GPU here, so the job gets none. Unset it to get one.")
+        notes.add(
+            "no devices", job.place, f"{GPU_VARIABLE} names no GPU here, so the job gets none. Unset it to get one."
+        )
     job.hints = {**job.hints, "gpus": count}

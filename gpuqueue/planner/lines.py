@@ -1,121 +1,136 @@
-"""Reads the scripts that need no evaluation: bare lists of commands, and `--lines`."""
+"""Plans the scripts that need no evaluation: bare lists of launches, and any script under `--lines`."""
 
 import re
-import shlex
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft, Mark, Parts, Redirect, Within, command_of
-from gpuqueue.planner.gpus import DEVICES, give_way
-from gpuqueue.planner.messages import MOST_JOBS, Location, Notes, too_many
+from gpuqueue.planner.gpus import give_way
+from gpuqueue.planner.messages import MOST_JOBS, Notes, too_many
 from gpuqueue.planner.sweeps import FIELD, Sweep
+from gpuqueue.shell.flags import GPU_VARIABLE
+from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.tokens import BARE_CHAR, SINGLE_QUOTED, split_words, unquote
 
-# A launcher and literal words, which mean to bash just what they look like.
-LAUNCHER = r"(?:python[\d.]*|torchrun)"
-PLAIN = re.compile(rf"[ \t]*{LAUNCHER}(?:[ \t]+[\w@%+=:,./-]+){{2,}}[ \t]*")
-QUOTED = re.compile(r"""'[^']*'|"[^"$`\\]*\"""")
-WORD = re.compile(rf"(?:[\w@%+=:,./-]++|{QUOTED.pattern})++")
-LITERAL = re.compile(
-    rf"[ \t]*(?:{DEVICES}=(?P<choice>[\d,]+) +)?(?:nohup +)?(?P<words>{LAUNCHER}(?:[ \t]+{WORD.pattern}){{2,}})"
-    r"(?: +(?P<operator>&?>>?) *(?P<file>[\w@%+=:,./-]+)(?P<errors> +2>&1)?)?(?P<background> *&)?(?:[ \t]+(?:#.*)?)?"
+if TYPE_CHECKING:
+    from gpuqueue.shell.parser import Parser
+
+# The lines that skip bash, because they mean just what they look like. Most long scripts hold only the first form.
+PYTHON = r"(?:python[\d.]*|torchrun)"
+BARE_LAUNCH = re.compile(rf"[ \t]*{PYTHON}(?:[ \t]+{BARE_CHAR}++){{2,}}[ \t]*")
+LITERAL_WORD = rf"""(?:{BARE_CHAR}++|{SINGLE_QUOTED}|"[^"$`\\]*")++"""
+LITERAL_LAUNCH = re.compile(
+    rf"[ \t]*(?:{GPU_VARIABLE}=(?P<gpus>[\d,]+) +)?(?:nohup +)?"
+    rf"(?P<words>{PYTHON}(?:[ \t]+{LITERAL_WORD}){{2,}})"
+    rf"(?: +(?P<operator>&?>>?) *(?P<file>{BARE_CHAR}+)(?P<errors> +2>&1)?)?"
+    r"(?P<background> *&)?(?:[ \t]+(?:#.*)?)?"
 )
-NOT_PLAIN = re.compile(r"#\s*(?:SBATCH|gpuqueue)|-m[ \t]+(?:pip|venv)\b")
-QUOTING = r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\""""
-CHOICE = r"""(?:\$\([^)]*\)+|[\w,.$"'{}-])*"""
-PIN = re.compile(rf"{QUOTING}|(?P<pin>(?:\bexport +)?(?<![^\s;&(]){DEVICES}=(?P<choice>{CHOICE})[ \t]*)")
-COMMENT = re.compile(rf"{QUOTING}|(?P<comment>(?:^|(?<=[\s;&]))#.*)")
+NEEDS_EVALUATION = re.compile(r"#\s*(?:SBATCH|gpuqueue)|-m[ \t]+(?:pip|venv)\b")
 
 
 def plain_lines(text: str, source: str, cwd: str, notes: Notes) -> list[Draft] | None:
     """Return the jobs of a script that holds nothing but literal launches, or None for any other script."""
-    if NOT_PLAIN.search(text) or ("&" in text and programs.LOCAL_ADDRESS.search(text)):
+    if NEEDS_EVALUATION.search(text) or ("&" in text and roles.LOCAL_ADDRESS.search(text)):
         return None
-    jobs, found = [], Notes()
+    jobs = []
+    own_notes = Notes()  # dropped if a later line needs evaluation after all
     for number, line in enumerate(text.split("\n"), 1):
         place = Location(source, number)
-        if PLAIN.fullmatch(line):
-            jobs.append(_alone(Command(line.split()), place, cwd))
-        elif match := LITERAL.fullmatch(line):
-            jobs.append(job := _alone(_literal(match), place, cwd))
-            if match["background"]:
-                job.background, job.trail = True, (Mark(Within.BACKGROUND, str(number)),)
-            give_way(job, match["choice"], found)
-            if programs.is_server(job.commands[0].words, job.background):
+        if BARE_LAUNCH.fullmatch(line):
+            jobs.append(_job_of(Command(line.split()), place, cwd))
+        elif match := LITERAL_LAUNCH.fullmatch(line):
+            job = _literal_job(match, place, cwd, own_notes)
+            if roles.is_server(job.commands[0].words, job.background):
                 return None
+            jobs.append(job)
         elif line.lstrip(" \t")[:1] not in ("", "#"):
             return None
         if len(jobs) > MOST_JOBS:
             raise too_many(place)
-    notes.texts |= found.texts
+    notes.texts |= own_notes.texts
     return jobs
 
 
-def _alone(command: Command, place: Location, cwd: str) -> Draft:
-    return Draft([command], [command], place, cwd)
-
-
-def _literal(match: re.Match[str]) -> Command:
-    words = WORD.findall(match["words"])
-    if QUOTED.search(match["words"]):
-        words = [QUOTED.sub(lambda quoted: quoted[0][1:-1], word) for word in words]
-    redirects = [Redirect(match["operator"], match["file"])] if match["file"] else []
-    return Command(words, (), redirects + [Redirect("2>&", "1")] * bool(match["errors"]))
-
-
 def each_line(text: str, source: str, cwd: str, notes: Notes, sweep: Sweep) -> list[Draft]:
+    """Return a job for each line that holds a command, for `--lines`."""
     jobs = []
     for number, line in enumerate(text.split("\n"), 1):
         place = Location(source, number)
-        if PLAIN.fullmatch(line):
-            jobs.append(_alone(Command(line.split()), place, cwd))
-        elif job := _job_of(line.strip(" \t"), place, cwd, notes, sweep):
+        if BARE_LAUNCH.fullmatch(line):
+            jobs.append(_job_of(Command(line.split()), place, cwd))
+        elif job := _job_as_typed(line.strip(" \t"), place, cwd, notes, sweep):
             jobs.append(job)
         if len(jobs) > MOST_JOBS:
             raise too_many(place)
     return jobs
 
 
-def _job_of(line: str, place: Location, cwd: str, notes: Notes, sweep: Sweep) -> Draft | None:
-    from gpuqueue.planner.syntax.parser import Parser
+def _job_of(command: Command, place: Location, cwd: str) -> Draft:
+    return Draft([command], [command], place, cwd)
+
+
+def _literal_job(match: re.Match[str], place: Location, cwd: str, notes: Notes) -> Draft:
+    redirects = []
+    if match["file"]:
+        redirects.append(Redirect(match["operator"], match["file"]))
+    if match["errors"]:
+        redirects.append(Redirect("2>&", "1"))
+    job = _job_of(Command(split_words(match["words"]), redirects=redirects), place, cwd)
+    if match["background"]:
+        job.background = True
+        job.trail = (Mark(Within.BACKGROUND, str(place.line)),)
+    give_way(job, match["gpus"], notes)
+    return job
+
+
+def _job_as_typed(line: str, place: Location, cwd: str, notes: Notes, sweep: Sweep) -> Draft | None:
+    """Return a job that runs the line, less its comment, its last `&` and its choice of GPUs."""
+    from gpuqueue.shell.parser import Parser  # loaded late, as most long scripts never need it
 
     parser = Parser(line, place.source, place.line)
     if not (statements := parser.statements()):
         return None
-    line = COMMENT.sub(lambda match: "" if match["comment"] else match[0], line).rstrip()
-    if (len(line) - len(line.rstrip("\\"))) % 2 or parser.documents:
-        raise place.refusal("this line goes on in the next, but --lines takes each alone.", "Drop --lines.")
+    line = line[: min(parser.comments, default=len(line))].rstrip()
+    backslashes = len(line) - len(line.rstrip("\\"))
+    if backslashes % 2 or parser.open_documents:
+        raise place.error("this line goes on in the next, but --lines takes each alone.", "Drop --lines.")
     if statements[-1].background:
         line = line.removesuffix("&").rstrip() if len(statements) == 1 else line + " wait"
-    choices = [match["choice"].strip("'\"") for match in PIN.finditer(line) if match["pin"]]
-    line = PIN.sub(lambda match: _without_pin(match) if match["pin"] else match[0], line)
-    job = Draft(_with_fields(line, sweep), _commands(line), place, cwd, options=parser.options.get(place.line, {}))
-    give_way(job, max(choices, key=len, default=None), notes)
+    line, gpus = _without_gpu_choice(line, parser)
+    command = command_of(split_words(line))  # the whole line as one command, which is enough for names and hints
+    commands = [replace(command, words=unwrap(command.words))]
+    job = Draft(_with_fields(line, sweep), commands, place, cwd, options=parser.options.get(place.line, {}))
+    give_way(job, gpus, notes)
     return job
 
 
-def _without_pin(match: re.Match[str]) -> str:
-    rest = match.string[match.end() :]
-    return "true " if rest[:1] in ("", ";", "&") else "export " if match["pin"].startswith("export") else ""
-
-
-def _commands(line: str) -> list[Command]:
-    """Return the line's command, read only well enough for names and hints."""
-    try:
-        words = shlex.split(line)
-    except ValueError:
-        words = line.split()
-    command = command_of(words)
-    return [replace(command, words=programs.unwrapped(command.words))]
+def _without_gpu_choice(line: str, parser: "Parser") -> tuple[str, str | None]:
+    """Return the parsed line without its settings of CUDA_VISIBLE_DEVICES, and the longest of their values."""
+    prefix = f"{GPU_VARIABLE}="
+    words = [word for command in parser.simple_commands() for word in command.assigns + command.words]
+    settings = sorted((word.span for word in words if word.text.startswith(prefix)), reverse=True)
+    values: list[str] = []
+    for start, end in settings:
+        values.insert(0, unquote(line[start:end]).removeprefix(prefix))
+        before, after = line[:start], line[end:].lstrip(" \t")
+        if after[:1] in ("", ";", "&"):  # it was a command of its own, so something must take its place
+            before = re.sub(r"\bexport +$", "", before) + "true "
+        line = before + after
+    return line, max(values, key=len, default=None)
 
 
 def _with_fields(line: str, sweep: Sweep) -> Parts:
     """Return the line, with each {KEY} taken out of its quotes so that the value can be quoted on its own."""
+    if not sweep.values:
+        return [line]
     parts: Parts = []
-    start, inside = 0, ""
-    for match in re.finditer(rf"""\\[^']|['"]|{FIELD.pattern}""", line) if sweep.values else ():
+    start, open_quote = 0, ""
+    for match in re.finditer(rf"""\\[^']|['"]|{FIELD.pattern}""", line):
         if match[1] in sweep.values or match[1] == "id":
-            parts += [line[start : match.start()] + inside, Command([match[0]]), inside]
+            parts += [line[start : match.start()] + open_quote, Command([match[0]]), open_quote]
             start = match.end()
-        elif match[0] in "'\"" and inside in ("", match[0]):
-            inside = "" if inside else match[0]
+        elif match[0] in "'\"" and open_quote in ("", match[0]):
+            open_quote = "" if open_quote else match[0]
     return [*parts, line[start:]]

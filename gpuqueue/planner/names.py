@@ -4,17 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.planner import paths, programs
-from gpuqueue.planner.commands import ASSIGNMENT, Draft, Role
-from gpuqueue.planner.programs import main_program
+from gpuqueue.planner import paths, roles
+from gpuqueue.planner.commands import Draft, Role
+from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import is_secret_name, may_show
+from gpuqueue.shell import programs
+from gpuqueue.shell.flags import flag_values
+from gpuqueue.shell.launchers import ASSIGNMENT, unwrap
 
-MOST_CHARS = 80
-MOST_VALUE_CHARS = 32
-LEAST_SETTINGS = 3  # this many settings are shown if they differ, even where fewer would tell the jobs apart
+MAX_CHARS = 80
+MAX_VALUE_CHARS = 32
+MIN_SETTINGS = 3  # this many settings are shown if they differ, even where fewer would tell the jobs apart
 LAST_KEYS = ("$", " >", " cwd", " script")
 SHORT_KEYS = {"SLURM_ARRAY_TASK_ID": "task"}
-UNNAMED = programs.table("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
+UNNAMED = programs.word_set("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
 
 
 def name_jobs(jobs: Sequence[Draft]) -> list[str]:
@@ -28,7 +31,7 @@ def name_jobs(jobs: Sequence[Draft]) -> list[str]:
         differences = _differences(members) if program and len(members) > 1 else [""] * len(members)
         for index, difference in zip(indexes, differences, strict=True):
             name = f"{program} {difference}" if difference and (several or "=" not in difference) else difference
-            names[index] = shorten(printable(name or _short_form(jobs[index], program)), MOST_CHARS)
+            names[index] = shorten(printable(name or _short_form(jobs[index], program)), MAX_CHARS)
     counts, seen = Counter(names), Counter[str]()
     for index, name in enumerate(names):
         if counts[name] > 1:
@@ -41,11 +44,11 @@ def _short_form(job: Draft, program: str) -> str:
     """Return the program and its arguments, without the interpreter and the folders before it."""
     for command in job.commands if program else ():
         for position, word in enumerate(command.words):
-            if programs.base(word) == program.partition(" ")[0]:
-                pairs = programs.settings(command.words[position + 1 :])
+            if programs.basename(word) == program.partition(" ")[0]:
+                pairs = flag_values(command.words[position + 1 :])
                 secrets = {value for flag, value in pairs if is_secret_name(flag)}
                 rest = [word for word in command.words[position + 1 :] if word.rpartition("=")[2] not in secrets]
-                return " ".join(" ".join([programs.base(word), *rest]).split())
+                return " ".join(" ".join([programs.basename(word), *rest]).split())
     return " ".join(str(job).split())
 
 
@@ -53,10 +56,10 @@ def _settings(job: Draft) -> dict[str, str]:
     """Return a job's settings by key, the telling ones first. Keys of words without a flag start with a space."""
     found: dict[str, str] = {}
     for command in job.commands:
-        if len(job.commands) > 1 and programs.role_of(command) is not Role.LAUNCH:
+        if len(job.commands) > 1 and roles.role_of(command) is not Role.LAUNCH:
             continue
-        key, count, words = "", 0, programs.unwrapped(command.words)
-        for flag, value in programs.settings(words):
+        key, count, words = "", 0, unwrap(command.words)
+        for flag, value in flag_values(words):
             if flag:
                 key = flag.lstrip("-+")
                 found.setdefault(key, value)
@@ -103,7 +106,7 @@ def _differences(jobs: Sequence[Draft]) -> list[str]:
         numbers = {part: len(sizes) + n for n, part in enumerate(parts)}
         labels = _labels(key, set(column.values()))
         tells = any(count < sizes[old] for (old, _), count in parts.items())
-        least = 1 if key in derived else LEAST_SETTINGS
+        least = 1 if key in derived else MIN_SETTINGS
         for index, value in column.items():
             if tells or len(words[index]) < least:
                 words[index].append(labels[value])
@@ -121,6 +124,6 @@ def _labels(key: str, values: set[str]) -> dict[str, str]:
     labels = {}
     for value in values:
         text = value.split("/", shared)[-1]
-        text = text if len(text) <= MOST_VALUE_CHARS else "…" + text[1 - MOST_VALUE_CHARS :]
+        text = text if len(text) <= MAX_VALUE_CHARS else "…" + text[1 - MAX_VALUE_CHARS :]
         labels[value] = text if key.startswith(" ") else f"{key.lstrip('$')}={text}" if value else key
     return labels

@@ -9,25 +9,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuqueue.model.text import printable
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft, Role
 from gpuqueue.planner.tasks import task_of
+from gpuqueue.shell import programs
+from gpuqueue.shell.flags import RUN_NAME_FLAG, flag_values, is_output
+from gpuqueue.shell.launchers import unwrap
 
-PLACE = r"(?:dir|directory|path|file|filename|folder|root|prefix|name|to|json|jsonl|csv|model|ckpt|checkpoint)"
-OUTPUT_FLAG = re.compile(
-    rf"o|log|(?:\w+_)?(?:out|output|outputs|save|dest|dst|dump|export|write)(?:_?{PLACE}){{0,2}}"
-    r"|(?:\w+_)?(?:log|logs|logging|work|exp|run|results?|answers?|pred|predictions?|default_root)_?(?:dir|path|file|folder|root)"
-)
-INPUT_WORD = re.compile(r"(?:^|_)(?:load|resume|init|pretrained|input|from|restore|teacher)(?:_|$)")
-# A training run writes here, and a follow-up reads here.
-MODEL_FLAG = re.compile(r"(?:\w+_)?(?:checkpoints?|ckpt|model|train|snapshot)_?(?:dir|folder|root)")
 NOT_A_PATH = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|none|null|yes|no|", re.IGNORECASE)
 LOG_FILE = re.compile(r"(?<![a-z])logs?(?![a-z])|\.(?:out|err)$|^/dev/", re.IGNORECASE)
-RUN_NAME = re.compile(r"(?:^|run|exp|experiment|wandb|job)[-_.]?(?:name|id|tag)$", re.IGNORECASE)
 APPEND_FLAG = re.compile(r"-\w*a\w*|--append")
 GLOB = re.compile(r"[*?]")
 URL_FILE = re.compile(r"(?:\w+://|git@).*/([^/?]+?)(?:\.git)?(?:\?.*)?")
-WRITES_LAST = programs.table("cp ln rsync scp install")
 
 
 class FileUse(NamedTuple):
@@ -50,14 +43,6 @@ def parents(path: str) -> tuple[str, ...]:
     return (folder, *parents(folder)) if folder else ()
 
 
-@lru_cache(maxsize=4096)
-def is_output(flag: str, follow_up: bool) -> bool:
-    name = re.sub(r"[-.]", "_", flag.lstrip("-+").lower())
-    if INPUT_WORD.search(name):
-        return False
-    return bool(OUTPUT_FLAG.fullmatch(name) or (not follow_up and MODEL_FLAG.fullmatch(name)))
-
-
 def outputs(command: Command) -> list[str]:
     """Return the files that its output goes to."""
     files = [r.file for r in command.redirects if r.file and not r.is_input]
@@ -71,7 +56,7 @@ def may_write(job: Draft) -> bool:
     command = job.commands[0]
     if len(job.commands) > 1 or command.redirects or command.assigns or job.role is not Role.LAUNCH:
         return True
-    return any(is_output(word.partition("=")[0], False) for word in command.words if not word[:1].isdigit())
+    return any(is_output(word.partition("=")[0]) for word in command.words if not word[:1].isdigit())
 
 
 def replaced(job: Draft) -> list[str]:
@@ -97,21 +82,25 @@ def access(job: Draft) -> FileUse:
 
 
 def _words_of(command: Command) -> FileUse:
-    role = programs.role_of(command)
+    role = roles.role_of(command)
     reads = [r.file for r in command.redirects if r.file and r.is_input]
     writes = outputs(command)
     if role is Role.LAUNCH:
-        for flag, value in (*command.assigns, *programs.settings(command.words)):
-            if flag and is_output(flag, False) and (is_output(flag, True) or not task_of(command.words).is_follow_up):
+        for flag, value in (*command.assigns, *flag_values(command.words)):
+            if (
+                flag
+                and is_output(flag)
+                and (is_output(flag, follow_up=True) or not task_of(command.words).is_follow_up)
+            ):
                 writes += [] if NOT_A_PATH.fullmatch(value) else [value]
             else:
                 reads += [value, *re.split("[, ]", value)] if "," in value or " " in value else [value]
     elif role is not Role.PRINT:
-        name, *rest = programs.unwrapped(command.words)
+        name, *rest = unwrap(command.words)
         files = [word for word in rest if not word.startswith("-")]
         reads += files
         if role is Role.FILES:
-            writes += files[-1:] if name in WRITES_LAST else files
+            writes += files[-1:] if name in programs.WRITE_LAST_ARGUMENT else files
             writes += [match[1] for word in files if (match := URL_FILE.fullmatch(word))]  # where a download lands
     return FileUse(reads, writes)
 
@@ -167,4 +156,4 @@ def shown(path: str, cwd: str) -> str:
 
 def looks_derived(flag: str, values: Iterable[str]) -> bool:
     """Return whether a setting is likely built from the others, as output paths and run names are."""
-    return is_output(flag, False) or bool(RUN_NAME.search(flag)) or any(len(value) > 40 for value in values)
+    return is_output(flag) or bool(RUN_NAME_FLAG.search(flag)) or any(len(value) > 40 for value in values)

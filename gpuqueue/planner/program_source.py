@@ -7,11 +7,12 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command
+from gpuqueue.shell import launchers
 
-MOST_SOURCE_BYTES = 2**18
-MOST_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
+MAX_SOURCE_BYTES = 2**18
+MAX_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
 IMPORT = re.compile(r"^(?:from|import) +(\w[\w.]*)", re.MULTILINE)
 SETS_DEVICES = re.compile(r"""^[^#\n]*environ\[['"]CUDA_VISIBLE_DEVICES['"]\] *= *([^=#\n][^#\n]*)""", re.MULTILINE)
@@ -76,7 +77,7 @@ class ProgramSources:
     def of(self, command: Command, cwd: str) -> ProgramSource:
         source = UNKNOWN
         for before, word in itertools.pairwise(["", *command.words]):
-            if word.endswith(".py") or (before == "-m" and not programs.LAUNCHER_MODULES.fullmatch(word)):
+            if word.endswith(".py") or (before == "-m" and not launchers.LAUNCHER_MODULE.fullmatch(word)):
                 key = (command.cwd or cwd, word if word.endswith(".py") else word.replace(".", "/") + ".py")
                 source = self.known[key] = self.known.get(key) or _source(*key)
                 break
@@ -88,7 +89,7 @@ class ProgramSources:
 def _source(cwd: str, name: str) -> ProgramSource:
     text = _read(path := paths.absolute(cwd, name))
     assigned = SETS_DEVICES.findall(text)
-    for module in IMPORT.findall(text)[:MOST_MODULES] if not assigned else ():
+    for module in IMPORT.findall(text)[:MAX_MODULES] if not assigned else ():
         inner = _read(os.path.join(os.path.dirname(path), module.replace(".", "/") + ".py"))
         assigned += SETS_DEVICES.findall(inner.partition("\nif __name__")[0])
     return ProgramSource(text, frozenset(FRAMEWORK.findall(text)), tuple(assigned))
@@ -98,5 +99,5 @@ def _read(path: str) -> str:
     with contextlib.suppress(OSError, ValueError):
         if os.path.isfile(path):
             with open(path, encoding="utf-8-sig", errors="replace") as file:
-                return file.read(MOST_SOURCE_BYTES)
+                return file.read(MAX_SOURCE_BYTES)
     return ""

@@ -1,10 +1,12 @@
-"""Words whose value is partly left for the job's bash to work out, and how any word is typed."""
+"""Quotes words for bash, including words that hold code for the job's bash to evaluate."""
 
 import re
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
-BARE = re.compile(r"[\w@%+=:,./-]+")
+from gpuqueue.shell.tokens import BARE_CHAR
+
+BARE = re.compile(rf"{BARE_CHAR}+")
 FLAG_PREFIX = re.compile(r"[\w.+-]+=")
 
 

@@ -8,26 +8,24 @@ from typing import NamedTuple
 from gpuqueue.model.options import MOST_NODES
 from gpuqueue.model.ranks import NODE_RANK, STANDALONE
 from gpuqueue.model.units import plural
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Draft
 from gpuqueue.planner.gpus import with_words
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import concat, quote, variable
 from gpuqueue.planner.slurm import IN_SRUN, SLURM_GPUS, SLURM_NODES
+from gpuqueue.shell import launchers, programs
+from gpuqueue.shell.flags import NODE_COUNT_FLAG, flag_values
 
-LAUNCHERS = re.compile(r"torchrun|accelerate|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch")
-# Flags are written here with `_`, and the launchers take `-` as well.
-COUNT_FLAGS = ("--nnodes", "--num_machines")
-RANK_FLAGS = ("--node_rank", "--machine_rank")
+# The flags that the queue fills in, and the variable that each is given.
 FILLED = {
-    **dict.fromkeys(RANK_FLAGS, variable(NODE_RANK)),
-    **dict.fromkeys(("--master_addr", "--main_process_ip"), variable("MASTER_ADDR")),
-    **dict.fromkeys(("--master_port", "--main_process_port"), variable("MASTER_PORT")),
+    **dict.fromkeys(launchers.NODE_RANK_FLAGS, variable(NODE_RANK)),
+    **dict.fromkeys(launchers.MASTER_ADDRESS_FLAGS, variable("MASTER_ADDR")),
+    **dict.fromkeys(launchers.MASTER_PORT_FLAGS, variable("MASTER_PORT")),
     "--rdzv_endpoint": variable("PET_RDZV_ENDPOINT"),
 }
 OWN_SERVERS = ("etcd", "etcd-v2")  # backends of a rendezvous whose endpoint is not one of the job's nodes
 ACCELERATE_NEEDS = ("--machine_rank", "--main_process_ip", "--main_process_port")  # it reads no variable for them
-PROGRAM_COUNT = re.compile(r"[-+]*(?:.*\.)?(?:num[-_]nodes|nnodes)", re.IGNORECASE)
 SLURM_RANKS = ("SLURM_NODEID", "SLURM_PROCID")
 NOTABLE = re.compile(r"nodes|num.machines")
 
@@ -43,7 +41,7 @@ class LauncherWords(NamedTuple):
     @classmethod
     def of(cls, words: Sequence[str]) -> "LauncherWords":
         for position, word in enumerate(words):
-            if LAUNCHERS.fullmatch(tool := programs.base(word)):
+            if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool := programs.basename(word)):
                 start = position + 1 + (list(words[position + 1 : position + 2]) == ["launch"])
                 return cls(
                     words, tool, start, next((n for n in range(start, len(words)) if _is_program(words, n)), start)
@@ -54,7 +52,7 @@ class LauncherWords(NamedTuple):
 
     @property
     def flags(self) -> dict[str, str]:
-        return {_plain(flag): value for flag, value in programs.settings(self.words[self.start : self.end])}
+        return {_plain(flag): value for flag, value in flag_values(self.words[self.start : self.end])}
 
 
 def _is_program(words: Sequence[str], position: int) -> bool:
@@ -74,14 +72,14 @@ def settled(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Dr
     count = job.options.get("nodes", given) or of_srun
     launches = []
     if (count or 1) > 1 or NOTABLE.search(str(job)):
-        launches = [LauncherWords.of(command.words) for command in programs.launches_in(job)]
+        launches = [LauncherWords.of(command.words) for command in roles.launches_in(job)]
         for launch in launches:
             count = _count(job, launch.flags, count, notes)
         _warn_of_programs(job, launches, count or 1, notes)
     if not count or count == 1:
         return job if len(hints) == len(job.hints) else replace(job, hints=hints)
     if alone := STANDALONE.search(str(job)):
-        raise job.place.refusal(f"with {alone[1]}, each of the {count} nodes would train alone.", "Drop that flag.")
+        raise job.place.error(f"with {alone[1]}, each of the {count} nodes would train alone.", "Drop that flag.")
     hints["nodes"] = count
     totals = [job.hints.get(SLURM_GPUS), *(_processes(job, launch, count) for launch in launches)]
     if hints.get("gpus") and hints["gpus"] in totals:
@@ -96,20 +94,20 @@ def settled(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Dr
 
 def _count(job: Draft, flags: dict[str, str], count: int | None, notes: Notes) -> int | None:
     """Return the number of nodes after one launcher's flags, which must agree with the number that is known."""
-    for flag in COUNT_FLAGS:
+    for flag in launchers.NODE_COUNT_FLAGS:
         if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", flags.get(flag, ""))):
             continue
         least, most = int(match[1]), int(match[2] or match[1])
-        if (count or 1) == 1 and any(flags.get(name, "").isdecimal() for name in RANK_FLAGS):
+        if (count or 1) == 1 and any(flags.get(name, "").isdecimal() for name in launchers.NODE_RANK_FLAGS):
             if least > 1:
                 text = "the command fixes its node rank, so it runs on one node. Pass --nodes N to run all its ranks."
                 notes.add("own rank", job.place, text)
         elif count and not least <= count <= most:
             fate = "each would train alone" if most == 1 else "they would never all meet"
             cause = f"the job has {plural(count, 'node')} and the command says {flag} {match[0]}, so {fate}."
-            raise job.place.refusal(cause, "Make the two agree, or drop one of them.")
+            raise job.place.error(cause, "Make the two agree, or drop one of them.")
         elif least > MOST_NODES:
-            raise job.place.refusal(f"this asks for more than {MOST_NODES} nodes.", "Use fewer.")
+            raise job.place.error(f"this asks for more than {MOST_NODES} nodes.", "Use fewer.")
         elif least > 1:
             count = count or least
     return count
@@ -121,7 +119,7 @@ def _processes(job: Draft, launch: LauncherWords, count: int) -> int | None:
         return None
     if int(total) % count:
         cause = f"--num_processes counts the processes of all nodes, and {total} do not divide among {count}."
-        raise job.place.refusal(cause, f"Make it {count} times the number of GPUs on each.")
+        raise job.place.error(cause, f"Make it {count} times the number of GPUs on each.")
     return int(total)
 
 
@@ -149,16 +147,14 @@ def _with_flags(job: Draft, filled: dict[tuple[str, ...], list[str]], notes: Not
     notes.add("ranks", job.place, "the queue picks the nodes, so it fills in the launcher's addresses and ranks.")
     if str(edited := with_words(job, filled)) == str(job):
         wanted = " ".join(map(quote, next(iter(filled.values()))))
-        raise job.place.refusal(
-            "--lines keeps a line as typed, and this one's nodes would not meet.", f"Write: {wanted}"
-        )
+        raise job.place.error("--lines keeps a line as typed, and this one's nodes would not meet.", f"Write: {wanted}")
     return edited
 
 
 def _warn_of_programs(job: Draft, launches: Sequence[LauncherWords], count: int, notes: Notes) -> None:
     """Warn of a program's own flag for nodes. It is left as it is, since it may count something else."""
     for launch in launches:
-        for flag, value in programs.settings(launch.words[launch.end :]):
-            if PROGRAM_COUNT.fullmatch(flag) and value.isdecimal() and value not in (str(count), "0"):
+        for flag, value in flag_values(launch.words[launch.end :]):
+            if NODE_COUNT_FLAG.fullmatch(flag) and value.isdecimal() and value not in (str(count), "0"):
                 text = f"if `{flag} {value}` counts machines, pass --nodes {value} or change it: the job has {count}."
                 notes.add("program's nodes", job.place, text)

@@ -17,8 +17,8 @@ HARMLESS_NAME = re.compile(r"^-*key$|(?:eos|bos|pad|mask|unk|sep|cls|max|num|sor
 # Paths with folders, file names and numbers are settings. Addresses and search paths may hold anything.
 SETTING = re.compile(r"[\w+,./ -]{0,60}")
 URL_WITH_PASSWORD = re.compile(r"[\w+.-]+://[^/@\s:]*:[^/@\s]+@")
-LEAST_CHARS = 4
-LEAST_UNNAMED_CHARS = 12
+MIN_CHARS = 4
+MIN_UNNAMED_CHARS = 12
 
 
 @lru_cache(maxsize=4096)
@@ -30,14 +30,14 @@ def may_show(name: str, value: str, inherited: Mapping[str, str]) -> bool:
     """Return whether an exported value is the script's own, with nothing of the submitter's environment in it."""
     if is_secret_name(name) or not SETTING.fullmatch(value) or value == inherited.get(name):
         return False
-    return not any(given in value for given in inherited.values() if len(given) >= LEAST_CHARS)
+    return not any(given in value for given in inherited.values() if len(given) >= MIN_CHARS)
 
 
 def hide_secrets(job: Draft, values: Mapping[str, str], exported: Mapping[str, str]) -> Draft:
     """Return the same job, with a variable wherever the value of a secret one was filled in."""
     known = {**{n: v for command in job.commands for n, v in command.assigns if is_secret_name(n)}, **values}
     known |= {f"{n}_": v for command in job.commands for n, v in command.assigns if n in values and v != values[n]}
-    names = {value: name for name, value in known.items() if len(value) >= LEAST_CHARS and not code_in(value)}
+    names = {value: name for name, value in known.items() if len(value) >= MIN_CHARS and not code_in(value)}
     if not names:
         return job
     pattern = re.compile("|".join(rf"(?<![^\W_]){re.escape(v)}(?![^\W_])" for v in sorted(names, key=len)[::-1]))
@@ -55,5 +55,5 @@ def hide_secrets(job: Draft, values: Mapping[str, str], exported: Mapping[str, s
 
 def secrets_in(env: Mapping[str, str]) -> dict[str, str]:
     """Return the secrets that the submitter's shell may have filled in. A short value could be there by chance."""
-    long = {name: value for name, value in env.items() if len(value) >= LEAST_UNNAMED_CHARS and name.isidentifier()}
+    long = {name: value for name, value in env.items() if len(value) >= MIN_UNNAMED_CHARS and name.isidentifier()}
     return {name: value for name, value in long.items() if is_secret_name(name) or URL_WITH_PASSWORD.match(value)}

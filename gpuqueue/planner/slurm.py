@@ -9,9 +9,10 @@ from typing import Any
 
 from gpuqueue.errors import InputError
 from gpuqueue.model.options import SETTINGS
-from gpuqueue.planner.messages import Location, Notes
+from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.slurm_flags import GPU_FLAGS, directives, parse_amount, parse_gpus, parse_tasks, parse_time
 from gpuqueue.planner.slurm_flags import split_flags as split_flags
+from gpuqueue.shell.location import Location
 
 # Hints that only `ranks` reads: whether a launch is an `srun` line, its nodes, and its GPUs on all of them together.
 IN_SRUN, SLURM_NODES, SLURM_GPUS = "in srun", "nodes of srun", "GPUs of srun"

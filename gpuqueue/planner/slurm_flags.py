@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner.messages import MOST_JOBS, Location
-from gpuqueue.planner.programs import table
+from gpuqueue.planner.messages import MOST_JOBS
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.programs import word_set
 
 MIB_PER = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 SHORT = dict(
     pair.split("=")
-    for pair in table(
+    for pair in word_set(
         """A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency E=preserve-env
         e=error F=nodefile G=gpus H=hold h=help I=immediate i=input J=job-name K=kill-on-bad-exit k=no-kill L=licenses
         l=label M=clusters m=distribution N=nodes n=ntasks O=overcommit o=output p=partition Q=quiet q=qos r=relative
@@ -21,14 +22,14 @@ SHORT = dict(
     )
 )
 # These take no value, or only one that is joined to them.
-SWITCHES = table(
+SWITCHES = word_set(
     """bcast contiguous disable-status exact exclusive get-user-env help hold ignore-pbs immediate kill-on-bad-exit
     label multi-prog nice no-kill no-requeue overcommit overlap oversubscribe parsable preserve-env propagate pty quiet
     quit-on-interrupt reboot requeue spread-job test-only unbuffered use-min-nodes verbose version wait whole x11"""
 )
 KNOWN = SWITCHES.union(
     SHORT.values(),
-    table(
+    word_set(
         """accel-bind acctg-freq bb bbf cluster-constraint comment container container-image container-mounts
         cores-per-socket cpu-bind cpu-freq cpus-per-gpu deadline delay-boot epilog export export-file gid gpu-bind
         gpu-freq gpus-per-node gpus-per-socket gpus-per-task gres gres-flags het-group hint jobid kill-on-invalid-dep
@@ -86,7 +87,7 @@ def directives(text: str, source: str) -> Iterator[tuple[Location, dict[str, str
             try:
                 words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
             except ValueError:
-                raise place.refusal("a quote is never closed.", "Correct the line.") from None
+                raise place.error("a quote is never closed.", "Correct the line.") from None
             yield place, *split_flags(words)
 
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpuqueue.planner import programs
+from gpuqueue.shell import launchers, programs
+from gpuqueue.shell.flags import flag_values
+from gpuqueue.shell.launchers import program_name
 
 FIRST = "first"
 # The one table of names that orders launches which the script's shape would let run side by side.
 KINDS = {
     FIRST: re.compile(r"prepare\w*|prep|prepro\w*|download\w*|setup|install"),
-    "": programs.TRAINS,
+    "": programs.TRAINING_WORD,
     "produce": re.compile(r"predict\w*|infer(?:ence)?|generate|decode|synthesi[sz]e"),
     "convert": re.compile(r"convert\w*|merge\w*|export"),
     "measure": re.compile(r"eval\w*|test(?:s|ing|er)?"),
@@ -41,12 +43,10 @@ COUNTER = re.compile(r" --(?:round|iter(?:ation)?|generation|cycle)[ =](\d{1,3})
 PRETRAINS = re.compile(r"pretrain(?:ing)?|teacher")
 SUBCOMMAND = re.compile(r"[a-z]+(?:[-_][a-z]+)*")
 # After a program, these name its data and are no subcommand.
-DATA_SETS = programs.table(
+DATA_SETS = programs.word_set(
     """cora citeseer pubmed reddit arxiv flickr ppi chameleon squirrel cornell texas wisconsin mnist fmnist svhn cifar
     imagenet coco voc cityscapes celeba cub kitti squad mnli qnli qqp mrpc rte cola imdb yelp amazon gowalla"""
 )
-# These run a command that stands among their words.
-CARRIERS = programs.CONTAINERS | programs.table("singularity apptainer ssh nsys parallel") | programs.KALDI_RUNNERS
 
 
 class Task(NamedTuple):
@@ -63,16 +63,16 @@ class Task(NamedTuple):
 
 def task_of(words: Sequence[str], has_subcommands: bool = True) -> Task:
     """Return the task of a launch with these words."""
-    name, text = programs.program(words).partition(" ")[0], " ".join(words)
-    if name in CARRIERS or programs.INTERPRETER.fullmatch(name):  # as in `bash -c` and `python -c`
-        inner = [programs.base(word) for word in text.split()[1:] if programs.SCRIPT_FILE.fullmatch(word)]
+    name, text = program_name(words).partition(" ")[0], " ".join(words)
+    if name in launchers.COMMAND_RUNNERS or programs.INTERPRETER.fullmatch(name):  # as in `bash -c` and `python -c`
+        inner = [programs.basename(word) for word in text.split()[1:] if programs.SCRIPT_FILE.fullmatch(word)]
         return Task(" ".join(inner) or text, _kind(" ".join(inner)) or "", "")
-    rest = next((words[n + 1 :] for n, word in enumerate(words) if programs.base(word) == name), ())
+    rest = next((words[n + 1 :] for n, word in enumerate(words) if programs.basename(word) == name), ())
     # A word after `train.py` is its argument. After `main.py` it may be a subcommand.
     name = " ".join([name, *_verbs(rest, may_be_first=has_subcommands and _kind(name) is None)])
     mode = " ".join(MODE.findall(text))
     kind = _kind(name) or _kind(mode) or ("measure" if ONLY_TESTS.search(text) else "")
-    phases = PHASE.findall(text) + ["pretrain"] * programs.named(PRETRAINS, f"{name} {mode}")
+    phases = PHASE.findall(text) + ["pretrain"] * programs.has_word(PRETRAINS, f"{name} {mode}")
     phases += [] if kind else NUMBERED.findall(text)
     if (counter := COUNTER.search(text)) and re.search(rf"[A-Za-z][/_-]?{int(counter[1]) - 1}(?!\d)", " ".join(rest)):
         phases.append(counter[0])
@@ -82,7 +82,7 @@ def task_of(words: Sequence[str], has_subcommands: bool = True) -> Task:
 def _verbs(words: Sequence[str], may_be_first: bool) -> Iterator[str]:
     """Yield the subcommands among the words that belong to no flag. A flag in the plural takes all words after it."""
     last = ""
-    for flag, value in programs.settings(words):
+    for flag, value in flag_values(words):
         if not flag and not last.endswith("s"):
             if SUBCOMMAND.fullmatch(value) and value not in DATA_SETS and (may_be_first or _kind(value) is not None):
                 yield value
@@ -94,5 +94,5 @@ def _verbs(words: Sequence[str], may_be_first: bool) -> Iterator[str]:
 def _kind(name: str) -> str | None:
     """Return the kind of the name's first telling word: `train_and_eval.py` trains, `eval_pretrained.py` does not."""
     return next(
-        (kind for word in programs.words_in(name) for kind, form in KINDS.items() if form.fullmatch(word)), None
+        (kind for word in programs.name_words(name) for kind, form in KINDS.items() if form.fullmatch(word)), None
     )

@@ -1,9 +1,10 @@
-"""Turns a job to its snapshot, and refuses one that would get round it.
+"""Rewrites a command to run from the snapshot, and refuses one that would bypass it.
 
 The job's Python finds the snapshot by itself, through `python_hook`. So a command is only rewritten where it runs
 something else, or sets PYTHONPATH.
 """
 
+import itertools
 import os
 import re
 import shlex
@@ -12,12 +13,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuqueue.errors import InputError
-from gpuqueue.memory.kinds import QUOTED, TOKEN
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.planner import paths, programs
-from gpuqueue.planner.commands import KEYWORDS, Command, Draft, Redirect, Role, command_of
-from gpuqueue.planner.messages import Location
+from gpuqueue.planner import paths, roles
+from gpuqueue.planner.commands import Command, Draft, Redirect, Role, command_of
 from gpuqueue.planner.plan import Step
+from gpuqueue.shell import programs
+from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.programs import KEYWORDS
+from gpuqueue.shell.tokens import split_commands, unquote
 from gpuqueue.snapshots.folders import MANIFEST
 from gpuqueue.snapshots.python_hook import CODE_SUFFIXES, CONFIG_SUFFIXES, HOOK, IN_PYTHON, TREE, Copies
 
@@ -35,9 +39,8 @@ unset {IN_PYTHON}"""
 PYTHON = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed")
 SETS_PATH = re.compile(rf"(?<![\w$-])PYTHONPATH=(?!{re.escape(ON_PATH)})")
 QUOTED_SETTING = re.compile(r"""(['"])(PYTHONPATH=)""")
-REDIRECTION = re.compile(r"([\d&]*[<>][>&|]?)\s*(.*)", re.DOTALL)
 # These leave the content of their files as it is.
-KEEP_CONTENT = programs.table("chmod chown chgrp touch mkdir git tar zip pip")
+KEEP_CONTENT = programs.word_set("chmod chown chgrp touch mkdir git tar zip pip")
 # What would make a job run live code unnoticed, or write into its snapshot, each with its cure.
 ESCAPES = {
     r"\bpython[\d.]*(?: +-[uBO]+)* +-[uBOs]*[IES][a-zA-Z]*\b": "ignores PYTHONPATH. Drop -I, -E and -S",
@@ -61,28 +64,20 @@ class PlacedCommand(NamedTuple):
 
 def simple_commands(text: str, cwd: str) -> Iterator[PlacedCommand]:
     """Yield the commands in a text, each with the folder that it runs in."""
-    words: list[re.Match[str]] = []
-    redirects: list[Redirect] = []
-    for token in TOKEN.finditer(text + "\n"):
-        if token["word"] and (words or token[0] not in KEYWORDS | {"{", "!"}):
-            words.append(token)
-        elif redirect := REDIRECTION.fullmatch(token[0]):
-            redirects.append(Redirect(redirect[1], _unquoted(redirect[2])))
-        elif token["end"] and (words or redirects):
-            command = replace(command_of([_unquoted(word[0]) for word in words]), redirects=redirects, cwd=cwd)
-            yield PlacedCommand(command, [word.span() for word in words[len(command.assigns) :]])
-            if len(command.words) == 2 and command.words[0] == "cd":
-                cwd = paths.absolute(cwd, command.words[1])
-            words, redirects = [], []
-
-
-def _unquoted(word: str) -> str:
-    return QUOTED.sub(lambda match: match[1] or match[2] or match[3] or "", word)
+    for raw in split_commands(text):
+        words = list(itertools.dropwhile((KEYWORDS | {"{", "!"}).__contains__, raw.words))
+        redirects = [Redirect(operator, unquote(target)) for operator, target in raw.redirections]
+        if not words and not redirects:
+            continue
+        command = replace(command_of([unquote(word) for word in words]), redirects=redirects, cwd=cwd)
+        yield PlacedCommand(command, raw.spans[len(raw.spans) - len(command.words) :])
+        if len(command.words) == 2 and command.words[0] == "cd":
+            cwd = paths.absolute(cwd, command.words[1])
 
 
 def written_by(command: Command) -> list[str]:
     """Return the paths that a command is told to write."""
-    if command.words and programs.base(command.words[0]) in KEEP_CONTENT:
+    if command.words and programs.basename(command.words[0]) in KEEP_CONTENT:
         command = replace(command, words=())
     return paths.access(Draft([command], [command], Location("", 0), command.cwd)).writes
 
@@ -125,7 +120,7 @@ def _with_bare_names(text: str) -> str:
     if not QUOTED_SETTING.search(text):
         return text
     for command, spans in simple_commands(text.partition("<<")[0], "/"):
-        run = () if "export" in command.words[:1] else programs.unwrapped(command.words)
+        run = () if "export" in command.words[:1] else unwrap(command.words)
         for start, _ in spans[: len(spans) - len(run)]:
             if match := QUOTED_SETTING.match(text, start):
                 text = text[:start] + match[2] + match[1] + text[match.end() :]
@@ -136,10 +131,10 @@ def _pointed(text: str, cwd: str, copies: Copies) -> str:
     """Return the text with the files that programs other than Python are given replaced by their copies."""
     changes = []
     for command, spans in simple_commands(text.partition("<<")[0], cwd):  # a here-document is not bash
-        program = programs.unwrapped(command.words)[:1]
-        if not program or PYTHON.fullmatch(programs.base(program[0])):
+        program = unwrap(command.words)[:1]
+        if not program or PYTHON.fullmatch(programs.basename(program[0])):
             continue
-        if programs.role_of(command) is Role.PRINT or program[0] in KEEP_CONTENT:
+        if roles.role_of(command) is Role.PRINT or program[0] in KEEP_CONTENT:
             continue
         pointed = copies.point(command.words, command.cwd, CODE_SUFFIXES + CONFIG_SUFFIXES)
         if "/" in program[0]:

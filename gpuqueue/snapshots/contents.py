@@ -14,8 +14,8 @@ from gpuqueue.model.text import printable
 from gpuqueue.planner.paths import parents
 from gpuqueue.snapshots.python_hook import CODE_SUFFIXES, CONFIG_SUFFIXES
 
-MOST_FILES, MOST_MIB = 50_000, 256
-MOST_UNTRACKED_BYTES = 1024**2
+MAX_FILES, MAX_MIB = 50_000, 256
+MAX_UNTRACKED_BYTES = 1024**2
 # These only keep a folder for data or outputs in git. A copy would put that folder inside the snapshot.
 PLACEHOLDERS = (".gitkeep", ".keep", ".gitignore", "README.md")
 CONFIG_WORD = re.compile(r"conf|cfg|param|setting|args|deepspeed|^--?c$", re.IGNORECASE)
@@ -109,7 +109,7 @@ def _chosen(root: str, prefix: str, named: NamedFiles, in_git: bool) -> Iterator
         except (FileNotFoundError, NotADirectoryError):
             continue
         if not stat.S_ISDIR(info.st_mode):
-            if tracked or info.st_size <= MOST_UNTRACKED_BYTES:
+            if tracked or info.st_size <= MAX_UNTRACKED_BYTES:
                 yield path, info
         elif os.path.exists(f"{root}/{path}/.git"):
             yield from _chosen(root, path + "/", named, tracked)
@@ -126,10 +126,10 @@ def _is_wanted(path: str, tracked: bool, named: NamedFiles) -> bool:
 
 
 def _check_size(root: str, sizes: dict[str, int]) -> None:
-    if len(sizes) > MOST_FILES:
-        what, weights = f"{len(sizes):,} files, and the limit is {MOST_FILES:,}", dict.fromkeys(sizes, 1)
-    elif (mib := sum(sizes.values()) / 1024**2) > MOST_MIB:
-        what, weights = f"{mib:,.0f} MiB, and the limit is {MOST_MIB}", sizes
+    if len(sizes) > MAX_FILES:
+        what, weights = f"{len(sizes):,} files, and the limit is {MAX_FILES:,}", dict.fromkeys(sizes, 1)
+    elif (mib := sum(sizes.values()) / 1024**2) > MAX_MIB:
+        what, weights = f"{mib:,.0f} MiB, and the limit is {MAX_MIB}", sizes
     else:
         return
     shares: Counter[str] = Counter()

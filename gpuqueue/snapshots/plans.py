@@ -13,14 +13,15 @@ from gpuqueue.memory.fingerprint import read_stamp
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.jobs import Spec
 from gpuqueue.model.text import printable
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths
 from gpuqueue.planner.plan import Step
+from gpuqueue.shell.flags import flag_values, is_output
 from gpuqueue.snapshots import commands, contents, folders
 from gpuqueue.snapshots.contents import CONFIG_WORD, Checkout, Contents, NamedFiles
 from gpuqueue.snapshots.python_hook import CHECKOUT, CODE_SUFFIXES, CONFIG_SUFFIXES, TREE, Copies
 
 SHELL_SUFFIXES = (".sh", ".bash")
-MOST_NAMED = 3  # the most files that a note names
+MAX_NAMED = 3  # the most files that a note names
 
 
 class StoredSnapshot:
@@ -66,8 +67,8 @@ class _Paths:
         commands.refuse_escapes(text, script)
         for command, _ in commands.simple_commands(text, cwd):
             self.written.update(path for path in commands.written_by(command) if path not in (cwd, *paths.parents(cwd)))
-            for flag, value in programs.settings(command.words):
-                if value.endswith(CODE_SUFFIXES + CONFIG_SUFFIXES) and not paths.is_output(flag, False):
+            for flag, value in flag_values(command.words):
+                if value.endswith(CODE_SUFFIXES + CONFIG_SUFFIXES) and not is_output(flag):
                     self._add_file(paths.absolute(command.cwd, value), flag, command.cwd)
 
     def _add_file(self, path: str, flag: str, cwd: str) -> None:
@@ -110,7 +111,7 @@ class PlanSnapshots:
             written, configs, read = (_inside(checkout, found) for found in (named.written, named.configs, named.read))
             self._contents[checkout] = copied = contents.read(checkout, NamedFiles(written, configs))
             if live := sorted(read - copied.files.keys()):
-                names = ", ".join(map(printable, live[:MOST_NAMED])) + (" and more" if live[MOST_NAMED:] else "")
+                names = ", ".join(map(printable, live[:MAX_NAMED])) + (" and more" if live[MAX_NAMED:] else "")
                 self.notes.append(
                     f"not in the snapshot, and so read when a job starts: {names}. "
                     "A file is left out if git ignores it, a job writes it, or it looks like data"

@@ -254,7 +254,7 @@ def test_a_snapshot_outside_git_or_past_a_limit_is_refused_with_the_cure(repo, t
     os.truncate(repo / "assets/big.bin", 2**30)
     with pytest.raises(InputError, match=r"(?s)1,024 MiB, and the limit is 256.*--cached assets/big.bin`"):
         Submit(repo, "true")
-    monkeypatch.setattr(contents, "MOST_FILES", 10)
+    monkeypatch.setattr(contents, "MAX_FILES", 10)
     with pytest.raises(InputError, match=r"(?s)26 files.*--cached assets/many`"):
         Submit(repo, "true")
 

@@ -22,10 +22,10 @@ import cloudpickle
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner.secrets import is_secret_name
 
-MOST_WORDS = 1000  # an argument with more words than this counts as one value
-MOST_VALUE_CHARS = 500
-MOST_NAME_CHARS = 80
-MOST_TEMPORARY_BYTES = 256 * 1024
+MAX_WORDS = 1000  # an argument with more words than this counts as one value
+MAX_VALUE_CHARS = 500
+MAX_NAME_CHARS = 80
+MAX_TEMPORARY_BYTES = 256 * 1024
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 # On a command line these only label the run. As arguments they often choose the model.
 COUNTING_NAMES = {"name": "argument.name", "tag": "argument.tag"}
@@ -63,7 +63,7 @@ def job_name(title: str, settings: Mapping[str, object]) -> str:
         for name, value in settings.items()
         if isinstance(value, int | float | str) and SHOWN_VALUE.fullmatch(_text(value)) and not is_secret_name(name)
     )
-    return shorten(printable(" ".join([title, *shown])), MOST_NAME_CHARS)
+    return shorten(printable(" ".join([title, *shown])), MAX_NAME_CHARS)
 
 
 def as_options(arguments: Mapping[Any, object]) -> list[str]:
@@ -72,10 +72,10 @@ def as_options(arguments: Mapping[Any, object]) -> list[str]:
     for key, value in arguments.items():
         name = COUNTING_NAMES.get(key, str(key))
         try:
-            found = list(islice(_settings(name, value, set()), MOST_WORDS + 1))
+            found = list(islice(_settings(name, value, set()), MAX_WORDS + 1))
         except Exception:  # looking into an object runs its own code, which may raise anything
             found = []
-        if not 0 < len(found) <= MOST_WORDS:
+        if not 0 < len(found) <= MAX_WORDS:
             found = [(name, _pickle_digest(value))]
         words += [f"--{name}={text}" for name, text in found]
     return words
@@ -158,7 +158,7 @@ def _text(value: object) -> str:
     if isinstance(value, bytes):
         return _digest(value)
     text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
-    if len(text) > MOST_VALUE_CHARS:
+    if len(text) > MAX_VALUE_CHARS:
         return _digest(text.encode(errors="surrogatepass"))
     return _without_temporary_name(text) if TEMPORARY_NAME.search(text) else text
 
@@ -169,7 +169,7 @@ def _without_temporary_name(path: str) -> str:
     with suppress(OSError, ValueError):
         if (file := Path(path)).is_file():
             size = file.stat().st_size
-            has_settings = size <= MOST_TEMPORARY_BYTES and file.suffix in SETTINGS_SUFFIXES
+            has_settings = size <= MAX_TEMPORARY_BYTES and file.suffix in SETTINGS_SUFFIXES
             content = _digest(file.read_bytes()) if has_settings else str(size)
     return f"{TEMPORARY_NAME.sub('tmp', path)}#{content}"
 

@@ -10,7 +10,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm.terminal import split_list
 from gpuqueue.model.units import spans_of
 
-MOST_NAMES = 65536
+MAX_NAMES = 65536
 NO_TASK = 4294967294  # what %a stands for outside an array
 
 
@@ -20,9 +20,9 @@ def expand_names(text: str) -> list[str]:
     for item in split_list(text):
         pieces = re.split(r"\[([^]]*)\]", item)
         choices = [_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
-        names += itertools.islice(map("".join, itertools.product(*choices)), MOST_NAMES + 1)
-        if len(names) > MOST_NAMES or "[" in "".join(pieces):
-            raise InputError(f"{text!r} is not a list of up to {MOST_NAMES:,} names. Write it as a,b or gpu[1-3].")
+        names += itertools.islice(map("".join, itertools.product(*choices)), MAX_NAMES + 1)
+        if len(names) > MAX_NAMES or "[" in "".join(pieces):
+            raise InputError(f"{text!r} is not a list of up to {MAX_NAMES:,} names. Write it as a,b or gpu[1-3].")
     return names
 
 
@@ -31,8 +31,8 @@ def _numbers(text: str) -> list[str]:
     for part in text.split(","):
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not match or not 0 < len(span) <= MOST_NAMES - len(numbers):
-            raise InputError(f"[{text}] is not a range of up to {MOST_NAMES:,} numbers. Write it as [1-3,7].")
+        if not match or not 0 < len(span) <= MAX_NAMES - len(numbers):
+            raise InputError(f"[{text}] is not a range of up to {MAX_NAMES:,} numbers. Write it as [1-3,7].")
         numbers += (str(number).zfill(len(match[1])) for number in span)
     return numbers
 

@@ -16,7 +16,7 @@ from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError
 from gpuqueue.model.options import parse_flags
 from gpuqueue.planner.slurm_flags import KNOWN, directives, split_flags
 
-MOST_SCRIPT_BYTES = 4 * 1024**2
+MAX_SCRIPT_BYTES = 4 * 1024**2
 OWN_OPTIONS = re.compile(r"^#\s*gpuqueue:(.*)", re.MULTILINE)
 SAID_BY_SLURM = ("gpus", "nodes", "cpus", "ram", "after", "signal")  # options that the runner must know of
 # Each SBATCH_ variable is named after its option, but for these.
@@ -53,7 +53,7 @@ def main(words: Sequence[str]) -> int:
 def _read_script(paths: Sequence[str]) -> str:
     try:
         with open(paths[0] if paths else 0, "rb") as file:
-            data = file.read(MOST_SCRIPT_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
+            data = file.read(MAX_SCRIPT_BYTES + 1).removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
         raise InputError(f"Unable to open file {''.join(paths)}: {error.strerror}") from None
     if not data.strip():
@@ -62,7 +62,7 @@ def _read_script(paths: Sequence[str]) -> str:
         raise InputError(
             "This does not look like a batch script.\nIt must be text with a first line such as #!/bin/sh."
         )
-    if len(data) > MOST_SCRIPT_BYTES:
+    if len(data) > MAX_SCRIPT_BYTES:
         raise InputError("the script is too long.\nMove the long part to a file that it calls.")
     if b"\r\n" in data:
         raise InputError("Batch script contains DOS line breaks.\nSave it with Unix ones, or run `dos2unix` on it.")

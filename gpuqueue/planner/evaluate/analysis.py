@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.evaluate import loop_length
-from gpuqueue.planner.syntax.tree import (
+from gpuqueue.shell import programs
+from gpuqueue.shell.tree import (
     NAME,
     Block,
     Compound,
@@ -23,8 +24,10 @@ from gpuqueue.planner.syntax.tree import (
 STATUS = re.compile(r"\$\?|\$\{\?\}|PIPESTATUS")
 SIDE_EFFECT = re.compile(r"\$(?:\(\(|\[).*(?:\+\+|--|[^=!<>]=[^=])|\$\{\w+(?::?=|\[[^\]]*(?:\+\+|--))")
 STAGE = re.compile(r"""\b(?:start_)?stage}?"? *(?:-le|<=)""", re.IGNORECASE)
-NEVER_A_JOB = programs.STATE | programs.JUMPS | programs.FOLDERS | programs.TESTS | {""}
-TELLING = programs.table("echo printf : true date")
+NEVER_A_JOB = (
+    programs.STATE_BUILTINS | programs.JUMP_BUILTINS | programs.FOLDER_BUILTINS | programs.TEST_BUILTINS | {""}
+)
+TELLING = programs.word_set("echo printf : true date")
 
 
 def runs_in_place(stage: Simple | Compound) -> bool:
@@ -33,13 +36,13 @@ def runs_in_place(stage: Simple | Compound) -> bool:
     if isinstance(stage, Compound):
         has_input = any(redirect.operator[0] in "<0" for redirect in stage.redirects)
         return not outputs and stage.keyword != "(" and not (has_input and not loop_length.reading(stage))
-    if stage.name in programs.STATE:
+    if stage.name in programs.STATE_BUILTINS:
         return all(r.operator.endswith("&") or r.target.text == "/dev/null" for r in outputs)
     return not outputs and not stage.words
 
 
 def may_launch(stage: Simple) -> bool:
-    return stage.name not in programs.ROLE_OF and stage.name not in NEVER_A_JOB and stage.name != "eval"
+    return stage.name not in roles.ROLE_OF_TOOL and stage.name not in NEVER_A_JOB and stage.name != "eval"
 
 
 def is_never_a_job(pipeline: Pipeline) -> bool:
@@ -53,7 +56,7 @@ def effect(pipeline: Pipeline) -> str:
     """Return `state` if it changes the script's variables or folder, `tell` if it only prints, or else `other`."""
     statements = [Statement([pipeline], [])]
     counts = any(isinstance(stage, Compound) and stage.keyword == "((" for stage in stages_in(statements))
-    if counts or names_in(statements) & (programs.STATE | programs.FOLDERS | {""}):
+    if counts or names_in(statements) & (programs.STATE_BUILTINS | programs.FOLDER_BUILTINS | {""}):
         return "state"
     return "tell" if names_in(statements) <= TELLING | {"exit", "return"} else "other"
 
@@ -63,11 +66,11 @@ def only_guards_mkdir(statement: Statement) -> bool:
     stages = list(stages_in([statement]))
     names = {stage.keyword if isinstance(stage, Compound) else stage.name for stage in stages}
     redirects = any(not isinstance(stage, Function) and stage.redirects for stage in stages)
-    return "mkdir" in names and names <= TELLING | programs.TESTS | {"mkdir", "if", "[[", "{"} and not redirects
+    return "mkdir" in names and names <= TELLING | programs.TEST_BUILTINS | {"mkdir", "if", "[[", "{"} and not redirects
 
 
 def runs_through(loop: Compound) -> bool:
-    return not any(programs.JUMPS & names_in(part.statements) for part in loop.parts if isinstance(part, Block))
+    return not any(programs.JUMP_BUILTINS & names_in(part.statements) for part in loop.parts if isinstance(part, Block))
 
 
 def names_used(loop: Compound) -> set[str]:
@@ -83,7 +86,7 @@ def names_set(loop: Compound) -> set[str]:
             texts.append(str(stage.parts[1]))
         elif isinstance(stage, Simple) and not stage.words:
             texts += [word.text.partition("=")[0] for word in stage.assigns]
-        elif stage.keyword.endswith("((") if isinstance(stage, Compound) else stage.name in programs.STATE:
+        elif stage.keyword.endswith("((") if isinstance(stage, Compound) else stage.name in programs.STATE_BUILTINS:
             texts += [word.text for word in words_of(stage)]
     return set(NAME.findall(" ".join(texts)))
 

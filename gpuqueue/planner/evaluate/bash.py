@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.planner.messages import Location
 from gpuqueue.planner.quoting import pieces_of, quote, substitute, variable
+from gpuqueue.shell.location import Location
 
-MOST_SILENCE_S = 120
-MOST_REQUEST_BYTES = 2**23
-MOST_MEMORY_MIB = 1024
+MAX_SILENCE_S = 120
+MAX_REQUEST_BYTES = 2**23
+MAX_MEMORY_MIB = 1024
 POLL_S = 0.1
-MOST_PID = 7_654_000  # Linux's process ids end below it
+MAX_PID = 7_654_000  # Linux's process ids end below it
 DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES|\?)\x1f")
@@ -116,7 +116,7 @@ def check_syntax(text: str, source: str) -> None:
     for line, message in re.findall(r"line (\d+): (.*)", result.stderr.decode(errors="replace")):
         if result.returncode and not message.startswith("warning"):
             cure = next((cure for sign, cure in SYNTAX_CURES.items() if re.search(sign, text)), "Correct the line.")
-            raise Location(source, int(line)).refusal(f"{message}.", cure)
+            raise Location(source, int(line)).error(f"{message}.", cure)
 
 
 class BashResult(NamedTuple):
@@ -158,13 +158,13 @@ def run_shell(code: str, argv: Sequence[str], env: Mapping[str, str], answer: Ca
         stack.callback(_end, process)
         while _has_asked(asked, process):
             question = _question(requests.read())
-            if requests.tell() > MOST_REQUEST_BYTES:  # truncating is slow on some file systems
+            if requests.tell() > MAX_REQUEST_BYTES:  # truncating is slow on some file systems
                 requests.truncate(requests.seek(0))
             reply = to_bytes(answer(question)) + b"\0"
             with contextlib.suppress(BrokenPipeError):
                 while reply:
                     reply = reply[os.write(tell, reply) :]
-        status = process.wait(MOST_SILENCE_S)
+        status = process.wait(MAX_SILENCE_S)
         errors.seek(max(0, errors.seek(0, os.SEEK_END) - 2**16))
         return BashResult(status, errors.read().decode(errors="replace").splitlines())
 
@@ -180,12 +180,12 @@ def _pipe() -> tuple[int, int]:
 def _has_asked(asked: int, process: subprocess.Popen[bytes]) -> bool:
     poll = select.poll()
     poll.register(asked, select.POLLIN)
-    for _ in range(int(MOST_SILENCE_S / POLL_S)):
+    for _ in range(int(MAX_SILENCE_S / POLL_S)):
         if poll.poll(POLL_S * 1000):
             return bool(os.read(asked, 1))
         if process.poll() is not None:  # something that it left behind keeps the pipe open
             return False
-        if _memory_mib(process.pid) > MOST_MEMORY_MIB:
+        if _memory_mib(process.pid) > MAX_MEMORY_MIB:
             raise MemoryError
     raise TimeoutError
 

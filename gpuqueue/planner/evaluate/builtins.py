@@ -5,14 +5,15 @@ import os
 import re
 from dataclasses import replace
 
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Barrier, Command, Draft, Redirect, Role
-from gpuqueue.planner.evaluate.bash import MOST_PID, Question, exported
+from gpuqueue.planner.evaluate.bash import MAX_PID, Question, exported
 from gpuqueue.planner.evaluate.pipelines import close
 from gpuqueue.planner.evaluate.scopes import Scope, jobs_in
 from gpuqueue.planner.evaluate.sites import Expanded, Site
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status
 from gpuqueue.planner.quoting import code_in, quote, starts_with_code
+from gpuqueue.shell import programs
 
 
 def builtin(state: ScriptState, site: Site, question: Question, expanded: Expanded) -> str | None:
@@ -22,25 +23,25 @@ def builtin(state: ScriptState, site: Site, question: Question, expanded: Expand
     command = expanded.commands[0]
     name, *rest = command.words or [""]
     bare = replace(command, redirects=[r for r in command.redirects if r.is_input or not r.file])
-    if name in programs.STATE or (name, *rest[:1]) in (("printf", "-v"), ("command", "-v"), ("command", "-V")):
+    if name in programs.STATE_BUILTINS or (name, *rest[:1]) in (("printf", "-v"), ("command", "-v"), ("command", "-V")):
         return str(bare if state.dry_run else command)
     if not name and not paths.outputs(command):
         return str(command)
-    if name in programs.JUMPS:
+    if name in programs.JUMP_BUILTINS:
         return str(bare) if question.in_query else _jump(state, site, question, bare)
-    if name in programs.FOLDERS:
+    if name in programs.FOLDER_BUILTINS:
         return _change_folder(state, site, question, name, rest)
     if name == "deactivate" and state.is_activation_late:
         state.script.prelude.append(name)
         return ""
-    if programs.activates(command.words):
+    if roles.activates(command.words):
         if "activate" in rest and (maker := next(filter(_makes_environment, state.disk.jobs), None)):
             cause = (
                 f"this activates an environment at submit, but the job of line {maker.place.line} is yet to make one."
             )
-            raise site.place.refusal(cause, "Make the environment before you submit, and drop that line.")
+            raise site.place.error(cause, "Make the environment before you submit, and drop that line.")
         return str(replace(bare, words=["__gq_activate", *command.words]))
-    if name in programs.LIMITS:
+    if name in programs.LIMIT_BUILTINS:
         if rest and not rest[-1].startswith("-") and not question.in_query:
             state.script.prelude.append(str(Command(command.words)))
         return str(bare) if name == "umask" or question.in_query else ""
@@ -56,14 +57,15 @@ def builtin(state: ScriptState, site: Site, question: Question, expanded: Expand
         command.words = ["touch", *rest[-1:]]  # see `_redirect_script`
     if name == "alias":
         if "expand_aliases" in question.shopts:
-            raise site.place.refusal("an alias cannot be handed to a job.", "Write it as a function.")
+            raise site.place.error("an alias cannot be handed to a job.", "Write it as a function.")
         return ""
     return _kill(state, site, name, rest) if name in programs.KILLERS else None
 
 
 def _makes_environment(job: Draft) -> bool:
     return any(
-        c.words and programs.base(c.words[0]) in programs.MANAGERS and "create" in c.words[1:3] for c in job.commands
+        c.words and programs.basename(c.words[0]) in programs.ENVIRONMENT_MANAGERS and "create" in c.words[1:3]
+        for c in job.commands
     )
 
 
@@ -93,9 +95,9 @@ def _as_pipeline(outputs: list[Redirect], inner: list[Command]) -> list[Command]
 def _kill(state: ScriptState, site: Site, name: str, words: list[str]) -> str:
     if "-0" in words:
         return "false"  # the script asks whether a job has ended, to start the next
-    if any(word.isdecimal() and int(word[:9]) > MOST_PID for word in words) or any(w.startswith("%") for w in words):
+    if any(word.isdecimal() and int(word[:9]) > MAX_PID for word in words) or any(w.startswith("%") for w in words):
         cure = "Run the whole script as one job: gpuqueue submit -- bash FILE"
-        raise site.place.refusal("this ends a background launch, such as a server that later lines use.", cure)
+        raise site.place.error("this ends a background launch, such as a server that later lines use.", cure)
     state.notes.add("kill", site.place, f"`{name}` is left out. End jobs with `gpuqueue cancel`.")
     return ""
 
@@ -148,7 +150,7 @@ def _change_folder(state: ScriptState, site: Site, question: Question, name: str
         if not is_coming and not state.sweep.keys_in([folder]) and not state.has_pretended:
             if disk.jobs and not question.in_query:
                 cause = f"the folder {target} is not there at submit."
-                raise site.place.refusal(cause, "Correct the name, or make the folder with `mkdir -p` first.")
+                raise site.place.error(cause, "Correct the name, or make the folder with `mkdir -p` first.")
             return f"builtin cd -- {quote(target)}"
         if writer and not state.scopes.chain and not question.in_query:
             state.scopes.add(Barrier(f"`cd` on line {site.place.line} enters a folder that is written first", True))

@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Redirect, Role
-from gpuqueue.planner.messages import FileFault, Location, Notes
+from gpuqueue.planner.messages import FileFault, Notes
 from gpuqueue.planner.quoting import quote, starts_with_code
 from gpuqueue.planner.tasks import task_of
+from gpuqueue.shell.location import Location
 
 LATER_CURE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
 RESULTS = re.compile(r"(?<![a-z])(?:checkpoints?|ckpts?|out(?:puts?)?|runs|results?|logs|work_dirs?|exp|best)(?![a-z])")
@@ -31,7 +32,7 @@ class Disk:
         """Index the new jobs. Most scripts never look at a file, so this waits until one does."""
         for index, job in enumerate(self.jobs[self.indexed :], self.indexed):
             self.writers.add(index, paths.access(job).writes, job.cwd)
-            if job.role is Role.LAUNCH and not task_of(programs.launches_in(job)[0].words).kind:
+            if job.role is Role.LAUNCH and not task_of(roles.launches_in(job)[0].words).kind:
                 self.trainings.append(index)
         self.indexed = len(self.jobs)
 
@@ -76,10 +77,10 @@ class Disk:
             if job := self.writer(path, cwd, since if is_repeated else None):
                 where = f"line {job.place.line}" if job.place.source == place.source else str(job.place)
                 cause = f"this reads {word} at submit, but the job of {where} is yet to write it."
-                raise place.refusal(cause, LATER_CURE)
+                raise place.error(cause, LATER_CURE)
             if how == "newest" and self.trainings and (self.trainings[0] < since or not is_repeated):
                 cause = "this looks for the newest file at submit, but the jobs above are yet to write theirs."
-                raise place.refusal(cause, LATER_CURE)
+                raise place.error(cause, LATER_CURE)
             if how[0] != "-" and self.trainings and self.trainings[0] < since and RESULTS.search(word):
                 text = (
                     f"{word} is read at submit, before the jobs above have run. If they change it, use bash -c '...'."
@@ -89,7 +90,7 @@ class Disk:
                 continue
             if how in ("glob", "read", "newest"):
                 cause = f"this reads {word} at submit, when it is not there and no job above has run."
-                raise place.refusal(cause, LATER_CURE, FileFault)
+                raise place.error(cause, LATER_CURE, FileFault)
             text = f"{word} was not there at submit. If a job above writes it, test it inside bash -c '...'."
             self.notes.add("missing", place, text)
 
@@ -108,7 +109,7 @@ class Disk:
     def located(self, command: Command, cwd: str) -> Command:
         name, *rest = command.words or [""]
         words = command.words
-        if programs.role_of(command) is Role.READ:
+        if roles.role_of(command) is Role.READ:
             words = [name, *(self.locate(word, cwd) for word in rest)]
         elif name in ("realpath", "readlink") and self.is_pretended(cwd):
             words = ["realpath", "-m", *(paths.absolute(cwd, word) for word in rest if not word.startswith("-"))]

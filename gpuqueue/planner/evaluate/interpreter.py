@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner import paths, roles, slurm
 from gpuqueue.planner.commands import Barrier, Command, Draft, Item, Mark, Role, Within
 from gpuqueue.planner.evaluate import pipelines
 from gpuqueue.planner.evaluate.bash import (
     DO,
-    MOST_MEMORY_MIB,
-    MOST_SILENCE_S,
+    MAX_MEMORY_MIB,
+    MAX_SILENCE_S,
     BashResult,
     Question,
     as_text,
@@ -41,13 +41,15 @@ from gpuqueue.planner.evaluate.sources import (
 )
 from gpuqueue.planner.evaluate.standard_input import READS
 from gpuqueue.planner.evaluate.state import BashProcess, ScriptState, returning
-from gpuqueue.planner.gpus import DEVICES
-from gpuqueue.planner.messages import FileFault, Location, Notes
+from gpuqueue.planner.messages import FileFault, Notes
 from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.sweeps import Sweep
+from gpuqueue.shell import programs
+from gpuqueue.shell.flags import GPU_VARIABLE
+from gpuqueue.shell.location import Location
 
-MOST_DEPTH = 20
-MOST_ERROR_NOTES = 3
+MAX_DEPTH = 20
+MAX_ERROR_NOTES = 3
 
 
 class Evaluated(NamedTuple):
@@ -62,7 +64,7 @@ def evaluate(
     """Return the jobs that the script comes to. Unless `dry_run`, its set-up is carried out."""
     if OTHER_LANGUAGE.match(call.text):
         cure = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
-        raise Location(call.source, 1).refusal("this is not a bash script.", cure)
+        raise Location(call.source, 1).error("this is not a bash script.", cure)
 
     @functools.cache
     def rehearse() -> None:
@@ -79,10 +81,12 @@ def evaluate(
         try:
             for task in batch.tasks:
                 state.restart()
-                evaluation.run(call, cwd, {name: value for name, value in env.items() if name != DEVICES}, batch, task)
+                evaluation.run(
+                    call, cwd, {name: value for name, value in env.items() if name != GPU_VARIABLE}, batch, task
+                )
                 runs.append(state.scopes.finish())
         except RecursionError:
-            raise evaluation.place.refusal("the script is nested too deeply.", "Flatten it.") from None
+            raise evaluation.place.error("the script is nested too deeply.", "Flatten it.") from None
         launch_lines = [item.place.line for item in runs[0] if isinstance(item, Draft) and _is_plain_launch(item)]
         only_launches = len(launch_lines) == len(runs[0]) and launch_lines == evaluation.sources.top_lines
         return Evaluated(runs, only_launches and "#SBATCH" not in call.text, evaluation.said)
@@ -94,7 +98,7 @@ def _is_plain_launch(job: Draft) -> bool:
 
 def _may_launch(command: Command, expanded: Expanded) -> bool:
     """Return whether an inherited function of this name must be followed. `module` and its like run as they are."""
-    is_known = programs.activates(command.words) or programs.role_of(command) is not Role.LAUNCH
+    is_known = roles.activates(command.words) or roles.role_of(command) is not Role.LAUNCH
     return not is_known and not expanded.skips_functions
 
 
@@ -121,8 +125,10 @@ class Evaluation:
         path = self.sources.file(call.text, call.source, ending=f"__gq end 0; {DO} && :; exit")
         of_slurm = batch.variables_of(task) or state.script.of_slurm
         variables = of_slurm | {name: late(name) for name in ("GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT")}
-        if DEVICES in state.inherited and DEVICES not in env:  # the script may read it, but it is not its choice
-            variables[DEVICES] = state.inherited[DEVICES]
+        if (
+            GPU_VARIABLE in state.inherited and GPU_VARIABLE not in env
+        ):  # the script may read it, but it is not its choice
+            variables[GPU_VARIABLE] = state.inherited[GPU_VARIABLE]
         setup = [f"unset {' '.join(variables)}", *(f"{name}={quote(value)}" for name, value in variables.items())]
         setup += [] if task is None else [f"export SLURM_ARRAY_TASK_ID={task}"]
         setup += [state.disk.enter(paths.absolute(cwd, batch.folder))]
@@ -142,11 +148,11 @@ class Evaluation:
             code = "; ".join([*setup, f"source {quote(path)}"])
             outcome = run_shell(code, [call.source, *call.args], env, self.answer)
         except TimeoutError:
-            cause = f"what runs at submit from here on gave no answer in {MOST_SILENCE_S} s."
-            raise self.place.refusal(cause, "Take slow work out of $(...) and the set-up lines.") from None
+            cause = f"what runs at submit from here on gave no answer in {MAX_SILENCE_S} s."
+            raise self.place.error(cause, "Take slow work out of $(...) and the set-up lines.") from None
         except MemoryError:
-            cause = f"from here on the script builds lists or text of over {MOST_MEMORY_MIB} MiB."
-            raise self.place.refusal(cause, "Make them shorter, or submit it in parts.") from None
+            cause = f"from here on the script builds lists or text of over {MAX_MEMORY_MIB} MiB."
+            raise self.place.error(cause, "Make them shorter, or submit it in parts.") from None
         self.depth -= 1
         script, state.script = state.script, outer
         self._report(outcome, script, may_fail)
@@ -156,15 +162,15 @@ class Evaluation:
         errors = [self.sources.error(line) for line in dict.fromkeys(outcome.errors) if re.match(r"\S+: ", line)]
         place, self.said = errors[-1] if errors and not (script.has_exited and script.said) else (None, script.said)
         if any("nesting level exceeded" in message for _, message in errors):
-            raise self.place.refusal("functions are nested without end.", "End the recursion.")
+            raise self.place.error("functions are nested without end.", "End the recursion.")
         if outcome.status and not script.has_ended and not may_fail:
             said = f" after: {shorten(self.said, 200)}" if self.said else "."
             cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
-            raise (place or self.place).refusal(
+            raise (place or self.place).error(
                 f"the script stops here with status {outcome.status}{said}", cure, FileFault
             )
         for place, message in errors:
-            if len(self.errors) < MOST_ERROR_NOTES:
+            if len(self.errors) < MAX_ERROR_NOTES:
                 self.errors.add(message)
                 text = f"bash went on after `{shorten(message, 200)}`. Cancel the jobs if they need that line."
                 self.state.notes.add(message, place, text)
@@ -226,7 +232,7 @@ class Evaluation:
             answer = pipelines.run(state, site, question, expanded)
         else:
             answer = found
-        if state.last is last and programs.JUMPS.isdisjoint(commands[0].words[:1]):
+        if state.last is last and programs.JUMP_BUILTINS.isdisjoint(commands[0].words[:1]):
             state.last = None
         return answer
 
@@ -260,7 +266,7 @@ class Evaluation:
     def _call_mark(self, words: Sequence[str]) -> Mark:
         name, kind = words[0], Within.SCRIPT
         if name in self.state.script.functions:
-            kind = Within.WRAPPER if any(map(programs.starts_command, words[1:])) else Within.FUNCTION
+            kind = Within.WRAPPER if any(map(roles.starts_command, words[1:])) else Within.FUNCTION
         return Mark(Within.WRAPPER if name == "eval" else kind, name, self.state.counts.questions)
 
     def _call(self, site: Site, question: Question, command: Command, expanded: Expanded) -> str:
@@ -307,14 +313,14 @@ class Evaluation:
         state, scopes = self.state, self.state.scopes
         if not (call := called_script([*map(as_text, question.words)], question.cwd, state.disk)):
             return 127
-        if self.depth >= MOST_DEPTH:
-            raise site.place.refusal(f"scripts call each other more than {MOST_DEPTH} deep.", "End the recursion.")
+        if self.depth >= MAX_DEPTH:
+            raise site.place.error(f"scripts call each other more than {MAX_DEPTH} deep.", "End the recursion.")
         env = {n: v for n, v in state.inherited.items() if not n.isidentifier()} | state.exported(question)
         if scopes.stack[-1].feed and READS.search(call.text):
             cause = f"{call.source} reads its standard input at submit, which cannot be handed to it."
-            raise site.place.refusal(cause, "Pass it arguments, or run the line as one job with bash -c '...'.")
+            raise site.place.error(cause, "Pass it arguments, or run the line as one job with bash -c '...'.")
         batch = slurm.SlurmOptions()
-        is_sbatch, waits = programs.base(question.words[0]) == "sbatch", False
+        is_sbatch, waits = programs.basename(question.words[0]) == "sbatch", False
         if is_sbatch:
             flags = slurm.split_flags(call.flags)[0]
             waits = flags.pop("--wait", None) is not None

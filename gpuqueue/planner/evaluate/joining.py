@@ -149,7 +149,7 @@ def share_output(items: list[Item], stages: Sequence[Command], around: Draft) ->
     if len(launches) > 1:
         if odd := [command for command in stages[1:] if not command.words or command.words[0] not in LINE_FILTERS]:
             cause = f"`{odd[0]}` needs the output of several launches at once, but each is a job of its own."
-            raise around.place.refusal(cause, "Send each launch's output to a file, and read the files after a `wait`.")
+            raise around.place.error(cause, "Send each launch's output to a file, and read the files after a `wait`.")
         shared = [appending(command) for command in stages]
         for old, new in zip(stages, shared, strict=True):
             for file in paths.outputs(old) if old != new else ():

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from gpuqueue.planner import programs
-from gpuqueue.planner.syntax.tree import NAME, Block, Compound, Simple, Stage, Statement, Word, stages_in, words_of
+from gpuqueue.shell import programs
+from gpuqueue.shell.tree import NAME, Block, Compound, Simple, Stage, Statement, Word, stages_in, words_of
 
-MOST_ROUNDS = 100_000
+MAX_ROUNDS = 100_000
 HIDDEN = -1  # in place of the count, if a program takes part in ending the loop
-SETTERS = programs.table("let declare local export unset") | {""}
-ASKERS = programs.table("[ test true false :")
-STEERERS = programs.JUMPS | {"shift"}
+SETTERS = programs.word_set("let declare local export unset") | {""}
+ASKERS = programs.word_set("[ test true false :")
+STEERERS = programs.JUMP_BUILTINS | {"shift"}
 EXPR = re.compile(r"(?:\$\(|`) *expr ((?:[\w${}+ -]|\\\*)+)[)`]")
 READ_FROM = re.compile(r"(?:-\w*u|<&) ?(\d+)")
 
@@ -28,7 +28,7 @@ def lines_left(read: Simple) -> str:
     descriptor = match[1] if (match := READ_FROM.search(text)) else "0"
     zero = "-z" if re.search(r"-\w*d ?(?:''|\"\"|\$'\\0')", text) else ""
     return (
-        f'command -p head {zero} -n {MOST_ROUNDS} <&{descriptor} >"$__gq_spool"; exec {descriptor}<"$__gq_spool"; '
+        f'command -p head {zero} -n {MAX_ROUNDS} <&{descriptor} >"$__gq_spool"; exec {descriptor}<"$__gq_spool"; '
         f"""__gq_left=$(command -p grep {zero} -ac '' "$__gq_spool") && :"""
     )
 
@@ -44,12 +44,12 @@ def rounds_left(loop: Compound) -> str:
     else:
         opening = f"{loop.keyword} {test}" if (test := skeleton.whole(head.statements)) else "while :"
     while True:
-        code = f"{opening}; do ((++__gq_left <= {MOST_ROUNDS})) || exit; {skeleton.block(body.statements) or ':'}; done"
+        code = f"{opening}; do ((++__gq_left <= {MAX_ROUNDS})) || exit; {skeleton.block(body.statements) or ':'}; done"
         if skeleton.needed >= (names := set(NAME.findall(code))):
             break
         skeleton.needed |= names
-    endless = HIDDEN if skeleton.is_partial else MOST_ROUNDS
-    tell = f"echo $((__gq_left > {MOST_ROUNDS} ? {endless} : __gq_left - (__gq_left > 0)))"  # this round is not counted
+    endless = HIDDEN if skeleton.is_partial else MAX_ROUNDS
+    tell = f"echo $((__gq_left > {MAX_ROUNDS} ? {endless} : __gq_left - (__gq_left > 0)))"  # this round is not counted
     return f"__gq_left=$(exec 2>/dev/null; set +eu; __gq_left=0; trap '{tell}' EXIT; {code}) && :"
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from gpuqueue.planner.evaluate import loop_length
 from gpuqueue.planner.evaluate.bash import Question, ask
-from gpuqueue.planner.evaluate.loop_length import HIDDEN, MOST_ROUNDS
+from gpuqueue.planner.evaluate.loop_length import HIDDEN, MAX_ROUNDS
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.messages import MOST_JOBS, too_many
-from gpuqueue.planner.syntax.tree import Compound, Word
+from gpuqueue.shell.tree import Compound, Word
 
 # Bash reports after so many rounds or questions. A question takes about half a millisecond.
 REPORT_ROUNDS = 50
@@ -70,7 +70,7 @@ class LoopWatch:
         if question.kind == "compare":
             before, loop.variables = loop.variables, (CHANGING.sub(b"", question.dump), detail)
             if before == loop.variables and not is_polling:
-                raise site.place.refusal("this loop is endless: nothing changes from round to round.", CURE)
+                raise site.place.error("this loop is endless: nothing changes from round to round.", CURE)
         elif question.kind == "foreseen":
             if int(detail) == HIDDEN and count < REPORT_ROUNDS:
                 return False
@@ -79,7 +79,7 @@ class LoopWatch:
         if not loop.rounds:
             return is_polling or count >= FREE_ROUNDS or now.questions - loop.start.questions >= FREE_QUESTIONS
         if count > loop.rounds + FREE_ROUNDS:
-            raise site.place.refusal("this loop is endless: it goes on past the end of its input.", CURE)
+            raise site.place.error("this loop is endless: it goes on past the end of its input.", CURE)
         # Later rounds may launch less, so only a wide miss is refused before the jobs are counted.
         if jobs * loop.rounds > 2 * MOST_JOBS * (count - loop.first_round):
             raise too_many(site.place)
@@ -87,11 +87,11 @@ class LoopWatch:
 
 
 def _check_length(site: Site, rounds: int, is_hidden: bool, is_polling: bool) -> None:
-    if is_polling and (is_hidden or rounds > MOST_ROUNDS):
+    if is_polling and (is_hidden or rounds > MAX_ROUNDS):
         cause = "this loop is endless at submit: it waits for something that only jobs or time would bring."
-        raise site.place.refusal(cause, "Drop it: the queue waits for free GPUs, and `wait` for the lines above.")
+        raise site.place.error(cause, "Drop it: the queue waits for free GPUs, and `wait` for the lines above.")
     if is_hidden:
-        raise site.place.refusal("this loop is endless, or long with an end that only a program can tell.", CURE)
-    if rounds > MOST_ROUNDS:
-        cause = f"this loop is endless, or has more than {MOST_ROUNDS:,} rounds."
-        raise site.place.refusal(cause, "Correct its end, or submit it in parts.")
+        raise site.place.error("this loop is endless, or long with an end that only a program can tell.", CURE)
+    if rounds > MAX_ROUNDS:
+        cause = f"this loop is endless, or has more than {MAX_ROUNDS:,} rounds."
+        raise site.place.error(cause, "Correct its end, or submit it in parts.")

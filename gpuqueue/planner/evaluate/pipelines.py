@@ -8,22 +8,23 @@ from dataclasses import replace
 
 from gpuqueue.model.environment import to_stored
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner import paths, roles, slurm
 from gpuqueue.planner.commands import Command, Draft, Role, weightiest
-from gpuqueue.planner.evaluate.bash import MOST_PID, Question, exported
+from gpuqueue.planner.evaluate.bash import MAX_PID, Question, exported
 from gpuqueue.planner.evaluate.queries import check_query, query
 from gpuqueue.planner.evaluate.scopes import jobs_in
 from gpuqueue.planner.evaluate.sites import Expanded, Site
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status, returning
 from gpuqueue.planner.messages import MOST_JOBS, too_many
-from gpuqueue.planner.programs import main_program
 from gpuqueue.planner.quoting import code_in
+from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import hide_secrets
+from gpuqueue.shell import launchers, programs
+from gpuqueue.shell.launchers import unwrap
 
-DROPPED_PREFIXES = programs.table("nohup setsid time command builtin exec")
 GLOB_OPTIONS = ("nullglob", "dotglob", "globstar", "nocaseglob")
 PID = re.compile(r"\b\d{7}\b")
-SILENT = programs.table(": true echo printf")
+SILENT = programs.word_set(": true echo printf")
 
 
 def drop_prefixes(state: ScriptState, site: Site, expanded: Expanded) -> None:
@@ -31,7 +32,7 @@ def drop_prefixes(state: ScriptState, site: Site, expanded: Expanded) -> None:
     for command in expanded.commands:
         words = command.words
         while len(words) > 1 and words[0] not in state.script.functions:
-            if words[0] in DROPPED_PREFIXES and not words[1].startswith("-"):
+            if words[0] in launchers.NEEDLESS_PREFIXES and not words[1].startswith("-"):
                 expanded.ends |= words[0] == "exec" and len(expanded.commands) == 1 and not site.background
                 expanded.skips_functions |= words[0] != "time"
                 words = words[1:]
@@ -48,17 +49,15 @@ def drop_prefixes(state: ScriptState, site: Site, expanded: Expanded) -> None:
 def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) -> str:
     """Return the code that bash runs in place of a pipeline of programs."""
     commands = [*expanded.commands, *expanded.inner]
-    role = weightiest(map(programs.role_of, commands))
-    if question.in_query or (
-        role is Role.LAUNCH and state.is_condition(site) and all(map(programs.is_query, commands))
-    ):
+    role = weightiest(map(roles.role_of, commands))
+    if question.in_query or (role is Role.LAUNCH and state.is_condition(site) and all(map(roles.is_query, commands))):
         for command in expanded.inner:
             check_query(state, site, question, command)
         return query(state, site, question, expanded.commands)
-    for words in (programs.unwrapped(command.words) for command in commands):
-        if words and programs.base(words[0]) in programs.TERMINALS:
-            cause = f"launches typed into {programs.base(words[0])} cannot be seen."
-            raise site.place.refusal(cause, "Write the commands as plain lines: the queue keeps them running.")
+    for words in (unwrap(command.words) for command in commands):
+        if words and programs.basename(words[0]) in programs.TERMINALS:
+            cause = f"launches typed into {programs.basename(words[0])} cannot be seen."
+            raise site.place.error(cause, "Write the commands as plain lines: the queue keeps them running.")
     job = state.job_of(site, question, expanded.commands, role, expanded.hints)
     job.commands, job.trail = [*job.commands, *expanded.inner], state.scopes.trail + expanded.marks
     if role is Role.LAUNCH and state.is_condition(site):
@@ -84,7 +83,7 @@ def close(state: ScriptState, site: Site, question: Question) -> str:
     if scope.operators:
         return "__gq_failure="
     if isinstance(output, Draft):  # as in `{ echo a; echo b; } > file`
-        output.role = weightiest(map(programs.role_of, output.commands))
+        output.role = weightiest(map(roles.role_of, output.commands))
         if output.role is Role.LAUNCH or paths.access(output).writes:
             return _settle(state, site, question._replace(dump=state.dump), output)
         scopes.add(replace(output, role=Role.PRINT))
@@ -107,7 +106,7 @@ def _settle(state: ScriptState, site: Site, question: Question, job: Draft) -> s
         return _file_step(state, site, question, job, only_prints)
     if name in ("echo", "printf") and (said := " ".join(words).strip("=-*# \n")):
         state.script.said = said
-    if name not in programs.TESTS and name != "false" and not state.is_condition(site):
+    if name not in programs.TEST_BUILTINS and name != "false" and not state.is_condition(site):
         is_tested = site.is_tested or any(scope.site.is_tested and scope.around for scope in state.scopes.stack)
         if is_collected := any(scope.takes_output for scope in state.scopes.stack):
             state.scopes.add(finished(state, question, replace(job, role=Role.PRINT)))
@@ -127,27 +126,27 @@ def _is_left_out(state: ScriptState, job: Draft, name: str, words: list[str]) ->
     if "\n" in name:
         cause = 'bash takes text between """ marks for a command, not a comment'
         if job.strict:
-            raise job.place.refusal(f"{cause}, and `set -e` stops the script here.", "Start each of its lines with #.")
+            raise job.place.error(f"{cause}, and `set -e` stops the script here.", "Start each of its lines with #.")
         state.notes.add("quoted block", job.place, f"{cause}. It is left out; to be safe, start its lines with #.")
         return True
     if not to_stored(name).isprintable():
         cause = f"the command {name!a} holds an invisible character."
-        raise job.place.refusal(cause, "Type the line again: such characters come with pasted text.")
+        raise job.place.error(cause, "Type the line again: such characters come with pasted text.")
     if job.role is Role.LAUNCH:
         return False
     is_recorder = name in programs.GPU_MONITORS and job.role.value >= Role.LOG.value
-    if is_recorder or name in programs.LEFT_OUT:
+    if is_recorder or name in programs.SKIPPED_WITH_NOTE:
         state.notes.add(
             name, job.place, f"`{name}` is left out, as the script ends once its jobs are queued. Run it by hand."
         )
     state.counts.sleeps += name == "sleep"
-    tells_pid = name in SILENT and any(MOST_PID < int(n) <= MOST_PID + MOST_JOBS for n in PID.findall(" ".join(words)))
-    return is_recorder or tells_pid or name in programs.IDLE or programs.follows_file([name, *words])
+    tells_pid = name in SILENT and any(MAX_PID < int(n) <= MAX_PID + MOST_JOBS for n in PID.findall(" ".join(words)))
+    return is_recorder or tells_pid or name in programs.SKIPPED or roles.follows_file([name, *words])
 
 
 def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, only_prints: bool) -> str:
     disk = state.disk
-    is_slow = any(programs.is_slow(command.words) for command in job.commands)
+    is_slow = any(roles.is_slow(command.words) for command in job.commands)
     is_mkdir = all(command.words[:1] == ["mkdir"] for command in job.commands)
     if disk.jobs and is_mkdir:
         is_later = any(disk.is_moved(path, job.cwd) for path in paths.access(job).writes)
@@ -160,7 +159,7 @@ def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, o
         return _defer(state, site, question, job)
     steps = state.sweep.spread(job, count=False)
     if any("${GPUQUEUE_" in str(step) or '"$GPUQUEUE_' in str(step) for step in steps):
-        raise site.place.refusal(
+        raise site.place.error(
             "set-up runs at submit, when the job has no id yet.", "Join it to its launch in bash -c."
         )
     if state.dry_run:
@@ -200,15 +199,15 @@ def _check_server(state: ScriptState, job: Draft) -> None:
     """Refuse a server that later lines use. It is known by its name, or by the address that they call."""
     server = state.server if job.role is Role.LAUNCH else None
     if state.background and main_program(job) != main_program(state.background):
-        server = state.background if programs.LOCAL_ADDRESS.search(str(job)) else server
+        server = state.background if roles.LOCAL_ADDRESS.search(str(job)) else server
     if server and server.place is not job.place:
         cause = f"`{main_program(server)}` looks like a server in the background, which later lines use."
         cure = "Jobs may run on different nodes. Run the whole script as one: gpuqueue submit -- bash FILE"
-        raise server.place.refusal(cause, cure)
+        raise server.place.error(cause, cure)
     if job.role is Role.LAUNCH:
         in_background = job.background or any(scope.site.background for scope in state.scopes.stack)
         state.background = job if in_background else state.background
-        state.server = job if programs.is_server(job.commands[0].words, in_background) else state.server
+        state.server = job if roles.is_server(job.commands[0].words, in_background) else state.server
 
 
 def _ends_on_launch(state: ScriptState) -> bool:
@@ -220,7 +219,7 @@ def finished(state: ScriptState, question: Question, job: Draft) -> Draft:
     if codes := [code.text for command in job.commands for text in command.texts() for code in code_in(text)]:
         if any("__gq_enter" in code for code in codes):
             cause = "this <(...) or >(...) cannot be handed to a job."
-            raise job.place.refusal(cause, "Use a file, or put the whole command in bash -c '...'.")
+            raise job.place.error(cause, "Use a file, or put the whole command in bash -c '...'.")
         options = [option for option in GLOB_OPTIONS if option in question.shopts]
         options += ["extglob"] if any(re.match(r"[?*+@!]+\(", code) for code in codes) else []
         job.prelude += (f"shopt -s {' '.join(options)}",) if options else ()

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner import paths, roles, slurm
 from gpuqueue.planner.commands import Command, Draft, Role, piped
 from gpuqueue.planner.evaluate.bash import Question
 from gpuqueue.planner.evaluate.disk import LATER_CURE
-from gpuqueue.planner.evaluate.loop_length import MOST_ROUNDS
+from gpuqueue.planner.evaluate.loop_length import MAX_ROUNDS
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.state import ScriptState
-from gpuqueue.planner.messages import check_items
 from gpuqueue.planner.quoting import code_in
+from gpuqueue.shell import programs
+from gpuqueue.shell.braces import check_items
+from gpuqueue.shell.launchers import unwrap
 
-READS_ALL_WORDS = programs.table("cat ls head tail wc")
-ADDRESS_FLAGS = programs.table("-i -I --ip-address --all-ip-addresses")
+READS_ALL_WORDS = programs.word_set("cat ls head tail wc")
+ADDRESS_FLAGS = programs.word_set("-i -I --ip-address --all-ip-addresses")
 BY_TIME = re.compile(r"ls (?:.* )?(?:-[a-zA-Z1]*t|--sort=time)|find .*(?:%T|-newer|-mmin)")
 NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e\d+)?")
 QUOTED = re.compile(r"""['"]([^'"\s]+)['"]""")
@@ -34,15 +36,15 @@ def query(state: ScriptState, site: Site, question: Question, commands: Sequence
     if name == "pwd" and state.disk.is_pretended(question.cwd):
         commands = [Command(["echo", question.cwd], (), commands[0].redirects), *commands[1:]]
     if name == "yes" and len(commands) == 1:
-        commands = [*commands, Command(["head", "-n", str(2 * MOST_ROUNDS)])]  # enough to be found endless
+        commands = [*commands, Command(["head", "-n", str(2 * MAX_ROUNDS)])]  # enough to be found endless
     if name == "sleep":
         state.counts.sleeps += 1
         return ""
-    changes = any(programs.role_of(c) is Role.FILES and not programs.is_slow(c.words) for c in commands)
+    changes = any(roles.role_of(c) is Role.FILES and not roles.is_slow(c.words) for c in commands)
     if state.dry_run and (changes or any(map(paths.outputs, commands))):
         return state.disk.pretend(Draft(piped(commands), commands, site.place, question.cwd), only_prints=not changes)
     if changes and state.disk.jobs and name not in ("mkdir", "mktemp"):
-        raise site.place.refusal("this changes files at submit, before the jobs above have run.", LATER_CURE)
+        raise site.place.error("this changes files at submit, before the jobs above have run.", LATER_CURE)
     return "".join(map(str, piped([state.disk.located(command, question.cwd) for command in commands])))
 
 
@@ -58,26 +60,26 @@ def _on_the_node(command: Command, is_batch: bool) -> Command:
 
 def check_query(state: ScriptState, site: Site, question: Question, command: Command) -> None:
     """Refuse a launch, and a look at what a job is yet to write."""
-    if not programs.is_query(command):
+    if not roles.is_query(command):
         cause = f"the script needs the output of `{shorten(str(command), 60)}` at once, but that is a launch."
-        raise site.place.refusal(cause, "Send its output to a file, and let a later launch read the file.")
+        raise site.place.error(cause, "Send its output to a file, and let a later launch read the file.")
 
-    if state.is_activation_late and programs.INTERPRETER.fullmatch(programs.base("".join(command.words[:1]))):
+    if state.is_activation_late and programs.INTERPRETER.fullmatch(programs.basename("".join(command.words[:1]))):
         cause = "this runs at submit, but needs the environment that a job above is yet to make."
-        raise site.place.refusal(cause, "Make the environment before you submit.")
+        raise site.place.error(cause, "Make the environment before you submit.")
 
     def look(words: Sequence[str], how: str) -> None:
         state.look(site, question, words, how)
 
-    name, *words = programs.unwrapped(command.words) or [":"]
-    role = programs.role_of(command)
-    if programs.follows_file(command.words):
-        raise site.place.refusal("`tail -f` is endless, and the script waits for its output.", "Drop the -f.")
+    name, *words = unwrap(command.words) or [":"]
+    role = roles.role_of(command)
+    if roles.follows_file(command.words):
+        raise site.place.error("`tail -f` is endless, and the script waits for its output.", "Drop the -f.")
     if name == "seq" and (numbers := [float(word) for word in words if NUMBER.fullmatch(word)]):
         first, step = numbers[0] if numbers[1:] else 1, numbers[-2] if numbers[2:] else 1
         check_items(site.place, (numbers[-1] - first) / (step or 1) + 1)
     look([r.file for r in command.redirects if r.file and r.is_input], "read")
-    if name in programs.TESTS:
+    if name in programs.TEST_BUILTINS:
         look(words, "value")
         for flag, word in itertools.pairwise(words):
             look([word] if programs.FILE_TEST.fullmatch(flag) else [], flag)

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuqueue.planner import programs
 from gpuqueue.planner.commands import NOTHING, Mark, Within
 from gpuqueue.planner.evaluate import analysis, loops
-from gpuqueue.planner.evaluate.bash import DO, MOST_PID, ask, late
+from gpuqueue.planner.evaluate.bash import DO, MAX_PID, ask, late
 from gpuqueue.planner.evaluate.sites import WORD_END, Site, StageShape, WordShape
-from gpuqueue.planner.messages import Location
 from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.secrets import is_secret_name
-from gpuqueue.planner.syntax.parser import Parser
-from gpuqueue.planner.syntax.tree import (
+from gpuqueue.shell import programs
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.parser import Parser
+from gpuqueue.shell.tree import (
     Block,
     Compound,
     Function,
@@ -130,7 +130,7 @@ class Rewriter:
             context = replace(context, lists=())  # its launches may be joined into one job
             text = self.statement(replace(statement, background=False), context)
             text = f"{ask('open', site.number)}; ( {text} ) & wait $! && :; {ask('close', site.number)}"
-        return f"{text}; __gq_pid=$((${{__gq_pid:-{MOST_PID}}} + 1))"
+        return f"{text}; __gq_pid=$((${{__gq_pid:-{MAX_PID}}} + 1))"
 
     def pipeline(self, pipeline: Pipeline, context: Surroundings) -> str:
         stages = pipeline.stages

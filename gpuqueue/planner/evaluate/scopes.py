@@ -67,14 +67,14 @@ class Scopes:
         if not scope.operators and (len(jobs_in(jobs, Role.LAUNCH)) > 1 or not _can_join(scope.items)):
             # A loop or a function with several launches stays split.
             if operator == "||" and effect != "tell":
-                raise site.place.refusal("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+                raise site.place.error("`||` needs the exit status of several launches at once.", SPLIT_CURE)
             if operator == "&&":
                 scope.items.append(Barrier(f"`&&` on line {site.place.line}", True))
             for job in jobs:
                 job.strict = True
             return status
         if operator == "||" and effect == "state":
-            raise site.place.refusal(
+            raise site.place.error(
                 "what follows `||` changes the script's variables, so it needs a job's exit status at once.",
                 "Drop that part: `gpuqueue wait` reports the jobs that fail.",
             )
@@ -143,7 +143,7 @@ def _chained(scope: Scope) -> list[Item]:
         if operator == "&&" and (done or len(jobs_in(items, Role.LAUNCH)) > 1 or not _can_join(items)):
             done += [Barrier(f"`&&` on line {scope.site.place.line}", True), *items]
         elif done and jobs_in(items, Role.LAUNCH):
-            raise scope.site.place.refusal("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+            raise scope.site.place.error("`||` needs the exit status of several launches at once.", SPLIT_CURE)
         elif not done and (pieces or operator == "||"):
             jobs.append(joining.in_sequence(pieces) if pieces else _builtin("true", jobs))
             operators.append(operator)

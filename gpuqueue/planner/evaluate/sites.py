@@ -7,8 +7,8 @@ from typing import Any
 
 from gpuqueue.planner.commands import Command, Mark, Redirect, Within, piped
 from gpuqueue.planner.evaluate.bash import Question
-from gpuqueue.planner.messages import Location
 from gpuqueue.planner.quoting import Code, Template, substitute
+from gpuqueue.shell.location import Location
 
 WORD_END = "\x1d"  # one word of the script can expand to any number of words
 
@@ -78,7 +78,7 @@ def expand(site: Site, question: Question) -> Expanded:
             targets = [next(assigned)] if operator.endswith("<<<") else fields(slot)
             if len(targets) != 1 or not (targets[0] or operator.endswith("<<<")):
                 cause = f"`{operator}` is followed by {len(targets) if any(targets) else 'no'} file names."
-                raise site.place.refusal(cause, "Check the variables in the name, and put it in double quotes.")
+                raise site.place.error(cause, "Check the variables in the name, and put it in double quotes.")
             yield Redirect(operator, targets[0])
 
     def commands(shapes: Sequence[StageShape]) -> list[Command]:

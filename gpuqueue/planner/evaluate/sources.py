@@ -5,14 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuqueue.planner import paths, programs, slurm
+from gpuqueue.planner import paths, slurm
 from gpuqueue.planner.evaluate.bash import check_syntax, to_bytes
 from gpuqueue.planner.evaluate.disk import Disk
 from gpuqueue.planner.evaluate.rewrite import Rewriter
 from gpuqueue.planner.evaluate.sites import Site
-from gpuqueue.planner.messages import Location
-from gpuqueue.planner.syntax.parser import Parser
-from gpuqueue.planner.syntax.text import MOST_SCRIPT_BYTES, decode
+from gpuqueue.shell import programs
+from gpuqueue.shell.launchers import skip_flags
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.parser import Parser
+from gpuqueue.shell.text import MOST_SCRIPT_BYTES, decode
 
 SCRIPT_NAME = re.compile(r".*\.(?:sh|bash|slurm|sbatch)")
 # Most scripts for zsh mean the same to bash, but not its options and arrays.
@@ -82,13 +84,13 @@ class ScriptCall(NamedTuple):
 
 def called_script(words: Sequence[str], cwd: str, disk: Disk) -> ScriptCall | None:
     """Return the shell script that the command runs, if it can be read now."""
-    name, rest = programs.base(words[0]), words
+    name, rest = programs.basename(words[0]), words
     if name == "sbatch":
         given, rest = slurm.split_flags(words[1:])
         if "--wrap" in given:
             return ScriptCall(given["--wrap"], "sbatch --wrap", (), words[1:])
     elif name in programs.SHELLS:
-        rest = programs.after_flags(words[1:], programs.table("-o -eo -euo -euxo"))
+        rest = skip_flags(words[1:], programs.word_set("-o -eo -euo -euxo"))
     elif not ("/" in words[0] and SCRIPT_NAME.fullmatch(name)):
         return None
     flags = words[1 : len(words) - len(rest)]

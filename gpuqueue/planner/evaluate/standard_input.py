@@ -4,16 +4,17 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Draft, Item, Role
 from gpuqueue.planner.evaluate import joining
 from gpuqueue.planner.messages import Notes
+from gpuqueue.shell import programs
 
 READS = re.compile(r"(?:^|[\n;&|({!]|\b(?:do|then|if|while|until) |=\S* )[ \t]*(?:read|mapfile|readarray)(?![^\s;])")
 READS_ALL = re.compile(
     r"\b(?:while|until)\s(?:(?!\bdo\b).){0,300}?\bread(?![^\s;])|\b(?:mapfile|readarray) ", re.DOTALL
 )
-ANSWERS = programs.table("yes")  # its output is the same for every reader
+ANSWERS = programs.word_set("yes")  # its output is the same for every reader
 
 
 class Feed(NamedTuple):
@@ -38,14 +39,14 @@ def fed(items: list[Item], feed: Feed, notes: Notes) -> list[Item]:
         cause = (
             "the launches here share their standard input with the script, or with each other across a `wait` or `&`."
         )
-        raise source.place.refusal(cause, "Give the input to the launch that needs it, as in: python a.py < FILE")
+        raise source.place.error(cause, "Give the input to the launch that needs it, as in: python a.py < FILE")
     if sum(job.role is Role.LAUNCH for job in jobs) > 1:
         notes.add("input", source.place, "these launches share one standard input, so they are one job.")
     return [_with_input(joining.in_sequence(jobs), source)]
 
 
 def _reads(job: Draft) -> bool:
-    return any(programs.role_of(command) is Role.READ for command in job.commands)
+    return any(roles.role_of(command) is Role.READ for command in job.commands)
 
 
 def _with_input(job: Draft, source: Draft) -> Draft:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner import programs
 from gpuqueue.planner.commands import NOTHING, Barrier, Command, Draft, Role, piped
 from gpuqueue.planner.evaluate.bash import Question, exported
 from gpuqueue.planner.evaluate.disk import Disk
@@ -14,15 +13,18 @@ from gpuqueue.planner.evaluate.loops import Counts
 from gpuqueue.planner.evaluate.scopes import SPLIT_CURE, Scopes
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.standard_input import READS, READS_ALL, Feed
-from gpuqueue.planner.gpus import DEVICES, give_way, unpinned
-from gpuqueue.planner.messages import Location, Notes
-from gpuqueue.planner.programs import main_program
+from gpuqueue.planner.gpus import give_way, unpinned
+from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import code_in
+from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import hide_secrets, secrets_in
 from gpuqueue.planner.sweeps import Sweep
+from gpuqueue.shell import programs
+from gpuqueue.shell.flags import GPU_VARIABLE
+from gpuqueue.shell.location import Location
 
 # Bash's own variables, and those that the queue sets.
-NOISE = programs.table("_ SHLVL PWD OLDPWD SHELLOPTS BASHOPTS FUNCNEST BASH_XTRACEFD MASTER_PORT") | {DEVICES}
+NOISE = programs.word_set("_ SHLVL PWD OLDPWD SHELLOPTS BASHOPTS FUNCNEST BASH_XTRACEFD MASTER_PORT") | {GPU_VARIABLE}
 
 
 @dataclass
@@ -103,7 +105,7 @@ class ScriptState:
             job.hints = {**self.script.hints, **hints} if hints else self.script.hints
             give_way(
                 job,
-                next((choice for _, choice in pairs if choice is not None), exported(question.dump).get(DEVICES)),
+                next((choice for _, choice in pairs if choice is not None), exported(question.dump).get(GPU_VARIABLE)),
                 self.notes,
             )
         return job
@@ -130,7 +132,7 @@ class ScriptState:
         """Check words that bash is about to use at submit: as paths (see `Disk.check_read`), or as a `value`."""
         if self.sweep.keys_in(words) or any(code.variable for word in words for code in code_in(word)):
             cause = "this needs, at submit, a value that differs from job to job."
-            raise site.place.refusal(cause, "Use it only in launches, or write a for loop in place of --sweep.")
+            raise site.place.error(cause, "Use it only in launches, or write a for loop in place of --sweep.")
         if how != "value" and not (site.guards_mkdir and how in ("-d", "-e")):
             self.disk.check_read(site.place, question.cwd, words, how)
 
@@ -148,7 +150,7 @@ class ScriptState:
 
 def needs_status(place: Location, job: Draft) -> InputError:
     cause = f"the script needs the exit status of `{main_program(job)}` at once, but it runs later, as a job."
-    return place.refusal(cause, SPLIT_CURE)
+    return place.error(cause, SPLIT_CURE)
 
 
 def returning(status: int) -> str:

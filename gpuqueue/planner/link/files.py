@@ -5,12 +5,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Draft, Role
 from gpuqueue.planner.plan import Gate
 from gpuqueue.planner.tasks import task_of
+from gpuqueue.shell.flags import flag_values
 
-MOST_REPEATED = 64  # members that a growing gate repeats before it leans on the last job that waited for them
+MAX_REPEATED = 64  # members that a growing gate repeats before it leans on the last job that waited for them
 
 
 class FileOrder:
@@ -77,7 +78,7 @@ class FileOrder:
     def _reading(self, path: str, writers: list[int], index: int) -> Gate:
         count, gate, user = self.read.get(path, (0, None, 0))
         if not gate or count != len(writers):
-            members = sorted({user, *writers[count:]} - {index} if count > MOST_REPEATED else set(writers))
+            members = sorted({user, *writers[count:]} - {index} if count > MAX_REPEATED else set(writers))
             gate = Gate(
                 tuple(members), f"reads {paths.shown(path, self.jobs[index].cwd)}, which is written first", True
             )
@@ -86,7 +87,7 @@ class FileOrder:
 
 
 def _settings(job: Draft) -> set[tuple[str, str]]:
-    return {pair for command in job.commands for pair in programs.settings(command.words)}
+    return {pair for command in job.commands for pair in flag_values(command.words)}
 
 
 def _headings(jobs: Mapping[int, Draft]) -> set[int]:

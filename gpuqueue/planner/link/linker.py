@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.planner import programs
+from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Barrier, Draft, Role
 from gpuqueue.planner.link.files import FileOrder
 from gpuqueue.planner.link.order import LineOrder
@@ -13,10 +13,10 @@ from gpuqueue.planner.link.values import Values
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.plan import Gate
 from gpuqueue.planner.program_source import ProgramSources
-from gpuqueue.planner.programs import main_program
+from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.tasks import Task, task_of
 
-MOST_COMPARED = 100  # members of a gate that may be left out because others cover it
+MAX_COMPARED = 100  # members of a gate that may be left out because others cover it
 
 # A command of the script as the jobs that it was swept into, or a barrier.
 Entry = Sequence[Draft] | Barrier
@@ -70,7 +70,7 @@ class Linker:
             self.after.append(self._numbered([*gates, *bars.gates]))
 
     def _tasks(self, job: Draft) -> tuple[Task, ...]:
-        commands = programs.launches_in(job)
+        commands = roles.launches_in(job)
         return tuple(dict.fromkeys(task_of(c.words, self.sources.of(c, job.cwd).has_subcommands) for c in commands))
 
     def _numbered(self, gates: Sequence[Gate]) -> tuple[int, ...]:
@@ -80,7 +80,7 @@ class Linker:
             kept: list[Gate] = []
             covered: set[int] = set()
             for gate in sorted(gates, key=lambda gate: not gate.needs_success):
-                if len(gate.members) > MOST_COMPARED:
+                if len(gate.members) > MAX_COMPARED:
                     kept.append(gate)
                 elif members := tuple(member for member in gate.members if member not in covered):
                     kept.append(replace(gate, members=members))

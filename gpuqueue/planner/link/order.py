@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpuqueue.planner import programs
 from gpuqueue.planner.commands import Draft
 from gpuqueue.planner.link.rounds import Flow, Invocation, Section, sections
 from gpuqueue.planner.plan import Gate
-from gpuqueue.planner.programs import main_program
+from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.tasks import FIRST
+from gpuqueue.shell import programs
 
 # A job that is cancelled no longer holds up those below it, so they wait for the launches above it too. That costs
 # links, which this bounds for a script with very many steps.
-MOST_LINKS_PER_LAUNCH = 20
+MAX_LINKS_PER_LAUNCH = 20
 FREE_LINKS = 20_000
-MAY_TRAIN = re.compile(rf"{programs.TRAINS.pattern}|main|run")
+MAY_TRAIN = re.compile(rf"{programs.TRAINING_WORD.pattern}|main|run")
 
 
 @dataclass
@@ -36,7 +36,7 @@ class LineOrder:
         self.tasks = {index: launch.tasks[0] for launch in launches for index in launch.jobs}
         self.above: dict[int, Above] = {}
         self.round_openers: set[int] = set()
-        self.links_left = FREE_LINKS + MOST_LINKS_PER_LAUNCH * len(self.tasks)
+        self.links_left = FREE_LINKS + MAX_LINKS_PER_LAUNCH * len(self.tasks)
         self.preparing: list[int] = []  # a first step, or several that the script starts side by side
         self.prepared: list[Gate] = []
         self.unfollowed: list[int] = []  # the launches since the last follow-up
@@ -101,4 +101,4 @@ class LineOrder:
     def _follows(self, index: int, other: int, barred: int) -> bool:
         if self.jobs[other].background:
             return other < barred or not self.jobs[index].background
-        return index in self.round_openers and programs.named(MAY_TRAIN, self.tasks[other].program)
+        return index in self.round_openers and programs.has_word(MAY_TRAIN, self.tasks[other].program)

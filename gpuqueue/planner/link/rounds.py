@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpuqueue.planner.commands import Mark, Within
 from gpuqueue.planner.tasks import FIRST, Task
 
-MOST_ROUND_STEPS = 200  # how far back a run of lines is compared
+MAX_ROUND_STEPS = 200  # how far back a run of lines is compared
 # A round may leave out the steps that only look at its results, and still repeat the one before.
 LOOKING = {"measure": 1, "report": 2}
 # A loop over such a variable that goes on with the training just above it builds each round on the last.
@@ -127,7 +127,7 @@ def _in_order(parts: list[Section]) -> Section:
         if parts[position].follows_barrier:  # lines with a `wait` among them are stages, not the rounds of a sweep
             starts.clear()
         start = starts.get(first, len(steps))
-        is_near = 0 < len(steps) - start <= MOST_ROUND_STEPS and steps[start].tasks[0] == first
+        is_near = 0 < len(steps) - start <= MAX_ROUND_STEPS and steps[start].tasks[0] == first
         if not (again := _repetition(steps[start:], parts, position) if is_near else []):
             starts[first] = len(steps)
             steps.append(parts[position])

@@ -9,10 +9,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.planner import paths, programs
+from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Draft, Within
 from gpuqueue.planner.link.rounds import Invocation
 from gpuqueue.planner.plan import Gate
+from gpuqueue.shell import programs
+from gpuqueue.shell.flags import flag_values, is_output
+from gpuqueue.shell.launchers import program_name, unwrap
 
 NEVER_MATCHES = re.compile(rf"{paths.NOT_A_PATH.pattern}|cpu|gpu|cuda|cuda:\d+|auto", re.IGNORECASE)
 SEPARATORS = re.compile(r"""[\s,:=\[\]'"]+""")
@@ -23,8 +26,8 @@ LOADS = re.compile(
     r"|.*\.(?:pth?|pth\.tar|ckpt|h5|safetensors|pdparams|keras)$",
     re.IGNORECASE,
 )
-MOST_DEPTH = 12  # the most folders of a path that are compared
-MOST_USES = 50  # the most uses of one value that are compared
+MAX_DEPTH = 12  # the most folders of a path that are compared
+MAX_USES = 50  # the most uses of one value that are compared
 
 Use = frozenset[str]  # the options under which one launch has a value
 
@@ -96,7 +99,7 @@ class Values:
             lanes = [(), *(trail[:n] for n, mark in enumerate(trail, 1) if mark.kind is Within.BACKGROUND)]
             uses = [(index, value, use) for index in launch.jobs for value, use in self.uses.get(index, {}).items()]
             for (index, value, use), lane in itertools.product(uses, lanes):
-                for earlier, members in itertools.islice(holders.get((lane, value), {}).items(), MOST_USES):
+                for earlier, members in itertools.islice(holders.get((lane, value), {}).items(), MAX_USES):
                     if earlier == use:
                         break
                     if _takes(earlier, use):
@@ -125,16 +128,16 @@ def _loads(option: str, value: str) -> bool:
 
 
 def _is_output(option: str) -> bool:
-    return paths.is_output(option.partition(" ")[0], False)
+    return is_output(option.partition(" ")[0])
 
 
 def _given(job: Draft, varying: set[str]) -> Iterator[tuple[str, str]]:
     """Yield (option, value). A word without a flag of its own has its position after the last flag as its option."""
     yield from ((name, value) for name, value in job.env.items() if value and name in varying)
-    for command in programs.launches_in(job):
-        program, last, position = programs.program(command.words), "", 0
-        for flag, value in (*command.assigns, *programs.settings(programs.unwrapped(command.words)[1:])):
-            if value.endswith(program) and programs.base(value) == program:
+    for command in roles.launches_in(job):
+        program, last, position = program_name(command.words), "", 0
+        for flag, value in (*command.assigns, *flag_values(unwrap(command.words)[1:])):
+            if value.endswith(program) and programs.basename(value) == program:
                 last, position = "", 0
                 continue
             last, position = (flag, 0) if flag else (last, position + 1)
@@ -148,7 +151,7 @@ def _names(value: str) -> frozenset[str]:
     found = set()
     for word in _paths(value):
         stem = EXTENSION.sub("", word)
-        found |= {word, stem, programs.base(stem)} if stem != word else {word}
+        found |= {word, stem, programs.basename(stem)} if stem != word else {word}
     return frozenset(name for name in found if not NEVER_MATCHES.fullmatch(name))
 
 
@@ -157,14 +160,14 @@ def _parts(value: str) -> frozenset[str]:
     """Return each stretch of its path, with and without the extension."""
     found = set()
     for word in _paths(value):
-        folders = word.split("/")[-MOST_DEPTH:]
+        folders = word.split("/")[-MAX_DEPTH:]
         found |= {"/".join(folders[a:b]) for a, b in itertools.combinations(range(len(folders) + 1), 2)}
     return frozenset(found | {EXTENSION.sub("", part) for part in found} | _names(value))
 
 
 def _numbered_parts(value: str) -> set[str]:
     """Return the stretches of a name that end in a digit, since a program may add to a run's name: `x_run2_last`."""
-    pieces = re.split(r"([-_./])", value)[-4 * MOST_DEPTH - 1 :]
+    pieces = re.split(r"([-_./])", value)[-4 * MAX_DEPTH - 1 :]
     stretches = ("".join(pieces[a : b + 1]) for a in range(0, len(pieces), 2) for b in range(a, len(pieces), 2))
     return {stretch for stretch in stretches if stretch[-1:].isdigit()}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuqueue.memory.kinds import simple_commands, takes_whole_gpu
+from gpuqueue.memory.kinds import command_words, takes_whole_gpu
 
 
 @pytest.mark.parametrize(
@@ -25,4 +25,4 @@ def test_programs_that_fill_a_card_or_vary_take_a_whole_gpu(command, whole):
 
 def test_a_line_is_split_into_its_commands_without_quotes_or_redirections():
     line = """cd 'my dir' && python a.py --x "b > c" \\\n --y=d\\ e 2>&1 >"log $(date +%s)" | tee -a log # why"""
-    assert simple_commands(line) == [["cd", "my dir"], ["python", "a.py", "--x", "b > c", "--y=d e"]]
+    assert command_words(line) == [["cd", "my dir"], ["python", "a.py", "--x", "b > c", "--y=d e"]]

@@ -71,8 +71,8 @@ def test_a_job_that_needs_more_unlearns_the_option_that_it_differed_in(more):
 
 
 def test_an_odd_one_out_is_remembered_however_many_like_kinds_follow():
-    program = measured({"--k 0": 20000} | alike("--k", 3 * relatives.MOST_RELATIVES))
-    assert (len(program.relatives), program.harmless) == (relatives.MOST_RELATIVES, set())
+    program = measured({"--k 0": 20000} | alike("--k", 3 * relatives.MAX_RELATIVES))
+    assert (len(program.relatives), program.harmless) == (relatives.MAX_RELATIVES, set())
 
 
 def test_the_tasks_of_an_array_learn_from_each_other_but_only_provisionally():

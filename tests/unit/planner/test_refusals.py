@@ -158,7 +158,7 @@ def test_a_launch_behind_another_command_is_a_job_too(desk, line):
 
 
 def test_a_script_that_fills_the_memory_is_refused(desk, monkeypatch):
-    monkeypatch.setattr("gpuqueue.planner.evaluate.bash.MOST_MEMORY_MIB", 20)
+    monkeypatch.setattr("gpuqueue.planner.evaluate.bash.MAX_MEMORY_MIB", 20)
     assert "lists or text" in desk.refusal("x=$(head -c 900000000 /dev/zero | tr '\\0' x)\npython a.py")
 
 

@@ -379,4 +379,4 @@ def test_a_swept_key_must_be_used_and_only_by_jobs(desk):
 def test_one_command_is_planned_without_loading_the_evaluator():
     code = "import sys, gpuqueue.planner as s; s.plan_command(['a'], cwd='/', env={}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"gpuqueue.planner.syntax.parser", "gpuqueue.planner.evaluate"} & set(modules)
+    assert not {"gpuqueue.shell.parser", "gpuqueue.planner.evaluate"} & set(modules)

@@ -5,13 +5,13 @@ an error, and a misread boundary could run a launch at submit. Here, what is not
 """
 
 import re
-import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.options import parse_flags
-from gpuqueue.planner.messages import Location
-from gpuqueue.planner.syntax.tree import (
+from gpuqueue.shell.comments import JOB_OPTIONS, parse_job_options
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.tree import (
     Block,
     Compound,
     Function,
@@ -22,7 +22,7 @@ from gpuqueue.planner.syntax.tree import (
     Statement,
     Word,
 )
-from gpuqueue.planner.syntax.words import BLANKS, WordReader
+from gpuqueue.shell.words import BLANKS, WordReader
 
 END = r"(?=[\s;&|()<>]|\\\n|\Z)"
 KEYWORD = re.compile(
@@ -34,7 +34,6 @@ REDIRECTION = re.compile(r"(?:\d+|\{\w+\})?(?:<<<|<<-?|<&|<>|>>|>&|>\||[<>](?!\(
 FUNCTION = re.compile(r"function[ \t]+([^\s(){]+)(?:[ \t]*\([ \t]*\))?|([^\s;&|()<>'\"$=`]+)[ \t]*\([ \t]*\)")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=", re.ASCII)
 COMMENT = re.compile(r"#.*")
-OPTIONS = re.compile(r"#\s*gpuqueue\s*:(.*)")
 AND_OR = re.compile(r"&&|\|\|")
 PIPE = re.compile(r"\|&|\|(?!\|)")
 SEPARATOR = re.compile(r"&|;(?![;&])")
@@ -42,38 +41,50 @@ IN = re.compile(rf"in{END}")
 
 
 class Parser(WordReader):
+    """Parses one text: call `statements`. Backticks and here-documents get a parser and positions of their own."""
+
     def __init__(self, text: str, source: str, first_line: int = 1) -> None:
         super().__init__(text, source, first_line)
         self.options: dict[int, dict[str, Any]] = {}  # by line, from `# gpuqueue:` comments
-        self.documents: list[Redirection] = []  # here-documents whose body starts on the next line
+        self.open_documents: list[Redirection] = []  # here-documents whose body starts on the next line
+        self.comments: list[int] = []  # where each starts
+        self.pipelines: list[Pipeline] = []  # all that have been read, however deeply they are nested
+
+    def simple_commands(self) -> Iterator[Simple]:
+        """Yield all the simple commands that have been read, however deeply they are nested."""
+        for pipeline in self.pipelines:
+            yield from (stage for stage in pipeline.stages if isinstance(stage, Simple))
 
     def skip(self, lines: bool = False) -> None:
+        """Read past blanks and a comment. With `lines`, also past line breaks and the here-documents after them."""
         while True:
             self.take(BLANKS)
-            if self.sees("#"):
+            if self.peek("#"):
                 self._comment()
-            if not (lines and self.sees("\n")):
+            if not (lines and self.peek("\n")):
                 return
-            self.at += 1
-            while self.documents:
-                self._document(self.documents.pop(0))
+            self.position += 1
+            while self.open_documents:
+                self._here_document(self.open_documents.pop(0))
 
     def _comment(self) -> None:
-        alone = not self.text[self.text.rfind("\n", 0, self.at) + 1 : self.at].strip()
+        self.comments.append(self.position)
+        alone = not self.text[self.text.rfind("\n", 0, self.position) + 1 : self.position].strip()
         comment, place = self.take(COMMENT), Location(self.source, self.line)
         if alone and re.match(r"#\s*gpuqueue\s*:\s*-", comment):
-            raise place.refusal("these options belong to no command.", "Put the comment at the end of its command.")
-        if not alone and (match := OPTIONS.search(comment)):
+            raise place.error("these options belong to no command.", "Put the comment at the end of its command.")
+        if not alone and (match := JOB_OPTIONS.search(comment)):
             try:
-                self.options[place.line] = parse_flags(shlex.split(match[1], comments=True))
+                self.options[place.line] = parse_job_options([match[1]])
             except ValueError as error:
-                cure = "" if isinstance(error, InputError) else ". Correct the comment."
-                raise InputError(f"{place}: {error}{cure}") from None
+                advice = "" if isinstance(error, InputError) else ". Correct the comment."
+                raise InputError(f"{place}: {error}{advice}") from None
 
-    def _document(self, redirect: Redirection) -> None:
+    def _here_document(self, redirect: Redirection) -> None:
+        """Read the body of a here-document, and turn its redirection into a here-string."""
         mark, line = redirect.target.text, self.line
         end, body = re.sub(r"""['"\\]""", "", mark), []
-        while self.at < len(self.text):
+        while self.position < len(self.text):
             text = self.take(re.compile(".*\n?")).removesuffix("\n")
             text = text.lstrip("\t") if redirect.operator.endswith("-") else text
             if text == end:
@@ -87,11 +98,15 @@ class Parser(WordReader):
         found: list[Statement] = []
         while True:
             self.skip(lines=True)
-            closer = CLOSER.match(self.text, self.at)
-            if closer[0] in closers if closer else self.at >= len(self.text) and not closers:
-                return found
-            if closer or self.at >= len(self.text):
-                raise self.error(f"`{closer[0]}` is out of place" if closer else f"`{closers[-1]}` is missing")
+            closer = CLOSER.match(self.text, self.position)
+            if closer:
+                if closer[0] in closers:
+                    return found
+                raise self.syntax_error(f"`{closer[0]}` is out of place")
+            if self.position >= len(self.text):
+                if not closers:
+                    return found
+                raise self.syntax_error(f"`{closers[-1]}` is missing")
             statement = Statement([self._pipeline()], [])
             while operator := self.take(AND_OR):
                 self.skip(lines=True)
@@ -111,62 +126,84 @@ class Parser(WordReader):
             self.skip()
             pipeline.last_line = self.line
             if not (pipe := self.take(PIPE)):
+                self.pipelines.append(pipeline)
                 return pipeline
             if pipe == "|&" and not isinstance(stage, Function):
                 stage.redirects.append(Redirection("2>&", Word(["1"], "1")))
             self.skip(lines=True)
 
     def _stage(self) -> Stage:
-        line, start = self.line, self.at
-        if match := FUNCTION.match(self.text, start):
-            self.at = match.end()
-            self.skip(lines=True)
-            start = self.at
-            body = Pipeline(line, line, [self._stage()])
-            return Function(line, match[1] or match[2], body, self.text[start : self.at])
-        if self.sees("(") or KEYWORD.match(self.text, start):
-            compound = self._compound()
+        if match := FUNCTION.match(self.text, self.position):
+            return self._function(match)
+        if self.peek("(") or KEYWORD.match(self.text, self.position):
+            return self._redirected_compound()
+        return self._simple()
+
+    def _function(self, header: re.Match[str]) -> Function:
+        line = self.line
+        self.position = header.end()
+        self.skip(lines=True)
+        body = self._stage()
+        text = self.text[body.span[0] : self.position]
+        return Function(
+            line, header[1] or header[2], Pipeline(line, line, [body]), text, (header.start(), body.span[1])
+        )
+
+    def _redirected_compound(self) -> Compound:
+        start = self.position
+        compound = self._compound()
+        while True:
+            compound.span = (start, self.position)
             self.skip()
-            while self._redirection(compound.redirects):
-                self.skip()
-            return compound
-        simple = Simple(line)
+            if not self._redirection(compound.redirects):
+                return compound
+
+    def _simple(self) -> Simple:
+        start = self.position
+        simple = Simple(self.line)
         while True:
             if not self._redirection(simple.redirects):
                 if not (word := self.word()):
                     break
-                (simple.assigns if not simple.words and ASSIGNMENT.match(word.text) else simple.words).append(word)
+                if not simple.words and ASSIGNMENT.match(word.text):
+                    simple.assigns.append(word)
+                else:
+                    simple.words.append(word)
+            simple.span = (start, self.position)
             self.skip()
-        if self.at == start:
-            raise self.error(f"a command is missing before `{self.text[start : start + 2].strip() or 'the end'}`")
+        if self.position == start:
+            following = self.text[start : start + 2].strip() or "the end"
+            raise self.syntax_error(f"a command is missing before `{following}`")
         return simple
 
     def _redirection(self, redirects: list[Redirection]) -> bool:
+        """Read a redirection into the list, and return whether there was one."""
         if operator := self.take(REDIRECTION):
-            redirects.append(Redirection(operator, self._needed_word()))
+            redirects.append(Redirection(operator, self._required_word()))
             if operator.endswith(("<<", "<<-")) and not operator.endswith("<<<"):
-                self.documents.append(redirects[-1])
+                self.open_documents.append(redirects[-1])
         return bool(operator)
 
-    def _needed_word(self) -> Word:
+    def _required_word(self) -> Word:
         self.skip()
         if not (word := self.word()):
-            raise self.error("a word is missing")
+            raise self.syntax_error("a word is missing")
         return word
 
     def _block(self, node: Compound, *closers: str, is_condition: bool = False) -> str:
+        """Read statements and one of the closers into the node, and return that closer."""
         node.parts.append(Block(self.statements(*closers), is_condition))
         node.parts.append(closer := self.take(CLOSER))
         return closer
 
     def _arithmetic(self) -> Word:
-        word, start = Word([], "", expands=True), self.at
+        word, start = Word([], "", expands=True), self.position
         self.nested(word.parts)
-        word.text = self.text[start : self.at]
+        word.text = self.text[start : self.position]
         return word
 
     def _compound(self) -> Compound:
-        if self.sees("((") and self.is_arithmetic(self.at):
+        if self.peek("((") and self.is_arithmetic(self.position):
             return Compound(self.line, "((", [self._arithmetic()])
         keyword = self.take(KEYWORD) or self.take(re.compile(r"\("))
         node = Compound(self.line, keyword, [keyword])
@@ -190,18 +227,18 @@ class Parser(WordReader):
             self._test(node)
         elif keyword in ("select", "coproc"):
             place = Location(self.source, self.line)
-            raise place.refusal(f"`{keyword}` needs someone to talk to.", "Pass the choice as an argument instead.")
+            raise place.error(f"`{keyword}` needs someone to talk to.", "Pass the choice as an argument instead.")
         else:
-            raise self.error(f"`{keyword}` is out of place")
+            raise self.syntax_error(f"`{keyword}` is out of place")
         return node
 
     def _for(self, node: Compound) -> None:
         self.skip()
-        if self.sees("(("):
+        if self.peek("(("):
             node.keyword = "for(("
             node.parts.append(self._arithmetic())
         else:
-            node.parts.append(self._needed_word().text)
+            node.parts.append(self._required_word().text)
             self.skip(lines=True)
             if self.take(IN):
                 node.parts.append("in")
@@ -213,12 +250,12 @@ class Parser(WordReader):
         self.take(SEPARATOR)
         self.skip(lines=True)
         if (opener := self.take(KEYWORD)) not in ("do", "{"):
-            raise self.error("`do` is missing")
+            raise self.syntax_error("`do` is missing")
         node.parts += ["; do", Block(self.statements("done" if opener == "do" else "}")), "done"]
         self.take(CLOSER)
 
     def _case(self, node: Compound) -> None:
-        node.parts += [self._needed_word(), "in"]
+        node.parts += [self._required_word(), "in"]
         self.skip(lines=True)
         self.take(IN)
         while True:
@@ -229,7 +266,7 @@ class Parser(WordReader):
             node.parts.append("(")
             self.take(re.compile(r"\("))
             while node.parts[-1] != ")":
-                node.parts.append(self._needed_word())
+                node.parts.append(self._required_word())
                 self.skip()
                 node.parts.append(self.take(re.compile(r"[|)]")))
             if self._block(node, ";;", ";&", ";;&", "esac") == "esac":
@@ -241,9 +278,9 @@ class Parser(WordReader):
             last = node.parts[-1]
             if isinstance(last, Word) and last.text == "=~":
                 pattern = Word([], "", expands=True)
-                while self.at < len(self.text) and not self.sees(" ", "\t", "\n", ")"):
-                    (self.nested if self.sees("(") else self.piece)(pattern.parts)
+                while self.position < len(self.text) and not self.peek(" ", "\t", "\n", ")"):
+                    (self.nested if self.peek("(") else self.piece)(pattern.parts)
                 node.parts.append(pattern)
-            elif not re.compile(rf"\]\]{END}").match(self.text, self.at):
-                node.parts.append(self.take(re.compile(r"&&|\|\||[()<>]")) or self._needed_word())
+            elif not re.compile(rf"\]\]{END}").match(self.text, self.position):
+                node.parts.append(self.take(re.compile(r"&&|\|\||[()<>]")) or self._required_word())
         node.parts.append("]]")

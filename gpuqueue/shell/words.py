@@ -5,15 +5,16 @@ from bisect import bisect_left
 from collections import defaultdict
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner.messages import Location, check_items
-from gpuqueue.planner.syntax.braces import count_words
-from gpuqueue.planner.syntax.tree import Statement, Substitution, Word
+from gpuqueue.shell.braces import check_items, count_words
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.tokens import BARE_CHAR, SINGLE_QUOTED
+from gpuqueue.shell.tree import Statement, Substitution, Word
 
 BLANKS = re.compile(r"(?:[ \t]+|\\\n)*")
-PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+(?=[ \t\n;&|)]|\Z)")
+BARE_WORD = re.compile(rf"{BARE_CHAR}+(?=[ \t\n;&|)]|\Z)")
 ORDINARY = re.compile(r"""[^\s;&|()<>'"\\$`*?\[\]{}]+""")
-SINGLE = re.compile(r"'[^']*'")
-ANSI = re.compile(r"\$'(?:[^'\\]|\\.)*'", re.DOTALL)
+RAW_STRING = re.compile(SINGLE_QUOTED)
+ANSI_C_STRING = re.compile(r"\$'(?:[^'\\]|\\.)*'", re.DOTALL)
 BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
 PARAMETER = re.compile(r"\$(?:[A-Za-z_]\w*|[\d@*#?$!-]|\{(?:\w+|!)\})", re.ASCII)
 ARRAY_START = re.compile(r"[A-Za-z_]\w*\+?=")
@@ -23,11 +24,13 @@ Parts = list[str | Substitution]
 
 
 class WordReader:
+    """A position in a text, and the part of the grammar that lies within words. `Parser` adds the statements."""
+
     def __init__(self, text: str, source: str, first_line: int = 1) -> None:
         self.text = text
         self.source = source
         self.first_line = first_line
-        self.at = 0
+        self.position = 0
         self.brace_words: dict[int, float] = defaultdict(float)  # by line
         self.newlines = [match.start() for match in re.finditer("\n", text)]
 
@@ -36,47 +39,57 @@ class WordReader:
 
     @property
     def line(self) -> int:
-        return self.first_line + bisect_left(self.newlines, self.at)
+        return self.first_line + bisect_left(self.newlines, self.position)
 
-    def error(self, cause: str) -> InputError:
-        return Location(self.source, self.line).refusal(f"syntax error: {cause}.", "Correct the line.")
+    def syntax_error(self, cause: str) -> InputError:
+        return Location(self.source, self.line).error(f"syntax error: {cause}.", "Correct the line.")
 
     def take(self, pattern: re.Pattern[str]) -> str:
-        match = pattern.match(self.text, self.at)
-        self.at = match.end() if match else self.at
-        return match[0] if match else ""
+        """Read past the pattern and return its text, or return "" if it does not match here."""
+        if not (match := pattern.match(self.text, self.position)):
+            return ""
+        self.position = match.end()
+        return match[0]
 
-    def sees(self, *texts: str) -> bool:
-        return self.text.startswith(texts, self.at)
+    def peek(self, *texts: str) -> bool:
+        """Return whether one of the texts comes next, without reading it."""
+        return self.text.startswith(texts, self.position)
 
     def word(self) -> Word | None:
-        start = self.at
-        if text := self.take(PLAIN_WORD):
-            return Word([text], text)
+        """Read the word that starts here, if one does."""
+        start = self.position
+        if text := self.take(BARE_WORD):
+            return Word([text], text, span=(start, self.position))
         word = Word([], "")
         if SUBSCRIPTED.match(self.text, start):
             word.parts.append(self.take(re.compile(r"\w+")))
             self.nested(word.parts)
             word.globs = "[]"
-        while self.at < len(self.text):
-            char = self.text[self.at]
+        while self.position < len(self.text):
+            char = self.text[self.position]
             if text := self.take(ORDINARY):
                 word.parts.append(text)
                 word.expands |= "~" in text
-            elif self.sees("<(", ">("):
+            elif self.peek("<(", ">("):
                 self._substitution(word.parts)
                 word.expands = True
-            elif char == "(" and self.at > start and self.text[self.at - 1] in "=?*+@!":
-                self.nested(word.parts, is_array=bool(ARRAY_START.fullmatch(self.text, start, self.at)))
-                word.globs += "?*+@!(|)" if self.text[self.at - 1] != "=" else ""
+            elif char == "(" and self.position > start and self.text[self.position - 1] in "=?*+@!":
+                self.nested(word.parts, is_array=bool(ARRAY_START.fullmatch(self.text, start, self.position)))
+                word.globs += "?*+@!(|)" if self.text[self.position - 1] != "=" else ""
             elif char in " \t\n;&|()<>":
                 break
             else:
-                word.globs += "*?[]" if char in "$`" and not self.sees("$'", '$"') else char if char in "*?[]" else ""
-                before = self.at
+                if char in "*?[]":
+                    word.globs += char
+                elif char in "$`" and not self.peek("$'", '$"'):
+                    word.globs += "*?[]"  # an unquoted expansion may give any pattern
+                before = self.position
                 self.piece(word.parts)
-                word.expands |= char in "$`{" or (char == '"' and bool(re.search("[$`]", self.text[before : self.at])))
-        word.text = self.text[start : self.at].replace("\\\n", "")
+                word.expands |= char in "$`{" or (
+                    char == '"' and bool(re.search("[$`]", self.text[before : self.position]))
+                )
+        word.text = self.text[start : self.position].replace("\\\n", "")
+        word.span = (start, self.position)
         if "{" in word.text:
             self.brace_words[self.line] += count_words(word.text)
             check_items(Location(self.source, self.line), self.brace_words[self.line])
@@ -86,14 +99,14 @@ class WordReader:
 
     def piece(self, parts: Parts, quoted: bool = False) -> None:
         """Read one character, or the whole construct that it opens."""
-        char = self.text[self.at]
+        char = self.text[self.position]
         if char == "\\":
-            escape = self.text[self.at : self.at + 2]
+            escape = self.text[self.position : self.position + 2]
             parts.append("" if escape in ("\\\n", "\\") else escape)
-            self.at += len(escape)
-        elif not quoted and self.sees("'", "$'"):
-            if not (text := self.take(SINGLE if char == "'" else ANSI)):
-                raise self.error("a ' is never closed")
+            self.position += len(escape)
+        elif not quoted and self.peek("'", "$'"):
+            if not (text := self.take(RAW_STRING if char == "'" else ANSI_C_STRING)):
+                raise self.syntax_error("a ' is never closed")
             parts.append(text)
         elif char == '"':
             self._double_quoted(parts)
@@ -101,15 +114,15 @@ class WordReader:
             self._backticks(parts, quoted)
         elif text := self.take(PARAMETER):
             parts.append(text)
-        elif self.sees("${", "$[") or (self.sees("$((") and self.is_arithmetic(self.at + 1)):
+        elif self.peek("${", "$[") or (self.peek("$((") and self.is_arithmetic(self.position + 1)):
             parts.append("$")
-            self.at += 1
+            self.position += 1
             self.nested(parts)
-        elif self.sees("$("):
+        elif self.peek("$("):
             self._substitution(parts)
         else:
             parts.append(char)
-            self.at += 1
+            self.position += 1
 
     def is_arithmetic(self, start: int) -> bool:
         """Return whether arithmetic starts here: `((1))` is, but `((a); b)` is a subshell in a subshell."""
@@ -122,47 +135,47 @@ class WordReader:
 
     def nested(self, parts: Parts, is_array: bool = False) -> None:
         """Read from a bracket to its match."""
-        start, opener = self.at, self.text[self.at]
+        start, opener = self.position, self.text[self.position]
         parts.append(opener)
-        self.at += 1
-        while not self.sees(CLOSERS[opener]):
-            if self.at >= len(self.text):
-                self.at = start
-                raise self.error(f"a {opener} is never closed")
-            if is_array and self.sees("#") and self.text[self.at - 1] in " \t\n(":
+        self.position += 1
+        while not self.peek(CLOSERS[opener]):
+            if self.position >= len(self.text):
+                self.position = start
+                raise self.syntax_error(f"a {opener} is never closed")
+            if is_array and self.peek("#") and self.text[self.position - 1] in " \t\n(":
                 self.take(re.compile(".*"))
-            elif self.sees(opener) and opener != "{":
+            elif self.peek(opener) and opener != "{":
                 self.nested(parts)
             else:
                 self.piece(parts)
         parts.append(CLOSERS[opener])
-        self.at += 1
+        self.position += 1
 
     def _double_quoted(self, parts: Parts) -> None:
-        start = self.at
+        start = self.position
         parts.append('"')
-        self.at += 1
-        while not self.sees('"'):
-            if self.at >= len(self.text):
-                self.at = start
-                raise self.error('a " is never closed')
+        self.position += 1
+        while not self.peek('"'):
+            if self.position >= len(self.text):
+                self.position = start
+                raise self.syntax_error('a " is never closed')
             if text := self.take(re.compile(r'[^"\\$`]+')):
                 parts.append(text)
             else:
                 self.piece(parts, quoted=True)
         parts.append('"')
-        self.at += 1
+        self.position += 1
 
     def _substitution(self, parts: Parts) -> None:
-        opener = self.text[self.at : self.at + 2]
-        self.at += 2
+        opener = self.text[self.position : self.position + 2]
+        self.position += 2
         parts.append(Substitution(opener, self.statements(")")))
-        self.at += 1
+        self.position += 1
 
     def _backticks(self, parts: Parts, quoted: bool) -> None:
         line = self.line
         if not (text := self.take(BACKTICKS)):
-            raise self.error("a ` is never closed")
+            raise self.syntax_error("a ` is never closed")
         inner = re.sub(r'\\([$`\\"])' if quoted else r"\\([$`\\])", r"\1", text[1:-1])
         parts.append(Substitution("$(", type(self)(inner, self.source, line).statements()))
 
@@ -172,7 +185,7 @@ class WordReader:
             return Word(["'" + body.replace("'", "'\\''") + "'"], "''")
         reader = type(self)(body, self.source, line)
         parts: Parts = ['"']
-        while reader.at < len(body):
+        while reader.position < len(body):
             if text := reader.take(re.compile(r'(?:[^\\$`]|\\"|\\\Z)+')):
                 parts.append(text.replace("\\", "\\\\").replace('"', '\\"'))
             else:

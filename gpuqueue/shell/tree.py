@@ -1,10 +1,11 @@
-"""The shape of a bash script: as much as it takes to tell statements and words apart."""
+"""The syntax tree of a bash script, in just enough detail to tell statements and words apart."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+Span = tuple[int, int]  # where a node starts and ends in the text that was parsed
 
 
 @dataclass
@@ -15,10 +16,11 @@ class Substitution:
 
 @dataclass
 class Word:
-    parts: list[str | Substitution]  # code
+    parts: list[str | Substitution]  # its code, with the commands inside it parsed
     text: str
-    globs: str = ""  # the pattern characters that would be at work in what it expands to
+    globs: str = ""  # the pattern characters that bash would match against files, once the word is expanded
     expands: bool = False
+    span: Span = (0, 0)
 
     @property
     def literal(self) -> str | None:
@@ -34,13 +36,17 @@ class Redirection:
 
 @dataclass
 class Simple:
+    """A simple command: assignments, words and redirections."""
+
     line: int
     assigns: list[Word] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
     redirects: list[Redirection] = field(default_factory=list)
+    span: Span = (0, 0)
 
     @property
     def name(self) -> str | None:
+        """Return the command's name: "" if it has none, and None if bash must work it out."""
         return self.words[0].literal if self.words else ""
 
 
@@ -52,10 +58,13 @@ class Block:
 
 @dataclass
 class Compound:
+    """A loop, a condition, a group or a subshell."""
+
     line: int
     keyword: str  # `for((` for the arithmetic loop
     parts: list[str | Word | Block]
     redirects: list[Redirection] = field(default_factory=list)
+    span: Span = (0, 0)
 
 
 @dataclass
@@ -64,9 +73,10 @@ class Function:
     name: str
     body: "Pipeline"
     text: str  # the text of its body
+    span: Span = (0, 0)
 
 
-Stage = Simple | Compound | Function
+Stage = Simple | Compound | Function  # one command of a pipeline
 
 
 @dataclass
@@ -95,11 +105,17 @@ def words_of(stage: Stage) -> list[Word]:
 
 
 def stages_in(statements: list[Statement]) -> Iterator[Stage]:
-    for stage in (stage for statement in statements for p in statement.pipelines for stage in p.stages):
-        yield stage
-        for part in stage.parts if isinstance(stage, Compound) else ():
-            yield from stages_in(part.statements) if isinstance(part, Block) else ()
+    """Yield the stages of the statements and of their blocks, but not of functions or substitutions."""
+    for statement in statements:
+        for pipeline in statement.pipelines:
+            for stage in pipeline.stages:
+                yield stage
+                if isinstance(stage, Compound):
+                    for block in stage.parts:
+                        if isinstance(block, Block):
+                            yield from stages_in(block.statements)
 
 
 def names_in(statements: list[Statement]) -> set[str | None]:
+    """Return the names of the commands that the statements run."""
     return {stage.name for stage in stages_in(statements) if isinstance(stage, Simple)}

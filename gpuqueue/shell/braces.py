@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from gpuqueue.planner.messages import MOST_ITEMS
+from gpuqueue.shell.location import Location
+from gpuqueue.shell.tokens import QUOTED_OR_ESCAPED
 
+MAX_ITEMS = 1_000_000  # the most words from {1..N} or `seq`
 # Braces in quotes, after a backslash or in a variable make no words.
-INERT = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\$\{[^{}]*\}""", re.DOTALL)
+INERT = re.compile(rf"{QUOTED_OR_ESCAPED}|\$\{{[^{{}}]*\}}", re.DOTALL)
 TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.(-?\d+))?\}|[{},]|\s+")
 
 
@@ -14,6 +16,12 @@ TOKEN = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.(-?\d+))?\}|[{
 class OpenBrace:
     earlier: float = 0  # the words of the choices before the last comma
     current: float = 1
+
+
+def check_items(place: Location, count: float) -> None:
+    """Refuse a list that is too long for bash to hold."""
+    if count > MAX_ITEMS:
+        raise place.error(f"this list has more than {MAX_ITEMS:,} items.", "Shorten it, or submit it in parts.")
 
 
 def count_words(text: str) -> float:
@@ -31,6 +39,6 @@ def count_words(text: str) -> float:
             stack[-1].current *= top.earlier + top.current
         elif match[0].isspace() or (match[0] == "," and len(stack) > 1):
             top.earlier, top.current = top.earlier + top.current, 1
-        if stack[-1].earlier + stack[-1].current > MOST_ITEMS:
+        if stack[-1].earlier + stack[-1].current > MAX_ITEMS:
             return stack[-1].earlier + stack[-1].current
     return stack[0].earlier + stack[0].current

@@ -1,1 +1,0 @@
-"""Reads a script: its bytes as text, and its text as a tree of statements and words."""
