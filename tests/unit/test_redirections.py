@@ -11,6 +11,8 @@ from gpuqueue.attempts.redirections import error_files
         ("t >out 2>err", [("err", False)]),
         ("t >& ~/$GPUQUEUE_JOB_ID.log", [("/home/u/7.log", False)]),
         ("bash -c 'a 2> one.log && b 2>> two.log'", [("one.log", False), ("two.log", True)]),
+        ("x=$(t 2> inner.log)", [("inner.log", False)]),
+        ("t # 2> remark.log", []),
         ("t > only-output.log", []),
         ("t 2>&1 | tee a.log", []),
         ("t > /dev/null 2>&1", []),
