@@ -26,11 +26,10 @@ from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 STAGGER_S = 2
 INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
 CUDA_INDEX = re.compile(r"(?<![\w/])cuda:(\d{1,3}(?:,\d{1,3})*)(?![\w.-])")
-# Commands that hold none of this need no closer look.
-NOTABLE = re.compile(
-    r"gpu|cpu|cuda|device|nproc|num.processes|port|rdzv|dist.url|deepspeed|accelerate|mpi|horovod|parallel|xargs|"
-    r"multirun| -m\b|hydra|nnodes|world.size|slurm",
-    re.IGNORECASE,
+# A command that holds none of these, in any case, needs no closer look. A pattern would take ten times as long.
+NOTABLE_TEXTS = (
+    *("gpu", "cpu", "cuda", "device", "nproc", "processes", "nnodes", "world", "port", "rdzv", "url"),
+    *("deepspeed", "accelerate", "mpi", "horovod", "parallel", "xargs", "slurm", "hydra", "multirun", " -m"),
 )
 
 
@@ -54,7 +53,7 @@ class GpuSettler:
         """Return the launch with its GPU flags filled in, and with hints for its number of GPUs and its start."""
         hints, counts = dict(job.hints), []
         filled: dict[tuple[str, ...], list[str]] = {}
-        is_notable = NOTABLE.search(str(job))
+        is_notable = any(map(str(job).lower().__contains__, NOTABLE_TEXTS))
         for command in roles.launches_in(job):
             source = self.sources.of(command, job.cwd)
             hints |= {"stagger": STAGGER_S} if source.names_folder_by_time else {}

@@ -30,11 +30,24 @@ class FileUse(NamedTuple):
 
 def absolute(cwd: str, word: str) -> str:
     """Return the path that a program would open. Out of a linked folder, `..` leads to the parent of its target."""
+    if ".." not in word and ".." not in cwd:
+        return _joined(cwd, word)
     path = os.path.join(cwd, word)
     above, dots, rest = f"{path}/".rpartition("/../")
     real = os.path.realpath(above + dots) if dots and "\0" not in above else ""
     is_linked = real and real != os.path.realpath(os.path.normpath(above + dots))
     return os.path.normpath(os.path.join(real, rest.lstrip("/")) if is_linked else path)
+
+
+@lru_cache(maxsize=4096)
+def _joined(cwd: str, word: str) -> str:
+    return os.path.normpath(os.path.join(cwd, word))
+
+
+@lru_cache(maxsize=4096)
+def _covering(path: str) -> tuple[str, ...]:
+    """Return the outputs that would hold this path: itself, itself without its extension, and its folders."""
+    return (path, os.path.splitext(path)[0], *parents(path))
 
 
 @lru_cache(maxsize=2**16)
@@ -72,16 +85,17 @@ def replaced(job: Draft) -> list[str]:
 
 
 def access(job: Draft) -> FileUse:
-    found = FileUse([], [])
+    """Return the absolute paths that the job's words tell it to read and to write."""
+    reads, writes = [], []
     for command in job.commands:
-        reads, writes = _words_of(command)
+        named = _named_files(command)
         cwd = command.cwd or job.cwd
-        found.reads.extend(absolute(cwd, word) for word in reads if not NOT_A_PATH.fullmatch(word))
-        found.writes.extend(absolute(cwd, word) for word in writes)
-    return found
+        reads += [absolute(cwd, word) for word in named.reads if not NOT_A_PATH.fullmatch(word)]
+        writes += [absolute(cwd, word) for word in named.writes]
+    return FileUse(reads, writes)
 
 
-def _words_of(command: Command) -> FileUse:
+def _named_files(command: Command) -> FileUse:
     role = roles.role_of(command)
     reads = [r.file for r in command.redirects if r.file and r.is_input]
     writes = outputs(command)
@@ -128,7 +142,7 @@ class Writers:
 
         A folder above the reader's `own` outputs is a shared home for them, not a result.
         """
-        for written in (path, os.path.splitext(path)[0], *parents(path)):
+        for written in _covering(path):
             if written in self.at:
                 yield written, self.at[written]
         if GLOB.search(path):
