@@ -46,11 +46,11 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _read_script(file: str) -> bytes:
-    from gpuqueue.planner import MOST_SCRIPT_BYTES
+    from gpuqueue.planner import MAX_SCRIPT_BYTES
 
     try:
         with click.open_file(file, "rb") as stream:
-            data: bytes = stream.read(MOST_SCRIPT_BYTES + 1)
+            data: bytes = stream.read(MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {file} ({error.strerror}).\nGive -f the path of a bash script.") from None
     return data

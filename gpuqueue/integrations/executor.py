@@ -13,7 +13,7 @@ from gpuqueue.client.submit import check_options, check_ready
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.calls import call_each, require_cloudpickle
 from gpuqueue.integrations.calls.future import JobFuture
-from gpuqueue.planner import MOST_JOBS
+from gpuqueue.planner import MAX_JOBS
 
 if TYPE_CHECKING:
     from gpuqueue.integrations.calls.tracker import Call
@@ -61,9 +61,9 @@ class Executor(concurrent.futures.Executor):
             raise InputError(f"chunksize is {chunksize}.\nGive the number of calls for each job, which is at least 1.")
         deadline = None if timeout is None else time.monotonic() + timeout
         rows: Iterator[tuple[Sequence[Any], dict[str, Any]]] = ((args, {}) for args in zip(*iterables, strict=False))
-        chunks = list(islice(iter(lambda: list(islice(rows, chunksize)), []), MOST_JOBS + 1))
-        if len(chunks) > MOST_JOBS:
-            raise InputError(f"this would be more than {MOST_JOBS:,} jobs.\nRaise `chunksize`, or map fewer items.")
+        chunks = list(islice(iter(lambda: list(islice(rows, chunksize)), []), MAX_JOBS + 1))
+        if len(chunks) > MAX_JOBS:
+            raise InputError(f"this would be more than {MAX_JOBS:,} jobs.\nRaise `chunksize`, or map fewer items.")
         futures = self._tracker.add(partial(call_each, fn), self._calls(fn, chunks, chunked=True), share=True)
         return _in_order(futures, deadline)
 

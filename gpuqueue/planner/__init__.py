@@ -18,14 +18,14 @@ from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner.build import Ordering, build
 from gpuqueue.planner.commands import NOTHING, Draft, Item, command_of
 from gpuqueue.planner.gpus import give_way, unpinned
-from gpuqueue.planner.messages import MOST_JOBS, Notes
+from gpuqueue.planner.messages import MAX_JOBS, Notes
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.secrets import hide_secrets, secrets_in
 from gpuqueue.planner.sweeps import Sweep, parse_sweeps
 from gpuqueue.shell.location import Location
-from gpuqueue.shell.text import MOST_SCRIPT_BYTES, decode
+from gpuqueue.shell.text import MAX_SCRIPT_BYTES, decode
 
-__all__ = ["MOST_JOBS", "MOST_SCRIPT_BYTES", "Gate", "Plan", "Step", "parse_sweeps", "plan_command", "plan_script"]
+__all__ = ["MAX_JOBS", "MAX_SCRIPT_BYTES", "Gate", "Plan", "Step", "parse_sweeps", "plan_command", "plan_script"]
 
 
 def plan_script(

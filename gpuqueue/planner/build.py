@@ -12,7 +12,7 @@ from gpuqueue.planner import ranks
 from gpuqueue.planner.commands import Barrier, Draft, Item, Role
 from gpuqueue.planner.gpus import GpuSettler
 from gpuqueue.planner.link.linker import Entry, Linker
-from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MOST_JOBS, Notes, too_many
+from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MAX_JOBS, Notes, too_many
 from gpuqueue.planner.names import name_jobs
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.program_source import ProgramSources
@@ -46,7 +46,7 @@ def build(
             entries.append(entry := sweep.spread(item) if isinstance(item, Draft) else item)
             if not isinstance(entry, Barrier):
                 jobs += entry
-            if len(jobs) > MOST_JOBS:
+            if len(jobs) > MAX_JOBS:
                 raise too_many(jobs[-1].place)
         if ordering in (Ordering.SCRIPT, Ordering.LIST):
             linker.link(entries, only_launches=ordering is Ordering.LIST)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft, Mark, Parts, Redirect, Within, command_of
 from gpuqueue.planner.gpus import give_way
-from gpuqueue.planner.messages import MOST_JOBS, Notes, too_many
+from gpuqueue.planner.messages import MAX_JOBS, Notes, too_many
 from gpuqueue.planner.sweeps import FIELD, Sweep
 from gpuqueue.shell.flags import GPU_VARIABLE
 from gpuqueue.shell.launchers import unwrap
@@ -47,7 +47,7 @@ def plain_lines(text: str, source: str, cwd: str, notes: Notes) -> list[Draft] |
             jobs.append(job)
         elif line.lstrip(" \t")[:1] not in ("", "#"):
             return None
-        if len(jobs) > MOST_JOBS:
+        if len(jobs) > MAX_JOBS:
             raise too_many(place)
     notes.texts |= own_notes.texts
     return jobs
@@ -62,7 +62,7 @@ def each_line(text: str, source: str, cwd: str, notes: Notes, sweep: Sweep) -> l
             jobs.append(_job_of(Command(line.split()), place, cwd))
         elif job := _job_as_typed(line.strip(" \t"), place, cwd, notes, sweep):
             jobs.append(job)
-        if len(jobs) > MOST_JOBS:
+        if len(jobs) > MAX_JOBS:
             raise too_many(place)
     return jobs
 

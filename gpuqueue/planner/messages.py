@@ -4,7 +4,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.text import printable
 from gpuqueue.shell.location import Location
 
-MOST_JOBS = 100_000
+MAX_JOBS = 100_000
 MAX_COMMAND_BYTES = 120_000  # Linux allows one argument of `bash -c` 128 KiB
 
 
@@ -13,7 +13,7 @@ class FileFault(InputError):
 
 
 def too_many(place: Location) -> InputError:
-    return place.error(f"this makes more than {MOST_JOBS:,} jobs.", "Submit it in parts.")
+    return place.error(f"this makes more than {MAX_JOBS:,} jobs.", "Submit it in parts.")
 
 
 class Notes:

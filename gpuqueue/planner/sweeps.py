@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpuqueue.errors import InputError
 from gpuqueue.planner.commands import Draft
-from gpuqueue.planner.messages import MOST_JOBS, too_many
+from gpuqueue.planner.messages import MAX_JOBS, too_many
 from gpuqueue.planner.quoting import Template, code_in, pieces_of, quote, substitute, variable
 
 KEY = r"[A-Za-z_][\w.-]*"
@@ -26,8 +26,8 @@ def parse_sweeps(texts: Sequence[str]) -> dict[str, list[str]]:
         if key in sweep:
             raise InputError(f"--sweep: {key} is given twice. List all its values at once, as {key}=a,b.")
         sweep[key] = values
-    if math.prod(map(len, sweep.values())) > MOST_JOBS:
-        raise InputError(f"--sweep: this makes more than {MOST_JOBS:,} jobs. Submit it in parts.")
+    if math.prod(map(len, sweep.values())) > MAX_JOBS:
+        raise InputError(f"--sweep: this makes more than {MAX_JOBS:,} jobs. Submit it in parts.")
     return sweep
 
 
@@ -58,7 +58,7 @@ class Sweep:
         texts = [text for command in job.commands for text in command.texts()]
         keys = self.keys_in([*texts, job.cwd, *filter(None, job.env.values())])
         self.used.update(keys if count else ())
-        if math.prod(len(self.values[key]) for key in keys) > MOST_JOBS:
+        if math.prod(len(self.values[key]) for key in keys) > MAX_JOBS:
             raise too_many(job.place)
         rows = itertools.product(*(self.values[key] for key in keys))
         return [_filled(job, dict(zip(keys, row, strict=True))) for row in rows]

@@ -8,15 +8,15 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.environment import from_stored
 from gpuqueue.model.text import printable
 
-MOST_SCRIPT_BYTES = 64 * 2**20
+MAX_SCRIPT_BYTES = 64 * 2**20
 # Blanks after a backslash are invisible, and would cut a command in two. A new command below them is left alone.
 BLANKS_AFTER_BACKSLASH = re.compile(r"(?<=[^\\]\\)[ \t]+(?=\n(?![ \t]*(?:python|torchrun|echo\b|done\b|fi\b|CUDA_)))")
 
 
 def decode(data: bytes, source: str) -> str:
     """Return a script's text. Bytes that are not UTF-8 are kept, as bash keeps them."""
-    if len(data) > MOST_SCRIPT_BYTES:
-        raise InputError(f"{printable(source)} is larger than {MOST_SCRIPT_BYTES // 2**20} MiB. Submit it in parts.")
+    if len(data) > MAX_SCRIPT_BYTES:
+        raise InputError(f"{printable(source)} is larger than {MAX_SCRIPT_BYTES // 2**20} MiB. Submit it in parts.")
     unreadable = InputError(
         f"{printable(source)} is a binary file, or text in a wide encoding such as UTF-32 or unmarked UTF-16.\n"
         "Save the script as UTF-8."

@@ -1,4 +1,4 @@
-"""Interprets the options of `sbatch` and `srun`. Each one is carried out, named in a warning, or refused."""
+"""Turns the options of `sbatch` and `srun` into an allocation. Each is carried out, warned of, or refused."""
 
 import math
 import os
@@ -11,8 +11,17 @@ from gpuqueue.integrations.slurm import CLUSTER, PARTITION
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import format_tasks, parse_signal
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
-from gpuqueue.model.options import one_of, whole_number
-from gpuqueue.planner.slurm_flags import GPU_FLAGS, parse_amount, parse_gpus, parse_tasks, unknown_flags
+from gpuqueue.model.options import one_of
+from gpuqueue.shell.slurm import (
+    GPU_FLAGS,
+    parse_array,
+    parse_count,
+    parse_export,
+    parse_gpus,
+    parse_memory,
+    parse_nodes,
+    unknown_flags,
+)
 
 T = TypeVar("T")
 
@@ -21,7 +30,7 @@ REFUSED = """--bcast --begin --container --container-image --container-mounts --
     --het-group --hold --immediate --multi-prog --nodefile --ntasks-per-gpu --prolog --task-epilog --task-prolog
     --test-only --uid --array --wrap --jobid --dependency""".split()  # noqa: SIM905  # the last four, where not read
 # Values that ask for what happens anyway.
-AS_IT_IS = {
+DEFAULT_VALUES = {
     "--partition": (PARTITION,),
     "--clusters": (CLUSTER, "all"),
     "--cpu-bind": ("q", "quiet", "no", "none"),
@@ -34,8 +43,7 @@ AS_IT_IS = {
 }
 # What `--export=NONE` keeps, in place of the login that Slurm goes through.
 LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TERM")
-
-count = whole_number(1, 10**5)
+KEPT_PREFIXES = ("SLURM_", "SLURMD_", "GPUQUEUE_", "CUDA_")
 
 
 class Flags:
@@ -65,18 +73,11 @@ class Flags:
 
     def account_for_the_rest(self) -> None:
         """Refuse or name the options that nothing has read."""
-        rest = [flag for flag, value in self._unread.items() if value not in AS_IT_IS.get(flag, ())]
+        rest = [flag for flag, value in self._unread.items() if value not in DEFAULT_VALUES.get(flag, ())]
         if refused := [flag for flag in rest if flag in REFUSED]:
             raise InputError(f"{refused[0]} is not supported here, so nothing was started.\nLeave it out; {SEE_DOCS}")
         if rest:
             say(f"warning: these options have no effect in gpuqueue: {', '.join(rest)}")
-
-
-def parse_memory(text: str) -> int:
-    """Return MiB. Slurm's 0, which asks for all of a node's, reserves none."""
-    if (mib := parse_amount(text)) is None:
-        raise InputError(f"{text!r} is not a size. Write it as 4000, 4000M or 4G.")
-    return mib
 
 
 def parse_warning(text: str) -> dict[str, Any]:
@@ -88,17 +89,19 @@ def parse_warning(text: str) -> dict[str, Any]:
 
 
 def read_shape(flags: Flags) -> tuple[int | None, int | None, int | None]:
-    """Return the nodes, the tasks and the tasks on each node, where given. Of a range, the least counts."""
-    nodes = flags.read("--nodes", lambda text: count(text.partition("-")[0]))
-    tasks, each = flags.read("--ntasks", count), flags.read("--ntasks-per-node", count)
-    if tasks and each and (nodes or 0) * each < tasks:
+    """Return the number of nodes, of tasks and of tasks on each node, where given."""
+    nodes = flags.read("--nodes", parse_nodes)
+    tasks, tasks_per_node = flags.read("--ntasks", parse_count), flags.read("--ntasks-per-node", parse_count)
+    if tasks and tasks_per_node and (nodes or 0) * tasks_per_node < tasks:
         if nodes:
-            raise InputError(f"{tasks} tasks do not fit on {nodes} nodes with {each} each.\nCorrect --ntasks.")
-        nodes = math.ceil(tasks / each)
+            raise InputError(
+                f"{tasks} tasks do not fit on {nodes} nodes with {tasks_per_node} each.\nCorrect --ntasks."
+            )
+        nodes = math.ceil(tasks / tasks_per_node)
     if tasks and nodes and tasks < nodes:
         say(f"warning: can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}")
         nodes = tasks
-    return nodes, tasks, each
+    return nodes, tasks, tasks_per_node
 
 
 def read_gpus(flags: Flags, nodes: int, tasks_per_node: int) -> tuple[str, int | None]:
@@ -106,36 +109,38 @@ def read_gpus(flags: Flags, nodes: int, tasks_per_node: int) -> tuple[str, int |
     model, counts = "", []
     for flag in GPU_FLAGS:
         value = flags.text(flag)
-        if others := [one for one in value.split(",") if flag == "--gres" and one and not parse_gpus(flag, one)]:
+        if flag == "--gres":
             if value.lower() == "none":
                 return "", 0
-            say(f"warning: --gres={','.join(others)} has no effect in gpuqueue")
-        if asked := parse_gpus(flag, value):
-            model, number = asked[0] or model, whole_number(0, 10**5)(asked[1])
-            counts.append(
-                {"--gpus": math.ceil(number / nodes), "--gpus-per-task": number * tasks_per_node}.get(flag, number)
-            )
+            if others := [one for one in value.split(",") if one and not parse_gpus(flag, one)]:
+                say(f"warning: --gres={','.join(others)} has no effect in gpuqueue")
+        if request := parse_gpus(flag, value):
+            model = request.model or model
+            if flag == "--gpus":
+                counts.append(math.ceil(request.number / nodes))
+            elif flag == "--gpus-per-task":
+                counts.append(request.number * tasks_per_node)
+            else:
+                counts.append(request.number)
     return model, max(counts, default=None)
 
 
 def read_allocation(flags: Flags, name: str, script_path: str | None) -> tuple[Allocation, str]:
     """Return what a new job asks for, and the model of its GPUs. A job of `srun` has no script."""
-    asked_nodes, asked_tasks, each = read_shape(flags)
+    asked_nodes, asked_tasks, tasks_per_node = read_shape(flags)
     nodes = asked_nodes or 1
-    tasks = asked_tasks or nodes * (each or 1)
-    each = math.ceil(tasks / nodes)
-    model, gpus = read_gpus(flags, nodes, each)
-    cpus = flags.read("--cpus-per-task", count) or math.ceil(
-        (flags.read("--cpus-per-gpu", count) or 0) * (gpus or 0) / each
+    tasks = asked_tasks or nodes * (tasks_per_node or 1)
+    tasks_per_node = math.ceil(tasks / nodes)
+    model, gpus = read_gpus(flags, nodes, tasks_per_node)
+    cpus = flags.read("--cpus-per-task", parse_count) or math.ceil(
+        (flags.read("--cpus-per-gpu", parse_count) or 0) * (gpus or 0) / tasks_per_node
     )
-    shares = {"--mem": 1, "--mem-per-cpu": (cpus or 1) * each, "--mem-per-gpu": gpus or 0}
+    shares = {"--mem": 1, "--mem-per-cpu": (cpus or 1) * tasks_per_node, "--mem-per-gpu": gpus or 0}
     ram_mib = max((flags.read(flag, parse_memory) or 0) * times for flag, times in shares.items())
-    array, _, limit = flags.text("--array").partition("%") if script_path is not None else ("", "", "")
-    try:
-        array, array_limit = array and format_tasks(parse_tasks(array)), whole_number(0, 10**6)(limit or "0")
-    except InputError as error:
-        raise InputError(f"Invalid job array specification: {error}") from None
-    usual_output = "" if script_path is None else "slurm-%A_%a.out" if array else "slurm-%j.out"
+    array, array_limit, usual_output = "", 0, ""
+    if script_path is not None:
+        array, array_limit = _read_array(flags)
+        usual_output = "slurm-%A_%a.out" if array else "slurm-%j.out"
     allocation = Allocation(
         name=flags.text("--job-name") or name,
         nodes=nodes,
@@ -164,7 +169,19 @@ def read_allocation(flags: Flags, name: str, script_path: str | None) -> tuple[A
     return allocation, model
 
 
+def _read_array(flags: Flags) -> tuple[str, int]:
+    """Return the array's tasks as text, or "" if it is no array, and how many of them may run at once."""
+    if not (text := flags.text("--array")):
+        return "", 0
+    try:
+        array = parse_array(text)
+    except InputError as error:
+        raise InputError(f"Invalid job array specification: {error}") from None
+    return format_tasks(array.tasks), array.max_running
+
+
 def appends(flags: Flags) -> bool | None:
+    """Return whether `--open-mode` asks to append to the output files, or None if it is not given."""
     mode = flags.read("--open-mode", lambda text: one_of("append", "truncate", "a", "t")(text.lower()))
     return mode.startswith("a") if mode else None
 
@@ -186,8 +203,10 @@ def asked_variables(flags: Flags, allocation: Allocation) -> dict[str, str]:
 
 def exported(flags: Flags) -> dict[str, str]:
     """Return this process's environment as `--export` passes it on."""
-    items = [item for item in flags.text("--export").split(",") if item] or ["ALL"]
-    everything = any(item.upper() == "ALL" for item in items)
-    kept = ("SLURM_", "SLURMD_", "GPUQUEUE_", "CUDA_")
-    env = {n: v for n, v in os.environ.items() if everything or n in (*LOGIN_VARIABLES, *items) or n.startswith(kept)}
-    return env | dict(item.split("=", 1) for item in items if "=" in item[1:])
+    names, values = parse_export(flags.text("--export") or "ALL")
+    if any(name.upper() == "ALL" for name in names):
+        return {**os.environ, **values}
+    kept = (*LOGIN_VARIABLES, *names)
+    return {
+        name: value for name, value in os.environ.items() if name in kept or name.startswith(KEPT_PREFIXES)
+    } | values

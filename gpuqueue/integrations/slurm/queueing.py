@@ -30,7 +30,7 @@ from gpuqueue.model.text import shorten
 from gpuqueue.model.units import plural, spans_of
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.planner.secrets import secrets_in
-from gpuqueue.planner.slurm_flags import parse_time
+from gpuqueue.shell.slurm import parse_time
 
 KILL_WAIT_S = 30
 MAX_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +12,19 @@ from gpuqueue.integrations.slurm.options import Flags, read_allocation
 from gpuqueue.integrations.slurm.queueing import submit
 from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError
-from gpuqueue.model.options import parse_flags
-from gpuqueue.planner.slurm_flags import KNOWN, directives, split_flags
+from gpuqueue.shell.comments import parse_job_options
+from gpuqueue.shell.slurm import OPTION_NAMES, directives, split_flags
 
 MAX_SCRIPT_BYTES = 4 * 1024**2
 OWN_OPTIONS = re.compile(r"^#\s*gpuqueue:(.*)", re.MULTILINE)
-SAID_BY_SLURM = ("gpus", "nodes", "cpus", "ram", "after", "signal")  # options that the runner must know of
+SBATCH_ONLY = (
+    "gpus",
+    "nodes",
+    "cpus",
+    "ram",
+    "after",
+    "signal",
+)  # the runner must know these, so only Slurm's options set them
 # Each SBATCH_ variable is named after its option, but for these.
 VARIABLE_NAMES = {"timelimit": "time", "array-inx": "array", "mem-per-node": "mem"}
 
@@ -35,7 +41,7 @@ def main(words: Sequence[str]) -> int:
         script, name, shown = f"#!/bin/sh\n{given['--wrap']}\n", "wrap", ["--wrap", given["--wrap"]]
     else:
         script, name, shown = _read_script(rest[:1]), os.path.basename(rest[0]) if rest else "sbatch", list(rest)
-    flags = Flags(_in_script(script, name) | _in_environment() | given)
+    flags = Flags(_script_flags(script, name) | _environment_flags() | given)
     allocation, gpu_model = read_allocation(flags, name, os.path.abspath(rest[0]) if rest else "")
     parsable, quiet, waits, _ = (flag in flags for flag in ("--parsable", "--quiet", "--wait", "--wrap"))
     client = connect()
@@ -69,7 +75,7 @@ def _read_script(paths: Sequence[str]) -> str:
     return os.fsdecode(data)
 
 
-def _in_script(script: str, name: str) -> dict[str, str]:
+def _script_flags(script: str, name: str) -> dict[str, str]:
     found: dict[str, str] = {}
     for place, flags, others in directives(script, name):
         if others:
@@ -78,19 +84,19 @@ def _in_script(script: str, name: str) -> dict[str, str]:
     return found
 
 
-def _in_environment() -> dict[str, str]:
+def _environment_flags() -> dict[str, str]:
     names = {name[7:].lower().replace("_", "-"): v for name, v in os.environ.items() if name.startswith("SBATCH_")}
     options = {VARIABLE_NAMES.get(name, name): value for name, value in names.items()}
-    return {f"--{name}": value for name, value in options.items() if name in KNOWN and value}
+    return {f"--{name}": value for name, value in options.items() if name in OPTION_NAMES and value}
 
 
 def _own_options(script: str) -> dict[str, Any]:
     """Return the options in `# gpuqueue:` comments, such as the GPU memory that Slurm has no word for."""
     try:
-        options = parse_flags([word for line in OWN_OPTIONS.findall(script) for word in shlex.split(line, True)])
+        options = parse_job_options(OWN_OPTIONS.findall(script))
     except ValueError as error:
         raise InputError(f"in a `# gpuqueue:` comment: {error}") from None
-    if doubled := [key for key in SAID_BY_SLURM if key in options]:
+    if doubled := [key for key in SBATCH_ONLY if key in options]:
         raise InputError(f"sbatch does not take --{doubled[0]} from a `# gpuqueue:` comment.\nUse an #SBATCH line.")
     if options.get("snapshot"):
         raise InputError("sbatch cannot take a snapshot of what a script runs.\nUse `gpuqueue submit -f` for that.")

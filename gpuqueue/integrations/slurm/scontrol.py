@@ -98,7 +98,7 @@ def _requeue(words: Sequence[str]) -> None:
 
 
 def _update(words: Sequence[str]) -> None:
-    from gpuqueue.planner.slurm_flags import parse_time
+    from gpuqueue.shell.slurm import parse_time
 
     settings = {name.lower(): value for name, _, value in (word.partition("=") for word in words)}
     job = settings.pop("jobid", "") or settings.pop("job", "")
@@ -202,11 +202,11 @@ def _describe_partition(_: Sequence[str]) -> list[Paragraph]:
 
 
 def _print_config() -> None:
-    from gpuqueue.planner.messages import MOST_JOBS
+    from gpuqueue.shell.slurm import MAX_ARRAY_TASKS
 
     settings = {
         "ClusterName": CLUSTER,
-        "MaxArraySize": MOST_JOBS,
+        "MaxArraySize": MAX_ARRAY_TASKS,
         "MinJobAge": f"{MIN_JOB_AGE_S} sec",
         "SLURM_VERSION": VERSION.split()[1],
     }

@@ -18,7 +18,7 @@ from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
 from gpuqueue.integrations.slurm.tasks import StepTasks, step_values
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
 from gpuqueue.model.states import JobState
-from gpuqueue.planner.slurm_flags import split_flags
+from gpuqueue.shell.slurm import split_flags
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client

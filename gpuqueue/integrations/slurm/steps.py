@@ -14,15 +14,15 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import options
 from gpuqueue.integrations.slurm.allocation import Allocation, spread
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_counts
-from gpuqueue.integrations.slurm.options import Flags, count
+from gpuqueue.integrations.slurm.options import Flags
 from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.tasks import StepRequest, StepTasks
 from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.model.options import whole_number
-from gpuqueue.planner.slurm_flags import parse_gpus
 from gpuqueue.remote.streams import Streams
 from gpuqueue.remote.terminal import raw_terminal, terminal_size
 from gpuqueue.remote.threads import start_thread
+from gpuqueue.shell.slurm import parse_count, parse_gpus
 
 if TYPE_CHECKING:
     from gpuqueue.remote.task_client import RemoteTasks
@@ -41,11 +41,11 @@ class StepPlan:
         self.skipped = [] if is_job else flags.read("--exclude", expand_names) or []
         self.first = flags.read("--relative", whole_number(0, 10**5)) or 0
         self.nodes, self.tasks = self._count()
-        self.cpus_per_task = flags.read("--cpus-per-task", count)
+        self.cpus_per_task = flags.read("--cpus-per-task", parse_count)
         each = math.ceil(self.tasks / self.nodes)
         gpus = None if is_job else options.read_gpus(flags, self.nodes, each)[1]
         asked = parse_gpus("--gpus-per-task", flags.text("--gpus-per-task") or (gpus_per_task if gpus is None else ""))
-        per_task = int(asked[1]) if asked else 0
+        per_task = asked.number if asked else 0
         gpus = per_task * each if gpus is None and per_task else gpus
         cpus, overlap = each * (self.cpus_per_task or 1), "--overlap" in flags
         if (gpus or 0) > job.gpus:

@@ -47,6 +47,7 @@ from gpuqueue.planner.sweeps import Sweep
 from gpuqueue.shell import programs
 from gpuqueue.shell.flags import GPU_VARIABLE
 from gpuqueue.shell.location import Location
+from gpuqueue.shell.slurm import parse_export, split_flags
 
 MAX_DEPTH = 20
 MAX_ERROR_NOTES = 3
@@ -322,11 +323,11 @@ class Evaluation:
         batch = slurm.SlurmOptions()
         is_sbatch, waits = programs.basename(question.words[0]) == "sbatch", False
         if is_sbatch:
-            flags = slurm.split_flags(call.flags)[0]
+            flags = split_flags(call.flags)[0]
             waits = flags.pop("--wait", None) is not None
             if dependency := flags.pop("--dependency", ""):
                 scopes.add(Barrier(f"`--dependency` on line {site.place.line}", "afterok" in dependency))
-            env |= dict(re.findall(r"(\w+)=([^,]*)", flags.pop("--export", "")))
+            env |= parse_export(flags.pop("--export", "")).values
             batch = slurm.read_options(call.text, call.source, question.cwd, state.notes, is_sbatch=True)
             batch.add(flags, site.place, state.notes)
             call = call._replace(flags=())

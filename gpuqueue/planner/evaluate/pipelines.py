@@ -15,12 +15,13 @@ from gpuqueue.planner.evaluate.queries import check_query, query
 from gpuqueue.planner.evaluate.scopes import jobs_in
 from gpuqueue.planner.evaluate.sites import Expanded, Site
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status, returning
-from gpuqueue.planner.messages import MOST_JOBS, too_many
+from gpuqueue.planner.messages import MAX_JOBS, too_many
 from gpuqueue.planner.quoting import code_in
 from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import hide_secrets
 from gpuqueue.shell import launchers, programs
 from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.slurm import split_flags
 
 GLOB_OPTIONS = ("nullglob", "dotglob", "globstar", "nocaseglob")
 PID = re.compile(r"\b\d{7}\b")
@@ -37,7 +38,7 @@ def drop_prefixes(state: ScriptState, site: Site, expanded: Expanded) -> None:
                 expanded.skips_functions |= words[0] != "time"
                 words = words[1:]
             elif words[0] == "srun":
-                flags, words = slurm.split_flags(words[1:], srun=True)
+                flags, words = split_flags(words[1:], srun=True)
                 batch = slurm.SlurmOptions()
                 batch.add(flags, site.place, state.notes)
                 expanded.hints = batch.hints | {slurm.IN_SRUN: True}
@@ -64,7 +65,7 @@ def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) 
         raise needs_status(site.place, job)
     if role is Role.LAUNCH and expanded.sizes and site.number not in state.promised:
         state.promised[site.number] = math.prod(map(int, expanded.sizes))
-        if sum(state.promised.values()) > MOST_JOBS:
+        if sum(state.promised.values()) > MAX_JOBS:
             raise too_many(site.place)
     return _settle(state, site, question, job) + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
 
@@ -140,7 +141,7 @@ def _is_left_out(state: ScriptState, job: Draft, name: str, words: list[str]) ->
             name, job.place, f"`{name}` is left out, as the script ends once its jobs are queued. Run it by hand."
         )
     state.counts.sleeps += name == "sleep"
-    tells_pid = name in SILENT and any(MAX_PID < int(n) <= MAX_PID + MOST_JOBS for n in PID.findall(" ".join(words)))
+    tells_pid = name in SILENT and any(MAX_PID < int(n) <= MAX_PID + MAX_JOBS for n in PID.findall(" ".join(words)))
     return is_recorder or tells_pid or name in programs.SKIPPED or roles.follows_file([name, *words])
 
 
@@ -190,7 +191,7 @@ def _defer(state: ScriptState, site: Site, question: Question, job: Draft) -> st
         state.disk.jobs.append(state.scopes.as_written(job))
         state.counts.jobs += not state.scopes.chain
         state.last = None if site.background else job
-    if state.counts.jobs > MOST_JOBS:
+    if state.counts.jobs > MAX_JOBS:
         raise too_many(site.place)
     return ""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import paths, roles, slurm
+from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role, piped
 from gpuqueue.planner.evaluate.bash import Question
 from gpuqueue.planner.evaluate.disk import LATER_CURE
@@ -17,6 +17,7 @@ from gpuqueue.planner.quoting import code_in
 from gpuqueue.shell import programs
 from gpuqueue.shell.braces import check_items
 from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.slurm import split_flags
 
 READS_ALL_WORDS = programs.word_set("cat ls head tail wc")
 ADDRESS_FLAGS = programs.word_set("-i -I --ip-address --all-ip-addresses")
@@ -52,7 +53,7 @@ def _on_the_node(command: Command, is_batch: bool) -> Command:
     """Return the command with `localhost` for a Slurm node's name, since all ranks run on the job's node."""
     words = command.words
     if has_srun := words[:1] == ["srun"]:
-        words = slurm.split_flags(words[1:])[1]
+        words = split_flags(words[1:])[1]
     if (words[:1] == ["hostname"] and (is_batch or has_srun)) or (words[:1] == ["scontrol"] and "localhost" in words):
         words = ["echo", "localhost" if ADDRESS_FLAGS.isdisjoint(words) else "127.0.0.1"]
     return replace(command, words=words)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuqueue.planner import paths, slurm
+from gpuqueue.planner import paths
 from gpuqueue.planner.evaluate.bash import check_syntax, to_bytes
 from gpuqueue.planner.evaluate.disk import Disk
 from gpuqueue.planner.evaluate.rewrite import Rewriter
@@ -14,7 +14,8 @@ from gpuqueue.shell import programs
 from gpuqueue.shell.launchers import skip_flags
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.parser import Parser
-from gpuqueue.shell.text import MOST_SCRIPT_BYTES, decode
+from gpuqueue.shell.slurm import split_flags
+from gpuqueue.shell.text import MAX_SCRIPT_BYTES, decode
 
 SCRIPT_NAME = re.compile(r".*\.(?:sh|bash|slurm|sbatch)")
 # Most scripts for zsh mean the same to bash, but not its options and arrays.
@@ -70,7 +71,7 @@ def read_script(path: str, name: str) -> str | None:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            return decode(file.read(MOST_SCRIPT_BYTES + 1), name)
+            return decode(file.read(MAX_SCRIPT_BYTES + 1), name)
     except OSError:
         return None
 
@@ -86,7 +87,7 @@ def called_script(words: Sequence[str], cwd: str, disk: Disk) -> ScriptCall | No
     """Return the shell script that the command runs, if it can be read now."""
     name, rest = programs.basename(words[0]), words
     if name == "sbatch":
-        given, rest = slurm.split_flags(words[1:])
+        given, rest = split_flags(words[1:])
         if "--wrap" in given:
             return ScriptCall(given["--wrap"], "sbatch --wrap", (), words[1:])
     elif name in programs.SHELLS:

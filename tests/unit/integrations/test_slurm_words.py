@@ -5,7 +5,7 @@ import pytest
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_span, name_values
 from gpuqueue.integrations.slurm.options import Flags, asked_variables, read_allocation
-from gpuqueue.planner.slurm_flags import split_flags
+from gpuqueue.shell.slurm import split_flags
 
 
 def allocation_of(line):

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuqueue.planner import MOST_JOBS, MOST_SCRIPT_BYTES
+from gpuqueue.planner import MAX_JOBS, MAX_SCRIPT_BYTES
 
 REFUSED = {
     "syntax": ("python a.py\nfor s in 1; do python a.py\ndone done", 3, "syntax error"),
@@ -66,7 +66,7 @@ REFUSED = {
     "tests a download": ("git clone https://example.org/a/tool.git\n[ -d tool/bin ] || exit", 2, "yet to write"),
     "zsh arrays": ("#!/bin/zsh\nall=(a b)\nfor x in $all; do python a.py $x; done", 1, "not a bash script"),
     "recursion": ("python a.py\nf() { f; }\nf", 3, "nest"),
-    "too many": (f"for s in {{0..{MOST_JOBS}}}; do\npython a.py $s; done", 2, "100,000 jobs"),
+    "too many": (f"for s in {{0..{MAX_JOBS}}}; do\npython a.py $s; done", 2, "100,000 jobs"),
     "too long": ("python a.py --x " + "y" * 130_000, 1, "longer"),
     "unset": ("set -u\npython a.py\npython b.py $nothing", 3, "nothing: unbound"),
     "usage": ('[ $# = 1 ] || { echo "Usage: $0 DATA"; exit 1; }', 1, "Usage: jobs.sh DATA"),
@@ -143,7 +143,7 @@ def test_a_script_without_launches_is_refused(desk, text):
 def test_a_binary_or_huge_file_is_refused(desk):
     assert "binary" in desk.refusal(b"\x7fELF\x02\x01\x01\0\0\0\0")
     assert "UTF-8" in desk.refusal("python a.py".encode("utf-16-le"))
-    assert "larger" in desk.refusal(b"#" * (MOST_SCRIPT_BYTES + 1))
+    assert "larger" in desk.refusal(b"#" * (MAX_SCRIPT_BYTES + 1))
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,25 @@
-"""Reads the options of `sbatch` and `srun`, and `#SBATCH` lines, for `submit -f` and for `gpuqueue slurm`."""
+"""Reads the options of `sbatch` and `srun`: their names, their values, and `#SBATCH` lines.
+
+What an option then does is up to the caller. `submit -f` splits a script into launches and takes the options as hints,
+while `gpuqueue slurm` runs it whole, as Slurm would.
+"""
 
 import math
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner.messages import MOST_JOBS
+from gpuqueue.model.options import whole_number
+from gpuqueue.shell.comments import option_words
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.programs import word_set
 
-MIB_PER = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
-SHORT = dict(
+MAX_ARRAY_TASKS = 100_000
+MAX_COUNT = 100_000  # of nodes, tasks, cores or GPUs
+MIB_PER_UNIT = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
+
+SHORT_NAMES = dict(
     pair.split("=")
     for pair in word_set(
         """A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency E=preserve-env
@@ -27,8 +35,8 @@ SWITCHES = word_set(
     label multi-prog nice no-kill no-requeue overcommit overlap oversubscribe parsable preserve-env propagate pty quiet
     quit-on-interrupt reboot requeue spread-job test-only unbuffered use-min-nodes verbose version wait whole x11"""
 )
-KNOWN = SWITCHES.union(
-    SHORT.values(),
+OPTION_NAMES = SWITCHES.union(
+    SHORT_NAMES.values(),
     word_set(
         """accel-bind acctg-freq bb bbf cluster-constraint comment container container-image container-mounts
         cores-per-socket cpu-bind cpu-freq cpus-per-gpu deadline delay-boot epilog export export-file gid gpu-bind
@@ -40,10 +48,30 @@ KNOWN = SWITCHES.union(
     ),
 )
 OLD_NAMES = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir", "cpu_bind": "cpu-bind"}
-OLD_NAMES |= {"job": "job-name"}  # for sbatch, which lacks --jobid, it is short enough
+OLD_NAMES |= {"job": "job-name"}  # unambiguous for sbatch, which has no --jobid
 GPU_FLAGS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gres")
+CORE_FLAGS = ("--cpus-per-task", "--cpus-per-gpu")
+MEMORY_FLAGS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+
 TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d{1,4}))?(?::(\d{1,4}))?")
-TASKS = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+TASK_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+
+
+class JobArray(NamedTuple):
+    tasks: list[int]
+    max_running: int  # 0 for no limit
+
+
+class GpuRequest(NamedTuple):
+    model: str  # empty for any
+    number: int
+
+
+class Export(NamedTuple):
+    """A value of `--export`."""
+
+    names: list[str]  # the variables to pass on, or ALL or NONE
+    values: dict[str, str]  # the variables to set
 
 
 def split_flags(words: Sequence[str], srun: bool = False) -> tuple[dict[str, str], Sequence[str]]:
@@ -52,13 +80,16 @@ def split_flags(words: Sequence[str], srun: bool = False) -> tuple[dict[str, str
     A flag that Slurm does not have keeps its spelling.
     """
     flags, rest = {}, list(words)
-    while rest and rest[0].startswith("-") and rest[0] != "-" and (word := rest.pop(0)) != "--":
+    while rest and rest[0].startswith("-") and rest[0] != "-":
+        word = rest.pop(0)
+        if word == "--":
+            break
         if word.startswith("--"):
             flag, has_value, value = word.partition("=")
             name = _long_name(flag[2:])
         else:
             flag, has_value, value = word[:2], word[2:], word[2:]
-            name = SHORT.get(word[1], "")
+            name = SHORT_NAMES.get(word[1], "")
         is_switch = name in SWITCHES and not (srun and name == "wait")
         if is_switch and flag == word[:2] and value[:1].isalpha():  # as in -ul
             rest.insert(0, f"-{value}")
@@ -70,31 +101,49 @@ def split_flags(words: Sequence[str], srun: bool = False) -> tuple[dict[str, str
 
 
 def _long_name(typed: str) -> str:
-    """Return the option that this is the name or an unambiguous beginning of, or nothing."""
-    if (name := OLD_NAMES.get(typed, typed)) in KNOWN:
+    """Return the full name of an option that may be abbreviated, or "" if it is unknown or ambiguous."""
+    if (name := OLD_NAMES.get(typed, typed)) in OPTION_NAMES:
         return name
-    longer = [name for name in KNOWN if name.startswith(typed)]
+    longer = [name for name in OPTION_NAMES if name.startswith(typed)]
     return longer[0] if len(longer) == 1 else ""
 
 
 def directives(text: str, source: str) -> Iterator[tuple[Location, dict[str, str], Sequence[str]]]:
     """Yield each `#SBATCH` line's place, flags and other words. As for sbatch, they count up to the first command."""
-    for number, line in enumerate(text.split("\n") if "#SBATCH" in text else (), 1):
+    if "#SBATCH" not in text:
+        return
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip()[:1] not in ("", "#"):
             break
         if re.match(r"#SBATCH\s", line):
             place = Location(source, number)
             try:
-                words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
+                words = option_words(line.removeprefix("#SBATCH"))
             except ValueError:
                 raise place.error("a quote is never closed.", "Correct the line.") from None
             yield place, *split_flags(words)
 
 
+def parse_count(text: str, minimum: int = 1) -> int:
+    return whole_number(minimum, MAX_COUNT)(text)
+
+
+def parse_nodes(text: str, maximum: int = MAX_COUNT) -> int:
+    """Return the number in a value of `--nodes`. Of a range such as 2-4, the least counts."""
+    return whole_number(1, maximum)(text.partition("-")[0])
+
+
 def parse_amount(text: str) -> int | None:
     """Return a plain number as it is, a size such as 4G in MiB, and None for anything else."""
     match = re.fullmatch(r"(\d{1,9})(?:([KMGT])B?)?", text.upper())
-    return math.ceil(int(match[1]) * MIB_PER[match[2] or "M"]) if match else None
+    return math.ceil(int(match[1]) * MIB_PER_UNIT[match[2] or "M"]) if match else None
+
+
+def parse_memory(text: str) -> int:
+    """Return MiB. Slurm's 0, which asks for all of a node's, reserves none."""
+    if (mib := parse_amount(text)) is None:
+        raise InputError(f"{text!r} is not a size. Write it as 4000, 4000M or 4G.")
+    return mib
 
 
 def parse_time(text: str) -> int:
@@ -109,27 +158,50 @@ def parse_time(text: str) -> int:
     return first * 60 + second
 
 
-def parse_tasks(text: str) -> list[int]:
-    """Return the indexes in the value of `--array`, without its `%`."""
-    matches = [TASKS.fullmatch(part) for part in text.split(",")]
-    spans = [range(int(m[1]), int(m[2] or m[1]) + 1, int(m[3] or 1)) if m else range(0) for m in matches]
+def parse_array(text: str) -> JobArray:
+    """Read a value of `--array`, such as `0-9,15%4`."""
+    ranges, _, limit = text.partition("%")
+    spans = [_task_range(part) for part in ranges.split(",")]
     if not all(spans):
-        raise InputError(f"{text!r} is not a list of tasks. Write it as 0-9, 1,3,5 or 0-20:5.")
-    if sum(map(len, spans)) > MOST_JOBS:
-        raise InputError(f"this makes more than {MOST_JOBS:,} jobs. Submit it in parts.")
-    return list(dict.fromkeys(task for span in spans for task in span))
+        raise InputError(f"{ranges!r} is not a list of tasks. Write it as 0-9, 1,3,5 or 0-20:5.")
+    if sum(map(len, spans)) > MAX_ARRAY_TASKS:
+        raise InputError(f"this makes more than {MAX_ARRAY_TASKS:,} jobs. Submit it in parts.")
+    tasks = list(dict.fromkeys(task for span in spans for task in span))
+    return JobArray(tasks, whole_number(0, 10**6)(limit or "0"))
 
 
-def parse_gpus(flag: str, value: str) -> tuple[str, str] | None:
-    """Return the model and the count that one of GPU_FLAGS asks for, or None if it names no GPU."""
+def _task_range(text: str) -> range:
+    """Return the tasks in `3`, `0-9` or `0-20:5`, or none if the text is not such a range."""
+    if not (match := TASK_RANGE.fullmatch(text)):
+        return range(0)
+    first, last, step = match.groups()
+    return range(int(first), int(last or first) + 1, int(step or 1))
+
+
+def parse_gpus(flag: str, value: str) -> GpuRequest | None:
+    """Return what one of GPU_FLAGS asks for, or None if it names no GPU."""
     if flag == "--gres":
         if not (match := re.search(r"(?:^|,)(?:gres[:/])?gpu\b:?([^,]*)", value)):
             return None
         value = match[1] or "1"
-    model, _, count = value.rpartition(":")
-    return (model, count) if count.isdecimal() else (value, "1") if value else None
+    model, _, number = value.rpartition(":")
+    if number.isdecimal():
+        return GpuRequest(model, parse_count(number, minimum=0))
+    return GpuRequest(value, 1) if value else None
+
+
+def parse_export(text: str) -> Export:
+    """Read a value of `--export`, such as `ALL,SEED=1`."""
+    export = Export([], {})
+    for item in filter(None, text.split(",")):
+        name, has_value, value = item.partition("=")
+        if name and has_value:
+            export.values[name] = value
+        else:
+            export.names.append(item)
+    return export
 
 
 def unknown_flags(flags: Mapping[str, str]) -> list[str]:
     """Return those of the flags that Slurm does not have."""
-    return [flag for flag in flags if flag[2:] not in KNOWN]
+    return [flag for flag in flags if flag[2:] not in OPTION_NAMES]
