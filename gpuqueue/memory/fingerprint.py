@@ -1,4 +1,7 @@
-"""Names a job's kind: jobs of one kind are expected to need the same GPU memory."""
+"""Works out a job's fingerprint, which names its kind. Jobs of one kind are expected to need the same GPU memory.
+
+Estimates are stored under these names, so the same job must get the same name in every release.
+"""
 
 import hashlib
 import itertools
@@ -20,7 +23,7 @@ OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # j
 MAX_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
 MAX_FOLDER_ENTRIES = 500
 MAX_INCLUDES = 20
-INCLUDE_DEPTH = 3
+MAX_INCLUDE_DEPTH = 3
 MAX_STAMPS = 4
 MAX_COMMANDS = 200  # the most commands that are read of a shell script
 
@@ -37,15 +40,15 @@ REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 class Kind(NamedTuple):
     name: str  # 16 hex characters
-    configs: tuple[str, ...] = ()  # stamps of the files that the command names, for `read_stamp`
+    configs: tuple[str, ...] = ()  # the path and modification time of each file that it names: see `read_stamp`
     signature: Signature | None = None  # None if it has no numbers
 
 
-class _KindPart(NamedTuple):
+class _Part(NamedTuple):
     """What one command, or the environment, adds to a kind and to its signature."""
 
     text: str
-    shape: str  # its digest without its numbers
+    shape: str  # the same with its numbers left out
     numbers: tuple[tuple[str, float], ...]
     program: str = ""
     files: tuple[str, ...] = ()
@@ -57,7 +60,7 @@ def read_stamp(stamp: str) -> tuple[str, int]:
     return path, int(modified_ms)
 
 
-def _modified(path: str) -> int | None:
+def _modified_ms(path: str) -> int | None:
     try:
         return int(os.stat(path).st_mtime * 1000)
     except (OSError, ValueError):
@@ -70,8 +73,8 @@ class Kinds:
     def __init__(self, user: str, env: Mapping[str, str]) -> None:
         self._user = user
         self._env = dict(env)
-        self._worlds: dict[object, tuple[_KindPart, ChainMap[str, str], list[list[str]]]] = {}
-        self._commands: dict[tuple[str, tuple[Setting, ...]], _KindPart] = {}
+        self._environments: dict[object, tuple[_Part, ChainMap[str, str], list[list[str]]]] = {}
+        self._commands: dict[tuple[str, tuple[Setting, ...]], _Part] = {}
         self._signatures: dict[str, Signature | None] = {}
         self._edits: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
@@ -85,11 +88,12 @@ class Kinds:
             self._edits[name] = _digest(self._edits.get(name, "") + command)
 
     def of(self, command: str, cwd: str, prelude: str, env_changes: Mapping[str, str | None]) -> Kind:
+        """Return the kind of a job with this command, folder, prelude and changes to the submitter's environment."""
         key = (prelude, *env_changes.items())
-        if key not in self._worlds:
-            self._worlds[key] = self._world(prelude, env_changes)
-        world, values, functions = self._worlds[key]
-        parts, folder = [world], cwd
+        if key not in self._environments:
+            self._environments[key] = self._environment(prelude, env_changes)
+        environment, values, functions = self._environments[key]
+        parts, folder = [environment], cwd
         files: list[str] = []
         expands = "$" in command or "$" in prelude
         if expands:
@@ -101,21 +105,22 @@ class Kinds:
             found = settings(words)
             if found[0][1:2] == ("cd",):
                 folder = self._path(folder, found[0][-1])
-            parts.append(self._command(found, folder))
+            parts.append(self._command_part(found, folder))
             files += parts[-1].files
-        rest = []
+        extras = []
         for name, value in env_changes.items():
             if value and CONFIG_HINT.search(name.lower()):
-                rest.append(self._named_config(value, cwd, files))
-        rest += [edit for path in files if (edit := self._edits.get(os.path.basename(path)))]
-        name = _digest("\0".join([self._user, cwd, *(part.text for part in parts), *rest]))
+                extras.append(self._named_config(value, cwd, files))
+        extras += [edit for path in files if (edit := self._edits.get(os.path.basename(path)))]
+        name = _digest("\0".join([self._user, cwd, *(part.text for part in parts), *extras]))
         if name not in self._signatures:
-            self._signatures[name] = self._signature(cwd, parts, rest)
+            self._signatures[name] = self._signature(cwd, parts, extras)
         return Kind(name, tuple(map(self._stamp, files[:MAX_STAMPS])), self._signatures[name])
 
-    def _signature(self, cwd: str, parts: list[_KindPart], rest: list[str]) -> Signature | None:
+    def _signature(self, cwd: str, parts: list[_Part], extras: list[str]) -> Signature | None:
+        """Return what relates the kind to those that differ from it only in numbers, if it has any."""
         program = _digest(repr([self._user, cwd, *(part.program for part in parts)]))
-        shape = repr([program, *(part.shape for part in parts), *rest])
+        shape = repr([program, *(part.shape for part in parts), *extras])
         # A signature is not sealed, and a number may be from a secret variable. Only a batch size must stay readable.
         numbers = tuple(
             (name, value if BATCH_SIZE.search(name) else int(_digest(f"{shape}{value}")[:10], 16))
@@ -124,37 +129,39 @@ class Kinds:
         )
         return Signature(program, _digest(shape), numbers) if numbers else None
 
-    def _command(self, found: tuple[Setting, ...], folder: str) -> _KindPart:
+    def _command_part(self, found: tuple[Setting, ...], folder: str) -> _Part:
         if (folder, found) not in self._commands:
             files: list[str] = []
             text, (blanked, numbers) = self._describe(found, folder, files), _without_numbers(found)
-            shape = self._command(blanked, folder).text if numbers else text
+            shape = self._command_part(blanked, folder).text if numbers else text
             program = [value for name, *values in found for value in values if _names_program(name, value)]
-            self._commands[folder, found] = _KindPart(text, shape, numbers, " ".join(program), tuple(files))
+            self._commands[folder, found] = _Part(text, shape, numbers, " ".join(program), tuple(files))
         return self._commands[folder, found]
 
     def _stamp(self, path: str) -> str:
         if path not in self._stamps:
-            self._stamps[path] = f"{_modified(path) or 0} {path}"
+            self._stamps[path] = f"{_modified_ms(path) or 0} {path}"
         return self._stamps[path]
 
     def _named_config(self, value: str, folder: str, files: list[str]) -> str:
+        """Return the value with the name of a config file replaced by its digest, and add that file to `files`."""
         name, colon, variant = value.partition(":")  # as in configs.py:large
         path = self._path(folder, name)
-        content = self._config(path, INCLUDE_DEPTH)
+        content = self._config_digest(path, MAX_INCLUDE_DEPTH)
         if content or name.endswith(CONFIG_SUFFIXES):
             files.append(path)
         return f"{os.path.dirname(name)}/{content}{colon}{variant}" if content else value
 
-    def _shell_code(self, text: str, folder: str, files: list[str], depth: int) -> str:
+    def _code_digest(self, text: str, folder: str, files: list[str], depth: int) -> str:
+        """Return a digest of what counts in a shell script, or in the code after `bash -c`."""
         commands = command_words(text)[:MAX_COMMANDS] if depth and text.strip() else []
         # What is harmless as an option may not be as a variable of a script, so assignments count as they stand.
         described = [self._describe(settings(words), folder, files, depth - 1) for words in commands]
         return _digest(repr([described, ASSIGNMENT.findall(text)]))
 
-    def _world(
+    def _environment(
         self, prelude: str, changes: Mapping[str, str | None]
-    ) -> tuple[_KindPart, ChainMap[str, str], list[list[str]]]:
+    ) -> tuple[_Part, ChainMap[str, str], list[list[str]]]:
         """Return the variables that always count, those that count if a command names them, and the prelude's code."""
         exported, local = dict(changes), {}
         for match in DECLARATION.finditer(prelude):
@@ -165,14 +172,13 @@ class Kinds:
         values = ChainMap(local, {name: value or "" for name, value in changes.items()}, self._env)
         counted = variables(self._env, exported)
         blanked, numbers = _without_numbers(counted)
-        world = _KindPart(_digest(repr(counted)), _digest(repr(blanked)), numbers)
-        return world, values, command_words(code) if code else []
+        environment = _Part(_digest(repr(counted)), _digest(repr(blanked)), numbers)
+        return environment, values, command_words(code) if code else []
 
-    def _describe(self, found: tuple[Setting, ...], folder: str, files: list[str], depth: int = INCLUDE_DEPTH) -> str:
-        """Return one command's settings, with each config file's name replaced by its content.
-
-        It adds those to `files`.
-        """
+    def _describe(
+        self, found: tuple[Setting, ...], folder: str, files: list[str], depth: int = MAX_INCLUDE_DEPTH
+    ) -> str:
+        """Return a command's settings, with each config's name replaced by its content. Add the configs to `files`."""
         described, program = [], ""
         # The plain words come first, and with them the program, unless it follows a launcher's option.
         for name, *values in found:
@@ -181,23 +187,23 @@ class Kinds:
                 if name == "m" and not program and not value.startswith("torch."):
                     program = value.replace(".", "/") + ".py"
                 elif name == "c" and " " in value and found[0][-1] in KIND_SHELLS:
-                    value = self._shell_code(value, folder, files, depth)
+                    value = self._code_digest(value, folder, files, depth)
                 elif value.endswith(".sh"):  # it holds settings, unlike a program's source
                     files.append(self._path(folder, value))
-                    value += self._shell_code(_read(files[-1]) or "", folder, files, depth)
+                    value += self._code_digest(_read(files[-1]) or "", folder, files, depth)
                 elif value.endswith(".py") and not program and not _is_named_config(name, value):
                     program = value
                 elif value.startswith("@"):
                     files.append(self._path(folder, value[1:]))
-                    value = self._arguments(files[-1], folder) or value
+                    value = self._arguments_digest(files[-1], folder) or value
                 elif value.partition(":")[0].endswith(CONFIG_SUFFIXES) or CONFIG_HINT.search(name):
                     value = ",".join(self._named_config(part, folder, files) for part in value.split(","))
                 described.append(value)
-        described.append(self._hydra_folder_of(program, folder))
+        described.append(self._hydra_folder_digest(program, folder))
         for setting in found:
             if setting[0] in HYDRA_FOLDER_OPTIONS and setting[1:]:
                 beside_program = os.path.dirname(self._path(folder, program)) if program else folder
-                described += (self._folder(self._path(base, setting[1])) for base in (folder, beside_program))
+                described += (self._folder_digest(self._path(base, setting[1])) for base in (folder, beside_program))
         return "\0".join(described)
 
     def _path(self, folder: str, name: str) -> str:
@@ -205,18 +211,18 @@ class Kinds:
             name = self._env.get("HOME", "~") + name[1:]
         return os.path.join(folder, name)
 
-    def _config(self, path: str, depth: int) -> str | None:
+    def _config_digest(self, path: str, depth: int) -> str | None:
         """Return a digest of a config file and of those beside it that it names, such as its `_base_`."""
         if (path, depth) not in self._files:
-            essence = None if (text := _read(path)) is None else normalized_config(text)
-            if essence is not None:
-                names = INCLUDED.findall(essence)[:MAX_INCLUDES] if depth else []
-                included = [self._config(self._path(os.path.dirname(path), name), depth - 1) for name in names]
-                essence = _digest(f"{essence}{included}")
-            self._files[path, depth] = essence
+            content = None if (text := _read(path)) is None else normalized_config(text)
+            if content is not None:
+                names = INCLUDED.findall(content)[:MAX_INCLUDES] if depth else []
+                included = [self._config_digest(self._path(os.path.dirname(path), name), depth - 1) for name in names]
+                content = _digest(f"{content}{included}")
+            self._files[path, depth] = content
         return self._files[path, depth]
 
-    def _arguments(self, path: str, folder: str) -> str | None:
+    def _arguments_digest(self, path: str, folder: str) -> str | None:
         """Return a digest of an @file of further arguments, or None if it cannot be read."""
         if (path, -1) not in self._files:
             self._files[path, -1] = None  # in case it names itself
@@ -225,17 +231,20 @@ class Kinds:
                 self._files[path, -1] = _digest(self._describe(settings(words), folder, []))
         return self._files[path, -1]
 
-    def _hydra_folder_of(self, program: str, folder: str) -> str:
+    def _hydra_folder_digest(self, program: str, folder: str) -> str:
+        """Return a digest of the config folder that the program hands to Hydra, or "" if it has none."""
         if (folder, program) not in self._programs:
             path = self._path(folder, program)
             match = HYDRA_FOLDER.search(_read(path) or "")
-            self._programs[folder, program] = self._folder(self._path(os.path.dirname(path), match[1])) if match else ""
+            self._programs[folder, program] = (
+                self._folder_digest(self._path(os.path.dirname(path), match[1])) if match else ""
+            )
         return self._programs[folder, program]
 
-    def _folder(self, folder: str) -> str:
+    def _folder_digest(self, folder: str) -> str:
         if folder not in self._folders:
-            entries = itertools.islice(_walk(folder), MAX_FOLDER_ENTRIES)
-            configs = [(path, self._config(path, 0)) for path in entries if path.endswith((".yaml", ".yml"))]
+            entries = itertools.islice(_walk_configs(folder), MAX_FOLDER_ENTRIES)
+            configs = [(path, self._config_digest(path, 0)) for path in entries if path.endswith((".yaml", ".yml"))]
             self._folders[folder] = _digest(repr(configs))
         return self._folders[folder]
 
@@ -245,13 +254,16 @@ def _without_numbers(found: Sequence[Setting]) -> tuple[tuple[Setting, ...], tup
     blanked, numbers = [], []
     for setting in found:
         name, *values = setting
-        is_numeric = name and values and NUMBER.fullmatch(values[0])
-        blanked.append((name, "\2", *values[1:]) if is_numeric else setting)
-        numbers += [(name, float(values[0]))] if is_numeric else []
+        if name and values and NUMBER.fullmatch(values[0]):
+            blanked.append((name, "\2", *values[1:]))
+            numbers.append((name, float(values[0])))
+        else:
+            blanked.append(setting)
     return tuple(blanked), tuple(numbers)
 
 
 def _names_program(option: str, value: str) -> bool:
+    """Return whether the value says which program runs, and is not one of its settings."""
     return option in ("", "m") or (value.endswith((".py", ".sh")) and not _is_named_config(option, value))
 
 
@@ -269,7 +281,7 @@ def _expand(word: str, values: Mapping[str, str]) -> list[str]:
     return filled.split() if word[0] == "$" and filled.startswith("-") else [filled]  # as in FLAGS="--seed 1"
 
 
-def _walk(folder: str) -> Iterator[str]:
+def _walk_configs(folder: str) -> Iterator[str]:
     if "\0" in folder:
         return
     for parent, folders, files in os.walk(folder):

@@ -162,6 +162,7 @@ def _chooses_gpu(name: str) -> bool:
 
 
 def _reduced(setting: list[str]) -> Setting:
+    """Return the setting with only what counts of its values, or an empty tuple if nothing does."""
     if "c" in setting[0] and flags.KIND_CHECKPOINT_FOLDER.search(setting[0]):
         sizes = MODEL_SIZE.findall("".join(setting[1:2]).lower())
         return (setting[0], *sizes, *setting[2:]) if sizes or setting[2:] else ()

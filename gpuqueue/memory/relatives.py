@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from gpuqueue.memory.estimates import PROVISIONAL_MARGIN, Estimate, Inference
 from gpuqueue.model.signature import Signature
 
-PROOFS = 3  # this many values of an option, all with like peaks, make it harmless
-LIKE_PEAKS = 1.05
-LIKE_TIMES = 2  # a harmless option may still set how long a job runs
+PROOFS = 3  # this many values of an option, all with similar peaks, make it harmless
+MAX_PEAK_RATIO = 1.05  # peaks within this ratio count as similar
+MAX_TIME_RATIO = 2  # a harmless option may still set how long a job runs
 MAX_RELATIVES = 32
-MAX_REACH = 6  # a line is followed this many times as far as its two batch sizes are apart
+MAX_EXTRAPOLATION = 6  # in multiples of the distance between the two measured batch sizes
 
 # Names are in lower case, with `_` between their words.
 BATCH_SIZE = re.compile(r"(?:^|_)(?:batch(?:_?size)?|bsz?)(?:_per_\w+)?$|^b$")
@@ -58,7 +58,7 @@ class Program:
 
         One job that needed notably more takes an option off this list.
         """
-        proven = {name for family in self.families.values() for name in _proven(family)}
+        proven = {name for family in self.families.values() for name in _proven_harmless(family)}
         suspects = [
             differences
             for family in self.families.values()
@@ -84,9 +84,9 @@ def with_relative(program: Program, signature: Signature, estimate: Estimate) ->
     """Return the program with a kind's latest estimate."""
     others = [relative for relative in program.relatives if relative.signature != signature]
     if len(others) >= MAX_RELATIVES:
-        # The oldest of the largest group of like kinds is dropped: it says least, and an exception is not forgotten.
+        # The oldest of the largest group of similar kinds is dropped: it says least, and an exception is not forgotten.
         families = program.families
-        others.remove(max(others, key=lambda one: len(_like(one, families[family_of(one.signature)]))))
+        others.remove(max(others, key=lambda one: len(_with_similar_peaks(one, families[family_of(one.signature)]))))
     is_known = estimate.mib is not None or estimate.floor_mib
     return Program((*others, Relative(signature, estimate)) if is_known else tuple(others))
 
@@ -95,7 +95,7 @@ def estimate_for(signature: Signature, own: Estimate, program: Program) -> Estim
     """Return what to place a kind's jobs by: its own estimate, or else one inferred from its relatives."""
     if own.mib is not None or own.floor_mib:
         return own
-    inferred = _from_alike(signature, program) or _from_batch_sizes(signature, program)
+    inferred = _from_similar(signature, program) or _from_batch_sizes(signature, program)
     return replace(inferred, no_kernels_for=own.no_kernels_for or inferred.no_kernels_for) if inferred else own
 
 
@@ -116,7 +116,7 @@ def peak_at(batch_size: float, peaks_mib: dict[float, int]) -> int | None:
     if low < batch_size < high:
         low, high = next(pair for pair in itertools.pairwise(sizes) if pair[1] >= batch_size)
     slope = (peaks_mib[high] - peaks_mib[low]) / (high - low)
-    if batch_size > high and (slope <= 0 or batch_size - high > MAX_REACH * (high - low)):
+    if batch_size > high and (slope <= 0 or batch_size - high > MAX_EXTRAPOLATION * (high - low)):
         return None
     if slope <= 0:
         return peaks_mib[low]
@@ -129,32 +129,35 @@ def _differences(one: Signature, other: Signature) -> set[str]:
     return {name for (name, value), (_, theirs) in zip(one.numbers, other.numbers, strict=False) if value != theirs}
 
 
-def _like(one: Relative, family: Sequence[Relative]) -> list[Relative]:
-    return [other for other in family if one.need_mib <= other.need_mib <= one.need_mib * LIKE_PEAKS]
+def _with_similar_peaks(one: Relative, family: Sequence[Relative]) -> list[Relative]:
+    return [other for other in family if one.need_mib <= other.need_mib <= one.need_mib * MAX_PEAK_RATIO]
 
 
-def _proven(family: Sequence[Relative]) -> set[str]:
+def _proven_harmless(family: Sequence[Relative]) -> set[str]:
+    """Return the options that have had PROOFS different values among kinds with similar peaks."""
     measured = [relative for relative in family if not relative.estimate.floor_mib]
     return {
         column[0][0]
         for one in measured
-        for column in zip(*(other.signature.numbers for other in _like(one, measured)), strict=False)
+        for column in zip(*(other.signature.numbers for other in _with_similar_peaks(one, measured)), strict=False)
         if len(set(column)) >= PROOFS
     }
 
 
-def _from_alike(signature: Signature, program: Program) -> Estimate | None:
+def _from_similar(signature: Signature, program: Program) -> Estimate | None:
+    """Return an estimate from the relatives that differ from this kind only in harmless options."""
     family = program.families.get(family_of(signature), ())
     alike = [one for one in family if _differences(signature, one.signature) <= program.harmless]
     if not alike or any(one.estimate.mib is None for one in alike):
         return None
     times = [one.estimate.seconds for one in alike if one.estimate.seconds]
-    seconds = sorted(times)[len(times) // 2] if len(times) > 1 and max(times) <= LIKE_TIMES * min(times) else None
+    seconds = sorted(times)[len(times) // 2] if len(times) > 1 and max(times) <= MAX_TIME_RATIO * min(times) else None
     inferred = _inferred(alike, max(one.estimate.peak_mib for one in alike), Inference.SIMILAR)
     return replace(inferred, seconds=seconds)
 
 
 def _from_batch_sizes(signature: Signature, program: Program) -> Estimate | None:
+    """Return an estimate from the relatives that differ from this kind only in their batch size."""
     # Several options may follow one batch size, so each relative's is taken as a multiple of this kind's.
     lines: dict[frozenset[str], dict[float, Relative]] = defaultdict(dict)
     own = dict(signature.numbers)

@@ -16,8 +16,8 @@ from typing import Any
 from gpuqueue.errors import InputError
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner.build import Ordering, build
-from gpuqueue.planner.commands import NOTHING, Draft, Item, command_of
-from gpuqueue.planner.gpus import give_way, unpinned
+from gpuqueue.planner.commands import EMPTY, Draft, Item, command_of
+from gpuqueue.planner.gpus import hint_gpu_count, take_gpu_choice
 from gpuqueue.planner.messages import MAX_JOBS, Notes
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.secrets import hide_secrets, secrets_in
@@ -37,8 +37,8 @@ def plan_script(
     env: Mapping[str, str],
     lines: bool = False,
     sequential: bool = False,
-    sweep: Mapping[str, Sequence[str]] = NOTHING,
-    options: Mapping[str, Any] = NOTHING,
+    sweep: Mapping[str, Sequence[str]] = EMPTY,
+    options: Mapping[str, Any] = EMPTY,
     dry_run: bool = False,
 ) -> Plan:
     """Return the launches that bash would make. Unless `dry_run`, the script's set-up is carried out.
@@ -79,8 +79,8 @@ def plan_command(
     cwd: str,
     env: Mapping[str, str],
     sequential: bool = False,
-    sweep: Mapping[str, Sequence[str]] = NOTHING,
-    options: Mapping[str, Any] = NOTHING,
+    sweep: Mapping[str, Sequence[str]] = EMPTY,
+    options: Mapping[str, Any] = EMPTY,
 ) -> Plan:
     """Return the plan of one command. Its words are kept exactly, but for its choice of GPUs."""
     if not words or not words[0].strip() or any("\0" in word for word in words):
@@ -97,12 +97,14 @@ def plan_command(
         and not which(words[0], path=env.get("PATH"))
     ):
         name = printable(words[0])
-        cure = f"`-- python {name}`" if name.endswith(".py") else f"`-f {name}` for a job per launch, or `-- ./{name}`"
-        raise InputError(f"{name} is a file here, not a command.\nWrite {cure}.")
+        advice = (
+            f"`-- python {name}`" if name.endswith(".py") else f"`-f {name}` for a job per launch, or `-- ./{name}`"
+        )
+        raise InputError(f"{name} is a file here, not a command.\nWrite {advice}.")
     notes = Notes()
-    command, choice = unpinned(command_of(words))
+    command, choice = take_gpu_choice(command_of(words))
     job = Draft([command], [command], Location("the command", 0), cwd, inherited=env)
-    give_way(job, choice, notes)
+    hint_gpu_count(job, choice, notes)
     if len(words) == 1 and " " in words[0]:
         notes.add("one word", None, "the whole command is one word. Drop its quotes, or put `bash -c` before it.")
     job = hide_secrets(job, secrets_in(env), env)

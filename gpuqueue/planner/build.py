@@ -10,9 +10,9 @@ from gpuqueue.model.options import MOST_NAME_CHARS
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import ranks
 from gpuqueue.planner.commands import Barrier, Draft, Item, Role
-from gpuqueue.planner.gpus import GpuSettler
+from gpuqueue.planner.gpus import GpuAssigner
 from gpuqueue.planner.link.linker import Entry, Linker
-from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MAX_JOBS, Notes, too_many
+from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MAX_JOBS, Notes, too_many_jobs
 from gpuqueue.planner.names import name_jobs
 from gpuqueue.planner.plan import Gate, Plan, Step
 from gpuqueue.planner.program_source import ProgramSources
@@ -43,11 +43,11 @@ def build(
     for run in runs:
         entries: list[Entry] = []
         for item in run:
-            entries.append(entry := sweep.spread(item) if isinstance(item, Draft) else item)
+            entries.append(entry := sweep.expand(item) if isinstance(item, Draft) else item)
             if not isinstance(entry, Barrier):
                 jobs += entry
             if len(jobs) > MAX_JOBS:
-                raise too_many(jobs[-1].place)
+                raise too_many_jobs(jobs[-1].place)
         if ordering in (Ordering.SCRIPT, Ordering.LIST):
             linker.link(entries, only_launches=ordering is Ordering.LIST)
     sweep.check_used()
@@ -56,11 +56,11 @@ def build(
         gates = [Gate((index,), "--sequential", True) for index in range(len(jobs) - 1)]
         after = [(), *((index,) for index in range(len(gates)))]
     if linker.keeps_order:
-        notes.add("width", None, _width(jobs, gates, after))
-    settler = GpuSettler(notes, sources, options.get("gpus"))
-    jobs = [settler.settled(job) if job.role is Role.LAUNCH else job for job in jobs]
+        notes.add("width", None, _describe_parallelism(jobs, gates, after))
+    assigner = GpuAssigner(notes, sources, options.get("gpus"))
+    jobs = [assigner.assign(job) if job.role is Role.LAUNCH else job for job in jobs]
     nodes, gpus = options.get("nodes"), options.get("gpus")
-    jobs = [ranks.settled(job, nodes, gpus, notes) if job.role is Role.LAUNCH else job for job in jobs]
+    jobs = [ranks.assign_nodes(job, nodes, gpus, notes) if job.role is Role.LAUNCH else job for job in jobs]
     envs: dict[object, tuple[Env, list[str]]] = {}
     steps = []
     for job, name, waits in zip(jobs, name_jobs(jobs), after, strict=True):
@@ -77,7 +77,7 @@ def build(
     return Plan(steps, gates, list(notes.texts.values()))
 
 
-def _width(jobs: Sequence[Draft], gates: Sequence[Gate], after: Sequence[Sequence[int]]) -> str:
+def _describe_parallelism(jobs: Sequence[Draft], gates: Sequence[Gate], after: Sequence[Sequence[int]]) -> str:
     """Return a sentence on how many launches can run at once."""
     waves: list[int] = []  # for each job, the most launches that must run in a row up to it
     wave_of = cache(lambda gate: max(waves[member] for member in gates[gate].members))
@@ -101,6 +101,7 @@ def _split_env(env: Env, start_up: str | None) -> tuple[Env, list[str]]:
 
 
 def _check(job: Draft, text: str) -> None:
+    """Refuse a job that a worker could not start."""
     if len(text) * 4 > MAX_COMMAND_BYTES and len(text.encode(errors="replace")) > MAX_COMMAND_BYTES:
         cause = f"the command is longer than {MAX_COMMAND_BYTES:,} bytes."
         raise job.place.error(cause, "Put the long part in a file, and name the file.")

@@ -1,4 +1,4 @@
-"""Commands with their words expanded, and the jobs that they form before links and names are known."""
+"""Commands with their words expanded, and drafts: the jobs that they form, before order and names are known."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,6 +36,8 @@ class Redirect(NamedTuple):
 
 @dataclass(slots=True)
 class Command:
+    """A simple command. As a string it is bash code, with its words quoted."""
+
     words: Sequence[str]
     assigns: Sequence[tuple[str, str]] = ()
     redirects: Sequence[Redirect] = ()
@@ -53,9 +55,11 @@ class Command:
         return " ".join(words)
 
     def texts(self) -> list[str]:
+        """Return every text in the command that a user has given."""
         return [*self.words, *(value for _, value in self.assigns), *(r.target for r in self.redirects), self.cwd]
 
     def edited(self, edit: Callable[[str], str]) -> "Command":
+        """Return a copy with `edit` applied to each of its texts."""
         return Command(
             [edit(word) for word in self.words],
             [(name, edit(value)) for name, value in self.assigns],
@@ -75,24 +79,24 @@ def command_of(words: Sequence[str]) -> Command:
 
 
 class Role(Enum):
-    """Why a job exists, from the least weighty up. A job of several commands takes the weightiest role."""
+    """What a job does, from the least important up. A job of several commands takes the highest of their roles."""
 
     PRINT = auto()  # writes only to the terminal, so it is no job on its own
     READ = auto()  # shows files
     LOG = auto()  # adds a line to a log
-    FILES = auto()
-    LAUNCH = auto()
+    FILES = auto()  # changes files: a file step
+    LAUNCH = auto()  # runs one of the user's programs
 
 
-def weightiest(roles: Iterable[Role]) -> Role:
+def highest_role(roles: Iterable[Role]) -> Role:
     return max(roles, key=lambda role: role.value)
 
 
 Parts = list[str | Command]  # commands, and the code between them
-NOTHING: Mapping[str, Any] = {}
+EMPTY: Mapping[str, Any] = {}
 
 
-class Within(Enum):
+class FrameKind(Enum):
     LOOP = auto()
     FUNCTION = auto()
     SCRIPT = auto()
@@ -100,10 +104,10 @@ class Within(Enum):
     BACKGROUND = auto()
 
 
-class Mark(NamedTuple):
-    """One round, call or background group that a command ran in."""
+class Frame(NamedTuple):
+    """One round of a loop, call or background group that encloses a command, like a frame of a call stack."""
 
-    kind: Within
+    kind: FrameKind
     name: str
     number: int = 0
     variable: str = ""  # the variable of a `for` loop
@@ -118,20 +122,21 @@ class Draft:
     place: Location
     cwd: str
     role: Role = Role.LAUNCH
-    env: Mapping[str, str | None] = field(default_factory=lambda: NOTHING)
-    options: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
-    hints: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
-    inherited: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # the environment that `env` holds changes to
+    env: Mapping[str, str | None] = field(default_factory=lambda: EMPTY)
+    options: Mapping[str, Any] = field(default_factory=lambda: EMPTY)
+    hints: Mapping[str, Any] = field(default_factory=lambda: EMPTY)
+    inherited: Mapping[str, str] = field(default_factory=lambda: EMPTY)  # the environment that `env` holds changes to
     prelude: tuple[str, ...] = ()
     strict: bool = False  # under `set -e`
     background: bool = False
-    trail: tuple[Mark, ...] = ()  # the rounds, calls and groups that it ran in, from the outside in
-    is_apart: bool = False  # it comes from another script, whose launches stay split
+    frames: tuple[Frame, ...] = ()  # from the outside in
+    from_other_script: bool = False  # such launches are never joined into one job
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))
 
     def edited(self, edit: Callable[[str], str]) -> "Draft":
+        """Return a copy with `edit` applied to the texts of its commands, its folder and its environment."""
         env = {name: value and edit(value) for name, value in self.env.items()}
         return replace(
             self,
@@ -143,7 +148,7 @@ class Draft:
 
 
 class Barrier(NamedTuple):
-    """What follows waits for all that came before."""
+    """A point such as `wait`: the jobs after it wait for all the jobs before it."""
 
     reason: str
     strict: bool  # they must succeed
@@ -154,6 +159,7 @@ Item = Draft | Barrier
 
 
 def piped(commands: Sequence[Command]) -> Parts:
+    """Return the commands as a pipeline."""
     parts: Parts = []
     for command in commands:
         parts += [" | ", command]

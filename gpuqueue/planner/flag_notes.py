@@ -13,7 +13,7 @@ from gpuqueue.shell.launchers import split_launcher, unwrap
 from gpuqueue.shell.location import Location
 
 # The flag, its value, and what to say of the two.
-SETTINGS = [
+WARNINGS = [
     (
         PORT_FLAG.pattern,
         r"(?:.*:)?[1-9]\d{3,4}",
@@ -34,7 +34,7 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
     tool, own = split_launcher(words)
     launcher = dict(flag_values(words[1:own]))
     for flag, value in (*command.assigns, *flag_values(words)):
-        for flags, values, text in SETTINGS:
+        for flags, values, text in WARNINGS:
             if re.fullmatch(flags, flag, re.I) and re.fullmatch(values, value):
                 warn(f"{flag} {value}", text)
         if tool in launchers.CONTAINERS and flag == "--gpus" and "$" not in value:

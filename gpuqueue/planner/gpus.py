@@ -26,14 +26,14 @@ from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 STAGGER_S = 2
 INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
 CUDA_INDEX = re.compile(r"(?<![\w/])cuda:(\d{1,3}(?:,\d{1,3})*)(?![\w.-])")
-# A command that holds none of these, in any case, needs no closer look. A pattern would take ten times as long.
+# A command that holds none of these, in any case, needs no closer look. This is much quicker than a pattern.
 NOTABLE_TEXTS = (
     *("gpu", "cpu", "cuda", "device", "nproc", "processes", "nnodes", "world", "port", "rdzv", "url"),
     *("deepspeed", "accelerate", "mpi", "horovod", "parallel", "xargs", "slurm", "hydra", "multirun", " -m"),
 )
 
 
-class Choice(NamedTuple):
+class GpuChoice(NamedTuple):
     """A flag's value that names GPUs by their indexes."""
 
     flag: str
@@ -43,25 +43,26 @@ class Choice(NamedTuple):
     indexes: list[int]
 
 
-class GpuSettler:
+class GpuAssigner:
     """Works out each launch's GPUs. `given` is their number if the submitter has stated it."""
 
     def __init__(self, notes: Notes, sources: ProgramSources, given: int | None) -> None:
         self.notes, self.sources, self.given = notes, sources, given
 
-    def settled(self, job: Draft) -> Draft:
+    def assign(self, job: Draft) -> Draft:
         """Return the launch with its GPU flags filled in, and with hints for its number of GPUs and its start."""
         hints, counts = dict(job.hints), []
         filled: dict[tuple[str, ...], list[str]] = {}
-        is_notable = any(map(str(job).lower().__contains__, NOTABLE_TEXTS))
+        code = str(job).lower()
+        is_notable = any(text in code for text in NOTABLE_TEXTS)
         for command in roles.launches_in(job):
             source = self.sources.of(command, job.cwd)
             hints |= {"stagger": STAGGER_S} if source.names_folder_by_time else {}
             count = job.hints.get("gpus")
             if is_notable:
-                count = _count(command, source, count)
+                count = _stated_count(command, source, count)
                 stated = job.options.get("gpus", self.given)
-                words, chosen = _filled(command.words, source, count if stated is None else stated)
+                words, chosen = _with_own_gpus(command.words, source, count if stated is None else stated)
                 count = chosen if count is None else count
                 filled |= {tuple(command.words): words} if words != list(command.words) else {}
                 warn_of_flags(replace(command, words=words), job.place, source, count, self.notes)
@@ -100,7 +101,7 @@ def with_words(job: Draft, filled: Mapping[tuple[str, ...], list[str]]) -> Draft
     return replace(job, parts=list(map(edited, job.parts)), commands=commands)
 
 
-def _count(command: Command, source: ProgramSource, count: int | None) -> int | None:
+def _stated_count(command: Command, source: ProgramSource, count: int | None) -> int | None:
     """Return the number of GPUs that the command's flags state, or else `count`."""
     words = unwrap(command.words)
     tool, own = split_launcher(words)
@@ -120,12 +121,12 @@ def _count(command: Command, source: ProgramSource, count: int | None) -> int | 
     return count
 
 
-def _filled(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
+def _with_own_gpus(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
     """Return the words with the job's own GPUs in place of those that they name, and how many they name."""
     words = list(given)
     start = len(words) - len(unwrap(words))
     tool, own = split_launcher(words[start:])
-    choices = list(_choices(words, start + own, source))
+    choices = list(_gpu_choices(words, start + own, source))
     named = {int(n) for word in words for listed in CUDA_INDEX.findall(word) for n in listed.split(",")}
     named.update(index for choice in choices for index in choice.indexes)
     gpus = len(named) if count is None else count
@@ -155,7 +156,7 @@ def _filled(given: Sequence[str], source: ProgramSource, count: int | None) -> t
     return words, len(named) if len(named) > 1 else None
 
 
-def _choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterator[Choice]:
+def _gpu_choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterator[GpuChoice]:
     for position in range(start, len(words)):
         flag, has_value, value = words[position].partition("=")
         if not has_value and (not flag.startswith("-") or not (value := "".join(words[position + 1 : position + 2]))):
@@ -170,11 +171,11 @@ def _choices(words: Sequence[str], start: int, source: ProgramSource) -> Iterato
             more = [] if has_value else list(itertools.takewhile(INDEXES.fullmatch, words[first + 1 :]))
             more = more if flag.endswith(("s", "list")) else []
             indexes = [int(n) for n in re.findall(r"\d+", " ".join([value, *more]))]
-            yield Choice(flag, first, first + 1 + len(more), flag + "=" if has_value else "", indexes)
+            yield GpuChoice(flag, first, first + 1 + len(more), flag + "=" if has_value else "", indexes)
 
 
-def unpinned(command: Command) -> tuple[Command, str | None]:
-    """Return the command without its own choice of GPUs, and that choice."""
+def take_gpu_choice(command: Command) -> tuple[Command, str | None]:
+    """Return the command without its setting of CUDA_VISIBLE_DEVICES, and the value of that setting."""
     choice = dict(command.assigns).get(GPU_VARIABLE)
     words = list(command.words)
     for word in words[: len(words) - len(unwrap(words))]:
@@ -188,8 +189,8 @@ def unpinned(command: Command) -> tuple[Command, str | None]:
     return replace(command, words=words, assigns=[pair for pair in command.assigns if pair[0] != GPU_VARIABLE]), choice
 
 
-def give_way(job: Draft, choice: str | None, notes: Notes) -> None:
-    """Turn the script's choice of GPUs into a number of them."""
+def hint_gpu_count(job: Draft, choice: str | None, notes: Notes) -> None:
+    """Hint that the job needs as many GPUs as the script's value of CUDA_VISIBLE_DEVICES names."""
     if choice is None or "$" in choice:
         return
     count = len([device for device in choice.split(",") if device.strip() not in ("", "-1")])

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gpuqueue.planner import roles
-from gpuqueue.planner.commands import Command, Draft, Mark, Parts, Redirect, Within, command_of
-from gpuqueue.planner.gpus import give_way
-from gpuqueue.planner.messages import MAX_JOBS, Notes, too_many
+from gpuqueue.planner.commands import Command, Draft, Frame, FrameKind, Parts, Redirect, command_of
+from gpuqueue.planner.gpus import hint_gpu_count
+from gpuqueue.planner.messages import MAX_JOBS, Notes, too_many_jobs
 from gpuqueue.planner.sweeps import FIELD, Sweep
 from gpuqueue.shell.flags import GPU_VARIABLE
 from gpuqueue.shell.launchers import unwrap
@@ -48,7 +48,7 @@ def plain_lines(text: str, source: str, cwd: str, notes: Notes) -> list[Draft] |
         elif line.lstrip(" \t")[:1] not in ("", "#"):
             return None
         if len(jobs) > MAX_JOBS:
-            raise too_many(place)
+            raise too_many_jobs(place)
     notes.texts |= own_notes.texts
     return jobs
 
@@ -63,7 +63,7 @@ def each_line(text: str, source: str, cwd: str, notes: Notes, sweep: Sweep) -> l
         elif job := _job_as_typed(line.strip(" \t"), place, cwd, notes, sweep):
             jobs.append(job)
         if len(jobs) > MAX_JOBS:
-            raise too_many(place)
+            raise too_many_jobs(place)
     return jobs
 
 
@@ -80,8 +80,8 @@ def _literal_job(match: re.Match[str], place: Location, cwd: str, notes: Notes) 
     job = _job_of(Command(split_words(match["words"]), redirects=redirects), place, cwd)
     if match["background"]:
         job.background = True
-        job.trail = (Mark(Within.BACKGROUND, str(place.line)),)
-    give_way(job, match["gpus"], notes)
+        job.frames = (Frame(FrameKind.BACKGROUND, str(place.line)),)
+    hint_gpu_count(job, match["gpus"], notes)
     return job
 
 
@@ -102,7 +102,7 @@ def _job_as_typed(line: str, place: Location, cwd: str, notes: Notes, sweep: Swe
     command = command_of(split_words(line))  # the whole line as one command, which is enough for names and hints
     commands = [replace(command, words=unwrap(command.words))]
     job = Draft(_with_fields(line, sweep), commands, place, cwd, options=parser.options.get(place.line, {}))
-    give_way(job, gpus, notes)
+    hint_gpu_count(job, gpus, notes)
     return job
 
 

@@ -8,11 +8,11 @@ MAX_JOBS = 100_000
 MAX_COMMAND_BYTES = 120_000  # Linux allows one argument of `bash -c` 128 KiB
 
 
-class FileFault(InputError):
+class MissingFileError(InputError):
     """An error that may be caused by a missing file, which only a dry run has failed to make."""
 
 
-def too_many(place: Location) -> InputError:
+def too_many_jobs(place: Location) -> InputError:
     return place.error(f"this makes more than {MAX_JOBS:,} jobs.", "Submit it in parts.")
 
 

@@ -12,15 +12,16 @@ from gpuqueue.shell import programs
 from gpuqueue.shell.flags import flag_values
 from gpuqueue.shell.launchers import ASSIGNMENT, unwrap
 
-MAX_CHARS = 80
+MAX_NAME_CHARS = 80
 MAX_VALUE_CHARS = 32
 MIN_SETTINGS = 3  # this many settings are shown if they differ, even where fewer would tell the jobs apart
 LAST_KEYS = ("$", " >", " cwd", " script")
 SHORT_KEYS = {"SLURM_ARRAY_TASK_ID": "task"}
-UNNAMED = programs.word_set("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
+IGNORED_KEYS = programs.word_set("CUDA_VISIBLE_DEVICES master_port master-port main_process_port")
 
 
 def name_jobs(jobs: Sequence[Draft]) -> list[str]:
+    """Return a short name for each job, different from all the others."""
     groups: dict[str, list[int]] = defaultdict(list)
     for index, job in enumerate(jobs):
         groups[main_program(job) if job.role is Role.LAUNCH else ""].append(index)
@@ -31,7 +32,7 @@ def name_jobs(jobs: Sequence[Draft]) -> list[str]:
         differences = _differences(members) if program and len(members) > 1 else [""] * len(members)
         for index, difference in zip(indexes, differences, strict=True):
             name = f"{program} {difference}" if difference and (several or "=" not in difference) else difference
-            names[index] = shorten(printable(name or _short_form(jobs[index], program)), MAX_CHARS)
+            names[index] = shorten(printable(name or _short_form(jobs[index], program)), MAX_NAME_CHARS)
     counts, seen = Counter(names), Counter[str]()
     for index, name in enumerate(names):
         if counts[name] > 1:
@@ -53,7 +54,7 @@ def _short_form(job: Draft, program: str) -> str:
 
 
 def _settings(job: Draft) -> dict[str, str]:
-    """Return a job's settings by key, the telling ones first. Keys of words without a flag start with a space."""
+    """Return a job's settings by key, those of its command first. Keys of words without a flag start with a space."""
     found: dict[str, str] = {}
     for command in job.commands:
         if len(job.commands) > 1 and roles.role_of(command) is not Role.LAUNCH:
@@ -84,6 +85,7 @@ def _settings(job: Draft) -> dict[str, str]:
 
 
 def _differences(jobs: Sequence[Draft]) -> list[str]:
+    """Return, for each job of one program, the settings that tell it from the others."""
     rows = [_settings(job) for job in jobs]
     columns: dict[str, dict[int, str]] = defaultdict(dict)
     for index, row in enumerate(rows):
@@ -92,28 +94,30 @@ def _differences(jobs: Sequence[Draft]) -> list[str]:
     varying = [
         key
         for key, column in columns.items()
-        if (len(column) < len(rows) or len(set(column.values())) > 1) and key not in UNNAMED and not is_secret_name(key)
+        if (len(column) < len(rows) or len(set(column.values())) > 1)
+        and key not in IGNORED_KEYS
+        and not is_secret_name(key)
     ]
     # Paths and run names come last, as they mostly repeat the other settings.
     derived = {key for key in varying if key.startswith(LAST_KEYS) or paths.looks_derived(key, columns[key].values())}
     varying.sort(key=derived.__contains__)
-    classes = [0] * len(rows)  # jobs that the keys so far cannot tell apart share a number
-    sizes = Counter(classes)
+    groups = [0] * len(rows)  # jobs that the keys so far cannot tell apart share a number
+    sizes = Counter(groups)
     words: list[list[str]] = [[] for _ in rows]
     for key in varying:
         column = columns[key]
-        parts = Counter((classes[index], value) for index, value in column.items())
+        parts = Counter((groups[index], value) for index, value in column.items())
         numbers = {part: len(sizes) + n for n, part in enumerate(parts)}
         labels = _labels(key, set(column.values()))
-        tells = any(count < sizes[old] for (old, _), count in parts.items())
-        least = 1 if key in derived else MIN_SETTINGS
+        separates = any(count < sizes[old] for (old, _), count in parts.items())
+        min_words = 1 if key in derived else MIN_SETTINGS
         for index, value in column.items():
-            if tells or len(words[index]) < least:
+            if separates or len(words[index]) < min_words:
                 words[index].append(labels[value])
-            if tells:
-                sizes[classes[index]] -= 1
-                classes[index] = numbers[classes[index], value]
-        sizes.update({numbers[part]: count for part, count in parts.items() if tells})
+            if separates:
+                sizes[groups[index]] -= 1
+                groups[index] = numbers[groups[index], value]
+        sizes.update({numbers[part]: count for part, count in parts.items() if separates})
     return [" ".join(row) for row in words]
 
 

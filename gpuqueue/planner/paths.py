@@ -1,4 +1,4 @@
-"""Finds the files that a job is told to read and write, and who wrote what before it."""
+"""Finds the files that a job is told to read and write, and the earlier jobs that write them."""
 
 import os
 import re
@@ -52,12 +52,13 @@ def _covering(path: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=2**16)
 def parents(path: str) -> tuple[str, ...]:
+    """Return the folders above a path, nearest first."""
     folder = path.rpartition("/")[0]
     return (folder, *parents(folder)) if folder else ()
 
 
 def outputs(command: Command) -> list[str]:
-    """Return the files that its output goes to."""
+    """Return the files that the command's output is redirected to."""
     files = [r.file for r in command.redirects if r.file and not r.is_input]
     if command.words and command.words[0] == "tee":
         files += [word for word in command.words[1:] if not word.startswith(("-", "/dev/"))]
@@ -65,7 +66,7 @@ def outputs(command: Command) -> list[str]:
 
 
 def may_write(job: Draft) -> bool:
-    """Return whether the job may write a file. This quick look spares most long sweeps the full one."""
+    """Return whether the job may write a file. This is a quick test, to skip `access` for most long sweeps."""
     command = job.commands[0]
     if len(job.commands) > 1 or command.redirects or command.assigns or job.role is not Role.LAUNCH:
         return True
@@ -73,7 +74,7 @@ def may_write(job: Draft) -> bool:
 
 
 def replaced(job: Draft) -> list[str]:
-    """Return the files that its output empties first."""
+    """Return the files that the job's redirections and `tee` overwrite, and do not append to."""
     commands = [c for c in job.commands if c.redirects or (c.words and c.words[0] == "tee")]
     return [
         absolute(command.cwd or job.cwd, file)
@@ -165,6 +166,7 @@ class Writers:
 
 
 def shown(path: str, cwd: str) -> str:
+    """Return the path for a message, relative to `cwd` if it lies inside."""
     return printable(path.removeprefix(cwd + "/") or path)
 
 

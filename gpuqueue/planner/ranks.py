@@ -18,13 +18,13 @@ from gpuqueue.shell import launchers, programs
 from gpuqueue.shell.flags import NODE_COUNT_FLAG, flag_values
 
 # The flags that the queue fills in, and the variable that each is given.
-FILLED = {
+FILLED_FLAGS = {
     **dict.fromkeys(launchers.NODE_RANK_FLAGS, variable(NODE_RANK)),
     **dict.fromkeys(launchers.MASTER_ADDRESS_FLAGS, variable("MASTER_ADDR")),
     **dict.fromkeys(launchers.MASTER_PORT_FLAGS, variable("MASTER_PORT")),
     "--rdzv_endpoint": variable("PET_RDZV_ENDPOINT"),
 }
-OWN_SERVERS = ("etcd", "etcd-v2")  # backends of a rendezvous whose endpoint is not one of the job's nodes
+EXTERNAL_BACKENDS = ("etcd", "etcd-v2")  # backends of a rendezvous whose endpoint is not one of the job's nodes
 ACCELERATE_NEEDS = ("--machine_rank", "--main_process_ip", "--main_process_port")  # it reads no variable for them
 SLURM_RANKS = ("SLURM_NODEID", "SLURM_PROCID")
 NOTABLE = re.compile(r"nodes|num.machines")
@@ -52,7 +52,7 @@ class LauncherWords(NamedTuple):
 
     @property
     def flags(self) -> dict[str, str]:
-        return {_plain(flag): value for flag, value in flag_values(self.words[self.start : self.end])}
+        return {_with_underscores(flag): value for flag, value in flag_values(self.words[self.start : self.end])}
 
 
 def _is_program(words: Sequence[str], position: int) -> bool:
@@ -61,11 +61,11 @@ def _is_program(words: Sequence[str], position: int) -> bool:
     return not word.startswith("-") and (not may_be_value or bool(programs.SCRIPT_FILE.fullmatch(word)))
 
 
-def _plain(flag: str) -> str:
+def _with_underscores(flag: str) -> str:
     return flag[:2] + flag[2:].replace("-", "_")
 
 
-def settled(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Draft:
+def assign_nodes(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Draft:
     """Return the launch with a hint for its number of nodes. `given` and `gpus` are the submitter's options."""
     hints = {name: value for name, value in job.hints.items() if name not in (IN_SRUN, SLURM_NODES, SLURM_GPUS)}
     of_srun = job.hints.get(SLURM_NODES) if IN_SRUN in job.hints else None
@@ -74,25 +74,27 @@ def settled(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Dr
     if (count or 1) > 1 or NOTABLE.search(str(job)):
         launches = [LauncherWords.of(command.words) for command in roles.launches_in(job)]
         for launch in launches:
-            count = _count(job, launch.flags, count, notes)
+            count = _node_count(job, launch.flags, count, notes)
         _warn_of_programs(job, launches, count or 1, notes)
     if not count or count == 1:
         return job if len(hints) == len(job.hints) else replace(job, hints=hints)
     if alone := STANDALONE.search(str(job)):
         raise job.place.error(f"with {alone[1]}, each of the {count} nodes would train alone.", "Drop that flag.")
     hints["nodes"] = count
-    totals = [job.hints.get(SLURM_GPUS), *(_processes(job, launch, count) for launch in launches)]
+    totals = [job.hints.get(SLURM_GPUS), *(_process_count(job, launch, count) for launch in launches)]
     if hints.get("gpus") and hints["gpus"] in totals:
         hints["gpus"] = -(-hints["gpus"] // count)
     each = job.options.get("gpus", hints.get("gpus", 1) if gpus is None else gpus)
-    job = _with_flags(job, {tuple(launch.words): _filled(launch, count, each) for launch in launches}, notes)
+    job = _with_flags(
+        job, {tuple(launch.words): _with_job_addresses(launch, count, each) for launch in launches}, notes
+    )
     env = {name: variable(NODE_RANK) for name in SLURM_RANKS if of_srun and name in str(job)}
     # With one GPU on each node, accelerate does not set this itself, and each node would train alone.
     local_rank = ["export LOCAL_RANK=0"] if each == 1 and any("accelerate" in one.tool for one in launches) else []
     return replace(job, hints=hints, env={**job.env, **env}, prelude=(*job.prelude, *local_rank))
 
 
-def _count(job: Draft, flags: dict[str, str], count: int | None, notes: Notes) -> int | None:
+def _node_count(job: Draft, flags: dict[str, str], count: int | None, notes: Notes) -> int | None:
     """Return the number of nodes after one launcher's flags, which must agree with the number that is known."""
     for flag in launchers.NODE_COUNT_FLAGS:
         if not (match := re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", flags.get(flag, ""))):
@@ -113,7 +115,7 @@ def _count(job: Draft, flags: dict[str, str], count: int | None, notes: Notes) -
     return count
 
 
-def _processes(job: Draft, launch: LauncherWords, count: int) -> int | None:
+def _process_count(job: Draft, launch: LauncherWords, count: int) -> int | None:
     """Return accelerate's number of processes, which counts those of all nodes."""
     if not (total := launch.flags.get("--num_processes", "")[:9]).isdecimal():
         return None
@@ -123,20 +125,23 @@ def _processes(job: Draft, launch: LauncherWords, count: int) -> int | None:
     return int(total)
 
 
-def _filled(launch: LauncherWords, count: int, gpus: int) -> list[str]:
+def _with_job_addresses(launch: LauncherWords, count: int, gpus: int) -> list[str]:
+    """Return the launcher's words, with the job's own ranks and addresses in its flags."""
     words, flags = list(launch.words), launch.flags
     for position in range(launch.start, launch.end):
         flag, has_value, _ = words[position].partition("=")
-        is_own_server = _plain(flag) == "--rdzv_endpoint" and flags.get("--rdzv_backend") in OWN_SERVERS
+        is_own_server = (
+            _with_underscores(flag) == "--rdzv_endpoint" and flags.get("--rdzv_backend") in EXTERNAL_BACKENDS
+        )
         if (
-            (value := FILLED.get(_plain(flag)))
+            (value := FILLED_FLAGS.get(_with_underscores(flag)))
             and not is_own_server
-            and not flags[_plain(flag)].startswith(("$", '"$'))
+            and not flags[_with_underscores(flag)].startswith(("$", '"$'))
         ):
             words[position + (not has_value)] = concat(f"{flag}=", value) if has_value else value
     if "accelerate" in launch.tool:
         wanted = {"--num_machines": str(count), "--num_processes": str(count * max(1, gpus))}
-        wanted |= {flag: FILLED[flag] for flag in ACCELERATE_NEEDS}
+        wanted |= {flag: FILLED_FLAGS[flag] for flag in ACCELERATE_NEEDS}
         words[launch.start : launch.start] = [word for pair in wanted.items() if pair[0] not in flags for word in pair]
     return words
 
@@ -152,7 +157,7 @@ def _with_flags(job: Draft, filled: dict[tuple[str, ...], list[str]], notes: Not
 
 
 def _warn_of_programs(job: Draft, launches: Sequence[LauncherWords], count: int, notes: Notes) -> None:
-    """Warn of a program's own flag for nodes. It is left as it is, since it may count something else."""
+    """Warn if the program's own flag gives another number of nodes. It may count something else, so it is kept."""
     for launch in launches:
         for flag, value in flag_values(launch.words[launch.end :]):
             if NODE_COUNT_FLAG.fullmatch(flag) and value.isdecimal() and value not in (str(count), "0"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpuqueue.errors import InputError
 from gpuqueue.planner.commands import Draft
-from gpuqueue.planner.messages import MAX_JOBS, too_many
+from gpuqueue.planner.messages import MAX_JOBS, too_many_jobs
 from gpuqueue.planner.quoting import Template, code_in, pieces_of, quote, substitute, variable
 
 KEY = r"[A-Za-z_][\w.-]*"
@@ -51,7 +51,7 @@ class Sweep:
         found = {key for text in texts for key in FIELD.findall(text)} if self.values else ()
         return [key for key in self.values if key in found]
 
-    def spread(self, job: Draft, count: bool = True) -> list[Draft]:
+    def expand(self, job: Draft, count: bool = True) -> list[Draft]:
         """Return a job for each combination of its keys. `count` is off for set-up, which makes no key used."""
         if not self.values:
             return [job]
@@ -59,7 +59,7 @@ class Sweep:
         keys = self.keys_in([*texts, job.cwd, *filter(None, job.env.values())])
         self.used.update(keys if count else ())
         if math.prod(len(self.values[key]) for key in keys) > MAX_JOBS:
-            raise too_many(job.place)
+            raise too_many_jobs(job.place)
         rows = itertools.product(*(self.values[key] for key in keys))
         return [_filled(job, dict(zip(keys, row, strict=True))) for row in rows]
 

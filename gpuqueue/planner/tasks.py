@@ -92,7 +92,7 @@ def _verbs(words: Sequence[str], may_be_first: bool) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _kind(name: str) -> str | None:
-    """Return the kind of the name's first telling word: `train_and_eval.py` trains, `eval_pretrained.py` does not."""
+    """Return the kind of the first word in the name that has one: `train_and_eval.py` is a training."""
     return next(
         (kind for word in programs.name_words(name) for kind, form in KINDS.items() if form.fullmatch(word)), None
     )

@@ -1,7 +1,7 @@
 """Tables of the flags that users' programs commonly have, by what they mean."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from gpuqueue.shell.programs import word_set
@@ -63,25 +63,29 @@ KIND_CHECKPOINT_FOLDER = re.compile(r"(?:^|_)(?:checkpoint|ckpt)s?_?(?:dir|folde
 _NUMBER_STARTS = frozenset("0123456789.")
 
 
-def flag_values(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield (flag, value) for `--flag value`, `--flag=value` and `key=value`.
+def flag_values(words: Sequence[str]) -> list[tuple[str, str]]:
+    """Return (flag, value) for each `--flag value`, `--flag=value` and `key=value`.
 
     A switch has an empty value, and a word that belongs to no flag has an empty flag.
     """
-    flag = ""
+    pairs = []
+    flag = ""  # the flag whose value may come next
     for word in words:
-        is_flag = (word[:1] == "-" and word[1:2] not in _NUMBER_STARTS) or word == "OUTPUT_DIR"  # as yacs takes it
-        key, has_value, value = word.partition("=")
-        has_key = has_value and " " not in key
-        if flag and (is_flag or has_key):
-            yield flag, ""
-        if has_key:
-            yield key, value
-        elif not is_flag:
-            yield flag, word
-        flag = word if is_flag and not has_key else ""
+        if "=" in word and " " not in (key := word.partition("=")[0]):
+            if flag:
+                pairs.append((flag, ""))
+            pairs.append((key, word[len(key) + 1 :]))
+            flag = ""
+        elif (word[:1] == "-" and word[1:2] not in _NUMBER_STARTS) or word == "OUTPUT_DIR":  # a flag to yacs
+            if flag:
+                pairs.append((flag, ""))
+            flag = word
+        else:
+            pairs.append((flag, word))
+            flag = ""
     if flag:
-        yield flag, ""
+        pairs.append((flag, ""))
+    return pairs
 
 
 @lru_cache(maxsize=4096)

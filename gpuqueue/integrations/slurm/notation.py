@@ -56,7 +56,7 @@ def format_counts(counts: Sequence[int]) -> str:
 
 
 def file_name(pattern: str, values: Mapping[str, object]) -> str:
-    """Fill in `%j` and its kin, with zeros up to a width as in `%3a`. Other letters stay, and `\\` turns it off."""
+    """Fill in `%j` and the like. `%3a` pads with zeros, unknown letters stay, and a backslash turns all off."""
 
     def fill(match: re.Match[str]) -> str:
         value = {"%": "%", **values}.get(match[2], match[0])

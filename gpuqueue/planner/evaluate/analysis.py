@@ -27,7 +27,7 @@ STAGE = re.compile(r"""\b(?:start_)?stage}?"? *(?:-le|<=)""", re.IGNORECASE)
 NEVER_A_JOB = (
     programs.STATE_BUILTINS | programs.JUMP_BUILTINS | programs.FOLDER_BUILTINS | programs.TEST_BUILTINS | {""}
 )
-TELLING = programs.word_set("echo printf : true date")
+PRINT_ONLY = programs.word_set("echo printf : true date")
 
 
 def runs_in_place(stage: Simple | Compound) -> bool:
@@ -58,7 +58,7 @@ def effect(pipeline: Pipeline) -> str:
     counts = any(isinstance(stage, Compound) and stage.keyword == "((" for stage in stages_in(statements))
     if counts or names_in(statements) & (programs.STATE_BUILTINS | programs.FOLDER_BUILTINS | {""}):
         return "state"
-    return "tell" if names_in(statements) <= TELLING | {"exit", "return"} else "other"
+    return "tell" if names_in(statements) <= PRINT_ONLY | {"exit", "return"} else "other"
 
 
 def only_guards_mkdir(statement: Statement) -> bool:
@@ -66,7 +66,9 @@ def only_guards_mkdir(statement: Statement) -> bool:
     stages = list(stages_in([statement]))
     names = {stage.keyword if isinstance(stage, Compound) else stage.name for stage in stages}
     redirects = any(not isinstance(stage, Function) and stage.redirects for stage in stages)
-    return "mkdir" in names and names <= TELLING | programs.TEST_BUILTINS | {"mkdir", "if", "[[", "{"} and not redirects
+    return (
+        "mkdir" in names and names <= PRINT_ONLY | programs.TEST_BUILTINS | {"mkdir", "if", "[[", "{"} and not redirects
+    )
 
 
 def runs_through(loop: Compound) -> bool:
@@ -99,7 +101,9 @@ def is_stage(node: Compound) -> bool:
 
 
 def _only_tells(stage: Stage) -> bool:
-    return isinstance(stage, Simple) and stage.name in TELLING and all(r.operator[-1] == "&" for r in stage.redirects)
+    return (
+        isinstance(stage, Simple) and stage.name in PRINT_ONLY and all(r.operator[-1] == "&" for r in stage.redirects)
+    )
 
 
 def needs_status(pipeline: Pipeline) -> bool:

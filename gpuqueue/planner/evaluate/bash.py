@@ -28,7 +28,7 @@ DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES|\?)\x1f")
 # What in a script may be behind its syntax error.
-SYNTAX_CURES = {
+SYNTAX_ADVICE = {
     r"""(?m)^\s*(["'])\1\1""": 'Bash has no """ comments: start each line of such a block with #.',
     "[\xa0\u200b\x1b]": "The file holds no-break spaces or other invisible characters. Type the lines with them again.",
 }
@@ -115,8 +115,10 @@ def check_syntax(text: str, source: str) -> None:
     result = subprocess.run([bash(), "-n", "-O", "extglob"], input=to_bytes(text), capture_output=True, env={})
     for line, message in re.findall(r"line (\d+): (.*)", result.stderr.decode(errors="replace")):
         if result.returncode and not message.startswith("warning"):
-            cure = next((cure for sign, cure in SYNTAX_CURES.items() if re.search(sign, text)), "Correct the line.")
-            raise Location(source, int(line)).error(f"{message}.", cure)
+            advice = next(
+                (advice for sign, advice in SYNTAX_ADVICE.items() if re.search(sign, text)), "Correct the line."
+            )
+            raise Location(source, int(line)).error(f"{message}.", advice)
 
 
 class BashResult(NamedTuple):

@@ -96,8 +96,8 @@ def _kill(state: ScriptState, site: Site, name: str, words: list[str]) -> str:
     if "-0" in words:
         return "false"  # the script asks whether a job has ended, to start the next
     if any(word.isdecimal() and int(word[:9]) > MAX_PID for word in words) or any(w.startswith("%") for w in words):
-        cure = "Run the whole script as one job: gpuqueue submit -- bash FILE"
-        raise site.place.error("this ends a background launch, such as a server that later lines use.", cure)
+        advice = "Run the whole script as one job: gpuqueue submit -- bash FILE"
+        raise site.place.error("this ends a background launch, such as a server that later lines use.", advice)
     state.notes.add("kill", site.place, f"`{name}` is left out. End jobs with `gpuqueue cancel`.")
     return ""
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Redirect, Role
-from gpuqueue.planner.messages import FileFault, Notes
+from gpuqueue.planner.messages import MissingFileError, Notes
 from gpuqueue.planner.quoting import quote, starts_with_code
 from gpuqueue.planner.tasks import task_of
 from gpuqueue.shell.location import Location
 
-LATER_CURE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
+LATER_ADVICE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
 RESULTS = re.compile(r"(?<![a-z])(?:checkpoints?|ckpts?|out(?:puts?)?|runs|results?|logs|work_dirs?|exp|best)(?![a-z])")
 
 
@@ -77,10 +77,10 @@ class Disk:
             if job := self.writer(path, cwd, since if is_repeated else None):
                 where = f"line {job.place.line}" if job.place.source == place.source else str(job.place)
                 cause = f"this reads {word} at submit, but the job of {where} is yet to write it."
-                raise place.error(cause, LATER_CURE)
+                raise place.error(cause, LATER_ADVICE)
             if how == "newest" and self.trainings and (self.trainings[0] < since or not is_repeated):
                 cause = "this looks for the newest file at submit, but the jobs above are yet to write theirs."
-                raise place.error(cause, LATER_CURE)
+                raise place.error(cause, LATER_ADVICE)
             if how[0] != "-" and self.trainings and self.trainings[0] < since and RESULTS.search(word):
                 text = (
                     f"{word} is read at submit, before the jobs above have run. If they change it, use bash -c '...'."
@@ -90,7 +90,7 @@ class Disk:
                 continue
             if how in ("glob", "read", "newest"):
                 cause = f"this reads {word} at submit, when it is not there and no job above has run."
-                raise place.error(cause, LATER_CURE, FileFault)
+                raise place.error(cause, LATER_ADVICE, MissingFileError)
             text = f"{word} was not there at submit. If a job above writes it, test it inside bash -c '...'."
             self.notes.add("missing", place, text)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles, slurm
-from gpuqueue.planner.commands import Barrier, Command, Draft, Item, Mark, Role, Within
+from gpuqueue.planner.commands import Barrier, Command, Draft, Frame, FrameKind, Item, Role
 from gpuqueue.planner.evaluate import pipelines
 from gpuqueue.planner.evaluate.bash import (
     DO,
@@ -41,7 +41,7 @@ from gpuqueue.planner.evaluate.sources import (
 )
 from gpuqueue.planner.evaluate.standard_input import READS
 from gpuqueue.planner.evaluate.state import BashProcess, ScriptState, returning
-from gpuqueue.planner.messages import FileFault, Notes
+from gpuqueue.planner.messages import MissingFileError, Notes
 from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.sweeps import Sweep
 from gpuqueue.shell import programs
@@ -64,13 +64,13 @@ def evaluate(
 ) -> Evaluated:
     """Return the jobs that the script comes to. Unless `dry_run`, its set-up is carried out."""
     if OTHER_LANGUAGE.match(call.text):
-        cure = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
-        raise Location(call.source, 1).error("this is not a bash script.", cure)
+        advice = "To run it as one job, write: gpuqueue submit -- PROGRAM FILE"
+        raise Location(call.source, 1).error("this is not a bash script.", advice)
 
     @functools.cache
     def rehearse() -> None:
         """Evaluate the script in a dry run, so that one that will be refused deletes or overwrites nothing."""
-        with contextlib.suppress(FileFault):
+        with contextlib.suppress(MissingFileError):
             evaluate(call, cwd, env, Notes(), Sweep(sweep.values), dry_run=True)
 
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
@@ -94,7 +94,9 @@ def evaluate(
 
 
 def _is_plain_launch(job: Draft) -> bool:
-    return job.role is Role.LAUNCH and not job.strict and all(mark.kind is Within.BACKGROUND for mark in job.trail)
+    return (
+        job.role is Role.LAUNCH and not job.strict and all(frame.kind is FrameKind.BACKGROUND for frame in job.frames)
+    )
 
 
 def _may_launch(command: Command, expanded: Expanded) -> bool:
@@ -166,9 +168,9 @@ class Evaluation:
             raise self.place.error("functions are nested without end.", "End the recursion.")
         if outcome.status and not script.has_ended and not may_fail:
             said = f" after: {shorten(self.said, 200)}" if self.said else "."
-            cure = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
+            advice = "Nothing was queued. Correct that, or end the script with `exit 0` where it is meant to stop."
             raise (place or self.place).error(
-                f"the script stops here with status {outcome.status}{said}", cure, FileFault
+                f"the script stops here with status {outcome.status}{said}", advice, MissingFileError
             )
         for place, message in errors:
             if len(self.errors) < MAX_ERROR_NOTES:
@@ -261,14 +263,14 @@ class Evaluation:
         code = site.stages[last].body or state.script.functions.get(name, "")
         scope.feed = state.feed_of(site, question, commands[: last + 1], code, is_code=any(bodies[:last]))
         if not site.stages[last].body:
-            scope.marks = (*expanded.marks, self._call_mark(commands[last].words))
+            scope.frames = (*expanded.frames, self._call_frame(commands[last].words))
         return f"{f'( {text} )' if len(commands) > 1 else text}; __gq close {site.number}; {DO}"
 
-    def _call_mark(self, words: Sequence[str]) -> Mark:
-        name, kind = words[0], Within.SCRIPT
+    def _call_frame(self, words: Sequence[str]) -> Frame:
+        name, kind = words[0], FrameKind.SCRIPT
         if name in self.state.script.functions:
-            kind = Within.WRAPPER if any(map(roles.starts_command, words[1:])) else Within.FUNCTION
-        return Mark(Within.WRAPPER if name == "eval" else kind, name, self.state.counts.questions)
+            kind = FrameKind.WRAPPER if any(map(roles.starts_command, words[1:])) else FrameKind.FUNCTION
+        return Frame(FrameKind.WRAPPER if name == "eval" else kind, name, self.state.counts.questions)
 
     def _call(self, site: Site, question: Question, command: Command, expanded: Expanded) -> str:
         """Return code that runs a function, `eval`, `source` or another script. Empty for any other command."""
@@ -334,7 +336,7 @@ class Evaluation:
         status = 0
         for task in batch.tasks:
             scopes.stack.append(scope := Scope(replace(site, is_subshell=True), is_script=True))
-            scope.marks = (Mark(Within.BACKGROUND, "sbatch", task or 0),) if is_sbatch else ()
+            scope.frames = (Frame(FrameKind.BACKGROUND, "sbatch", task or 0),) if is_sbatch else ()
             status = self.run(call, question.cwd, env, batch, task, may_fail=site.is_tested)
             while any(open_scope is scope for open_scope in scopes.stack):
                 scopes.close_top()

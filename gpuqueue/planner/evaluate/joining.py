@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.planner import paths
-from gpuqueue.planner.commands import Command, Draft, Item, Parts, Redirect, Role, piped, weightiest
+from gpuqueue.planner.commands import Command, Draft, Item, Parts, Redirect, Role, highest_role, piped
 from gpuqueue.planner.quoting import Code, Template, concat, quote, starts_with_code, variable
 from gpuqueue.planner.secrets import may_show
 
@@ -21,7 +21,7 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
         return jobs[0]
     launches = [job for job in jobs if job.role is Role.LAUNCH]
     main = (launches or jobs)[0]
-    whole = replace(main, parts=[], cwd=jobs[0].cwd, role=weightiest(job.role for job in jobs))
+    whole = replace(main, parts=[], cwd=jobs[0].cwd, role=highest_role(job.role for job in jobs))
     if functions := {name: body for job in jobs for name, body in job.env.items() if not name.isidentifier()}:
         whole.env = {**whole.env, **functions}
     whole.prelude = tuple(dict.fromkeys(line for job in jobs for line in job.prelude))

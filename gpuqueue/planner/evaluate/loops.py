@@ -7,7 +7,7 @@ from gpuqueue.planner.evaluate import loop_length
 from gpuqueue.planner.evaluate.bash import Question, ask
 from gpuqueue.planner.evaluate.loop_length import HIDDEN, MAX_ROUNDS
 from gpuqueue.planner.evaluate.sites import Site
-from gpuqueue.planner.messages import MAX_JOBS, too_many
+from gpuqueue.planner.messages import MAX_JOBS, too_many_jobs
 from gpuqueue.shell.tree import Compound, Word
 
 # Bash reports after so many rounds or questions. A question takes about half a millisecond.
@@ -82,7 +82,7 @@ class LoopWatch:
             raise site.place.error("this loop is endless: it goes on past the end of its input.", CURE)
         # Later rounds may launch less, so only a wide miss is refused before the jobs are counted.
         if jobs * loop.rounds > 2 * MAX_JOBS * (count - loop.first_round):
-            raise too_many(site.place)
+            raise too_many_jobs(site.place)
         return False
 
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 from gpuqueue.model.environment import to_stored
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles, slurm
-from gpuqueue.planner.commands import Command, Draft, Role, weightiest
+from gpuqueue.planner.commands import Command, Draft, Role, highest_role
 from gpuqueue.planner.evaluate.bash import MAX_PID, Question, exported
 from gpuqueue.planner.evaluate.queries import check_query, query
 from gpuqueue.planner.evaluate.scopes import jobs_in
 from gpuqueue.planner.evaluate.sites import Expanded, Site
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status, returning
-from gpuqueue.planner.messages import MAX_JOBS, too_many
+from gpuqueue.planner.messages import MAX_JOBS, too_many_jobs
 from gpuqueue.planner.quoting import code_in
 from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import hide_secrets
@@ -50,7 +50,7 @@ def drop_prefixes(state: ScriptState, site: Site, expanded: Expanded) -> None:
 def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) -> str:
     """Return the code that bash runs in place of a pipeline of programs."""
     commands = [*expanded.commands, *expanded.inner]
-    role = weightiest(map(roles.role_of, commands))
+    role = highest_role(map(roles.role_of, commands))
     if question.in_query or (role is Role.LAUNCH and state.is_condition(site) and all(map(roles.is_query, commands))):
         for command in expanded.inner:
             check_query(state, site, question, command)
@@ -60,13 +60,13 @@ def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) 
             cause = f"launches typed into {programs.basename(words[0])} cannot be seen."
             raise site.place.error(cause, "Write the commands as plain lines: the queue keeps them running.")
     job = state.job_of(site, question, expanded.commands, role, expanded.hints)
-    job.commands, job.trail = [*job.commands, *expanded.inner], state.scopes.trail + expanded.marks
+    job.commands, job.frames = [*job.commands, *expanded.inner], state.scopes.frames + expanded.frames
     if role is Role.LAUNCH and state.is_condition(site):
         raise needs_status(site.place, job)
     if role is Role.LAUNCH and expanded.sizes and site.number not in state.promised:
         state.promised[site.number] = math.prod(map(int, expanded.sizes))
         if sum(state.promised.values()) > MAX_JOBS:
-            raise too_many(site.place)
+            raise too_many_jobs(site.place)
     return _settle(state, site, question, job) + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
 
 
@@ -84,7 +84,7 @@ def close(state: ScriptState, site: Site, question: Question) -> str:
     if scope.operators:
         return "__gq_failure="
     if isinstance(output, Draft):  # as in `{ echo a; echo b; } > file`
-        output.role = weightiest(map(roles.role_of, output.commands))
+        output.role = highest_role(map(roles.role_of, output.commands))
         if output.role is Role.LAUNCH or paths.access(output).writes:
             return _settle(state, site, question._replace(dump=state.dump), output)
         scopes.add(replace(output, role=Role.PRINT))
@@ -158,7 +158,7 @@ def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, o
         raise needs_status(site.place, job)
     if is_later:
         return _defer(state, site, question, job)
-    steps = state.sweep.spread(job, count=False)
+    steps = state.sweep.expand(job, count=False)
     if any("${GPUQUEUE_" in str(step) or '"$GPUQUEUE_' in str(step) for step in steps):
         raise site.place.error(
             "set-up runs at submit, when the job has no id yet.", "Join it to its launch in bash -c."
@@ -192,7 +192,7 @@ def _defer(state: ScriptState, site: Site, question: Question, job: Draft) -> st
         state.counts.jobs += not state.scopes.chain
         state.last = None if site.background else job
     if state.counts.jobs > MAX_JOBS:
-        raise too_many(site.place)
+        raise too_many_jobs(site.place)
     return ""
 
 
@@ -203,8 +203,8 @@ def _check_server(state: ScriptState, job: Draft) -> None:
         server = state.background if roles.LOCAL_ADDRESS.search(str(job)) else server
     if server and server.place is not job.place:
         cause = f"`{main_program(server)}` looks like a server in the background, which later lines use."
-        cure = "Jobs may run on different nodes. Run the whole script as one: gpuqueue submit -- bash FILE"
-        raise server.place.error(cause, cure)
+        advice = "Jobs may run on different nodes. Run the whole script as one: gpuqueue submit -- bash FILE"
+        raise server.place.error(cause, advice)
     if job.role is Role.LAUNCH:
         in_background = job.background or any(scope.site.background for scope in state.scopes.stack)
         state.background = job if in_background else state.background

@@ -9,7 +9,7 @@ from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role, piped
 from gpuqueue.planner.evaluate.bash import Question
-from gpuqueue.planner.evaluate.disk import LATER_CURE
+from gpuqueue.planner.evaluate.disk import LATER_ADVICE
 from gpuqueue.planner.evaluate.loop_length import MAX_ROUNDS
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.state import ScriptState
@@ -45,7 +45,7 @@ def query(state: ScriptState, site: Site, question: Question, commands: Sequence
     if state.dry_run and (changes or any(map(paths.outputs, commands))):
         return state.disk.pretend(Draft(piped(commands), commands, site.place, question.cwd), only_prints=not changes)
     if changes and state.disk.jobs and name not in ("mkdir", "mktemp"):
-        raise site.place.error("this changes files at submit, before the jobs above have run.", LATER_CURE)
+        raise site.place.error("this changes files at submit, before the jobs above have run.", LATER_ADVICE)
     return "".join(map(str, piped([state.disk.located(command, question.cwd) for command in commands])))
 
 
@@ -60,7 +60,7 @@ def _on_the_node(command: Command, is_batch: bool) -> Command:
 
 
 def check_query(state: ScriptState, site: Site, question: Question, command: Command) -> None:
-    """Refuse a launch, and a look at what a job is yet to write."""
+    """Refuse a query that is a launch, or that reads a file which a job is yet to write."""
     if not roles.is_query(command):
         cause = f"the script needs the output of `{shorten(str(command), 60)}` at once, but that is a launch."
         raise site.place.error(cause, "Send its output to a file, and let a later launch read the file.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuqueue.planner.commands import NOTHING, Mark, Within
+from gpuqueue.planner.commands import EMPTY, Frame, FrameKind
 from gpuqueue.planner.evaluate import analysis, loops
 from gpuqueue.planner.evaluate.bash import DO, MAX_PID, ask, late
 from gpuqueue.planner.evaluate.sites import WORD_END, Site, StageShape, WordShape
@@ -51,7 +51,7 @@ IN_HANDLERS = {"$?": "${__gq_failure:-$?}"}
 class Surroundings:
     options: Mapping[str, Any]
     enclosing: tuple[int | str, ...] = ()
-    marks: tuple[Mark, ...] = ()  # the loops and background groups around it, up to its function or file
+    frames: tuple[Frame, ...] = ()  # the loops and background groups around it, up to its function or file
     lists: tuple[str, ...] = ()  # arrays of the loops that are sure to repeat this code
     changing: frozenset[str] = frozenset()  # the variables that those loops set
     is_condition: bool = False
@@ -83,11 +83,11 @@ class Rewriter:
         head = "".join(f"__gq_secrets[{name}]=; " for name in names if is_secret_name(name))
         if "BASH_SOURCE" in self.parser.text:
             head += f"{self.source_variable}={quote(self.parser.source)}; "
-        return head + self.block(statements, Surroundings(NOTHING))
+        return head + self.block(statements, Surroundings(EMPTY))
 
     def site(self, line: int, context: Surroundings, text: str = "") -> Site:
         site = Site(len(self.sites), Location(self.parser.source, line), context.options, text=text)
-        site.enclosing, site.background, site.marks = context.enclosing, context.background, context.marks
+        site.enclosing, site.background, site.frames = context.enclosing, context.background, context.frames
         site.is_condition, site.is_tested = context.is_condition, context.is_tested or context.is_condition
         site.guards_mkdir = context.guards_mkdir
         self.sites.append(site)
@@ -98,8 +98,8 @@ class Rewriter:
 
     def statement(self, statement: Statement, context: Surroundings) -> str:
         if statement.background:
-            marks = (*context.marks, Mark(Within.BACKGROUND, str(len(self.sites))))
-            return self._background(statement, replace(context, background=True, enclosing=(), marks=marks))
+            frames = (*context.frames, Frame(FrameKind.BACKGROUND, str(len(self.sites))))
+            return self._background(statement, replace(context, background=True, enclosing=(), frames=frames))
         if analysis.only_guards_mkdir(statement):
             context = replace(context, guards_mkdir=True)
         if not statement.operators:
@@ -194,8 +194,8 @@ class Rewriter:
         if node.keyword in ("for", "for((", "while", "until"):
             site = self.site(node.line, context)
             variable = str(parts[1]) if node.keyword == "for" else ""
-            marks = (*context.marks, Mark(Within.LOOP, str(site.number), variable=variable))
-            context = replace(context, enclosing=(*context.enclosing, "loop"), marks=marks)
+            frames = (*context.frames, Frame(FrameKind.LOOP, str(site.number), variable=variable))
+            context = replace(context, enclosing=(*context.enclosing, "loop"), frames=frames)
             before, each_round = loops.round_guard(site, node)
             if node.keyword == "for" and words:
                 array = f"__gq_list_{site.number}"
@@ -221,7 +221,7 @@ class Rewriter:
         stage = body[0].pipelines[0].stages[0] if len(body) == 1 else None
         if isinstance(stage, Simple) and not stage.words and [r.operator for r in stage.redirects] == ["<"]:
             stage.words, stage.redirects = [Word(["cat"], "cat"), stage.redirects[0].target], []
-        return f"{substitution.opener} __gq_enter && :{self.block(body, Surroundings(NOTHING))})"
+        return f"{substitution.opener} __gq_enter && :{self.block(body, Surroundings(EMPTY))})"
 
     def _asking(self, pipeline: Pipeline, context: Surroundings) -> str:
         site = self.site(pipeline.line, context)
@@ -235,7 +235,7 @@ class Rewriter:
         before: list[str] = []
         words: list[str] = []
         site.stages = [self._shape(stage, inside, before, words) for stage in pipeline.stages]
-        words += [f'"$__gq_round_{mark.name}"' for mark in context.marks if mark.kind is Within.LOOP]
+        words += [f'"$__gq_round_{frame.name}"' for frame in context.frames if frame.kind is FrameKind.LOOP]
         words += [f'"${{#{array}[@]}}"' for array in context.lists]
         if has_effects := analysis.has_side_effects(pipeline):  # bash expands the words before the assignments
             before.insert(HOLD in before, f"__gq_words=({' '.join(words)}) && :; ")

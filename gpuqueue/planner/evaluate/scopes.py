@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuqueue.planner.commands import Barrier, Command, Draft, Item, Mark, Role
+from gpuqueue.planner.commands import Barrier, Command, Draft, Frame, Item, Role
 from gpuqueue.planner.evaluate import joining
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.standard_input import Feed, fed
 from gpuqueue.planner.messages import Notes
 
-SPLIT_CURE = "Join the commands with && or ||, or put them in a script of their own and launch it with `bash -c`."
+SPLIT_ADVICE = "Join the commands with && or ||, or put them in a script of their own and launch it with `bash -c`."
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Scope:
     items: list[Item] = field(default_factory=list)
     around: Draft | None = None  # the folder and environment in which it was entered
     stages: Sequence[Command] = ()  # its redirections, and the pipeline that its output goes to
-    marks: tuple[Mark, ...] = ()  # what a call adds to the trail of the launches in it
+    frames: tuple[Frame, ...] = ()  # what a call adds to those of the launches in it
     feed: Feed | None = None
     is_script: bool = False
     is_log: bool = False  # it takes all of the script's output, whose own messages are left out
@@ -42,12 +42,12 @@ class Scopes:
 
     @property
     def chain(self) -> Scope | None:
-        """Return the && or || chain that a job has begun in, since what follows there belongs to that job."""
+        """Return the open && or || chain that already holds a job. The rest of that chain joins the job."""
         return next((scope for scope in reversed(self.stack) if scope.operators), None)
 
     @property
-    def trail(self) -> tuple[Mark, ...]:
-        return tuple(mark for scope in self.stack for mark in scope.marks)
+    def frames(self) -> tuple[Frame, ...]:
+        return tuple(frame for scope in self.stack for frame in scope.frames)
 
     def as_written(self, job: Draft) -> Draft:
         """Return the job, with the redirections that the open scopes will give it."""
@@ -67,7 +67,7 @@ class Scopes:
         if not scope.operators and (len(jobs_in(jobs, Role.LAUNCH)) > 1 or not _can_join(scope.items)):
             # A loop or a function with several launches stays split.
             if operator == "||" and effect != "tell":
-                raise site.place.error("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+                raise site.place.error("`||` needs the exit status of several launches at once.", SPLIT_ADVICE)
             if operator == "&&":
                 scope.items.append(Barrier(f"`&&` on line {site.place.line}", True))
             for job in jobs:
@@ -104,7 +104,7 @@ class Scopes:
                 job.options = {**scope.site.options, **job.options} if job.role is Role.LAUNCH else job.options
                 job.background |= scope.site.background
         if scope.is_script:
-            items = [replace(item, is_apart=True) if isinstance(item, Draft) else item for item in items]
+            items = [replace(item, from_other_script=True) if isinstance(item, Draft) else item for item in items]
         if scope.is_log:
             items = joining.without_printed(items)
         items = fed(items, scope.feed, self.notes) if scope.feed else items
@@ -126,7 +126,7 @@ def _is_one_job(items: Sequence[Item]) -> bool:
     jobs = jobs_in(items)
     places = [job.place for job in jobs if job.role is Role.LAUNCH]
     repeats = len({id(place) for place in places}) < len(places)
-    return len(jobs) > 1 and _can_join(items) and not repeats and not any(job.is_apart for job in jobs)
+    return len(jobs) > 1 and _can_join(items) and not repeats and not any(job.from_other_script for job in jobs)
 
 
 def _builtin(name: str, like: Sequence[Item]) -> Draft:
@@ -143,7 +143,7 @@ def _chained(scope: Scope) -> list[Item]:
         if operator == "&&" and (done or len(jobs_in(items, Role.LAUNCH)) > 1 or not _can_join(items)):
             done += [Barrier(f"`&&` on line {scope.site.place.line}", True), *items]
         elif done and jobs_in(items, Role.LAUNCH):
-            raise scope.site.place.error("`||` needs the exit status of several launches at once.", SPLIT_CURE)
+            raise scope.site.place.error("`||` needs the exit status of several launches at once.", SPLIT_ADVICE)
         elif not done and (pieces or operator == "||"):
             jobs.append(joining.in_sequence(pieces) if pieces else _builtin("true", jobs))
             operators.append(operator)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuqueue.planner.commands import Command, Mark, Redirect, Within, piped
+from gpuqueue.planner.commands import Command, Frame, FrameKind, Redirect, piped
 from gpuqueue.planner.evaluate.bash import Question
 from gpuqueue.planner.quoting import Code, Template, substitute
 from gpuqueue.shell.location import Location
@@ -40,7 +40,7 @@ class Site:
     options: Mapping[str, Any] = field(default_factory=dict)
     stages: Sequence[StageShape] = ()
     enclosing: Sequence[int | str] = ()  # scopes by number, and `loop`, up to the function or subshell around it
-    marks: tuple[Mark, ...] = ()  # its loops have no round yet
+    frames: tuple[Frame, ...] = ()  # its loops have no round yet
     is_condition: bool = False  # its status steers the script
     is_tested: bool = False  # its status is at least looked at, by && or ||
     guards_mkdir: bool = False  # its test decides only whether a folder is made
@@ -53,7 +53,7 @@ class Site:
 class Expanded:
     commands: list[Command]
     inner: list[Command]  # the commands in process substitutions
-    marks: tuple[Mark, ...]
+    frames: tuple[Frame, ...]
     sizes: list[str]  # the lengths of the loops that are sure to repeat it
     hints: Mapping[str, Any] = field(default_factory=dict)  # the options that come from the flags of `srun`
     ends: bool = False  # it is run by `exec`
@@ -91,8 +91,10 @@ def expand(site: Site, question: Question) -> Expanded:
 
     globbing = "f" not in question.flags
     stages = commands(site.stages)
-    marks = tuple(mark._replace(number=int(next(words))) if mark.kind is Within.LOOP else mark for mark in site.marks)
-    return Expanded(stages, inner, marks, list(words))
+    frames = tuple(
+        frame._replace(number=int(next(words))) if frame.kind is FrameKind.LOOP else frame for frame in site.frames
+    )
+    return Expanded(stages, inner, frames, list(words))
 
 
 def _with_globs(word: str, globs: str) -> str:

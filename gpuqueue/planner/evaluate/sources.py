@@ -1,4 +1,4 @@
-"""The files of a script: which commands call another one, and where each is kept once rewritten."""
+"""Finds the commands that call another script, and keeps the rewritten file of each script."""
 
 import os
 import re

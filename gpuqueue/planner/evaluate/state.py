@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner.commands import NOTHING, Barrier, Command, Draft, Role, piped
+from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Role, piped
 from gpuqueue.planner.evaluate.bash import Question, exported
 from gpuqueue.planner.evaluate.disk import Disk
 from gpuqueue.planner.evaluate.loops import Counts
-from gpuqueue.planner.evaluate.scopes import SPLIT_CURE, Scopes
+from gpuqueue.planner.evaluate.scopes import SPLIT_ADVICE, Scopes
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.standard_input import READS, READS_ALL, Feed
-from gpuqueue.planner.gpus import give_way, unpinned
+from gpuqueue.planner.gpus import hint_gpu_count, take_gpu_choice
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import code_in
 from gpuqueue.planner.roles import main_program
@@ -51,7 +51,7 @@ class ScriptState:
         self.script = BashProcess()
         self.secrets = secrets_in(env)
         self.dump = b""
-        self.env: Mapping[str, str | None] = NOTHING
+        self.env: Mapping[str, str | None] = EMPTY
         self.counts = Counts()
         self.promised: dict[int, int] = {}  # by site, the jobs that the lists around it are sure to make
         self.has_pretended = False
@@ -85,7 +85,7 @@ class ScriptState:
         question: Question,
         commands: Sequence[Command],
         role: Role,
-        hints: Mapping[str, Any] = NOTHING,
+        hints: Mapping[str, Any] = EMPTY,
     ) -> Draft:
         """Return the pipeline as a job, with the folder and environment that the script has now."""
         before = self.inherited
@@ -96,14 +96,14 @@ class ScriptState:
             self.env = {name: value for name, value in changes.items() if name not in NOISE and name[:4] != "__gq"}
             self.dump = question.dump
         self.secrets.update(secret.partition("=")[::2] for secret in question.secrets if not code_in(secret))
-        pairs = [unpinned(command) for command in commands]
+        pairs = [take_gpu_choice(command) for command in commands]
         commands = [command for command, _ in pairs]
         job = Draft(piped(commands), commands, site.place, question.cwd, role, self.env, inherited=before)
         job.prelude, job.strict, job.background = tuple(self.script.prelude), "e" in question.flags, site.background
-        job.options = site.options if role is Role.LAUNCH or not site.enclosing else NOTHING
+        job.options = site.options if role is Role.LAUNCH or not site.enclosing else EMPTY
         if role is Role.LAUNCH:
             job.hints = {**self.script.hints, **hints} if hints else self.script.hints
-            give_way(
+            hint_gpu_count(
                 job,
                 next((choice for _, choice in pairs if choice is not None), exported(question.dump).get(GPU_VARIABLE)),
                 self.notes,
@@ -150,7 +150,7 @@ class ScriptState:
 
 def needs_status(place: Location, job: Draft) -> InputError:
     cause = f"the script needs the exit status of `{main_program(job)}` at once, but it runs later, as a job."
-    return place.error(cause, SPLIT_CURE)
+    return place.error(cause, SPLIT_ADVICE)
 
 
 def returning(status: int) -> str:

@@ -54,7 +54,7 @@ class FileOrder:
             self.inputs[index] = reads
 
     def _has_own_part(self, index: int, folder: str, job: Draft) -> bool:
-        """Return whether a reader of the folder was told whose part of it to read, and that is not the job's."""
+        """Return whether a reader's settings point it at another job's files in the folder, and not at this job's."""
         reader, writers = self.jobs[index], self.writers.at.get(folder)
         if not writers or os.path.splitext(folder)[1] or folder not in paths.access(reader).reads:
             return False

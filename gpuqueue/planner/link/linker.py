@@ -1,4 +1,4 @@
-"""Puts together all that a job waits for: barriers, files, values and the order of the lines."""
+"""Collects all that a job waits for: barriers, files, values and the order of the lines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -45,7 +45,7 @@ class Linker:
                 jobs.update(enumerate(entry, first))
                 if entry[0].role is Role.LAUNCH:
                     indexes = list(range(first, first + len(entry)))
-                    launches.append(Invocation(indexes, self._tasks(entry[0]), entry[0].trail, first in barriers))
+                    launches.append(Invocation(indexes, self._tasks(entry[0]), entry[0].frames, first in barriers))
             elif not (entry.is_implied and self.parallel) and not (first in barriers and barriers[first].strict):
                 barriers[first] = entry
         names = [name for launch in launches if only_launches for name in {task.program for task in launch.tasks}]
@@ -90,7 +90,7 @@ class Linker:
 
 
 class Barriers:
-    """Follows `wait`, `&&` and file steps, which hold every job below them."""
+    """Tracks `wait`, `&&` and file steps, which every later job waits for."""
 
     def __init__(self, jobs: Mapping[int, Draft]) -> None:
         self.jobs = jobs

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gpuqueue.planner.commands import Mark, Within
+from gpuqueue.planner.commands import Frame, FrameKind
 from gpuqueue.planner.tasks import FIRST, Task
 
 MAX_ROUND_STEPS = 200  # how far back a run of lines is compared
@@ -40,7 +40,7 @@ class Invocation(NamedTuple):
 
     jobs: list[int]
     tasks: tuple[Task, ...]
-    trail: tuple[Mark, ...]
+    frames: tuple[Frame, ...]
     follows_barrier: bool
 
 
@@ -51,34 +51,36 @@ def sections(launches: Sequence[Invocation], *, is_list: bool) -> Section:
 
 
 def _parts(launches: Iterable[Invocation], depth: int, first_calls: dict[tuple[str, Task], Section]) -> list[Section]:
-    """Return a section for each launch, loop, call and background group at this depth of the trails."""
+    """Return a section for each launch, loop, call and background group at this depth of the frames."""
 
-    def owner(launch: Invocation) -> Mark | None:
-        mark = launch.trail[depth] if len(launch.trail) > depth else None
-        return mark._replace(number=0) if mark and mark.kind is Within.LOOP else mark
+    def owner(launch: Invocation) -> Frame | None:
+        frame = launch.frames[depth] if len(launch.frames) > depth else None
+        return frame._replace(number=0) if frame and frame.kind is FrameKind.LOOP else frame
 
     found: list[Section] = []
     above: set[Task] = set()  # what the last step trains, unless it is a loop
-    for mark, group in itertools.groupby(launches, owner):
-        if not mark:
+    for frame, group in itertools.groupby(launches, owner):
+        if not frame:
             found += [Section(Flow.TOGETHER, jobs, tasks, tasks, barred) for jobs, tasks, _, barred in group]
-        elif mark.kind is Within.LOOP:
-            rounds = itertools.groupby(group, lambda launch: launch.trail[depth])
+        elif frame.kind is FrameKind.LOOP:
+            rounds = itertools.groupby(group, lambda launch: launch.frames[depth])
             bodies = [_parts(each, depth + 1, first_calls) for _, each in rounds]
-            if COUNTS_ON.fullmatch(mark.variable) and any(above.intersection(part.tasks) for part in bodies[0]):
+            if COUNTS_ON.fullmatch(frame.variable) and any(above.intersection(part.tasks) for part in bodies[0]):
                 found = [_joined(Flow.IN_ORDER, [_in_order(found), *itertools.chain(*bodies)])]
             else:
                 found += _without_extras(bodies)
-        elif mark.kind is Within.WRAPPER:
+        elif frame.kind is FrameKind.WRAPPER:
             found += _parts(group, depth + 1, first_calls)
         else:
             found.append(inner := _in_order(_parts(group, depth + 1, first_calls)))
-            if mark.kind is Within.BACKGROUND:
+            if frame.kind is FrameKind.BACKGROUND:
                 found[-1] = Section(Flow.BACKGROUND, [inner], inner.tasks, ())
-            elif mark.kind is Within.FUNCTION:  # a call repeats the first, whatever programs it runs
-                first = first_calls.setdefault((mark.name, _phase(inner)), inner)
+            elif frame.kind is FrameKind.FUNCTION:  # a call repeats the first, whatever programs it runs
+                first = first_calls.setdefault((frame.name, _phase(inner)), inner)
                 found[-1] = replace(inner, tasks=first.tasks, awaited=first.awaited)
-        above = set() if mark and mark.kind is Within.LOOP else {task for task in found[-1].awaited if not task.kind}
+        above = (
+            set() if frame and frame.kind is FrameKind.LOOP else {task for task in found[-1].awaited if not task.kind}
+        )
     return found
 
 

@@ -1,4 +1,4 @@
-"""Ties launches that would run side by side, where one is given a value that another had under another option."""
+"""Makes a launch wait for an earlier one if they share a value under different options: --name a, --load a."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner import paths, roles
-from gpuqueue.planner.commands import Draft, Within
+from gpuqueue.planner.commands import Draft, FrameKind
 from gpuqueue.planner.link.rounds import Invocation
 from gpuqueue.planner.plan import Gate
 from gpuqueue.shell import programs
@@ -76,7 +76,7 @@ class Values:
         return gates
 
     def _unclaimed_models(self, tied: Mapping[int, set[str]]) -> Iterator[tuple[int, Gate]]:
-        """Tie a launch that loads a model file of unknown origin to the last launches of its program that did not."""
+        """If a job loads a checkpoint that no job names as output, make it wait for earlier runs of its program."""
         latest: dict[str, tuple[set[str], list[int], Gate | None]] = {}  # a row of launches that load alike
         for launch in self.launches:
             program, job = launch.tasks[0].program, self.jobs[launch.jobs[0]]
@@ -95,8 +95,8 @@ class Values:
         holders: dict[tuple[object, str], dict[Use, list[int]]] = defaultdict(dict)
         latest: dict[tuple[object, ...], tuple[int, Tie]] = {}  # with how many holders it has seen
         for launch in self.launches:
-            trail = launch.trail
-            lanes = [(), *(trail[:n] for n, mark in enumerate(trail, 1) if mark.kind is Within.BACKGROUND)]
+            frames = launch.frames
+            lanes = [(), *(frames[:n] for n, frame in enumerate(frames, 1) if frame.kind is FrameKind.BACKGROUND)]
             uses = [(index, value, use) for index in launch.jobs for value, use in self.uses.get(index, {}).items()]
             for (index, value, use), lane in itertools.product(uses, lanes):
                 for earlier, members in itertools.islice(holders.get((lane, value), {}).items(), MAX_USES):
