@@ -1,7 +1,6 @@
-"""A release, installed from this repository's history, for tests that run it beside today's code."""
+"""A release, installed from this repository's history, for tests of an upgrade."""
 
 import functools
-import json
 import subprocess
 import sys
 import tempfile
@@ -9,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue import Client
-from gpuqueue.store.connection import Store
+from tests.lab import until
 
 RELEASES = ("315635b", "04f99b7")
 FIRST = RELEASES[0]
@@ -18,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 @functools.cache
-def _installed(commit=FIRST):
+def _installed(commit):
     """A temporary folder with the release in `site`. It lasts as long as this process."""
     try:
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
@@ -33,21 +31,11 @@ def _installed(commit=FIRST):
     return folder
 
 
-class _ReleasedLua(Store):
-    """A store that starts, ends and steers jobs with the release's Lua, which knows nothing of the backlog."""
-
-    STEERING = ("cancel", "retry", "hold", "release", "priority")
-
-    def script(self, name, /, raw=b"", bulk=False, **arguments):
-        if name not in ("beat", "claim", "finish", *self.STEERING):
-            return super().script(name, raw, bulk, **arguments)
-        lua = Path(_installed().name, "site/gpuqueue/store/lua")
-        library, body = ((lua / f"{part}.lua").read_text() for part in ("lib", name))
-        document = json.dumps({key: value for key, value in arguments.items() if value is not None} | {"format": 1})
-        result = self.command("EVAL", f"{library}\nreturn conclude((function()\n{body}\nend)())", 0, document, raw)
-        if name == "beat":
-            result += [[], [], [], [0, 0], 1]  # it knows nothing of updates, jobs across nodes or the last ids
-        return (len(arguments["ids"]), result) if name in self.STEERING else result
+def install_todays_code(lab):
+    """Put today's code where the lab's releases are, as pip would. Their jobs and processes then find it there."""
+    for site in lab.root.glob("release-*"):
+        site.unlink()
+        site.symlink_to(ROOT)
 
 
 class Release:
@@ -58,7 +46,9 @@ class Release:
 
     def __init__(self, lab, commit=FIRST):
         self.lab = lab
-        self.site = Path(_installed(commit).name, "site")
+        self.site = lab.root / f"release-{commit}"
+        if not self.site.exists():
+            self.site.symlink_to(Path(_installed(commit).name, "site"))
         self.env = {"PYTHONPATH": str(self.site)}
 
     def run(self, *args, env=None, **options):
@@ -68,14 +58,11 @@ class Release:
         return self.lab.json(*args, env=self.env | (env or {}), **options)
 
     def add(self, node, gpus=None, *flags):
-        """Start a released worker, and wait until its node is up."""
-        return self.lab.add(node, gpus, *flags, env=self.env)
-
-    def client_with_its_lua(self):
-        """Return a client in this process whose changes are the release's, for tests that take many quick steps."""
-        client = Client(self.lab.url)
-        client.connection = _ReleasedLua(self.lab.url)
-        return client
+        """Start a released worker, and wait until it has joined."""
+        worker = self.lab.start_worker(node, gpus, *flags, env=self.env)
+        until(lambda: worker.poll() is not None or " offers " in self.lab.log(node), what=f"{node} to join")
+        assert worker.poll() is None, self.lab.log(node)
+        return worker
 
     def python(self, code):
         """Run Python code that imports the release, and return what it prints."""
