@@ -171,7 +171,7 @@ def one_job(client: Client, job_id: str) -> Document:
         "memory_source": memory_source(job.mem_source),
         "options": format_options(jobs.options(client.connection, job.id)),
         "notes": [note for batch in jobs.read_batches(client.connection, [job.batch]) for note in webhook_notes(batch)],
-        "samples": jobs.samples(client.connection, job.id),
+        "samples": jobs.samples(client.connection, job),
     }
 
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuqueue.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from gpuqueue.client import Client
     from gpuqueue.errors import GpuqueueError, InputError, JobFailed, Unreachable, WaitTimeout
@@ -10,7 +12,6 @@ if TYPE_CHECKING:
     from gpuqueue.local.pick import pick_gpus
     from gpuqueue.model.jobs import Job
 
-__version__ = "0.3.0"
 __all__ = [
     "Client",
     "Executor",

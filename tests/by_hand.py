@@ -6,7 +6,7 @@ import os
 import zlib
 
 from gpuqueue import config
-from gpuqueue.attempts.outcomes import Verdict
+from gpuqueue.attempts.outcomes import Cause, Ending, Verdict
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Attempt, Placement, Tally
 from gpuqueue.model.nodes import Node
@@ -45,9 +45,9 @@ class ByHand:
     def claim(self, waiting):
         """The job's id, or the word for why there is none."""
         key = os.urandom(8).hex()
-        claimed = attempts.claim(self.store, waiting, key, self.placement, attempts.Memory(), self.redis_run)
-        if isinstance(claimed, str):
-            return claimed
+        claimed = attempts.claim(self.store, waiting, key, self.placement, self.redis_run, None, None)
+        if not claimed.record:
+            return claimed.outcome
         self.claims[claimed.record.id] = (key, waiting.queue, claimed.record)
         return claimed.record.id
 
@@ -59,7 +59,7 @@ class ByHand:
         key, queue, record = self.claims[job_id]
         verdict = Verdict(state, queue.request, Tally(), "exit" if state == "failed" else None, reason)
         attempt = Attempt(record.attempt, (self.placement,), record.started_at, seconds, int(state != "succeeded"))
-        return attempts.finish(self.store, job_id, key, queue, verdict, attempt)
+        return attempts.finish(self.store, job_id, key, queue, verdict, attempt, Ending(Cause.EXIT, seconds))
 
     def states(self, ids):
         return [record.state for record in jobs.read(self.store, ids)]

@@ -31,6 +31,11 @@ def _installed(commit):
     return folder
 
 
+def site_of(commit):
+    """The folder from which Python can import the release."""
+    return Path(_installed(commit).name, "site")
+
+
 def install_todays_code(lab):
     """Put today's code where the lab's releases are, as pip would. Their jobs and processes then find it there."""
     for site in lab.root.glob("release-*"):
@@ -48,7 +53,7 @@ class Release:
         self.lab = lab
         self.site = lab.root / f"release-{commit}"
         if not self.site.exists():
-            self.site.symlink_to(Path(_installed(commit).name, "site"))
+            self.site.symlink_to(site_of(commit))
         self.env = {"PYTHONPATH": str(self.site)}
 
     def run(self, *args, env=None, **options):

@@ -45,7 +45,7 @@ def reserved_mib(lab, node):
 def leaves_nothing(lab, nodes="ab"):
     """Wait until neither the nodes' ledgers nor Redis hold anything for a rank."""
     until(lambda: not any(reserved_mib(lab, node) for node in nodes), what="the reservations to end")
-    until(lambda: not any(lab.redis.keys(f"gq:{key}*") for key in ("rank", "ended_ranks", "gathering", "share")))
+    until(lambda: not any(lab.redis.keys(f"gq:{key}*") for key in ("running", "ended_ranks", "gathering", "share")))
     return True
 
 

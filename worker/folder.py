@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuqueue import config
 from gpuqueue.errors import GpuqueueError
 
-FORMAT = 1
+FORMAT = 2  # migrate.py brings an older folder up to it
 LEAST_FREE_BYTES = 16 * 1024**2
 
 

@@ -9,17 +9,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gpuqueue import __version__, config
+from gpuqueue import config
 from gpuqueue.devices.source import Source
 from gpuqueue.devices.visible import offered
 from gpuqueue.errors import GpuqueueError, NewerFormat, Refused, Unreachable
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
 from gpuqueue.store import health
 from gpuqueue.store.connection import Store
-from gpuqueue.store.nodes import Pulse
+from gpuqueue.store.nodes import HeartbeatReply
+from gpuqueue.version import __version__
+from gpuqueue.worker import identity, migrate
 from gpuqueue.worker.cleanup import Cleanup
 from gpuqueue.worker.folder import WorkerFolder
-from gpuqueue.worker.node import host, identity, network
+from gpuqueue.worker.node import host, network
 from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.advert import advert, figures, outline
 from gpuqueue.worker.node.cards import CardHealth
@@ -64,7 +66,9 @@ class WorkerSettings:
 class Worker:
     def __init__(self, settings: WorkerSettings, store: Store, folder: WorkerFolder, source: Source) -> None:
         indexes, timings = offered(source.listing, settings.devices, settings.visible), config.timings()
-        identity.claim_folder(folder, source, store)
+        store.replaces_older_workers = not settings.pool  # a `gpuqueue run` is no reason to upgrade a lab
+        migrate.upgrade(folder, store)
+        identity.claim_folder(folder, source)
         self.store, self.folder = store, folder
         self._idle = _idle_node(settings, folder.id, timings)
         self._cards = CardHealth(settings.name)
@@ -227,17 +231,17 @@ class Worker:
     def _beat_due_at(self) -> float:
         return self._beat_at + self._idle.offline_after_s / BEATS_PER_TIMEOUT
 
-    def _beat(self, leaving: bool = False) -> Pulse:
+    def _beat(self, leaving: bool = False) -> HeartbeatReply:
         if not self._idle.address:
             self._idle = replace(self._idle, address=network.address_towards(self.store.host))
         self._advert = self._node()
-        pulse = self._heartbeat.beat(self._advert, leaving)
+        reply = self._heartbeat.beat(self._advert, leaving)
         self._beat_at = time.monotonic()
-        self._key_setup.follow(pulse.redis_run)
-        self._updates.follow(pulse.updated)
+        self._key_setup.follow(reply.redis_run)
+        self._updates.follow(reply.updated)
         self._reporter.read_estimates()
-        self._notifier.send_due(pulse.notices)
-        return pulse
+        self._notifier.send_due(reply.notices)
+        return reply
 
     def _close(self) -> None:
         self._inbox.close(redis_answers=not self._trouble)

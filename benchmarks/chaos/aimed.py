@@ -12,7 +12,7 @@ from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.cluster import NODES, SIZES_MIB, Assignment, ChaosCluster
 from benchmarks.chaos.faults import KINDS, Fault
 from gpuqueue.errors import Unreachable
-from gpuqueue.model.jobs import OPEN_STATES
+from gpuqueue.model.states import OPEN_STATES
 from tests.lab import Lab, until
 
 GATHERS, RUNS, ENDS = PHASES = ("gathers", "runs", "ends")

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.cluster import BATCH_JOBS, NODES, ChaosCluster
 from benchmarks.chaos.faults import KINDS, Fault
-from gpuqueue.model.jobs import OPEN_STATES
-from gpuqueue.store.ranks import GATHER_S
+from gpuqueue.model.states import OPEN_STATES
+from gpuqueue.store.gathering import GATHER_S
 from tests.lab import Lab, until
 
 # The lab's workers are offline after 3 s, and give up on a reply after 3.5 s.
@@ -19,7 +19,7 @@ LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that t
 MOST_EXTRA_JOBS = 100
 STUCK_S = 60
 TICK_S = 0.05
-HELD_KEYS = ("gq:rank*", "gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*")
+HELD_KEYS = ("gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*")
 
 
 def draw_faults(seed: int, count: int, outages_s: Sequence[float]) -> list[Fault]:

@@ -14,15 +14,16 @@ from benchmarks.replay.workload import SimulatedJob
 from examples.train import SPIKE_S, SPIKE_SHARE
 from gpuqueue.attempts import lessons
 from gpuqueue.attempts.effects import Learn, Release, Report, Resize, Signal
-from gpuqueue.attempts.events import Claimed, Event, Exited, KindKnown, Sampled, StopAsked
+from gpuqueue.attempts.events import Claimed, Event, Exited, KindKnown, Sampled
 from gpuqueue.attempts.live import Ended, LiveAttempt, Running
 from gpuqueue.attempts.new_attempt import new_attempt
-from gpuqueue.attempts.outcomes import StopReason, judge
+from gpuqueue.attempts.outcomes import judge
 from gpuqueue.attempts.sampling import LONGEST_INTERVAL_S
 from gpuqueue.attempts.step import step
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Queue, Request, Spec, Tally
 from gpuqueue.model.nodes import LIGHT_JOBS_PER_GPU, Node, Resumable
+from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.preemption import preempt
@@ -129,7 +130,7 @@ class Simulation:
             elif found := preempt(snapshot):
                 self._backlog.keep(found.waiting.queue, found.room)
                 for stop in found.stops:
-                    self._apply(self._running[stop.key], StopAsked(StopReason.PREEMPT))
+                    self._apply(self._running[stop.key], StopRequest(StopReason.PREEMPT))
             else:
                 return
 
@@ -140,7 +141,7 @@ class Simulation:
         progress = self._progress[self._backlog.claim(need.waiting.queue, uuids, self.now)]
         progress.attempts += 1
         job = progress.job
-        attempt = new_attempt(place, claim, job.id, progress.attempts, self.now, progress.tally)
+        attempt = new_attempt(place, claim, job.id, progress.attempts, self.now, progress.tally, (place.placement,))
         self._running[key] = one = Execution(attempt, job, cards, progress.left_s)
         for card in cards:
             card.executions.append(one)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuqueue.attempts.events import Hindrance
-from gpuqueue.attempts.outcomes import StopReason
+from gpuqueue.model.stops import StopReason
 from gpuqueue.security.envelope import Context, Private
 
 

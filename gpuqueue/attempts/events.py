@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpuqueue.attempts.live import Listing
-from gpuqueue.attempts.outcomes import StopReason
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Queue, Spec
+from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.security.envelope import Context, Private
 
 
@@ -52,7 +52,6 @@ class Supervised:
     config_changed: bool = False
     waits_for: str = ""
     warned: bool = False  # the job has had its warning signal
-    takes_limits: bool = True  # False for a supervisor of the first release
     pid: int | None = None  # the process id of the job's command
 
 
@@ -92,12 +91,6 @@ class SpecChanged:
 
 
 @dataclass(frozen=True)
-class StopAsked:
-    reason: StopReason
-    detail: str = ""  # for whom or by whom, in words
-
-
-@dataclass(frozen=True)
 class Exited:
     """The supervisor has seen the last of the job's processes end."""
 
@@ -127,7 +120,7 @@ Event = (
     | KindKnown
     | Announced
     | SpecChanged
-    | StopAsked
+    | StopRequest
     | Exited
     | SupervisorGone
 )

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.attempts.live import Crowding, LiveAttempt
-from gpuqueue.attempts.outcomes import MOST_MOVES, MOST_OOMS, StopReason, may_restart
+from gpuqueue.attempts.outcomes import MAX_MOVES, MAX_OOMS, may_restart
 from gpuqueue.model.gpus import Claim, Gpu
+from gpuqueue.model.stops import StopReason
 
 PATIENCE_S = 2  # a shorter trespass may be a spike, or a neighbour's figure that lags
 
@@ -23,11 +24,11 @@ def with_crowding(attempt: LiveAttempt, gpus: Sequence[Gpu], now: float) -> tupl
     so each learns of the other from its claim in the ledger.
     """
     restarts = may_restart(attempt.spec, now - attempt.claim.since)
-    movable = restarts and attempt.tally.moves < MOST_MOVES
+    movable = restarts and attempt.tally.moves < MAX_MOVES
     trespasses = any(_trespasses(attempt.claim, gpu) for gpu in gpus)
     since = (now if attempt.trespass_since is None else attempt.trespass_since) if trespasses else None
     overdue = since is not None and now - since > PATIENCE_S
-    pays = overdue and restarts and attempt.tally.ooms < MOST_OOMS
+    pays = overdue and restarts and attempt.tally.ooms < MAX_OOMS
     victims = [claims for claims in map(_victims, gpus) if any(claim.key == attempt.key for claim in claims)]
     attempt = replace(
         attempt,

@@ -3,18 +3,17 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from gpuqueue.attempts.outcomes import LAUNCH_S, Ending, StopReason
+from gpuqueue.attempts.outcomes import LAUNCH_S, Ending
 from gpuqueue.memory.compute import ComputeUse
 from gpuqueue.memory.estimates import Estimate, Inference, Measurement
 from gpuqueue.memory.meter import Meter
 from gpuqueue.model.gpus import Claim
-from gpuqueue.model.jobs import Attempt, Placement, Queue, Spec, Tally
+from gpuqueue.model.jobs import Attempt, Placement, Queue, Sample, Spec, Tally
+from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_duration
 
 MEASURING = "measuring"
 FLAG_IDLE_S = 1800
-
-Sample = tuple[float, int, int]  # seconds since the start, used MiB and reserved MiB
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class AttemptRecord:
     queue: Queue
     spec: Spec
     tally: Tally
-    placement: Placement
+    placements: tuple[Placement, ...]  # where each of its ranks is
     claim: Claim  # its claim, which is the same on each of its GPUs
     given_mib: int = 0  # the reservation that it started with
     mem_mib: int | None = None
@@ -92,8 +91,7 @@ class AttemptRecord:
     meter: Meter = field(default_factory=Meter)
     samples: tuple[Sample, ...] = ()
     model: str = ""  # the model of its GPUs
-    placements: tuple[Placement, ...] = ()  # the places of all the ranks, if the job runs across nodes
-    rank: int = 0
+    rank: int = 0  # the one that this worker runs
     stop_detail: str = ""  # for whom or by whom it was told to stop
     compute: ComputeUse = field(default_factory=ComputeUse)
 
@@ -113,9 +111,18 @@ class LiveAttempt(AttemptRecord):
     crowding: Crowding | None = None
     waits_for: str = ""  # a path that gives its supervisor no answer
     warned: bool = False  # it has had its warning signal
-    takes_limits: bool = True  # whether its supervisor can be given a new time limit
     idle_s: float = 0  # how long it has been seen to hold GPU memory without computing
     pid: int | None = None  # the process id of its command
+
+    @property
+    def placement(self) -> Placement:
+        """Return what it has on this node."""
+        return self.placements[self.rank]
+
+    @property
+    def has_peers(self) -> bool:
+        """Return whether its job has ranks on other nodes."""
+        return len(self.placements) > 1
 
     @property
     def under_way(self) -> bool:
@@ -135,8 +142,6 @@ class LiveAttempt(AttemptRecord):
             return f"also uses GPU {self.stray_gpu}, which it was not given"
         if self.idle_s >= FLAG_IDLE_S:
             return f"holds GPU memory, but has not computed for {format_duration(self.idle_s)}"
-        if self.spec.time_limit_s not in (None, self.limit_s):
-            return "keeps its old time limit, since an older gpuqueue started it"
         return MEASURING if self.claim.measuring else ""
 
     @property
@@ -178,7 +183,7 @@ class LiveAttempt(AttemptRecord):
         ending = self.state.ending if isinstance(self.state, Ended) else None
         return Attempt(
             self.attempt,
-            self.placements or (self.placement,),
+            self.placements,
             self.started_at,
             ending.seconds if ending else 0,
             ending.exit_code if ending else None,
@@ -189,4 +194,5 @@ class LiveAttempt(AttemptRecord):
             pid=self.pid,
             peak_ram_mib=self.meter.ram_mib or None,
             rank=self.rank,
+            samples=self.samples,
         )

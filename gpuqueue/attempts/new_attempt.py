@@ -20,11 +20,11 @@ def new_attempt(
     number: int,
     started_at: float,
     tally: Tally,
+    placements: tuple[Placement, ...],
     token: str = "",
-    placements: tuple[Placement, ...] = (),
     rank: int = 0,
 ) -> LiveAttempt:
-    """Return an attempt whose memory is reserved. A job across nodes gives the `placements` of all its ranks."""
+    """Return an attempt whose memory is reserved. `place` is that of `rank`, among the `placements` of all."""
     need, gpus = place.need, place.gpus
     model = gpus[0].name if gpus else ""
     return LiveAttempt(
@@ -36,8 +36,7 @@ def new_attempt(
         queue=need.waiting.queue,
         spec=Spec("", ""),  # until its seal has been checked
         tally=tally,
-        placement=placements[rank] if placements else place.placement,
-        placements=placements if len(placements) > 1 else (),
+        placements=placements,
         rank=rank,
         claim=claim,
         given_mib=claim.reserved_mib,

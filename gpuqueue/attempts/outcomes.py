@@ -6,31 +6,18 @@ from enum import IntEnum, StrEnum, auto
 from gpuqueue.attempts.failures import Diagnosis, diagnose
 from gpuqueue.memory.estimates import PROVISIONAL_MARGIN
 from gpuqueue.model.jobs import CARD, MODEL, Request, Spec, Tally
+from gpuqueue.model.states import JobState
+from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_duration, format_size
 
 AUTO_RESTART_S = 600  # a restart may overwrite checkpoints, so only a younger attempt is restarted unasked
 LAUNCH_S = 60  # later than this, an error is the job's own
-MOST_OOMS = 5
+MAX_OOMS = 5
 OUTGROWN_FACTOR = 1.5  # the next reservation is larger still, since the job was stopped while it grew
-MOST_LOSSES = 10
-MOST_MOVES = 5
-MOST_TIME_LIMITS = 100  # how often a resumable job is queued again at its time limit
-MOST_CARD_ERRORS = 3  # each sends the job to other cards
-
-
-class StopReason(StrEnum):
-    """Why an attempt was told to stop. Supervisors store these words, so they never change."""
-
-    CANCEL = "cancel"
-    TIME_LIMIT = "time_limit"
-    TRIAL = "trial"
-    SHUTDOWN = "shutdown"
-    OUTGREW = "outgrew"  # it held memory that a neighbour was promised
-    DISPLACED = "displaced"  # a neighbour took its memory, and could not be restarted
-    PREEMPT = "preempt"  # it gave way to another job
-    REQUEUE = "requeue"
-    IDLE = "idle"
-    PEER = "peer"  # another rank of its job has failed, or has been stopped
+MAX_LOSSES = 10
+MAX_MOVES = 5
+MAX_TIME_LIMITS = 100  # how often a resumable job is queued again at its time limit
+MAX_CARD_ERRORS = 3  # each sends the job to other cards
 
 
 class Blame(IntEnum):
@@ -84,7 +71,7 @@ class Circumstances:
 
 @dataclass(frozen=True)
 class Verdict:
-    state: str  # queued means that it runs again
+    state: JobState  # queued means that it runs again
     request: Request
     tally: Tally
     failure: str | None = None
@@ -97,7 +84,7 @@ class Verdict:
 
 def judge(job_id: int, spec: Spec, request: Request, tally: Tally, ending: Ending, where: Circumstances) -> Verdict:
     """Return what becomes of a job whose attempt has ended."""
-    verdict = _by_rule(Verdict("failed", request, tally, reason=ending.detail), job_id, spec, ending, where)
+    verdict = _by_rule(Verdict(JobState.FAILED, request, tally, reason=ending.detail), job_id, spec, ending, where)
     return replace(verdict, reason="; ".join(filter(None, (verdict.reason, ending.warning))))
 
 
@@ -105,28 +92,28 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ci
     tally = failed.tally
     match ending.how:
         case StopReason.CANCEL:
-            return replace(failed, state="cancelled")
+            return replace(failed, state=JobState.CANCELLED)
         case StopReason.TIME_LIMIT:
             return _after_time_limit(replace(failed, failure="time_limit"), job_id, spec)
         case StopReason.PREEMPT | StopReason.REQUEUE:
-            return replace(failed, state="queued")
+            return replace(failed, state=JobState.QUEUED)
         case StopReason.IDLE:
             return _retried(replace(failed, failure="idle"), spec)
         case StopReason.TRIAL:
-            return replace(failed, state="queued", tally=replace(tally, trials=1), reason="trial run")
+            return replace(failed, state=JobState.QUEUED, tally=replace(tally, trials=1), reason="trial run")
         case StopReason.OUTGREW:
             more_mib = int(max(where.reserved_mib, where.peak_mib) * OUTGROWN_FACTOR)
             crowded = replace(where, alone=False)  # its neighbour may have ended while it stopped
-            return replace(_with_more(failed, more_mib, crowded), state="queued", failure="oom")
+            return replace(_with_more(failed, more_mib, crowded), state=JobState.QUEUED, failure="oom")
         case StopReason.DISPLACED:
-            return replace(failed, state="queued", tally=replace(tally, moves=tally.moves + 1))
+            return replace(failed, state=JobState.QUEUED, tally=replace(tally, moves=tally.moves + 1))
         case Cause.LAUNCH:
             return _after_failed_launch(failed, where)
         case Cause.LOST | StopReason.SHUTDOWN | StopReason.PEER:
             lost = replace(failed, failure="node_lost", tally=replace(tally, losses=tally.losses + 1))
-            return _restart(lost, job_id, spec, ending) if tally.losses < MOST_LOSSES else lost
+            return _restart(lost, job_id, spec, ending) if tally.losses < MAX_LOSSES else lost
         case Cause.EXIT if ending.exit_code == 0:
-            return replace(failed, state="succeeded")
+            return replace(failed, state=JobState.SUCCEEDED)
         case Cause.EXIT:
             return _after_error(failed, job_id, spec, ending, where)
 
@@ -148,8 +135,8 @@ def _after_error(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where
 
 def _retried(failed: Verdict, spec: Spec) -> Verdict:
     tally = failed.tally
-    if failed.state == "failed" and tally.failures < spec.retries:
-        return replace(failed, state="queued", tally=replace(tally, failures=tally.failures + 1))
+    if failed.state == JobState.FAILED and tally.failures < spec.retries:
+        return replace(failed, state=JobState.QUEUED, tally=replace(tally, failures=tally.failures + 1))
     return failed
 
 
@@ -157,9 +144,9 @@ def _after_time_limit(failed: Verdict, job_id: int, spec: Spec) -> Verdict:
     tally = failed.tally
     if not spec.resumable:
         return failed
-    if tally.time_limits < MOST_TIME_LIMITS:
-        return replace(failed, state="queued", tally=replace(tally, time_limits=tally.time_limits + 1))
-    advice = f"not queued again: it has been {MOST_TIME_LIMITS} times; run `gpuqueue retry {job_id}`"
+    if tally.time_limits < MAX_TIME_LIMITS:
+        return replace(failed, state=JobState.QUEUED, tally=replace(tally, time_limits=tally.time_limits + 1))
+    advice = f"not queued again: it has been {MAX_TIME_LIMITS} times; run `gpuqueue retry {job_id}`"
     return replace(failed, reason=f"{failed.reason} ({advice})")
 
 
@@ -174,11 +161,11 @@ def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where
         avoid = [CARD + uuid for uuid in where.uuids] + ([where.node] if leaves_node else [])
     else:
         return None
-    if tally.card_errors >= MOST_CARD_ERRORS:
+    if tally.card_errors >= MAX_CARD_ERRORS:
         return None
     return replace(
         failed,
-        state="queued",
+        state=JobState.QUEUED,
         failure="launch",
         request=replace(request, avoid=tuple(sorted({*request.avoid, *avoid}))),
         tally=replace(tally, card_errors=tally.card_errors + 1),
@@ -191,7 +178,9 @@ def _after_failed_launch(failed: Verdict, where: Circumstances) -> Verdict:
     failed = replace(failed, failure="launch")
     if failed.request.avoided_nodes or not where.other_node:
         return failed
-    return replace(failed, state="queued", request=replace(failed.request, avoid=(*failed.request.avoid, where.node)))
+    return replace(
+        failed, state=JobState.QUEUED, request=replace(failed.request, avoid=(*failed.request.avoid, where.node))
+    )
 
 
 def may_restart(spec: Spec, seconds: float) -> bool:
@@ -201,7 +190,7 @@ def may_restart(spec: Spec, seconds: float) -> bool:
 
 def _restart(failed: Verdict, job_id: int, spec: Spec, ending: Ending) -> Verdict:
     if may_restart(spec, ending.seconds):
-        return replace(failed, state="queued")
+        return replace(failed, state=JobState.QUEUED)
     why = "--restart never" if spec.restart == "never" else f"it ran for up to {format_duration(ending.seconds)}"
     return replace(failed, reason=f"{failed.reason} (not restarted: {why}; run `gpuqueue retry {job_id}`)")
 
@@ -220,7 +209,7 @@ def _after_oom(failed: Verdict, diagnosis: Diagnosis, where: Circumstances) -> t
     # A probe had all the room there was, which says little; twice that would be most of a card.
     probed_mib = int(max(where.reserved_mib, wanted_mib) * PROVISIONAL_MARGIN)
     more_mib = probed_mib if where.measuring else max(2 * where.reserved_mib, wanted_mib)
-    return _with_more(failed, more_mib, where), tally.ooms < MOST_OOMS
+    return _with_more(failed, more_mib, where), tally.ooms < MAX_OOMS
 
 
 def _with_more(failed: Verdict, more_mib: int, where: Circumstances) -> Verdict:

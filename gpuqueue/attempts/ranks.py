@@ -1,10 +1,12 @@
-"""Works out which rank's end decides the attempt of a job across nodes. Each rank is first judged alone."""
+"""Works out which rank's end decides an attempt. Each rank is first judged alone."""
 
 import re
 from dataclasses import replace
 
-from gpuqueue.attempts.outcomes import Blame, Cause, Ending, StopReason, Verdict
+from gpuqueue.attempts.outcomes import Blame, Cause, Ending, Verdict
 from gpuqueue.model.jobs import Attempt
+from gpuqueue.model.states import JobState
+from gpuqueue.model.stops import StopReason
 
 # What a rank says when another has gone.
 ECHOES = re.compile(
@@ -25,13 +27,18 @@ def for_rank(verdict: Verdict, ending: Ending, attempt: Attempt) -> tuple[Verdic
     # An attempt that succeeds lasts until its last rank ends.
     verdict = replace(verdict, precedence=(blame, -attempt.seconds if blame is Blame.NONE else attempt.seconds))
     if blame is not Blame.NONE and ending.how in OF_ONE_RANK:
-        where = f"rank {attempt.rank}, on {attempt.placements[attempt.rank].node}"
-        return replace(verdict, reason=f"{verdict.reason} ({where})"), attempt
+        return replace(verdict, reason=verdict.reason + _which_rank(attempt)), attempt
     return verdict, replace(attempt, rank=0, log_dir="" if attempt.rank else attempt.log_dir)
 
 
+def _which_rank(attempt: Attempt) -> str:
+    if len(attempt.placements) == 1:
+        return ""
+    return f" (rank {attempt.rank}, on {attempt.placements[attempt.rank].node})"
+
+
 def _blame(verdict: Verdict, ending: Ending) -> Blame:
-    if verdict.state == "succeeded":
+    if verdict.state == JobState.SUCCEEDED:
         return Blame.NONE
     if ending.how is StopReason.PEER:
         return Blame.STOPPED_FOR_PEER

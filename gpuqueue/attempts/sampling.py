@@ -7,12 +7,13 @@ from dataclasses import replace
 from gpuqueue.attempts.events import Sampled
 from gpuqueue.attempts.growth import allowed_mib
 from gpuqueue.attempts.idleness import with_idle_time
-from gpuqueue.attempts.live import Listing, LiveAttempt, Sample
+from gpuqueue.attempts.live import Listing, LiveAttempt
 from gpuqueue.memory.estimates import CONFIRMED_MARGIN, PROVISIONAL_MARGIN, Estimate, Inference
 from gpuqueue.memory.meter import GROWTH, has_own_figure, is_shared, own_util
 from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.jobs import Sample
 
-MOST_SAMPLES = 120
+MAX_SAMPLES = 120
 LONGEST_INTERVAL_S = 3  # a longer gap between samples was not watched
 RAM_STEP = 0.05  # a change below this share of the reservation is not written to the ledger
 UTIL_STEP = 5  # per cent; a smaller change is not written to the ledger
@@ -178,10 +179,10 @@ def _series_with(series: tuple[Sample, ...], point: Sample) -> tuple[Sample, ...
 
     A long one is thinned, keeping the higher use so no peak is lost.
     """
-    if series and point[0] - series[-1][0] < max(1, point[0] / MOST_SAMPLES * 2):
+    if series and point[0] - series[-1][0] < max(1, point[0] / MAX_SAMPLES * 2):
         return (*series[:-1], _merged(series[-1], point))
     series = (*series, point)
-    if len(series) <= MOST_SAMPLES:
+    if len(series) <= MAX_SAMPLES:
         return series
     index = min(range(1, len(series) - 1), key=lambda index: series[index + 1][0] - series[index - 1][0])
     return (*series[: index - 1], _merged(series[index - 1], series[index]), *series[index + 1 :])

@@ -26,12 +26,12 @@ from gpuqueue.attempts.events import (
     NotBegun,
     Sampled,
     SpecChanged,
-    StopAsked,
     Supervised,
     SupervisorGone,
 )
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Reserved, Running, Stopping, Withdrawn
-from gpuqueue.attempts.outcomes import Cause, Ending, StopReason
+from gpuqueue.attempts.outcomes import Cause, Ending
+from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.model.units import format_duration, format_size
 
 Outcome = tuple[LiveAttempt, list[Effect]]
@@ -52,7 +52,7 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
             return running, [Launch(context, private)]
         case Reserved() | Running() | Stopping(), LaunchFailed(detail):
             return _end(attempt, Ending(Cause.LAUNCH, detail=detail))
-        case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail) if attempt.placements:
+        case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail) if attempt.has_peers:
             # Other ranks may have begun, so the attempt counts, and the rules for a restart apply.
             why = f"{attempt.placement.node} could not begin its rank ({detail or 'it cannot see the directory'})"
             ended, effects = _end(attempt, Ending(Cause.LOST, detail=why))
@@ -60,10 +60,9 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
         case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail):
             return replace(attempt, state=Withdrawn()), [Release(), PutBack(hindrance, detail)]
 
-        case Running() | Stopping(), Supervised(config_changed, waits_for, warned, takes_limits, pid):
-            attempt = replace(attempt, pid=pid)
+        case Running() | Stopping(), Supervised(config_changed, waits_for, warned, pid):
             teaches, warned = attempt.teaches and not config_changed, attempt.warned or warned
-            return replace(attempt, teaches=teaches, waits_for=waits_for, warned=warned, takes_limits=takes_limits), []
+            return replace(attempt, teaches=teaches, waits_for=waits_for, warned=warned, pid=pid), []
         case Running() | Stopping(), Sampled() as sample:
             return _after_sample(attempt, sample, now)
         case Running() | Stopping(), KindKnown(estimate, gpus):
@@ -74,12 +73,12 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
             listed = replace(attempt, listing=listing, claim=claim)
             return _stop(listed, StopReason.CANCEL) if listing is Listing.SUPERSEDED else (listed, [])
         case Running() | Stopping(), SpecChanged(spec, default_limit_s, queue):
-            is_new = attempt.takes_limits and spec.time_limit_s != attempt.spec.time_limit_s
+            is_new = spec.time_limit_s != attempt.spec.time_limit_s
             limit_s = spec.time_limit_s or default_limit_s if is_new else attempt.limit_s
             return replace(attempt, spec=spec, limit_s=limit_s, queue=queue or attempt.queue), [SetLimits()]
-        case Running(), StopAsked(StopReason.PREEMPT) if not attempt.spec.resumable:
+        case Running(), StopRequest(StopReason.PREEMPT) if not attempt.spec.resumable:
             return attempt, []  # an update has just taken that away
-        case Running() | Stopping(), StopAsked(reason, detail):
+        case Running() | Stopping(), StopRequest(reason, detail):
             return _stop(attempt, reason, detail)
 
         case Running() | Stopping(), Exited(seconds, exit_code, stop_reason, tail, warning, watched):

@@ -19,13 +19,14 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import DrainOrder, Limits
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_duration, format_ids, parse_future_time
-from gpuqueue.store import accounts, batches, drains, health, jobs, messages, nodes, ranks
+from gpuqueue.store import attempts, batches, drains, health, jobs, messages, nodes
+from gpuqueue.store import limits as stored_limits
+from gpuqueue.store import usage as stored_usage
 from gpuqueue.store.connection import Full, NoChannels, Store
-from gpuqueue.store.jobs import Record
 
 MAX_REASON_CHARS = 200
 # What each stored sum is divided by to give the field of `UserTotals` in the same place.
-USAGE_UNITS = {"gpu_s": 3600, "mib_s": 1024 * 3600, "core_s": 3600, "ram_mib_s": 1024 * 3600}
+USAGE_UNITS = {"gpu": 3600, "mem": 1024 * 3600, "cpus": 3600, "ram_mib": 1024 * 3600}
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class UserTotals:
 
 
 def limits(store: Store) -> Limits:
-    return accounts.limits(store)
+    return stored_limits.read(store)
 
 
 def check_admin(store: Store, action: str, force: bool) -> None:
@@ -62,7 +63,7 @@ def set_limits(store: Store, changes: Mapping[str, Any], user_gpus: Mapping[str,
             f"the default time limit, {format_duration(new.time_limit_s)}, would be longer than the longest, "
             f"{format_duration(new.max_time_s)}; nothing was changed.\nGive --time-limit and --max-time together."
         )
-    accounts.set_limits(store, user_gpus, **changes)
+    stored_limits.change(store, user_gpus, **changes)
 
 
 def drain_orders(store: Store) -> dict[str, DrainOrder]:
@@ -109,22 +110,21 @@ def _resolve_target(roster: nodes.Roster, target: str) -> tuple[list[Node], list
 
 def stranded_jobs(store: Store, name: str) -> list[int]:
     """Return the ids of the jobs that a node's offline workers were running."""
-    return [record.id for record in _offline_workers_and_jobs(store, name)[1]]
+    return sorted({job_id for node in _offline_workers(store, name) for job_id in nodes.running_ranks(store, node.id)})
 
 
 def forget_node(store: Store, name: str) -> list[int]:
     """Settle the jobs of a node's offline workers as lost, drop the workers, and return the jobs' ids."""
-    offline, records = _offline_workers_and_jobs(store, name)
-    seen_at = {node.id: node.seen_at for node in offline}
-    for record in records:
-        if record.state == JobState.RUNNING and record.worker in seen_at and len(record.placements) == 1:
-            detail = f"{name} was given up by {config.user_name()}"
-            ranks.settle_lost(store, record, 0, detail, seen_at[record.worker])
-    for node in offline:
-        ranks.settle_forgotten(store, node.id, config.user_name(), node.seen_at)
+    detail, settled = f"{name} was given up by {config.user_name()}", []
+    for node in _offline_workers(store, name):
+        ranks = nodes.running_ranks(store, node.id)
+        for record in jobs.read(store, list(ranks)):
+            if record.state == JobState.RUNNING and record.placements[ranks[record.id]].worker == node.id:
+                attempts.finish_lost(store, record, ranks[record.id], detail, node.seen_at)
+                settled.append(record.id)
         forget_worker(store, node.id)
     store.catch_up()
-    return [record.id for record in records]
+    return sorted(settled)
 
 
 def forget_worker(store: Store, worker_id: str) -> None:
@@ -132,13 +132,10 @@ def forget_worker(store: Store, worker_id: str) -> None:
     nodes.forget(store, worker_id)
 
 
-def _offline_workers_and_jobs(store: Store, name: str) -> tuple[list[Node], list[Record]]:
-    roster = nodes.read(store)
-    if not (offline := [node for node in workers_named(roster, name) if node.state == "offline"]):
+def _offline_workers(store: Store, name: str) -> list[Node]:
+    if not (offline := [node for node in workers_named(nodes.read(store), name) if node.state == "offline"]):
         raise GpuqueueError(f"{name} is not offline, so its jobs are known.\nTo empty it, use `gpuqueue drain {name}`.")
-    ids = {job_id for job_id, worker in roster.unknown.items() if worker in {node.id for node in offline}}
-    ids |= {job_id for node in offline for job_id in ranks.jobs_of(store, node.id)}
-    return offline, jobs.read(store, sorted(ids))
+    return offline
 
 
 def old_batches(store: Store, age_s: float, everyone: bool) -> list[Batch]:
@@ -173,18 +170,18 @@ def delete_old_runs(store: Store, age_s: float) -> None:
 def usage(store: Store, period_s: float) -> list[UserTotals]:
     """Return each user's totals over whole days (UTC) up to today, running jobs included, the largest first."""
     now = batches.redis_time(store)
-    today = int(now // accounts.DAY_S)
-    days = range(today + 1 - min(accounts.KEEP_DAYS, max(1, math.ceil(period_s / accounts.DAY_S))), today + 1)
-    sums = accounts.usage(store, days)
+    today = int(now // stored_usage.DAY_S)
+    days = range(today + 1 - min(stored_usage.KEEP_DAYS, max(1, math.ceil(period_s / stored_usage.DAY_S))), today + 1)
+    sums = stored_usage.read(store, days)
     for record in jobs.read(store, list(jobs.find(store, JobState.RUNNING))):
         began, ram_mib = record.started_at or now, record.latest.peak_ram_mib if record.latest else None
         so_far = Attempt(0, record.placements, began, now - began, mem_mib=record.mem_mib, peak_ram_mib=ram_mib)
-        for day in accounts.by_day(so_far):
-            if day.pop("day") in days:
-                sums[record.user].update({name: round(value) for name, value in day.items()})
+        for day, amounts in stored_usage.by_day(so_far).items():
+            if day in days:
+                sums[record.user].update({name: round(amount) for name, amount in amounts.items()})
     return [
         UserTotals(user, *(own[name] / unit for name, unit in USAGE_UNITS.items()))
-        for user, own in sorted(sums.items(), key=lambda entry: -entry[1]["gpu_s"])
+        for user, own in sorted(sums.items(), key=lambda entry: -entry[1]["gpu"])
     ]
 
 

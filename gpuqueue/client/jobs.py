@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from gpuqueue import config
 from gpuqueue.client import select
 from gpuqueue.client.select import Filter, Id, JobFinder
-from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job
+from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Sample
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import Options
 from gpuqueue.model.states import STATES, STORED_STATES, WAITING_STATES, JobState, stored_states
+from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_duration, format_ids, plural
 from gpuqueue.scheduling.forecast import Forecast, forecast
 from gpuqueue.scheduling.reasons import Reasons
@@ -61,9 +62,9 @@ def attempts(store: Store, job: Id) -> list[Attempt]:
     return jobs.attempts(store, select.one_job(store, job).id)
 
 
-def samples(store: Store, job_id: int) -> list[tuple[float, int, int]]:
-    """Return the memory samples of the attempt that runs: seconds, used MiB and reserved MiB."""
-    return jobs.samples(store, job_id)
+def samples(store: Store, job: Job) -> Sequence[Sample]:
+    """Return the memory samples of the job's latest attempt, which may still run."""
+    return jobs.samples_by_attempt(store, job.id).get(job.attempts, ())
 
 
 def options(store: Store, job_id: int) -> Options:
@@ -293,14 +294,17 @@ class View:
     def _reason(self, record: Record, state: str, waiting: Waiting, gates: Sequence[GateState]) -> str:
         if state == JobState.UNKNOWN:
             node = next(node for node in self.roster.nodes if node.id == self.roster.unknown[record.id])
-            fate = "it is cancelled on its return" if record.cancel else "the job may still be running"
-            fate = f"it cannot end until that rank has ({record.failing})" if record.failing else fate
+            fates: dict[StopReason | None, str] = {
+                StopReason.CANCEL: "it is cancelled on its return",
+                StopReason.PEER: f"it cannot end until that rank has ({record.stop_detail})",
+            }
+            fate = fates.get(record.stop, "the job may still be running")
             silent = format_duration(self.roster.now - node.seen_at)
             return f"{node.name} has been silent for {silent}; {fate}. If it is dead: `gpuqueue forget {node.name}`"
-        if state == JobState.RUNNING and record.cancel:
+        if record.stop is StopReason.CANCEL:
             return "being cancelled"
-        if state == JobState.RUNNING and record.failing:
-            return f"its other ranks are being stopped: {record.failing}"
+        if record.stop is StopReason.PEER:
+            return f"its other ranks are being stopped: {record.stop_detail}"
         if state == JobState.HELD:
             why = f": {record.hold_reason}" if record.hold_reason else ""
             return f"held{why}; `gpuqueue release {record.id}` lets it start"

@@ -101,9 +101,9 @@ def workers_named(roster: Roster, name: str) -> list[Node]:
     return found
 
 
-def shown_state(roster: Roster, job_id: int, stored: str) -> str:
+def shown_state(roster: Roster, job_id: int, stored: JobState) -> JobState:
     """Return the state that users see for a job that is stored in this one."""
-    return JobState.UNKNOWN.value if stored == JobState.RUNNING and job_id in roster.unknown else stored
+    return JobState.UNKNOWN if stored == JobState.RUNNING and job_id in roster.unknown else stored
 
 
 def _spans(item: Id) -> list[range]:
@@ -218,8 +218,8 @@ class JobFinder:
             return latest
         # Redis orders only the last jobs to end, and a filter may ask for earlier ones.
         ids = {*latest, *self._first(ENDED_STATES, count, "newest")}
-        ended_at = jobs.finish_times(self._store, list(ids))
-        return sorted(ids, key=lambda job_id: (ended_at[job_id], job_id), reverse=True)
+        ended_at = {record.id: record.finished_at or 0 for record in jobs.read(self._store, list(ids))}
+        return sorted(ended_at, key=lambda job_id: (ended_at[job_id], job_id), reverse=True)
 
     def _find(
         self, states: Sequence[str], order: jobs.Order = "oldest", expect: int = jobs.SCAN_STEP
@@ -236,7 +236,7 @@ class JobFinder:
         while chunk := dict(islice(found, step)):
             yield from ((job_id, chunk[job_id]) for job_id in self._matching(self._search, chunk))
 
-    def _matching(self, search: Search, states: dict[int, str]) -> list[int]:
+    def _matching(self, search: Search, states: dict[int, JobState]) -> list[int]:
         """Return the jobs that hold the words. A reason that many jobs share is worked out for only one of them."""
         found = jobs.words(self._store, list(states))
         keys = {job.id: _reason_key(job, states[job.id]) for job in found if not search.matches(job.id, job.text)}

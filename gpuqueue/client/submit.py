@@ -341,7 +341,7 @@ def _new_jobs(
             step, spec = snapshot.turned(step, spec)
         gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
         envelope = envelopes.pack_job(job_id, spec, _private_part(submission, step))
-        yield NewJob(job_id, name, known_queues[key], gates, envelope)
+        yield NewJob(job_id, spec, known_queues[key], gates, envelope)
 
 
 def _private_part(submission: Submission, step: Step) -> Private:

@@ -20,7 +20,7 @@ from gpuqueue.model.jobs import Queue, Spec
 from gpuqueue.model.options import SETTINGS, Options, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.signals import split_signal
-from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, UPDATE, WAITING_STATES, stored_states
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, UPDATE, WAITING_STATES, Action, stored_states
 from gpuqueue.model.stored_options import options_of, parse_changes, queue_with, spec_fields
 from gpuqueue.model.units import format_duration, format_ids
 from gpuqueue.security.envelope import Envelopes
@@ -59,7 +59,7 @@ def update(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapp
         spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
-    updated = _change_jobs(store, records, wanted, selection.named, UPDATE.states)
+    updated = _change_jobs(store, records, wanted, selection.named, UPDATE)
     if not updated.ids:
         raise GpuqueueError("none of these jobs is waiting or running.\nSee `gpuqueue ls`.")
     return updated
@@ -71,7 +71,7 @@ def set_priority(store: Store, priority: int, ids: Ids, batch: int | None, force
     records = actions.candidates(store, PRIORITY, select.required(store, ids, batch))
     actions.check_owner("reorder", records, force)
     wanted = {record.id: changes for record in records}
-    if not (done := _change_jobs(store, records, wanted, (), PRIORITY.states).ids):
+    if not (done := _change_jobs(store, records, wanted, (), PRIORITY).ids):
         raise actions.refusal(store, PRIORITY, list(wanted))
     return done
 
@@ -84,7 +84,7 @@ def retry(store: Store, ids: Ids, batch: int | None, force: bool, options: Mappi
         actions.check_owner(RETRY.name, records, force)
         ended = [record for record in records if record.state in ENDED_STATES]
         named = selection.named if selection.seen is None else ()
-        _change_jobs(store, ended, {record.id: changes for record in ended}, named, ENDED_STATES)
+        _change_jobs(store, ended, {record.id: changes for record in ended}, named, RETRY)
     # A retry also tries the nodes and cards again that could not launch the job.
     return actions.apply(store, RETRY, selection, force, lambda request: replace(request, avoid=()))
 
@@ -94,9 +94,10 @@ def _change_jobs(
     records: Sequence[Record],
     wanted: Mapping[int, Mapping[str, Any]],
     named: Collection[int],
-    states: Sequence[str],
+    action: Action,
 ) -> Updated:
-    """Store the `wanted` options of the jobs that are in `states`, and try again for those that moved on meanwhile."""
+    """Store the `wanted` options of the jobs that the action applies to. Try again for those that move on meanwhile."""
+    states = action.states + action.if_named
     done: set[int] = set()
     left_running: set[int] = set()
     try:
@@ -105,7 +106,7 @@ def _change_jobs(
             changes = planner.plan(wanted, states, may_skip_all=bool(done))
             left_running |= planner.left_running
             queues.forget_estimates(store, planner.kinds_to_remeasure, planner.programs_to_remeasure)
-            stale = updating.apply(store, changes, config.user_name())
+            stale = updating.apply(store, changes, config.user_name(), action.name)
             stored = [change for change in changes if change.record.id not in stale]
             done |= {change.record.id for change in stored}
             running = [change.record for change in stored if change.envelope and change.record.state in ACTIVE_STATES]
@@ -278,8 +279,7 @@ class ChangePlanner:
             raise CannotChange(f"job {record.id} was changed by another command meanwhile", "Try again.")
         if record.state in ACTIVE_STATES:
             self._check_running(record, spec)
-        name = spec.name if spec.name != record.spec.name else None
-        return replace(change, envelope=envelopes.pack_job(record.id, spec, private), name=name)
+        return replace(change, spec=spec, envelope=envelopes.pack_job(record.id, spec, private))
 
     def _envelopes(self, record: Record) -> Envelopes:
         """Return what opens and packs the job. Call it before reading `_envelope_texts`, since it may seal the job."""
@@ -301,9 +301,9 @@ class ChangePlanner:
 
     def _check_running(self, record: Record, spec: Spec) -> None:
         """Raise unless the attempt that runs can still take this spec."""
-        job, name = f"job {record.id}", record.placements[0].node
-        node = next((node for node in self._roster.nodes if node.id == record.worker), None)
-        if not node or node.state == "offline":
+        job = f"job {record.id}"
+        if silent := self._roster.unknown.get(record.id):
+            name = next(place.node for place in record.placements if place.worker == silent)
             raise CannotChange(f"the worker of {job} on {name} is offline", "Start it, and try again.")
         ran_s = self._roster.now - (record.started_at or 0)
         old_s, new_s = record.spec.time_limit_s, spec.time_limit_s

@@ -14,7 +14,7 @@ from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, OPEN_STATES, WAIT
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.store import batches, jobs, nodes, queues
-from gpuqueue.store.connection import Store
+from gpuqueue.store.connection import Backlog, Store
 from gpuqueue.store.jobs import Record
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
@@ -54,7 +54,7 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
     while True:
         try:
             # While there is a backlog, a job that looks cancelled may be about to be revived by a retry.
-            backlog = store.advance_backlog()
+            backlog: Backlog | None = store.advance_backlog()
             progress = replace(progress, counts=jobs.count(store, spans))
             detailed = time.monotonic() - details_at > DETAILS_EVERY_S
             if (detailed or not progress.open) and (
@@ -66,21 +66,21 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
                 )
             if detailed:
                 progress, details_at = _with_details(store, spans, progress), time.monotonic()
-            if not progress.open and backlog == "done":
+            if not progress.open and backlog is Backlog.DONE:
                 yield Progress(progress.counts)
                 return
             yield progress
         except Refused:
             raise
         except Unreachable:
-            backlog = "unknown"
+            backlog = None
             yield replace(progress, note="Redis is away; running jobs go on")
         if time.monotonic() >= deadline:
             raise WaitTimeout(
                 f"{plural(progress.open, 'job')} had not ended after {timeout_s:g} s.\n"
                 "Nothing was cancelled; see `gpuqueue ls`."
             )
-        if backlog != "more":
+        if backlog is not Backlog.MORE:
             time.sleep(min(SLOWEST_POLL_S, FIRST_POLL_S + (time.monotonic() - began) / 20))
 
 

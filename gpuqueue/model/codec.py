@@ -7,7 +7,6 @@ the lone surrogates that stand for a command's bytes where those are not UTF-8.
 
 import dataclasses
 import json
-from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -39,5 +38,14 @@ def loads(cls: type[T], text: str | bytes) -> T:
     return build(cls, json.loads(text))
 
 
-def build(cls: type[T], fields: Mapping[str, Any]) -> T:
-    return msgspec.convert(fields, cls, strict=False)
+def loads_or(fallback: T, text: str) -> T:
+    """Return the value of `fallback`'s class in the text, or `fallback` itself if the text is damaged."""
+    try:
+        return loads(type(fallback), text)
+    except ERRORS:
+        return fallback
+
+
+def build(cls: type[T], value: object) -> T:
+    """Return what `json.loads` gave as an instance of the class. Numbers may be given as text, as Redis does."""
+    return msgspec.convert(value, cls, strict=False)

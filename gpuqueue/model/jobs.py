@@ -8,10 +8,11 @@ from typing import Any
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import Limits
 from gpuqueue.model.signature import Signature
+from gpuqueue.model.states import JobState
 
-STATES = ("queued", "held", "running", "unknown", "succeeded", "failed", "cancelled")
-OPEN_STATES, ENDED_STATES = STATES[:4], STATES[4:]
 CARD, MODEL = "card:", "model:"  # no node's name has a colon
+
+Sample = tuple[float, int, int]  # seconds since an attempt's start, used MiB and reserved MiB
 
 
 @dataclass(frozen=True)
@@ -159,10 +160,10 @@ class Attempt:
     peak_ram_mib: int | None = None
     rank: int = 0  # the rank whose log_dir and last output are kept
     code: str | None = None
-    outcome: str = ""  # succeeded, failed, cancelled, or stopped to run again; an older worker gives none
+    outcome: str = ""  # succeeded, failed, cancelled, or stopped to run again
     util: int | None = None  # its mean use of its GPUs' compute, in per cent
     pid: int | None = None
-    samples: tuple[tuple[float, int, int], ...] = field(default=(), repr=False)  # seconds, used MiB and reserved MiB
+    samples: tuple[Sample, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ class Job:
     user: str
     command: str
     cwd: str
-    state: str
+    state: JobState
     reason: str = ""
     failure: str | None = None
     exit_code: int | None = None
@@ -243,7 +244,6 @@ class Cluster:
     now: float
     batches: Sequence[Batch] = field(default_factory=list)  # the batches that have not ended
     limits: Limits = field(default_factory=Limits)
-    warnings: Sequence[str] = ()  # rules that an older worker ignores
 
     def to_json(self) -> dict[str, Any]:
         return {

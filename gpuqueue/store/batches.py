@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuqueue.model.jobs import STATES, Batch
+from gpuqueue.model.jobs import Batch
+from gpuqueue.model.states import STATES
 from gpuqueue.scheduling.forecast import BatchLoad
 from gpuqueue.store.connection import Store, pairs
 
 ABANDONED_AFTER_S = 3600  # a submit that has not been published by then never will be
-MOST_FORECAST = 200  # the most batches that get a forecast
+MAX_FORECAST = 200  # the most batches that get a forecast
 
 
 class DeletedBatch(NamedTuple):
@@ -26,7 +27,7 @@ def redis_time(store: Store) -> float:
 
 
 def _batch(number: int, fields: Mapping[str, str], ended: str | None) -> Batch:
-    counts = {state: int(fields.get(state, 0)) for state in STATES}
+    counts: dict[str, int] = {state: int(fields.get(state, 0)) for state in STATES}
     return Batch(
         id=number,
         user=fields["user"],
@@ -57,7 +58,7 @@ def _field(store: Store, numbers: Sequence[int], name: str) -> list[Any]:
 
 def loads(store: Store) -> dict[int, BatchLoad]:
     """Return what the oldest open batches have left to do."""
-    numbers, now = store.command("ZRANGE", "gq:batches:open", 0, MOST_FORECAST - 1), redis_time(store)
+    numbers, now = store.command("ZRANGE", "gq:batches:open", 0, MAX_FORECAST - 1), redis_time(store)
     names = ("queued", "running", "starts_sum", "succeeded", "succeeded_s", "expected_s")
     found = {}
     for number, row in zip(numbers, store.commands([("HMGET", f"gq:batch:{n}", *names) for n in numbers]), strict=True):
@@ -116,7 +117,7 @@ def contexts(store: Store, numbers: Sequence[int]) -> list[tuple[str, str]]:
 
 def note_delivery(store: Store, batch: int, error: str | None) -> None:
     """Store why the batch's webhook was not delivered or, with None, that it was."""
-    store.script("webhook", batch=batch, error=error)
+    store.script("webhook", bool, batch=batch, error=error)
 
 
 def take_notice(store: Store, batch: int) -> bool:
@@ -151,7 +152,7 @@ def delete(store: Store, batches: Sequence[Batch]) -> list[DeletedBatch]:
     deleted = [
         DeletedBatch(token, batch.user, json.loads(held or "[]"))
         for batch, (token, held) in zip(batches, rows, strict=True)
-        if store.script("hide", batch=batch.id)
+        if store.script("hide", bool, batch=batch.id)
     ]
     for number in store.command("ZRANGEBYSCORE", "gq:batches:hidden", "-inf", redis_time(store) - ABANDONED_AFTER_S):
         erase(store, int(number))
@@ -160,5 +161,5 @@ def delete(store: Store, batches: Sequence[Batch]) -> list[DeletedBatch]:
 
 def erase(store: Store, number: int) -> None:
     """Delete all that is stored of a hidden batch."""
-    while store.script("erase", batch=number, bulk=True):
+    while store.script("erase", bool, batch=number, bulk=True):
         pass

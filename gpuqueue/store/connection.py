@@ -1,39 +1,33 @@
 """The connection to Redis. It runs commands and Lua scripts, and turns failures into gpuqueue's own errors."""
 
-import json
 import os
 import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
-from pathlib import Path
+from enum import StrEnum
 from typing import Any, TypeVar
 
 import redis
 from redis.backoff import NoBackoff
-from redis.commands.core import Script
 from redis.retry import Retry
 
 from gpuqueue.config import PRIVATE
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Refused, Unreachable
 from gpuqueue.security.lab_url import NOT_VALID, LabUrl
-from gpuqueue.store import tls
+from gpuqueue.store import scripts, tls
+from gpuqueue.store.scripts import FORMAT, Result
 
-FORMAT = 1
 NEWER_FORMAT = (
     f"this Redis holds data of a newer gpuqueue (this one reads format {FORMAT}); it was left untouched.\n"
     "Upgrade gpuqueue on this machine."
 )
 CONNECT_S = 3
 REPLY_S = 3.5
-BULK_REPLY_S = 120  # time for work on many jobs, which may also wait behind an older version's long scripts
-STEP_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
+BULK_REPLY_S = 120  # time for work on many jobs
 BACKLOG_LEASE_S, BACKLOG_POLL_S = 2, 0.05
 CHUNK = 1000
-LUA = Path(__file__).parent / "lua"
-LUA_LIBRARY = ("basics", "ranks", "states", "gates", "rules", "steer", "conclude")  # each uses those before it
 # Replies of a Redis that is there but cannot serve for now.
 NOT_NOW = ("BUSY", "LOADING", "MISCONF", "READONLY", "read only replica")
 CHANNEL_WORDS = ("channel", "publish", "subscribe")  # in a refusal for want of a right
@@ -61,6 +55,14 @@ class NoChannels(GpuqueueError):
         )
 
 
+class Backlog(StrEnum):
+    """What is left of the backlog after a step through it."""
+
+    DONE = "done"
+    MORE = "more"
+    TAKEN = "taken"  # another process is working on it
+
+
 def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
@@ -71,12 +73,6 @@ def pairs(flat: Sequence[str]) -> dict[str, str]:
 
 def to_bytes(reply: str) -> bytes:
     return reply.encode(errors="surrogateescape")
-
-
-@cache
-def _source(name: str) -> str:
-    library = "\n".join((LUA / "lib" / f"{part}.lua").read_text() for part in LUA_LIBRARY)
-    return f"{library}\nreturn conclude((function()\n{(LUA / f'{name}.lua').read_text()}\nend)())"
 
 
 class Store:
@@ -102,7 +98,7 @@ class Store:
         except (ValueError, TypeError, redis.RedisError):
             raise InputError(NOT_VALID) from None  # the cause's own text may quote the password
         self._checked = self._has_answered = False
-        self._scripts: dict[str, Script] = {}
+        self.replaces_older_workers = False  # whether it migrates older data although workers still use that
         self._name = os.urandom(8).hex()
         self._closed = False
         self._catching_up = threading.Lock()  # held while a background thread works off the backlog
@@ -144,9 +140,14 @@ class Store:
             from gpuqueue.server import ensure_private
 
             ensure_private()
-        found: Any = self._quick.get("gq:format")
-        if found and not (found.isdigit() and int(found) <= FORMAT):
+        stored: Any = self._quick.mget("gq:format", "gq:migration")
+        stored_format, migration = stored
+        if stored_format and not (stored_format.isdigit() and int(stored_format) <= FORMAT):
             raise NewerFormat(NEWER_FORMAT)
+        if stored_format != str(FORMAT) or migration:
+            from gpuqueue.store import migrate
+
+            migrate.upgrade(self._patient, self.replaces_older_workers)
         self._checked = self._has_answered = True
 
     def _explain(self, error: redis.RedisError) -> GpuqueueError:
@@ -190,43 +191,50 @@ class Store:
                 replies += pipeline.execute()
         return replies
 
-    def script(self, name: str, /, raw: bytes = b"", bulk: bool = False, **arguments: object) -> Any:
-        """Run lua/NAME.lua. It sees the arguments that are not None in `a`, and `raw` as ARGV[2].
+    def read_hash(self, key: str) -> dict[str, str]:
+        return pairs(self.command("HGETALL", key))
+
+    def script(self, name: str, reply_type: type[T], /, raw: bytes = b"", bulk: bool = False, **arguments: object) -> T:
+        """Run lua/NAME.lua, as `scripts.run` describes, and return its reply.
 
         A `bulk` call returns when the backlog that it left has been worked off. Any other leaves that to a thread, so
         that a worker goes on watching its jobs.
         """
-        result, behind = self._call(name, raw, bulk, arguments)
-        if behind and bulk:
+        reply, has_backlog = self._run_script(name, reply_type, arguments, raw, bulk)
+        if has_backlog and bulk:
             with suppress(GpuqueueError):  # the change itself has been made, and any worker finishes the rest
                 self.catch_up()
-        elif behind and self._catching_up.acquire(blocking=False):
+        elif has_backlog and self._catching_up.acquire(blocking=False):
             threading.Thread(target=self._catch_up_in_background, daemon=True).start()
-        return result
+        return reply
 
-    def _call(self, name: str, raw: bytes, bulk: bool, arguments: dict[str, object]) -> Any:
-        given = {key: value for key, value in arguments.items() if value is not None}
-        document = json.dumps(given | {"format": FORMAT, "budget": STEP_CALLS}, ensure_ascii=False)
+    def _run_script(
+        self, name: str, reply_type: type[T], arguments: dict[str, object], raw: bytes, bulk: bool
+    ) -> Result[T]:
         with self.session(bulk) as client:
-            if name not in self._scripts:
-                self._scripts[name] = client.register_script(_source(name))
-            return self._scripts[name](args=(document, raw), client=client)
+            try:
+                return scripts.run(client, name, reply_type, arguments, raw)
+            except redis.ResponseError as error:
+                if "OLDERFORMAT" not in str(error):
+                    raise
+            self._check()  # an old backup has been restored since we last looked, and the script has done nothing
+            return scripts.run(client, name, reply_type, arguments, raw)
 
-    def advance_backlog(self, bulk: bool = False) -> str:
-        """Take one step through the backlog. Return "done", "more", or "taken" while another process works on it."""
-        outcome: str = self._call("backlog", b"", bulk, {"holder": self._name, "lease_ms": BACKLOG_LEASE_S * 1000})[0]
-        return outcome
+    def advance_backlog(self, bulk: bool = False) -> Backlog:
+        """Take one step through the backlog."""
+        arguments = {"holder": self._name, "lease_ms": BACKLOG_LEASE_S * 1000}
+        return self._run_script("backlog", Backlog, arguments, b"", bulk).reply
 
     def catch_up(self) -> None:
         """Return when the backlog is empty."""
-        while (outcome := self.advance_backlog(bulk=True)) != "done":
-            if outcome == "taken":
+        while (left := self.advance_backlog(bulk=True)) is not Backlog.DONE:
+            if left is Backlog.TAKEN:
                 time.sleep(BACKLOG_POLL_S)
 
     def _catch_up_in_background(self) -> None:
         try:
             with suppress(GpuqueueError):  # the next heartbeat tries again
-                while not self._closed and self.advance_backlog() == "more":
+                while not self._closed and self.advance_backlog() is Backlog.MORE:
                     pass
         finally:
             self._catching_up.release()

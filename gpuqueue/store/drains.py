@@ -1,30 +1,19 @@
 """Stores which nodes and GPUs are drained. An order is kept under the node's name, or as NODE:GPU."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from gpuqueue.model import codec
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import DrainOrder
-from gpuqueue.store.connection import Store, pairs
+from gpuqueue.model.text import printable
+from gpuqueue.store.connection import Store
 
 
-def parse(drained: Collection[str], stored: Sequence[str], now: float) -> dict[str, DrainOrder]:
-    """Return the orders in force, from the members of `gq:drained` and the fields of `gq:drains`.
-
-    The first release drains and resumes by the set alone, so the set decides which whole nodes are drained now.
-    """
-    found = {name: _order(text) for name, text in pairs(stored).items()}
-    orders = {name: replace(one, left_s=max(0, (one.at or 0) - now)) for name, one in found.items()}
-    orders = {name: order for name, order in orders.items() if order.at or ":" in name}
-    return orders | {name: DrainOrder(found.get(name, DrainOrder()).reason) for name in drained}
-
-
-def _order(text: str) -> DrainOrder:
-    try:
-        return codec.loads(DrainOrder, text)
-    except codec.ERRORS:
-        return DrainOrder()
+def parse(stored: Mapping[str, str], now: float) -> dict[str, DrainOrder]:
+    """Return the orders in force, from the fields of `gq:drains`."""
+    orders = {name: codec.loads_or(DrainOrder(), text) for name, text in stored.items()}
+    return {name: replace(order, left_s=max(0, (order.at or 0) - now)) for name, order in orders.items()}
 
 
 def applied(node: Node, orders: Mapping[str, DrainOrder]) -> Node:
@@ -45,8 +34,10 @@ def orders_of(node: Node) -> dict[str, DrainOrder]:
 
 def give(store: Store, orders: Mapping[str, DrainOrder | None]) -> None:
     """Store these orders in one step, each in place of the last for its node or GPU. None lifts one."""
-    commands = []
-    for name, order in orders.items():
-        commands.append(["HSET", "gq:drains", name, codec.dumps(order)] if order else ["HDEL", "gq:drains", name])
-        commands.append(["SADD" if order and not order.at and ":" not in name else "SREM", "gq:drained", name])
-    store.script("setting", commands=commands)
+    commands = [
+        ["HSET", "gq:drains", name, codec.dumps(replace(order, reason=printable(order.reason)))]  # so cjson can read it
+        if order
+        else ["HDEL", "gq:drains", name]
+        for name, order in orders.items()
+    ]
+    store.script("setting", bool, commands=commands)

@@ -1,18 +1,20 @@
 """Reads jobs from Redis."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from gpuqueue.model import codec
-from gpuqueue.model.jobs import Attempt, Placement, Spec, Tally
+from gpuqueue.model.jobs import Attempt, Placement, Sample, Spec, Tally
+from gpuqueue.model.states import STORED_STATES, WAITING_STATES, JobState
+from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import parse_ranges
 from gpuqueue.store.connection import Store, chunks, to_bytes
 
-STORED_STATES = ("queued", "held", "running", "succeeded", "failed", "cancelled")
 EVERY_ID = range(1, 10**14)
 SCAN_STEP = 2000
 
@@ -28,61 +30,108 @@ class Words(NamedTuple):
 
 
 def _spec(text: str) -> Spec:
-    try:
-        return codec.loads(Spec, text)
-    except codec.ERRORS:
-        return Spec("", "", "(damaged record)")
+    return codec.loads_or(Spec("", "", name="(damaged record)"), text)
 
 
-class Record:
-    """A job as it is stored."""
+def _stored_as(name: str, default: Any) -> Any:
+    return msgspec.field(name=name, default=default)
 
-    def __init__(self, fields: Mapping[str, str]) -> None:
-        self._fields = fields
-        self.id, self.batch, self.attempt = int(fields["id"]), int(fields["batch"]), int(fields["attempt"])
-        self.user, self.state, self.token = fields["user"], fields["state"], fields["token"]
-        self.queue_name = fields["origin"]
-        self.blocked = fields["status"] == "deferred"
-        self.gates = fields.get("needs", "").split()
-        self.run, self.worker = fields.get("run", ""), fields.get("worker", "")
-        self.reason, self.failure = fields.get("reason", ""), fields.get("failure")
-        self.cancel, self.forced, self.mem_source = fields.get("cancel"), fields.get("forced"), fields.get("source")
-        self.hold_reason = fields.get("hold_reason", "")  # why the queue itself has held it
-        # How often it has been updated, the last update that its worker has read, and why that was not followed.
-        self.revision, self.heard = int(fields.get("revision", 0)), int(fields.get("heard", 0))
-        self.unheeded = fields.get("unheeded", "")
-        self.exit_code, self.mem_mib, self.peak_mib = (
-            int(fields[name]) if name in fields else None for name in ("exit_code", "mem", "peak")
-        )
-        self.failing = fields.get("failing")  # why its ranks are being stopped, once one of them has ended badly
-        self.submitted_at, self.started_at, self.finished_at = (
-            float(fields[name]) if name in fields else None for name in ("submitted", "started", "finished")
-        )
+
+class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
+    """A job as it is stored: the fields of its hash, and its spec."""
+
+    id: int
+    batch: int
+    user: str
+    token: str
+    state: JobState
+    attempt: int  # the number of its latest attempt, or 0
+    queue_name: str = msgspec.field(name="origin")
+    rq_status: str = msgspec.field(name="status")
+    reason: str = ""
+    failure: str | None = None
+    exit_code: int | None = None
+    hold_reason: str = ""  # why the queue itself has held it
+    forced: str | None = None  # the last thing that someone else did to it
+    run: str = ""  # the key of its latest attempt
+    mem_mib: int | None = _stored_as("mem", None)
+    mem_source: str | None = _stored_as("source", None)
+    peak_mib: int | None = _stored_as("peak", None)
+    submitted_at: float | None = _stored_as("submitted", None)
+    started_at: float | None = _stored_as("started", None)
+    finished_at: float | None = _stored_as("finished", None)
+    stop: StopReason | None = None  # why its running attempt has been asked to stop
+    stop_detail: str = ""
+    revision: int = 0  # how often it has been updated
+    heard: int = 0  # the last update that its workers have read
+    unheeded: str = ""  # why that one was not followed
+    # The properties below read these.
+    _needs: str = _stored_as("needs", "")
+    _spec: str = _stored_as("spec", "")
+    _so_far: str = _stored_as("so_far", "")
+    _tally: str = _stored_as("tally", "{}")
+    _placements: str = _stored_as("placements", "[]")
+    _codes: dict[int, str] = msgspec.field(name="codes", default_factory=dict)
+
+    @property
+    def blocked(self) -> bool:
+        """Return whether it is held or waits for other jobs."""
+        return self.rq_status == "deferred"
+
+    @property
+    def gates(self) -> list[str]:
+        """Return the names of its dependencies."""
+        return self._needs.split()
 
     @cached_property
     def spec(self) -> Spec:
-        return _spec(self._fields["spec"])
+        return _spec(self._spec)
 
     @property
     def latest(self) -> Attempt | None:
         """Return the attempt that runs, as far as its worker has reported it, or the one with which the job ended."""
-        with suppress(*codec.ERRORS):
-            if "so_far" in self._fields and self.state not in ("queued", "held"):
-                found = codec.loads(Attempt, self._fields["so_far"])
+        if self._so_far and self.state not in WAITING_STATES:
+            with suppress(*codec.ERRORS):
+                found = codec.loads(Attempt, self._so_far)
                 return found if found.number == self.attempt else None
         return None
 
     def code(self, attempt: int) -> str | None:
         """Return the code that this attempt started with. That of a snapshot is known before any has."""
-        return self.spec.code or self._fields.get(f"code:{attempt}")
+        return self.spec.code or self._codes.get(attempt)
 
     @property
     def tally(self) -> Tally:
-        return codec.loads(Tally, self._fields.get("tally", "{}"))
+        return codec.loads(Tally, self._tally)
 
-    @property
+    @cached_property
     def placements(self) -> tuple[Placement, ...]:
-        return tuple(codec.build(Placement, fields) for fields in json.loads(self._fields.get("placements", "[]")))
+        """Return where each rank of its latest attempt is."""
+        return codec.loads(tuple[Placement, ...], self._placements)
+
+
+@dataclass(frozen=True)
+class _JobsReply:
+    records: tuple[Record, ...] = ()
+
+
+@dataclass(frozen=True)
+class _FindReply:
+    jobs: tuple[tuple[int, JobState], ...] = ()
+    stopped_at: int = 0  # the last id that it looked at, unless it has reached the end
+
+
+@dataclass(frozen=True)
+class _StoredWords:
+    id: int
+    spec: str
+    other_words: str
+    waits_in: str
+
+
+@dataclass(frozen=True)
+class _WordsReply:
+    rows: tuple[_StoredWords, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +143,7 @@ class GateState:
 
 def read(store: Store, ids: Sequence[int]) -> list[Record]:
     """Return those of the jobs that exist."""
-    return [Record(fields) for chunk in chunks(ids) for fields in json.loads(store.script("jobs", ids=list(chunk)))]
+    return [record for chunk in chunks(ids) for record in store.script("jobs", _JobsReply, ids=list(chunk)).records]
 
 
 def scan(
@@ -104,7 +153,7 @@ def scan(
     order: Order = "oldest",
     expect: int = SCAN_STEP,
     **filters: Any,
-) -> Iterator[tuple[int, str]]:
+) -> Iterator[tuple[int, JobState]]:
     """Yield the id and state of each job in any of these stored states. The filters are user, node and since.
 
     Each job is looked for in all the states at once, so one that moves between them meanwhile is yielded exactly once.
@@ -113,12 +162,13 @@ def scan(
     first, last = span.start, span.stop - 1
     step = SCAN_STEP if any(filters.values()) else min(expect, SCAN_STEP)
     while True:
-        text, stop = store.script("find", states=states, first=first, last=last, order=order, step=step, **filters)
-        words = text.split()
-        yield from zip(map(int, words[::2]), words[1::2], strict=True)
-        if not stop:
+        reply = store.script(
+            "find", _FindReply, states=states, first=first, last=last, order=order, step=step, **filters
+        )
+        yield from reply.jobs
+        if not reply.stopped_at:
             return
-        first, last = (first, stop - 1) if order == "newest" else (stop + 1, last)
+        first, last = (first, reply.stopped_at - 1) if order == "newest" else (reply.stopped_at + 1, last)
 
 
 def find(store: Store, state: str, span: range = EVERY_ID, expect: int = SCAN_STEP, **filters: Any) -> Iterator[int]:
@@ -129,29 +179,18 @@ def find(store: Store, state: str, span: range = EVERY_ID, expect: int = SCAN_ST
 def words(store: Store, ids: Sequence[int]) -> list[Words]:
     """Return what a search reads of those of the jobs that exist."""
     found = []
-    for job_id, stored, rest, waits_in in json.loads(store.script("words", ids=ids)):
-        spec = _spec(stored)
-        found.append(Words(job_id, f"{spec.name} {spec.command} {rest}", waits_in))
+    for row in store.script("words", _WordsReply, ids=ids).rows:
+        spec = _spec(row.spec)
+        found.append(Words(row.id, f"{spec.name} {spec.command} {row.other_words}", row.waits_in))
     return found
-
-
-def finish_times(store: Store, ids: Sequence[int]) -> dict[int, float]:
-    """Return when each job ended, or 0 if it has not."""
-    replies = store.commands([("HGET", f"rq:job:{job_id}", "finished") for job_id in ids])
-    return {job_id: float(reply or 0) for job_id, reply in zip(ids, replies, strict=True)}
-
-
-def stored_states(states: Collection[str]) -> set[str]:
-    """Return the states under which the jobs that are shown in these are stored."""
-    return {"running" if state == "unknown" else state for state in states}
 
 
 def count(store: Store, spans: Sequence[range] = (EVERY_ID,)) -> dict[str, int]:
     """Return how many of these jobs are in each stored state. Each is counted once, however it moves meanwhile."""
-    counts = dict.fromkeys(STORED_STATES, 0)
+    counts: dict[str, int] = dict.fromkeys(STORED_STATES, 0)
     for chunk in chunks(spans):
-        numbers = store.script("count", states=STORED_STATES, spans=[(span.start, span.stop - 1) for span in chunk])
-        counts = {state: counts[state] + number for state, number in zip(STORED_STATES, numbers, strict=True)}
+        found = store.script("count", dict[str, int], spans=[(span.start, span.stop - 1) for span in chunk])
+        counts = {state: counts[state] + found[state] for state in counts}
     return counts
 
 
@@ -171,12 +210,20 @@ def gates(store: Store, names: Collection[str]) -> dict[str, GateState]:
 
 
 def attempts(store: Store, job_id: int) -> list[Attempt]:
+    """Return a job's ended attempts, oldest first."""
     found = [codec.loads(Attempt, text) for text in store.command("LRANGE", f"gq:attempts:{job_id}", 0, -1)]
-    return [replace(attempt, code=job.code(attempt.number)) for job in read(store, [job_id]) for attempt in found]
+    by_number = samples_by_attempt(store, job_id)
+    return [
+        replace(attempt, code=job.code(attempt.number), samples=by_number.get(attempt.number, ()))
+        for job in read(store, [job_id])
+        for attempt in found
+    ]
 
 
-def samples(store: Store, job_id: int) -> list[tuple[float, int, int]]:
-    return [tuple(point) for point in json.loads(store.command("GET", f"gq:samples:{job_id}") or "[]")]
+def samples_by_attempt(store: Store, job_id: int) -> dict[int, tuple[Sample, ...]]:
+    """Return the memory samples of a job's attempts, the running one included, by their numbers."""
+    stored = store.read_hash(f"gq:samples:{job_id}")
+    return {int(number): codec.loads(tuple[Sample, ...], text) for number, text in stored.items()}
 
 
 def tail(store: Store, job_id: int) -> bytes:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from gpuqueue.model import codec
 from gpuqueue.security.envelope import SEALED
 from gpuqueue.store import batches
-from gpuqueue.store.connection import Store, pairs
+from gpuqueue.store.connection import Store
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class KnownKey:
 def read(store: Store, users: Collection[str] | None = None) -> dict[str, KnownKey]:
     """Return the keys of those of these users, or of all, that have one."""
     if users is None:
-        texts = pairs(store.command("HGETALL", "gq:keys"))
+        texts = store.read_hash("gq:keys")
     else:
         texts = dict(zip(users, store.command("HMGET", "gq:keys", *users), strict=True)) if users else {}
     found = {}
@@ -38,12 +38,12 @@ def read(store: Store, users: Collection[str] | None = None) -> dict[str, KnownK
 
 
 def write(store: Store, user: str, key: KnownKey) -> None:
-    store.script("setting", commands=[["HSET", "gq:keys", user, codec.dumps(key)]])
+    store.script("setting", bool, commands=[["HSET", "gq:keys", user, codec.dumps(key)]])
 
 
 def write_if_first(store: Store, user: str, key: KnownKey) -> KnownKey:
     """Store the user's key unless another machine has been first, and return the one that is stored."""
-    store.script("setting", commands=[["HSETNX", "gq:keys", user, codec.dumps(key)]])
+    store.script("setting", bool, commands=[["HSETNX", "gq:keys", user, codec.dumps(key)]])
     return read(store, [user]).get(user, key)
 
 

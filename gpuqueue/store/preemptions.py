@@ -9,14 +9,13 @@ from gpuqueue.store.connection import Store
 def record(store: Store, preemption: Preemption) -> bool:
     """Ask the workers for its stops, and keep its room. Return False if any of its jobs has moved on meanwhile."""
     waiting = preemption.waiting
-    return bool(
-        store.script(
-            "preempt",
-            queue=waiting.name,
-            head=waiting.head,
-            stops=[{"id": stop.job, "run": stop.key} for stop in preemption.stops],
-            detail=printable(f"gave way to job {waiting.head} ({waiting.queue.request.user})"),
-            room=codec.dumps(preemption.room),
-            kept_until=preemption.room.until,
-        )
+    return store.script(
+        "preempt",
+        bool,
+        queue=waiting.name,
+        head=waiting.head,
+        stops=[{"id": stop.job, "run": stop.key} for stop in preemption.stops],
+        detail=printable(f"gave way to job {waiting.head} ({waiting.queue.request.user})"),
+        room=codec.dumps(preemption.room),
+        kept_until=preemption.room.until,
     )

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,12 +16,38 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.signature import Signature
 from gpuqueue.model.text import printable
 from gpuqueue.scheduling.snapshot import KeptRoom, Share, Snapshot, Waiting
-from gpuqueue.store import accounts, drains
-from gpuqueue.store.connection import Store, chunks, pairs
+from gpuqueue.store import drains, limits
+from gpuqueue.store.connection import Store, chunks
+from gpuqueue.store.swapping import swap
 
-WINDOW = 64  # queues read per lane; a lane holds the queues with one request
+PAGE_SIZE = 64  # queues read per lane; a lane holds the queues with one request
 DAMAGED = "damaged"
 KEEP_ESTIMATES_S = 180 * 86400
+
+
+@dataclass(frozen=True)
+class _StoredQueue:
+    name: str
+    doc: str  # its `Queue`
+    count: int
+    head: int
+    waited_s: float
+    paused_ms: int
+    estimate: str = "{}"
+    kept: str = ""
+    gave_way: bool = False
+    time_limit_s: float | None = None
+    batch_running: int = 0
+
+
+@dataclass(frozen=True)
+class _WaitingReply:
+    now: float
+    queues: tuple[_StoredQueue, ...] = ()
+    shares: dict[str, Share] = field(default_factory=dict)
+    limits: dict[str, str] = field(default_factory=dict)
+    drains: dict[str, str] = field(default_factory=dict)
+    is_cut: bool = False
 
 
 def _digest(text: str) -> str:
@@ -71,18 +97,12 @@ def _parse(doc: str) -> Queue:
 
 
 def _estimate(text: str) -> Estimate:
-    try:
-        return codec.loads(Estimate, text)
-    except codec.ERRORS:
-        return Estimate()
+    return codec.loads_or(Estimate(), text)
 
 
 @lru_cache(maxsize=256)
 def _program(text: str) -> Program:
-    try:
-        return codec.loads(Program, text)
-    except codec.ERRORS:
-        return Program()
+    return codec.loads_or(Program(), text)
 
 
 def _with_inferences(store: Store, waiting: dict[str, Waiting]) -> dict[str, Waiting]:
@@ -97,39 +117,37 @@ def _with_inferences(store: Store, waiting: dict[str, Waiting]) -> dict[str, Wai
     return waiting | {name: waiting[name].informed_by(programs[program]) for name, program in new.items()}
 
 
+def _waiting(stored: _StoredQueue) -> Waiting:
+    queue, estimate = _parse(stored.doc), _estimate(stored.estimate)
+    return Waiting(
+        queue,
+        count=stored.count,
+        head=stored.head,
+        waited_s=stored.waited_s,
+        estimate=estimate if queue.kind else Estimate(ram_mib=estimate.ram_mib),
+        paused_s=stored.paused_ms / 1000,
+        name=stored.name,
+        kept=codec.loads(KeptRoom, stored.kept) if stored.kept else None,
+        gave_way=stored.gave_way,
+        time_limit_s=stored.time_limit_s,
+        batch_running=stored.batch_running,
+    )
+
+
 def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict[str, Waiting], Snapshot]:
-    now, rows, shares, stored_limits, cut, drained, orders = store.script("waiting", window=WINDOW, **arguments)
-    limits = accounts.parse_limits(pairs(stored_limits))
-    waiting = {}
-    for name, doc, count, head, since, estimate, paused_ms, kept, gave_way, limit_s, running in rows:
-        waited_s, paused_s = float(now) - float(since), max(0, paused_ms) / 1000
-        room = codec.loads(KeptRoom, kept) if kept else None
-        queue, known = _parse(doc), _estimate(estimate)
-        known = known if queue.kind else Estimate(ram_mib=known.ram_mib)
-        waiting[name] = Waiting(
-            queue,
-            count,
-            int(head),
-            waited_s,
-            known,
-            paused_s,
-            name,
-            room,
-            bool(gave_way),
-            time_limit_s=float(limit_s) if limit_s else None,
-            batch_running=int(running),
-        )
-    waiting = _with_inferences(store, waiting)
+    reply = store.script("waiting", _WaitingReply, page_size=PAGE_SIZE, **arguments)
+    waiting = _with_inferences(store, {stored.name: _waiting(stored) for stored in reply.queues})
+    lab_limits = limits.parse(reply.limits)
     return waiting, Snapshot(
-        nodes=[drains.applied(own, drains.parse(drained, orders, float(now)))] if own else [],
+        nodes=[drains.applied(own, drains.parse(reply.drains, reply.now))] if own else [],
         waiting=list(waiting.values()),
-        shares={user: Share({k: int(n) for k, n in pairs(held).items()}, float(at)) for user, at, held in shares},
-        max_gpus=limits.max_gpus,
-        user_gpus=limits.user_gpus,
-        max_time_s=limits.max_time_s,
-        now=float(now),
-        cut=bool(cut),
-        preempt_after_s=limits.preempt_after_s,
+        shares=reply.shares,
+        max_gpus=lab_limits.max_gpus,
+        user_gpus=lab_limits.user_gpus,
+        max_time_s=lab_limits.max_time_s,
+        now=reply.now,
+        cut=reply.is_cut,
+        preempt_after_s=lab_limits.preempt_after_s,
     )
 
 
@@ -147,13 +165,12 @@ def by_name(store: Store, names: Collection[str]) -> dict[str, Waiting]:
 
 def first_jobs(store: Store, counts: Mapping[str, int]) -> dict[str, list[int]]:
     """Return the ids of that many ready jobs from the front of each queue."""
-    rows = store.commands([("LRANGE", f"rq:queue:{name}", 0, count - 1) for name, count in counts.items()])
-    return {name: list(map(int, ids)) for name, ids in zip(counts, rows, strict=True)}
+    return {name: [] for name in counts} | store.script("heads", dict[str, list[int]], counts=counts)
 
 
 def give_up(store: Store, waiting: Waiting, reason: str) -> None:
     """Fail the ready jobs of a queue."""
-    while store.script("give_up", bulk=True, queue=waiting.name, reason=printable(reason)):
+    while store.script("give_up", bool, bulk=True, queue=waiting.name, reason=printable(reason)):
         pass
 
 
@@ -167,7 +184,7 @@ def estimates(store: Store, kinds: Iterable[str]) -> dict[str, Estimate]:
 
 
 def _replace(store: Store, key: str, old: str, new: object, wake: bool) -> bool:
-    return bool(store.script("learn", key=key, old=old, new=codec.dumps(new), keep_s=KEEP_ESTIMATES_S, wake=wake))
+    return not swap(store, [(key, old, codec.dumps(new))], KEEP_ESTIMATES_S, wake)
 
 
 def learn(
@@ -191,4 +208,4 @@ def learn(
 def forget_estimates(store: Store, kinds: Iterable[str], programs: Iterable[str] = ()) -> None:
     keys = [*(f"gq:kind:{kind}" for kind in kinds), *(f"gq:program:{program}" for program in programs)]
     for chunk in chunks(keys):
-        store.script("setting", commands=[["DEL", *chunk]])
+        store.script("setting", bool, commands=[["DEL", *chunk]])

@@ -12,6 +12,7 @@ from gpuqueue.security.envelope import Context, Envelopes
 from gpuqueue.security.seal import Key, SealError
 from gpuqueue.store import batches, health, updating
 from gpuqueue.store.connection import Store, chunks
+from gpuqueue.store.swapping import swap
 
 PLAIN = "plain"  # the first word of a private line that has no seal
 
@@ -79,7 +80,7 @@ def _reseal_batch(store: Store, batch: Batch, token: str, text: str, old_key: Ke
             ids = _reseal_jobs(store, ids, old, new)
     # The context goes last, since it tells the next call whether the batch is done.
     sealed = new.pack_context(context if old_key else replace(context, sealed_late=True))
-    store.script("swap", bulk=True, rows=[(f"gq:batch:{batch.id}:context", text, sealed)])
+    swap(store, [(f"gq:batch:{batch.id}:context", text, sealed)], bulk=True)
     return len(batch.ids)
 
 
@@ -89,5 +90,5 @@ def _reseal_jobs(store: Store, ids: Sequence[int], old: Envelopes, new: Envelope
     for job_id, text in updating.envelopes(store, ids).items():
         with suppress(SealError, *codec.ERRORS):
             rows[job_id] = (f"gq:spec:{job_id}", text, new.pack_job(job_id, *old.open_job(job_id, text)))
-    changed = set(store.script("swap", bulk=True, rows=list(rows.values())))
+    changed = swap(store, list(rows.values()), bulk=True)
     return [job_id for job_id, (name, _, _) in rows.items() if name in changed]

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from enum import StrEnum
+from itertools import chain, groupby, islice
 from typing import Any
 
 from gpuqueue.errors import GpuqueueError, Unreachable
-from gpuqueue.model.jobs import Queue
+from gpuqueue.model.jobs import Queue, Spec
+from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, queues
@@ -34,10 +36,29 @@ class NewGate:
 @dataclass(frozen=True)
 class NewJob:
     id: int
-    name: str
+    spec: Spec
     queue: Queue
     gates: Sequence[int]
     envelope: str
+
+
+@dataclass(frozen=True)
+class _ReserveReply:
+    batch: int = 0
+    first_id: int = 0
+    must_wait: bool = False  # Redis has just started, and workers have yet to say which ids they have seen
+
+
+class _Published(StrEnum):
+    PUBLISHED = "published"
+    LOST = "lost"
+    KEY_REPLACED = "key replaced"
+
+
+def copied_from_spec(spec: Spec) -> dict[str, str | float]:
+    """Return the fields of a job's hash that repeat its spec for the Lua scripts, which do not read specs."""
+    fields: dict[str, Any] = {"kind": spec.kind, "time_limit": spec.time_limit_s}
+    return {name: value for name, value in fields.items() if value}
 
 
 def description(name: str) -> str:
@@ -56,10 +77,10 @@ class Staging:
         self.store, self.user, self.token = store, user, os.urandom(8).hex()
         fields = _flat({"user": user, "token": self.token, **details})
         wanted: dict[str, Any] = {"count": count, "gates": gates, "fields": fields, "await_workers_s": AWAIT_WORKERS_S}
-        while not (reserved := store.script("reserve", **wanted)):
+        while (reserved := store.script("reserve", _ReserveReply, **wanted)).must_wait:
             time.sleep(POLL_S)
-        self.batch, first = reserved
-        self.ids = range(first, first + count)
+        self.batch, self.ids = reserved.batch, range(reserved.first_id, reserved.first_id + count)
+        self._queue_names: dict[Queue, str] = {}
 
     def _rq_fields(self) -> dict[str, object]:
         """Return the fields that make a hash an RQ job. The function is a label: nothing ever imports or calls it."""
@@ -75,7 +96,7 @@ class Staging:
         return {name: fields[name] for name in RQ_FIELDS}
 
     def _stage(self, **part: Any) -> None:
-        if not self.store.script("stage", batch=self.batch, token=self.token, bulk=True, **part):
+        if not self.store.script("stage", bool, batch=self.batch, token=self.token, bulk=True, **part):
             raise GpuqueueError(
                 "Redis lost the batch while it was being written. Nothing was queued.\nSubmit it again."
             )
@@ -93,7 +114,7 @@ class Staging:
 
     def _abandon(self) -> None:
         with suppress(GpuqueueError):
-            if self.store.script("abandon", batch=self.batch, token=self.token):
+            if self.store.script("abandon", bool, batch=self.batch, token=self.token):
                 batches.erase(self.store, self.batch)
 
     def _write(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
@@ -103,29 +124,45 @@ class Staging:
         links = ((self._gate_name(n), job, job in self.ids) for n, gate in enumerate(gates) for job in gate.members)
         while some := list(islice(links, LINKS_PER_STEP)):
             self._stage(links=some)
-        shared = _flat(self._rq_fields() | {"user": self.user, "token": self.token})
-        names: dict[Queue, str] = {}
+        shared = {"user": self.user, "token": self.token, "batch": self.batch, "state": JobState.QUEUED}
+        shared_fields = [*_flat(self._rq_fields() | shared), "attempt", 0]
         rest = iter(jobs)
         while part := list(islice(rest, CHUNK)):
-            new = {queue: queues.definition(queue) for queue in {job.queue for job in part} if queue not in names}
-            names |= {queue: definition["name"] for queue, definition in new.items()}
-            self._stage(
-                queues=list(new.values()), shared=shared, jobs=[self._row(job, names[job.queue]) for job in part]
+            self._stage(shared=shared_fields, **self._grouped(part))
+
+    def _grouped(self, jobs: Sequence[NewJob]) -> dict[str, Any]:
+        """Return the jobs as stage.lua takes them: in groups of like neighbours, and with their new queues."""
+        groups, new_queues = [], []
+        for (queue, gates, copied), alike in groupby(
+            jobs, lambda job: (job.queue, job.gates, copied_from_spec(job.spec))
+        ):
+            if queue not in self._queue_names:
+                new_queues.append(queues.definition(queue))
+                self._queue_names[queue] = new_queues[-1]["name"]
+            needs = [self._gate_name(number) for number in gates]
+            groups.append(
+                {
+                    "queue": self._queue_names[queue],
+                    "needs": needs,
+                    "fields": _flat(copied | {"needs": " ".join(needs)}),
+                    "jobs": [(job.id, description(job.spec.name), job.envelope) for job in alike],
+                }
             )
+        return {"queues": new_queues, "groups": groups}
 
     def _commit(self, outside_gates: Sequence[int]) -> None:
         for _ in range(PUBLISH_TRIES):
             try:
                 outcome = self.store.script(
-                    "publish", batch=self.batch, token=self.token, outside_gates=outside_gates, bulk=True
+                    "publish", _Published, batch=self.batch, token=self.token, outside_gates=outside_gates, bulk=True
                 )
             except Unreachable:
                 time.sleep(0.5)
                 continue
-            if outcome == "key replaced":
+            if outcome is _Published.KEY_REPLACED:
                 self._abandon()
                 raise GpuqueueError("your key was replaced during this submit. Nothing was queued.\nSubmit it again.")
-            if not outcome:
+            if outcome is _Published.LOST:
                 raise GpuqueueError("Redis lost the batch before it was whole. Nothing was queued.\nSubmit it again.")
             return
         raise Unreachable(
@@ -143,6 +180,3 @@ class Staging:
             "strict": int(gate.needs_success),
             "reason": printable(gate.reason),
         }
-
-    def _row(self, job: NewJob, queue: str) -> tuple[object, ...]:
-        return (job.id, queue, description(job.name), " ".join(map(self._gate_name, job.gates)), job.envelope)

@@ -1,15 +1,22 @@
 """Cancels, retries, holds, releases and reorders jobs in Redis."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from gpuqueue.model.jobs import ENDED_STATES, Request
+from gpuqueue.model.jobs import Request
+from gpuqueue.model.states import ENDED_STATES
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
 
 # Those that take jobs out of a queue go last job first, so that none is set free by the ones before it.
 LAST_FIRST = ("cancel", "hold")
+
+
+@dataclass(frozen=True)
+class _ActionReply:
+    done: int  # how many of the jobs there was time for
+    refused: tuple[int, ...] = ()
 
 
 def apply(
@@ -25,7 +32,7 @@ def apply(
 
     With `seen`, each job must also be in one of the stored states that it gives for its id. `reason` is for a hold.
     """
-    refused = []
+    refused: list[int] = []
     for chunk in chunks(sorted(records, key=lambda record: record.id, reverse=action in LAST_FIRST)):
         moves = {}
         if change:
@@ -35,10 +42,11 @@ def apply(
                 moves[name] = queues.definition(replace(waiting.queue, request=request, kind=kind))
         ids = [record.id for record in chunk]
         ended = {record.id: True for record in chunk if record.state in ENDED_STATES}
-        states = {job_id: " ".join(seen[job_id]) for job_id in ids} if seen else None
+        states = {job_id: dict.fromkeys(seen[job_id], True) for job_id in ids} if seen else None
         while ids:
-            done, said_no = store.script(
+            reply = store.script(
                 action,
+                _ActionReply,
                 bulk=True,
                 ids=ids,
                 ended=ended,
@@ -48,6 +56,6 @@ def apply(
                 reason=reason,
                 forced=f"{action} by {user}",
             )
-            ids = ids[done:]
-            refused += said_no
+            ids = ids[reply.done :]
+            refused += reply.refused
     return sorted(refused)

@@ -120,7 +120,7 @@ def test_a_redis_that_evicts_or_does_not_persist_is_warned_about(bare_lab):
 def test_a_newer_format_in_redis_is_refused_and_left_untouched(lab):
     worker = lab.add("a")
     job = Gated(lab).submit().started()
-    lab.redis.set("gq:format", 2)
+    lab.redis.set("gq:format", 1000)
     before = {key: lab.redis.dump(key) for key in lab.redis.scan_iter()}
     for command in (["submit", "--", "true"], ["cancel", job.id], ["clean", "--older-than", "0s"]):
         assert "newer gpuqueue" in lab.run(*command, code=1).stderr

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from gpuqueue.model.jobs import Placement
-from gpuqueue.store import nodes, ranks
+from gpuqueue.store import gathering, nodes
 from gpuqueue.store.connection import Store
 from tests.lab import SOON_OFFLINE, alive, until
 from tests.wide import Wide, add_both, leaves_nothing, reserved_mib
@@ -17,7 +17,8 @@ def half_gathered(lab, **options):
     """Return a job for which a has reserved, while the worker of b is frozen."""
     add_both(lab)
     lab.workers["b"].send_signal(signal.SIGSTOP)
-    lab.redis.zrem("gq:dispatchers", *[node.id for node in nodes.read(Store(lab.url)).nodes if node.name == "b"])
+    (frozen,) = (node.id for node in nodes.read(Store(lab.url)).nodes if node.name == "b")
+    lab.redis.zincrby("gq:beats", -10, frozen)  # or it might be the one that Redis wakes
     wide = Wide(lab, **options)
     until(lambda: any(lab.redis.hexists(key, "ready:0") for key in lab.redis.keys("gq:gathering:*")))
     return wide
@@ -136,4 +137,4 @@ def test_a_worker_is_in_one_gathering_at_a_time(lab):
     queues = [lab.redis.hget(f"rq:job:{Wide(lab, name=name).id}", "origin").decode() for name in "xy"]
     a, b, c, d = (Placement(name, name) for name in "abcd")
     plans = [(queues[0], [a, b]), (queues[0], [c, d]), (queues[1], [b, c]), (queues[1], [c, d])]
-    assert [ranks.gather(store, *plan) for plan in plans] == [True, False, False, True]
+    assert [gathering.begin(store, *plan) for plan in plans] == [True, False, False, True]

@@ -171,7 +171,7 @@ def test_a_state_folder_takes_one_worker_and_no_newer_format(lab):
     lab.end_worker("a")
     folder = lab.state("a") / "workers" / "a"
     shutil.rmtree(folder / "gpus")
-    (folder / "worker.json").write_text('{"format": "2"}')
+    (folder / "worker.json").write_text('{"format": "1000"}')
     (folder / "runs" / "later").write_text("what a later version wrote")
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     assert "newer gpuqueue" in lab.run(*again, node="a", code=1).stderr

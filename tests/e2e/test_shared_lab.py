@@ -22,12 +22,12 @@ pytestmark = [pytest.mark.root, pytest.mark.slow]
 AS_USER = """
 import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, tomli_w
 import cryptography.hazmat.primitives.ciphers.aead
-from gpuqueue.store import connection
+from gpuqueue.store import scripts
 for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
     if not {"__main__", "dashboard", "deploy", "install", "integrations"} & set(module.name.split(".")):
         importlib.import_module(module.name)
-for script in connection.LUA.glob("*.lua"):
-    connection._source(script.stem)
+for script in scripts.LUA.glob("*.lua"):
+    scripts._script(script.stem)
 account = pwd.getpwnam(sys.argv.pop(1))
 os.initgroups(account.pw_name, account.pw_gid), os.setgid(account.pw_gid), os.setuid(account.pw_uid)
 gpuqueue.cli.main(prog_name="gpuqueue")

@@ -11,16 +11,15 @@ from gpuqueue import Client, GpuqueueError
 from gpuqueue.client import admin
 from gpuqueue.client.submit import Submission, check_options, publish
 from gpuqueue.planner import plan_command
-from gpuqueue.store import connection, nodes, queues
+from gpuqueue.store import connection, nodes, queues, scripts
 from gpuqueue.store.connection import Store
 from tests.by_hand import ByHand, lines, submit
 from tests.lab import until
-from tests.release import Release
 
 
 @pytest.fixture
 def small_steps(monkeypatch):
-    monkeypatch.setattr(connection, "STEP_CALLS", 12)
+    monkeypatch.setattr(scripts, "MAX_CALLS", 12)
     monkeypatch.setattr(connection, "BACKLOG_LEASE_S", 1)
 
 
@@ -48,9 +47,9 @@ def test_no_step_grows_with_the_number_of_jobs(lab, monkeypatch):
         worker.store.catch_up()
         return {state: count for state, count in client.cluster(limit=1).counts.items() if count}
 
-    call, most = Store._call, {}
-    monkeypatch.setattr(connection, "STEP_CALLS", 300)
-    monkeypatch.setattr(Store, "_call", counted)
+    call, most = Store._run_script, {}
+    monkeypatch.setattr(scripts, "MAX_CALLS", 300)
+    monkeypatch.setattr(Store, "_run_script", counted)
     client, worker = lab.client, ByHand(lab.client)
     worker.store._catching_up.acquire()  # a thread's commands would be counted with another step's
     (first,) = submit(lab, lines(1))
@@ -101,7 +100,7 @@ def test_wait_and_clean_do_not_take_jobs_for_ended_that_a_retry_is_about_to_revi
     ended = admin.old_batches(lab.client.connection, 0, True)
     mortal(lab).retry(first)
     assert set(worker.states(rest[5:])) == {"cancelled"}
-    assert not worker.store.script("hide", batch=3)
+    assert not worker.store.script("hide", bool, batch=3)
     with pytest.raises(TimeoutError):
         lab.client.wait(rest[5:], timeout=0.2)
     admin.clean(lab.client.connection, ended)
@@ -142,10 +141,11 @@ ACTIONS = ("start", "start", "succeeded", "succeeded", "failed", "cancel", "retr
     done_before=st.integers(0, 4),
     steps=st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(1, 8), st.booleans()), min_size=15, max_size=40),
 )
-def test_no_job_starts_wrongly_whoever_dies_and_whichever_version_acts(lab, small_steps, parents, done_before, steps):
+def test_no_job_starts_wrongly_whoever_dies(lab, small_steps, parents, done_before, steps):
     lab.redis.flushdb()
-    clients = [mortal(lab), Release(lab).client_with_its_lua()]
+    clients = [mortal(lab), Client(lab.url)]
     workers = [ByHand(client, name) for client, name in zip(clients, "ab", strict=True)]
+    workers[1].store._catching_up.acquire(blocking=False)  # only the test's own steps may change jobs
     store, needs = workers[0].store, dict.fromkeys(submit(lab, lines(2)), ())
     workers[1].claims = workers[0].claims
     for after in parents:
@@ -157,8 +157,8 @@ def test_no_job_starts_wrongly_whoever_dies_and_whichever_version_acts(lab, smal
     def is_free(job):
         return all(states()[parent] == "succeeded" for parent in needs[job])
 
-    for action, job, released in [("start", 0, True), ("succeeded", 0, True)] * done_before + steps:
-        worker = workers[released]
+    for action, job, survives in [("start", 0, True), ("succeeded", 0, True)] * done_before + steps:
+        worker = workers[survives]
         if action == "start":
             started = worker.start_next()
             assert started not in needs or is_free(started)
@@ -169,7 +169,7 @@ def test_no_job_starts_wrongly_whoever_dies_and_whichever_version_acts(lab, smal
             store.advance_backlog()
         else:
             with suppress(GpuqueueError):
-                getattr(clients[released], action)(job)
+                getattr(clients[survives], action)(job)
         assert all(map(is_free, worker.ready()))
     Store.catch_up(store)
     for job in lab.client.jobs():

@@ -54,7 +54,7 @@ def test_the_longest_time_is_also_the_default(lab):
     def default_s():
         waiting = next(iter(worker.ready().values()))
         return attempts.claim(
-            worker.store, waiting, "key", worker.placement, attempts.Memory(), worker.redis_run
+            worker.store, waiting, "key", worker.placement, worker.redis_run, None, None
         ).default_limit_s
 
     steps = [("max_time_s", 90), ("max_time_s", 99), ("time_limit_s", 9), ("time_limit_s", None), ("max_time_s", None)]

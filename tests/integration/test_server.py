@@ -84,6 +84,7 @@ def test_the_labs_url_cannot_wipe_reconfigure_replicate_or_watch_redis(bare_lab,
     assert len(findings) == 2 and "answers" in findings[0] and "no worker is up" in findings[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_releases_server_keeps_its_jobs_and_loses_the_password_that_every_member_had(bare_lab, commit):
     lab, release = bare_lab, Release(bare_lab, commit)

@@ -17,19 +17,11 @@ def stops(worker):
     return nodes.beat(worker.store, worker.node, worker.redis_run).stops
 
 
-def test_a_job_under_a_worker_of_the_first_release_is_not_requeued(lab):
-    worker, (job,) = ByHand(lab.client, features=()), submit(lab, lines(1))
-    worker.start_next()
-    with pytest.raises(GpuqueueError, match="Upgrade gpuqueue on a"):
-        lab.client.requeue(job)
-    assert not stops(worker)
-
-
 def test_a_requeue_is_for_one_attempt_only(lab):
     worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
     worker.start_next()
     lab.client.requeue(job)
-    assert [reason for reason, _ in stops(worker).values()] == ["requeue"]
+    assert [stop.reason for stop in stops(worker).values()] == ["requeue"]
     worker.finish(job, "queued")
     assert worker.start_next() == job and not stops(worker)
 
@@ -53,3 +45,15 @@ def test_one_job_gets_one_preemption_and_its_room_lasts_until_it_starts(lab):
     assert worker.ready()[first].gave_way and worker.ready()[urgent].kept == one.room
     worker.claim(worker.ready()[urgent])
     assert worker.ready()[behind].kept is None
+
+
+def test_a_cancel_replaces_a_requeue_and_not_the_reverse(lab):
+    worker, (job,) = ByHand(lab.client), submit(lab, lines(1))
+    worker.start_next()
+    lab.client.requeue(job)
+    lab.client.cancel(job)
+    with pytest.raises(GpuqueueError, match="is in the state running"):
+        lab.client.requeue(job)
+    assert [stop.reason for stop in stops(worker).values()] == ["cancel"]
+    worker.finish(job, "queued")
+    assert lab.client.job(job).state == "cancelled"

@@ -12,7 +12,8 @@ from rq.serializers import JSONSerializer
 import gpuqueue
 from gpuqueue import GpuqueueError, Unreachable
 from gpuqueue.client import admin
-from gpuqueue.store import accounts, attempts, jobs, queues, staging
+from gpuqueue.model.states import STORED_STATES
+from gpuqueue.store import attempts, jobs, limits, queues, staging
 from tests.by_hand import ByHand, lines, submit
 
 RQ_STATUS = {"running": "started", "succeeded": "finished", "failed": "failed", "cancelled": "canceled"}
@@ -163,10 +164,10 @@ def test_a_job_that_changes_state_between_any_two_reads_is_not_missed(lab, monke
     def flip():
         return worker.finish(job, "queued") if worker.states([job]) == ["running"] else worker.start_next()
 
-    def flipping(name, **arguments):
+    def flipping(name, reply_type, **arguments):
         if name == "find":
             flip()
-        return script(name, **arguments)
+        return script(name, reply_type, **arguments)
 
     if running:
         flip()
@@ -184,14 +185,14 @@ def test_a_scan_in_small_steps_yields_each_job_once_and_in_order(lab, newest):
     ids = submit(lab, lines(20))
     lab.client.hold(ids[::3])
     lab.client.cancel(ids[4:9])
-    found = jobs.scan(lab.client.connection, jobs.STORED_STATES, order="newest" if newest else "oldest", expect=2)
+    found = jobs.scan(lab.client.connection, STORED_STATES, order="newest" if newest else "oldest", expect=2)
     assert list(found) == sorted(((job.id, job.state) for job in lab.client.jobs()), reverse=newest)
 
 
 def test_the_limit_is_checked_again_in_the_claim(lab):
     one, other = ByHand(lab.client, "a"), ByHand(lab.client, "b")
     submit(lab, lines(3))
-    accounts.set_limits(one.store, max_gpus=1)
+    limits.change(one.store, max_gpus=1)
     assert [one.start_next(), other.start_next(), one.start_next()] == [1, "limit", 2]
 
 
@@ -220,7 +221,7 @@ def test_forget_does_not_restart_a_job_that_may_have_worked_on_after_its_worker_
 def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
     ids = [job.id for job in lab.client.submit_script("".join(f"python a.py --width {n}\n" for n in range(150)))]
     pages = [queues.snapshot(lab.client.connection, page=page) for page in range(3)]
-    assert all(page.cut and len(page.waiting) <= queues.WINDOW for page in pages)
+    assert all(page.cut and len(page.waiting) <= queues.PAGE_SIZE for page in pages)
     assert [waiting.head for page in pages for waiting in page.waiting] == ids
 
 

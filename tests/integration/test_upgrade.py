@@ -4,6 +4,8 @@ Each test installs the release from git, lets its own commands and workers do th
 """
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
@@ -193,3 +195,42 @@ def test_limits_drains_and_usage_are_kept(lab, second):
     assert (lab.node("a")["state"], lab.node("a")["reason"]) == ("draining", "new driver")
     lab.run("limit", "--max-time", "none")
     assert lab.json("limit")["time_limit_s"] is None
+
+
+def test_a_copy_of_a_releases_state_folder_joins_as_a_new_node(lab, release):
+    """A disk image copies the folder. The first release's does not say which machine it is from."""
+    release.add("a")
+    job = Gated(lab)
+    release.run("submit", "--mem", "20G", "--", *job.command)
+    job.started()
+    lab.end_worker("a")
+    lab.state("b").mkdir()
+    subprocess.run(["cp", "-a", lab.state("a") / "workers", lab.state("b")], check=True)
+    shutil.rmtree(lab.state("b") / "workers/a/gpus")
+    lab.start("worker", "--name", "a", "--simulate", "24G", node="b")
+    until(lambda: "offers" in lab.log("b"))
+    assert "from another machine" in lab.log("b")
+    upgrade(lab)
+    job.end()
+    assert outcomes(lab, 1) == [("succeeded", 1)]
+
+
+def test_a_client_leaves_the_data_alone_while_an_older_worker_is_up(lab, release):
+    release.add("a")
+    assert "still runs an older gpuqueue, on a" in lab.run("ls", code=1).stderr
+    release.run("submit", "--wait", "--gpus", 0, "--", "true")
+    lab.end_worker("a")
+    assert [job["state"] for job in lab.json("ls", "--all")["jobs"]] == ["succeeded"]
+
+
+def test_a_worker_of_today_locks_older_programs_out_and_their_jobs_go_on(lab, release):
+    old_worker, job = release.add("old"), Gated(lab)
+    release.run("submit", "--mem", "1G", "--", *job.command)
+    job.started()
+    lab.start_worker("new")
+    assert old_worker.wait(30) == 1 and "newer gpuqueue" in lab.log("old")
+    assert "newer gpuqueue" in release.run("submit", "--", "true", code=1).stderr
+    until(lambda: lab.client.job(1).state == "unknown")
+    lab.add("old")
+    job.end()
+    assert outcomes(lab, 1) == [("succeeded", 1)]

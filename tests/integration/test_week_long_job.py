@@ -5,10 +5,11 @@ import sys
 import time
 import tracemalloc
 
-from gpuqueue.attempts.events import StopAsked
-from gpuqueue.attempts.outcomes import StopReason
-from gpuqueue.attempts.sampling import MOST_SAMPLES
+import pytest
+
+from gpuqueue.attempts.sampling import MAX_SAMPLES
 from gpuqueue.devices.simulated import Simulated
+from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.store import jobs
 from gpuqueue.worker import loop
 from gpuqueue.worker.folder import WorkerFolder
@@ -29,6 +30,7 @@ class FastClock:
         return time.monotonic() + self.ahead_s
 
 
+@pytest.mark.slow
 def test_a_week_long_job_grows_neither_the_workers_memory_nor_its_record_nor_its_samples(lab, monkeypatch):
     clock, store, folder = FastClock(), lab.client.connection, WorkerFolder(lab.state("a"))
     for module in (attempts, loop, reporter):
@@ -63,8 +65,8 @@ def test_a_week_long_job_grows_neither_the_workers_memory_nor_its_record_nor_its
         tracemalloc.stop()
         lab.client.cancel(job)
         for attempt in worker.live.under_way():
-            worker.live.apply(attempt.key, StopAsked(StopReason.CANCEL))
-    (memory, record, in_redis), week, samples = days[2], days[6], jobs.samples(store, job.id)
+            worker.live.apply(attempt.key, StopRequest(StopReason.CANCEL))
+    (memory, record, in_redis), week, samples = days[2], days[6], jobs.samples_by_attempt(store, job.id)[1]
     # A leak of one small object at each turn would pass the first bound. The others allow for longer numbers.
     assert week[0] - memory < 4 * TURNS_PER_DAY * 64 and week[1] < record * 1.1 and week[2] < in_redis * 1.1
-    assert len(samples) <= MOST_SAMPLES and samples[-1][0] > 6.8 * 86400 and samples[-1][1] >= 3000
+    assert len(samples) <= MAX_SAMPLES and samples[-1][0] > 6.8 * 86400 and samples[-1][1] >= 3000

@@ -87,7 +87,7 @@ def side_by_side(used_mib, seconds, restarts=("auto", "auto")):
     attempts, stops = {}, {}
     for key, mib, restart in zip(("grower", "honest"), (4000, 12000), restarts, strict=True):
         queue, spec = Queue(1, Request("u", mem_mib=mib)), Spec("", "", restart=restart)
-        fields = (key, 1, "", 1, 0, queue, spec, Tally(), Placement("a", "a"), Claim(key, "u", mib))
+        fields = (key, 1, "", 1, 0, queue, spec, Tally(), (Placement("a", "a"),), Claim(key, "u", mib))
         attempts[key] = LiveAttempt(*fields, card_mib=CARD_MIB, state=Running(), meter=Meter(computed_s=60))
     for tick in range(seconds * 2):
         held = {"grower": used_mib, "honest": 1000}
@@ -149,7 +149,7 @@ def test_a_job_counts_as_alone_only_once_it_has_worked_without_its_neighbour(use
 
 def test_the_margin_of_a_probe_that_settles_is_not_taken_from_a_neighbour():
     lent, queue = Claim("probe", "u", 11500, whole=True, measuring=True), Queue(1, Request("u"), kind="k")
-    fields = ("probe", 1, "", 1, 0, queue, Spec("", "", probe_s=2), Tally(), Placement("a", "a"), lent)
+    fields = ("probe", 1, "", 1, 0, queue, Spec("", "", probe_s=2), Tally(), (Placement("a", "a"),), lent)
     probe = LiveAttempt(*fields, card_mib=CARD_MIB, state=Running())
     for now in range(30):
         probe, _ = step(probe, beside(probe, 11000, Claim("honest", "u", 12000, used_mib=1000)), now)

@@ -8,15 +8,16 @@ from gpuqueue.attempts import events
 from gpuqueue.attempts.effects import SetLimits, Signal
 from gpuqueue.attempts.limits import supervisor_limits
 from gpuqueue.attempts.live import Running, Stopping
-from gpuqueue.attempts.outcomes import MOST_TIME_LIMITS, StopReason
+from gpuqueue.attempts.outcomes import MAX_TIME_LIMITS
 from gpuqueue.attempts.step import step
 from gpuqueue.errors import InputError
 from gpuqueue.model.gpus import Process
 from gpuqueue.model.jobs import Tally
 from gpuqueue.model.signals import check_lead, parse_signal
+from gpuqueue.model.stops import StopReason, StopRequest
 from tests.unit.test_step import CLAIMED, SPEC, last, reserved, using, verdict
 
-GIVE_WAY = events.StopAsked(StopReason.PREEMPT, "gave way to job 9 (ann)")
+GIVE_WAY = StopRequest(StopReason.PREEMPT, "gave way to job 9 (ann)")
 
 
 def running(default_limit_s=None, **options):
@@ -25,11 +26,11 @@ def running(default_limit_s=None, **options):
 
 def test_a_resumable_job_is_queued_again_at_each_time_limit_up_to_a_bound():
     attempt, states = running(resumable=True, time_limit_s=60), []
-    for _ in range(MOST_TIME_LIMITS + 1):
+    for _ in range(MAX_TIME_LIMITS + 1):
         found = verdict(last(attempt, events.Exited(60, 0, StopReason.TIME_LIMIT)))
         attempt = replace(attempt, tally=found.tally)
         states.append(found.state)
-    assert states == ["queued"] * MOST_TIME_LIMITS + ["failed"] and "gpuqueue retry 7" in found.reason
+    assert states == ["queued"] * MAX_TIME_LIMITS + ["failed"] and "gpuqueue retry 7" in found.reason
 
 
 @pytest.mark.parametrize(("restart", "state"), [("auto", "queued"), ("never", "failed")])
@@ -53,7 +54,7 @@ def test_an_exit_after_the_warning_counts_as_the_time_limit(code):
 
 
 def test_a_cancel_reaches_a_supervisor_that_waits_for_a_warned_job():
-    _, effects = step(last(running(resumable=True), GIVE_WAY), events.StopAsked(StopReason.CANCEL), 0)
+    _, effects = step(last(running(resumable=True), GIVE_WAY), StopRequest(StopReason.CANCEL), 0)
     assert effects == [Signal(StopReason.PREEMPT), Signal(StopReason.CANCEL)]
 
 
@@ -63,12 +64,6 @@ def test_an_update_changes_the_time_limit_only_if_it_names_another(before, after
     attempt, effects = step(running(400, time_limit_s=before), update, 0)
     limits = supervisor_limits(attempt, 10)
     assert (limits.limit_s, limits.kill_after_s, effects) == (limit_s, 0, [SetLimits()])
-
-
-def test_a_job_under_a_supervisor_of_the_first_release_says_that_it_keeps_its_limit():
-    update = events.SpecChanged(replace(SPEC, time_limit_s=90))
-    attempt = last(running(time_limit_s=60), events.Supervised(takes_limits=False), update)
-    assert attempt.limit_s == 60 and "keeps its old time limit" in attempt.note
 
 
 def test_a_warning_that_is_longer_than_the_labs_default_limit_comes_half_way():

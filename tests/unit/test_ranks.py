@@ -9,22 +9,22 @@ from hypothesis import strategies as st
 from gpuqueue.attempts import events
 from gpuqueue.attempts.effects import Launch, PutBack, Release, Report
 from gpuqueue.attempts.live import Ended
-from gpuqueue.attempts.outcomes import StopReason
 from gpuqueue.attempts.ranks import for_rank
 from gpuqueue.model.environment import portable
 from gpuqueue.model.jobs import Placement
 from gpuqueue.model.ranks import for_rank as environment_for_rank
+from gpuqueue.model.stops import StopReason, StopRequest
 from tests.unit.test_step import ALONG_THE_WAY, CLAIMED, ENDS, effects_of, live, reserved, seeded, verdict
 
 PLACES = tuple(Placement(name, name, address=f"10.0.0.{n}", port=20001) for n, name in enumerate("abc", 1))
-STOPPED = [events.StopAsked(StopReason.PEER), events.Exited(9, 0)]
+STOPPED = [StopRequest(StopReason.PEER), events.Exited(9, 0)]
 LIVES = st.builds(lambda way, end: [*way, end], st.lists(ALONG_THE_WAY, max_size=2), ENDS) | st.just(
     [events.Exited(5, 0)]
 )
 
 
 def history(rank, happenings):
-    attempt = replace(reserved(4000), placements=PLACES, placement=PLACES[rank], rank=rank)
+    attempt = replace(reserved(4000), placements=PLACES, rank=rank)
     return list(live(attempt, [CLAIMED, *happenings]))
 
 

@@ -18,7 +18,7 @@ def test_what_a_dead_attempt_held_is_not_put_down_to_a_job_that_is_still_loading
     fields = ("a-dead-attempt", 1, "", 1, 0, Queue(1, Request("u")), Spec("", ""), Tally())
     place, claim = Placement("a", "a", uuids=uuids), Claim("a-dead-attempt", "u", 9000)
     with closing(WorkerFolder(tmp_path)) as folder, closing(inventory.monitor):
-        dead = LiveAttempt(*fields, place, claim, used_mib=9000, state=Running())
+        dead = LiveAttempt(*fields, (place,), claim, used_mib=9000, state=Running())
         LiveAttempts(folder, inventory, None).resume(dead, SupervisorLink())
         inventory.look()
         inventory.reservations.add(Claim("loading", "u", 3000), uuids)

@@ -27,7 +27,7 @@ class Card:
         claim = Claim(key, "u", mib)
         assert self.inventory.reserve(claim, self.uuids, lambda _: claim, lambda: True)
         queue, place = Queue(1, Request("u"), kind="k"), Placement("a", "a", uuids=self.uuids)
-        attempt = LiveAttempt(key, 1, "", 1, 0, queue, Spec("", ""), Tally(), place, claim, card_mib=CARD_MIB)
+        attempt = LiveAttempt(key, 1, "", 1, 0, queue, Spec("", ""), Tally(), (place,), claim, card_mib=CARD_MIB)
         self.live.add(replace(attempt, state=Running(), **fields))
 
     def sample(self):

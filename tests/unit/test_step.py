@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from gpuqueue.attempts import events
 from gpuqueue.attempts.effects import Kill, Launch, PutBack, Release, Report, Resize, Signal
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Running, Stopping
-from gpuqueue.attempts.outcomes import Circumstances, StopReason, judge
-from gpuqueue.attempts.sampling import MOST_SAMPLES
+from gpuqueue.attempts.outcomes import Circumstances, judge
+from gpuqueue.attempts.sampling import MAX_SAMPLES
 from gpuqueue.attempts.step import step
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import Claim, Gpu, Process
 from gpuqueue.model.jobs import Placement, Queue, Request, Spec, Tally
+from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.security.envelope import Context, Private
 
 CARD_MIB = 24000
@@ -28,7 +29,7 @@ def reserved(mem_mib=None):
     """With no memory declared, it is a probe."""
     claim = Claim("key", "u", mem_mib or CARD_MIB, whole=not mem_mib, measuring=not mem_mib)
     queue = Queue(1, Request("u", mem_mib=mem_mib), kind="" if mem_mib else "kind")
-    return LiveAttempt("key", 7, "token", 1, 0, queue, Spec("", ""), Tally(), PLACE, claim, card_mib=CARD_MIB)
+    return LiveAttempt("key", 7, "token", 1, 0, queue, Spec("", ""), Tally(), (PLACE,), claim, card_mib=CARD_MIB)
 
 
 def using(used_mib, util=50):
@@ -67,7 +68,7 @@ REASONS = st.sampled_from(StopReason)
 SAMPLES = st.builds(using, st.sampled_from([0, 900, 3000, 9000]), st.sampled_from([0, 50]))
 ALONG_THE_WAY = st.one_of(
     st.just(CLAIMED),
-    st.builds(events.StopAsked, REASONS),
+    st.builds(StopRequest, REASONS),
     st.builds(events.Announced, st.sampled_from(Listing)),
     st.builds(events.Supervised, st.booleans(), st.just(""), st.sampled_from([False, False, True])),
     st.builds(events.SpecChanged, st.just(replace(SPEC, resumable=True, time_limit_s=60, idle_limit_s=2))),
@@ -157,7 +158,7 @@ def test_the_first_reason_for_a_stop_stands(history):
     ],
 )
 def test_the_reason_for_a_stop_decides_what_follows_an_exit_with_0(reason, state, failure):
-    for happenings in ([events.StopAsked(reason), events.Exited(5, 0)], [events.Exited(5, 0, reason)]):
+    for happenings in ([StopRequest(reason), events.Exited(5, 0)], [events.Exited(5, 0, reason)]):
         found = verdict(last(reserved(4000), CLAIMED, *happenings))
         assert (found.state, found.failure) == (state, failure)
 
@@ -171,4 +172,4 @@ def test_a_week_of_samples_keeps_the_series_bounded_and_its_peak():
     attempt = last(reserved(4000), CLAIMED)
     for minute in range(7 * 24 * 60):
         attempt, _ = step(attempt, using(3900 if minute == 5000 else 3000), minute * 60)
-    assert len(attempt.samples) == MOST_SAMPLES and max(used for _, used, _ in attempt.samples) == 3900
+    assert len(attempt.samples) == MAX_SAMPLES and max(used for _, used, _ in attempt.samples) == 3900

@@ -1,1 +1,1 @@
-"""What this machine has and may run: its GPUs, cores, reservations, users and identity."""
+"""What this machine has and may run: its GPUs, cores, reservations and users."""

@@ -24,7 +24,6 @@ def advert(
         idle,
         gpus=tuple(map(_advertised, gpus)),
         problem=problem,
-        fixed_attempts=tuple(attempt.key for attempt in attempts if not attempt.takes_limits),
         refusals=refusals | {batch_key(batch): f"is ending an old attempt of batch {batch}" for batch in ending},
     )
 

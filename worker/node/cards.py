@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpuqueue.attempts.outcomes import LAUNCH_S
 from gpuqueue.model.gpus import Gpu
-from gpuqueue.model.jobs import ENDED_STATES
+from gpuqueue.model.states import ENDED_STATES
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record

@@ -3,13 +3,13 @@
 import logging
 import shutil
 
-from gpuqueue.attempts.events import Announced, StopAsked
+from gpuqueue.attempts.events import Announced
 from gpuqueue.attempts.live import Listing, LiveAttempt
-from gpuqueue.attempts.outcomes import StopReason
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.states import JobState
 from gpuqueue.store import attempts, jobs, nodes, queues
 from gpuqueue.store.connection import Store
-from gpuqueue.store.nodes import Pulse
+from gpuqueue.store.nodes import HeartbeatReply
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.reporting.reporter import Reporter
 from gpuqueue.worker.reporting.seen_ids import SeenIds
@@ -34,42 +34,39 @@ class Heartbeat:
         self._gatherer, self._seen_ids = gatherer, SeenIds(store, folder)
         self.redis_run = ""  # Redis's own id for its process, once that process has heard of all our attempts
 
-    def beat(self, node: Node, leaving: bool = False) -> Pulse:
+    def beat(self, node: Node, leaving: bool = False) -> HeartbeatReply:
         """Send a heartbeat, and act on Redis's answer.
 
         After Redis has restarted, a second beat tells it that it has heard of every attempt.
         """
         while True:
-            pulse = nodes.beat(self._store, node, self.redis_run, leaving, self._seen_ids.highest(self._live))
-            restarted = pulse.redis_run != self.redis_run
+            reply = nodes.beat(self._store, node, self.redis_run, leaving, self._seen_ids.highest(self._live))
+            restarted = reply.redis_run != self.redis_run
             if restarted:
                 self._reporter.report_again()
-            self._seen_ids.follow(pulse, restarted)
+            self._seen_ids.follow(reply, restarted)
             for attempt in self._live:
-                self._reconcile(attempt, pulse, restarted)
+                self._reconcile(attempt, reply, restarted)
             if not restarted:
-                self._gatherer.follow(pulse, node, leaving)
-            for key, job_id in pulse.running.items():
+                self._gatherer.follow(reply, node, leaving)
+            for key, job_id in reply.running.items():
                 if key not in self._live and not self._gatherer.holds(key):
                     self._settle_unrecorded(job_id, key, node)
-            self.redis_run = pulse.redis_run
+            self.redis_run = reply.redis_run
             self._folder.note_contact(self._store.address)
             self._reporter.drop_old_outcomes()
             if not restarted:
-                return pulse
+                return reply
 
-    def _reconcile(self, attempt: LiveAttempt, pulse: Pulse, restarted: bool) -> None:
-        listing = Listing.ADOPTED if attempt.key in pulse.running else attempt.listing
-        if attempt.key not in pulse.running and (restarted or listing is not Listing.FOREIGN):
-            memory = attempts.Memory.of(attempt)
-            listing = attempts.adopt(self._store, attempt.job_id, attempt.token, attempt.key, attempt.summary(), memory)
+    def _reconcile(self, attempt: LiveAttempt, reply: HeartbeatReply, restarted: bool) -> None:
+        listing = Listing.ADOPTED if attempt.key in reply.running else attempt.listing
+        if attempt.key not in reply.running and (restarted or listing is not Listing.FOREIGN):
+            listing = attempts.adopt(self._store, attempt)
         if attempt.under_way and listing != attempt.listing and listing in NEWS:
             log.warning(NEWS[listing], attempt.job_id, attempt.spec.name)
         self._live.apply(attempt.key, Announced(listing))
-        if attempt.key in pulse.cancelled:
-            self._live.apply(attempt.key, StopAsked(StopReason.CANCEL))
-        elif (stop := pulse.stops.get(attempt.key)) and stop[0] in list(StopReason):
-            self._live.apply(attempt.key, StopAsked(StopReason(stop[0]), stop[1]))
+        if stop := reply.stops.get(attempt.key):
+            self._live.apply(attempt.key, stop)
 
     def _settle_unrecorded(self, job_id: int, key: str, node: Node) -> None:
         """Deal with an attempt that Redis lists here, and of which this node has no record.
@@ -79,7 +76,7 @@ class Heartbeat:
         """
         attempt_dir = self._folder.attempt_dir(key)
         for job in jobs.read(self._store, [job_id]):
-            if job.state != "running" or not key.startswith(job.run):
+            if job.state != JobState.RUNNING or not key.startswith(job.run):
                 continue  # the end of another rank has just ended the attempt
             was_launched = self._folder.log_dir(job.token, job_id, job.attempt).glob("*.log")
             queue = queues.by_name(self._store, [job.queue_name])[job.queue_name].queue

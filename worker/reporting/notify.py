@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.model.jobs import ENDED_STATES
+from gpuqueue.model.states import ENDED_STATES
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Store

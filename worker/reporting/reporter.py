@@ -13,11 +13,12 @@ from gpuqueue.attempts import lessons
 from gpuqueue.attempts.effects import Learn, PutBack, Report, StepAside
 from gpuqueue.attempts.events import Hindrance
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt
-from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, StopReason, Verdict, judge
+from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, Verdict, judge
 from gpuqueue.memory import estimates
 from gpuqueue.memory.estimates import Estimate
+from gpuqueue.model.states import JobState
+from gpuqueue.model.stops import StopReason
 from gpuqueue.store import attempts, jobs, nodes, queues
-from gpuqueue.store.attempts import Memory
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.cards import CardHealth
@@ -25,7 +26,7 @@ from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.reporting.circumstances import circumstances
 from gpuqueue.worker.running.attempts import LiveAttempts
 
-KEEP_REPORTED_S, MOST_REPORTED = 600, 200  # outcomes are kept for a while, in case Redis loses its last writes
+KEEP_REPORTED_S, MAX_REPORTED = 600, 200  # outcomes are kept for a while, in case Redis loses its last writes
 PROGRESS_EVERY_S = (1, 15)  # when a figure has changed; when only the samples have
 
 log = logging.getLogger("gpuqueue.worker")
@@ -59,7 +60,8 @@ class Reporter:
     def send_progress(self) -> None:
         now = time.monotonic()
         for attempt in self._live.under_way():
-            figures = (Memory.of(attempt), attempt.note, attempt.pid, attempt.compute.mean is None)
+            memory = (attempt.mem_mib, attempt.source, attempt.meter.peak_mib, attempt.meter.ram_mib)
+            figures = (memory, attempt.note, attempt.pid, attempt.compute.mean is None)
             told, told_at = self._told.get(attempt.key, (None, 0))
             is_due = now - told_at >= PROGRESS_EVERY_S[figures == told]
             has_news = attempt.samples or attempt.note or attempt.pid or told
@@ -82,7 +84,7 @@ class Reporter:
 
     def drop_old_outcomes(self) -> None:
         too_old_at = time.monotonic() - KEEP_REPORTED_S
-        while self._reported and (len(self._reported) > MOST_REPORTED or self._reported[0][1] < too_old_at):
+        while self._reported and (len(self._reported) > MAX_REPORTED or self._reported[0][1] < too_old_at):
             shutil.rmtree(self._folder.attempt_dir(self._reported.popleft()[0]), ignore_errors=True)
 
     def _learn(self, attempt: LiveAttempt) -> None:
@@ -107,11 +109,13 @@ class Reporter:
             queues.learn(self._store, attempt.spec.kind, partial(estimates.after_missing_kernels, model=attempt.model))
         if ending.how is StopReason.TRIAL:
             self._learn(attempt)
-        succeeded = verdict.state == "succeeded"
+        succeeded = verdict.state == JobState.SUCCEEDED
         if succeeded and attempt.is_sound_measurement and attempt.claim.measuring:
             attempt = replace(attempt, mem_mib=Estimate((attempt.meter.peak_mib,)).mib, source="probe")
-        summary, extras = attempt.summary(str(log_dir)), (attempt.source, ending.tail, attempt.samples, ending)
-        if attempts.finish(self._store, attempt.job_id, attempt.key, attempt.queue, verdict, summary, *extras):
+        summary = attempt.summary(str(log_dir))
+        if attempts.finish(
+            self._store, attempt.job_id, attempt.key, attempt.queue, verdict, summary, ending, attempt.source
+        ):
             self._note(attempt, verdict, where)
             if succeeded and (lesson := lessons.of_success(attempt, self._whole_seconds(attempt, ending))):
                 self._teach(attempt, lesson)
@@ -152,8 +156,9 @@ class Reporter:
         self._told.pop(key, None)
 
     def _note(self, attempt: LiveAttempt, verdict: Verdict, where: Circumstances) -> None:
-        outcome, place = "is queued again" if verdict.state == "queued" else verdict.state, attempt.placement
-        if attempt.placements:
+        place = attempt.placement
+        outcome: str = "is queued again" if verdict.state == JobState.QUEUED else verdict.state
+        if attempt.has_peers:
             outcome = f"has ended its rank {attempt.rank}"
         log.info("job %d %s%s", attempt.job_id, outcome, f": {verdict.reason}" if verdict.reason else "")
         if verdict.card_error:

@@ -10,7 +10,7 @@ from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, jobs, steering
 from gpuqueue.store.connection import Store
-from gpuqueue.store.nodes import LastIds, Pulse
+from gpuqueue.store.nodes import HeartbeatReply, LastIds
 from gpuqueue.worker.folder import WorkerFolder
 
 REUSED = "its id was in use before Redis was restored, so it may overwrite that job's files"
@@ -29,13 +29,13 @@ class SeenIds:
             job, batch = max(job, attempt.job_id), max(batch, attempt.queue.batch)
         return LastIds(job, batch)
 
-    def follow(self, pulse: Pulse, restarted: bool) -> None:
+    def follow(self, reply: HeartbeatReply, restarted: bool) -> None:
         """Act on Redis's answer to a heartbeat. `restarted` means that this run of Redis is new to the worker."""
-        if restarted and pulse.was_known:  # otherwise this is another lab, or one that has begun anew
+        if restarted and reply.was_known:  # otherwise this is another lab, or one that has begun anew
             self._hold_reused()
-        if restarted or pulse.last_ids != self.highest():
-            job, batch = pulse.last_ids
-            self._folder.note(last_job=str(job), last_batch=str(batch), last_ids_at=str(pulse.now))
+        if restarted or reply.last_ids != self.highest():
+            job, batch = reply.last_ids
+            self._folder.note(last_job=str(job), last_batch=str(batch), last_ids_at=str(reply.now))
 
     def _hold_reused(self) -> None:
         """Hold the waiting jobs that a restored Redis has given an old id while this worker was away."""

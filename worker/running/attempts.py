@@ -50,6 +50,10 @@ class LiveAttempts:
             if a.spec.resumable and a.state == Running() and a.listing is Listing.ADOPTED
         )
 
+    def takes_messages(self, key: str) -> bool:
+        """Return whether the attempt's supervisor can be told of new options."""
+        return self._links[key].takes_messages
+
     def add(self, attempt: LiveAttempt) -> None:
         self._attempts[attempt.key] = attempt
 

@@ -23,6 +23,7 @@ from gpuqueue.worker.running import records
 from gpuqueue.worker.running.link import MESSAGES, SupervisorLink, create_status
 from gpuqueue.worker.running.pipelines import forgiving_sigpipe
 from gpuqueue.worker.running.spare import Spare
+from gpuqueue.worker.supervision.log import SEGMENT_BYTES
 
 DEADLINE = "GPUQUEUE_DEADLINE"
 # How long a job may hold its GPU while its paths give no answer: at first, and once such a path has answered again.
@@ -81,7 +82,7 @@ class Launcher:
             env[DEADLINE] = str(int(time.time() + attempt.limit_s))
         devices = self._source.visible_devices(gpus)
         env = environment.for_job(env, attempt.job_id, attempt.attempt, attempt.key, devices, port)
-        if not attempt.placements:
+        if not attempt.has_peers:
             return env
         if alone := ranks.STANDALONE.search(attempt.spec.command):  # `update --nodes` does not plan the job again
             raise ValueError(f"with {alone[1]}, each node would train alone; drop that flag")
@@ -107,5 +108,6 @@ class Launcher:
             "append": spec.shares_output or attempt.attempt > 1,
             **asdict(self.limits(attempt)),
             "patience_s": LATER_PATIENCE_S if attempt.queue.hung_path else FIRST_PATIENCE_S,
+            "segment_bytes": SEGMENT_BYTES,
             "account": account and account._asdict(),
         }

@@ -18,7 +18,7 @@ import psutil
 
 from gpuqueue.attempts.events import Event, Exited, Hindrance, LaunchFailed, NotBegun, Supervised, SupervisorGone
 from gpuqueue.attempts.live import LiveAttempt
-from gpuqueue.attempts.outcomes import StopReason
+from gpuqueue.model.stops import StopReason
 from gpuqueue.worker.folder import open_fifo
 from gpuqueue.worker.running import orphans
 from gpuqueue.worker.supervision.status import HEADER_BYTES, TAIL_BYTES
@@ -81,9 +81,7 @@ class SupervisorLink:
         alive, header = self.alive, self._read(HEADER_BYTES, 0)  # in this order, so that no last word is missed
         fields, watched, self._watched = _parse(header), self._watched, True
         changed, waits_for = fields.get("config_changed", False), fields.get("waits_for", "")
-        seen: list[Event] = [
-            Supervised(changed, waits_for, "warned_at" in fields, "version" in fields, fields.get("pid"))
-        ]
+        seen: list[Event] = [Supervised(changed, waits_for, "warned_at" in fields, fields.get("pid"))]
         if "seconds" not in fields:
             if alive:
                 return seen if fields else []
@@ -120,9 +118,14 @@ class SupervisorLink:
     def stop(self, reason: StopReason) -> None:
         self._send(reason)
 
+    @property
+    def takes_messages(self) -> bool:
+        """Return whether it can be sent more than a stop. One whose status has no version takes any message for one."""
+        return self._is_new or "version" in _parse(self._read(HEADER_BYTES, 0))
+
     def ask(self, **message: object) -> None:
-        """Send any other message, unless the supervisor is of the first release and would take it for a stop."""
-        if self._is_new or "version" in _parse(self._read(HEADER_BYTES, 0)):
+        """Send a message other than a stop, if the supervisor takes those."""
+        if self.takes_messages:
             self._send(json.dumps(message))
 
     def close(self) -> None:
@@ -151,7 +154,7 @@ def _parse(header: bytes) -> dict[str, Any]:
 
 
 def _stop_reason(fields: dict[str, Any]) -> StopReason | None:
-    """Return why the status says that the job was stopped, if it was. A later version's reason counts as a shutdown."""
+    """Return why the status says that the job was stopped, if it was. An unknown reason counts as a shutdown."""
     if "stopped" not in fields:
         return None
     return next((reason for reason in StopReason if reason == fields["stopped"]), StopReason.SHUTDOWN)

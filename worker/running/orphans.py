@@ -37,6 +37,6 @@ def _in_session(process: psutil.Process, session: int, touched_at: float) -> boo
 
 
 def _is_marked(process: psutil.Process, key: str) -> bool:
-    """Return whether the process bears the attempt's mark. A supervisor of the first release set only the variable."""
+    """Return whether the process has the attempt's mark in its limits, or the attempt's key in its environment."""
     limits = Path(f"/proc/{process.pid}/limits").read_text().split()
     return str(mark_of(key)) in limits or process.environ().get(RUN_VARIABLE) == key

@@ -10,7 +10,7 @@ from gpuqueue.attempts.live import LiveAttempt, Running
 from gpuqueue.model.ranks import rank_key
 from gpuqueue.security.keyring import NoAnswer
 from gpuqueue.security.seal import SealError
-from gpuqueue.store import accounts, jobs, queues, updating
+from gpuqueue.store import jobs, limits, queues, updating
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.worker.node.access import Access
@@ -47,10 +47,9 @@ class Updates:
         text = updating.envelopes(self._store, [record.id])[record.id]
         spec, _ = self._access.envelopes(user, attempt.token).open_job(attempt.job_id, text)
         queue = queues.by_name(self._store, [record.queue_name])[record.queue_name].queue
-        default_limit_s = accounts.limits(self._store).default_time_s
-        self._live.apply(attempt.key, SpecChanged(spec, default_limit_s, queue))
-        if spec != attempt.spec and not attempt.takes_limits:
+        if spec != attempt.spec and not self._live.takes_messages(attempt.key):
             return "an older gpuqueue started it"
+        self._live.apply(attempt.key, SpecChanged(spec, limits.read(self._store).default_time_s, queue))
         # The supervisor keeps the time limit by itself, and may have begun to stop the job a moment ago.
         is_late = time.time() - attempt.claim.since >= (attempt.limit_s or math.inf)
         return "it is being stopped" if is_late or attempt.warned or attempt.state != Running() else ""

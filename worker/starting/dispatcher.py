@@ -11,7 +11,7 @@ from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Place
 from gpuqueue.scheduling.placement import MOST_PLANNED, decide, has_work_for
 from gpuqueue.scheduling.snapshot import Snapshot
-from gpuqueue.store import drains, messages, nodes, queues, ranks
+from gpuqueue.store import drains, gathering, messages, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.inventory import Inventory
@@ -142,7 +142,7 @@ class Dispatcher:
         """Call the nodes of each job across nodes. One that has to wait for its nodes is not passed by the next."""
         for first in wide:
             plan = [replace(place.placement, address=place.node.address) for place in (first, *first.peers)]
-            if not ranks.gather(self._store, first.need.waiting.name, plan):
+            if not gathering.begin(self._store, first.need.waiting.name, plan):
                 self._again(AGAIN_S)
                 return
 

@@ -13,16 +13,17 @@ from gpuqueue.model.ranks import RankCall, is_loopback, rank_of
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.snapshot import Snapshot
-from gpuqueue.store import attempts, queues, ranks
+from gpuqueue.store import attempts, gathering, queues
+from gpuqueue.store.attempts import ClaimOutcome, ClaimReply
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
-from gpuqueue.store.nodes import Pulse
+from gpuqueue.store.nodes import HeartbeatReply
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node import network
 from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.starting.dispatcher import FRESH_S
-from gpuqueue.worker.starting.starter import Starter, memory_of
+from gpuqueue.worker.starting.starter import Starter
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -55,22 +56,20 @@ class Gatherer:
     def holds(self, key: str) -> bool:
         return self._held is not None and self._held.claim.key == key
 
-    def follow(self, pulse: Pulse, node: Node, leaving: bool) -> None:
+    def follow(self, reply: HeartbeatReply, node: Node, leaving: bool) -> None:
         """Do what Redis's answer to a heartbeat asks."""
-        call = pulse.call
+        call = reply.call
         if held := self._held:
-            if (job_id := pulse.running.get(held.claim.key)) is not None:
-                self._launch(held, ranks.fetch(self._store, job_id, held.claim.key))
+            if (job_id := reply.running.get(held.claim.key)) is not None:
+                self._launch(held, attempts.fetch(self._store, job_id, held.claim.key))
             elif not call or call.key != held.claim.key:
                 self._release()
                 with suppress(OSError):
                     self._folder.attempt_dir(held.claim.key).rmdir()
         if call and leaving:
-            ranks.decline(self._store, node.id, call.key)
+            gathering.decline(self._store, node.id, call.key)
         elif call and not (self._held and call.answered):
-            self._answer(call, node, pulse.redis_run)
-        for worker in pulse.forgotten:
-            ranks.settle_forgotten(self._store, worker)
+            self._answer(call, node, reply.redis_run)
 
     def give_up_if_late(self) -> None:
         """Free the room held for a rank whose other nodes were not ready in time.
@@ -78,32 +77,34 @@ class Gatherer:
         This needs no Redis. Should the job have started unseen, the rank's empty folder lets it launch late.
         """
         if self._held and time.monotonic() > self._held.until:
-            log.info("the other nodes of a job were not ready within %d s, so its room is free again", ranks.GATHER_S)
+            log.info(
+                "the other nodes of a job were not ready within %d s, so its room is free again", gathering.GATHER_S
+            )
             self._release()
 
     def launch_late(self, job: Record, key: str, node: Node) -> None:
         """Launch a rank whose job started after its reservation had ended, or else end the whole attempt."""
         rank = rank_of(job.run, key)
-        held = None if job.cancel or job.failing else self._reserve(key, job.queue_name, job.placements, rank, node)
+        held = None if job.stop else self._reserve(key, job.queue_name, job.placements, rank, node)
         if held:
             with ExitStack() as undo:
                 undo.callback(self._free, held)
-                self._launch(held, ranks.fetch(self._store, job.id, key))
+                self._launch(held, attempts.fetch(self._store, job.id, key))
                 undo.pop_all()
         else:
-            ranks.settle_lost(self._store, job, rank, f"{node.name} was away when the job started")
+            attempts.finish_lost(self._store, job, rank, f"{node.name} was away when the job started")
 
     def _answer(self, call: RankCall, node: Node, redis_run: str) -> None:
         self._held = held = self._held or self._reserve(call.key, call.queue_name, call.plan, call.rank, node)
-        reply: attempts.Taken | str = "no room"
         if held:
-            memory = memory_of(held.place)
-            reply = attempts.claim(self._store, held.place.need.waiting, call.key, held.placement, memory, redis_run)
-        if held and not isinstance(reply, str):
-            self._launch(held, reply)
-        elif reply != "gathering":
-            ranks.decline(self._store, node.id, call.key)
-            self._note_change()
+            claimed = self._starter.claim(held.place, held.placement, call.key, redis_run)
+            if claimed.outcome is ClaimOutcome.GATHERING:
+                return
+            if claimed.outcome is ClaimOutcome.CLAIMED:
+                self._launch(held, claimed)
+                return
+        gathering.decline(self._store, node.id, call.key)
+        self._note_change()
 
     def _reserve(
         self, key: str, queue_name: str, plan: tuple[Placement, ...], rank: int, node: Node
@@ -124,14 +125,15 @@ class Gatherer:
             address = network.address_towards(plan[0].address) or address
         port, token = network.reserve_port(plan[rank].port)
         placement = replace(place.placement, address=address, port=port)
-        return _Reservation(place, claim, placement, token, time.monotonic() + ranks.GATHER_S)
+        return _Reservation(place, claim, placement, token, time.monotonic() + gathering.GATHER_S)
 
-    def _launch(self, held: _Reservation, taken: attempts.Taken | str) -> None:
+    def _launch(self, held: _Reservation, claimed: ClaimReply) -> None:
         held.port_token.close()  # the launch takes the port again, for the supervisor to hold
-        if isinstance(taken, str):
-            self._free(held)
+        if claimed.outcome is ClaimOutcome.CLAIMED:
+            self._access.read_keys([held.claim.user])
+            self._starter.launch(held.place, held.claim, claimed)
         else:
-            self._starter.launch_rank(held.place, held.claim, taken)
+            self._free(held)
         if held is self._held:
             self._held = None
         self._note_change()

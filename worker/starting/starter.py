@@ -1,4 +1,4 @@
-"""Starts one job: reserves its memory in the ledger, claims it in Redis, and opens its envelopes."""
+"""Starts one job: reserves its memory in the ledger, claims it in Redis, checks its seal, and launches it."""
 
 import logging
 import os
@@ -10,11 +10,13 @@ from gpuqueue.attempts.events import Claimed, Event, Hindrance, LaunchFailed, No
 from gpuqueue.attempts.new_attempt import new_attempt, wanted_mib
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Claim, Gpu
+from gpuqueue.model.jobs import Placement
 from gpuqueue.model.ranks import rank_of
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import attempts, keys
+from gpuqueue.store.attempts import ClaimReply
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.worker.folder import WorkerFolder
@@ -45,41 +47,53 @@ class Starter:
         self.code_lookups = CodeLookups(store, multi_user=access.user is None)
 
     def start(self, place: Place, redis_run: str) -> bool:
-        """Try to start a job in this place, and return whether it is now this node's."""
+        """Try to start a job that needs no other node, and return whether it is now this node's."""
         key = os.urandom(12).hex()
         with ExitStack() as undo:
             undo.callback(self._inventory.reservations.release, key)
             if not (claim := self.reserve(place, key)):
                 return False
-            taken = attempts.claim(self._store, place.need.waiting, key, place.placement, memory_of(place), redis_run)
-            if isinstance(taken, str):
-                with suppress(OSError):
-                    self._folder.attempt_dir(key).rmdir()
-                return False
-            event = self._open(taken, claim.user)
-            undo.pop_all()
-        self._launch(place, claim, taken.record, event)
-        return True
+            reply = self.claim(place, place.placement, key, redis_run)
+            if reply.record:
+                self.launch(place, claim, reply)
+                undo.pop_all()
+                return True
+        with suppress(OSError):
+            self._folder.attempt_dir(key).rmdir()
+        return False
 
-    def launch_rank(self, place: Place, claim: Claim, taken: attempts.Taken) -> None:
-        """Launch this node's rank of a job that has started. Other jobs may have started here since it reserved."""
-        self._access.read_keys([claim.user])
-        event = self._open(taken, claim.user)
-        try:
+    def claim(self, place: Place, placement: Placement, key: str, redis_run: str) -> ClaimReply:
+        """Ask Redis for the job that this node has reserved for."""
+        need = place.need
+        return attempts.claim(self._store, need.waiting, key, placement, redis_run, wanted_mib(place), need.source)
+
+    def launch(self, place: Place, claim: Claim, reply: ClaimReply) -> None:
+        """Launch this node's rank of a job that Redis has started. If this raises, nothing has been launched."""
+        record = reply.record
+        assert record
+        event = self._open(record, reply, claim.user)
+        try:  # other jobs may have started here since it reserved, and taken the supervisor that stood ready then
             claim = replace(claim, pid=self._spare.ready(), since=time.time())
         except OSError as error:
             event = NotBegun(Hindrance.NODE, str(error))
-        self._launch(place, claim, taken.record, event)
-
-    def _launch(self, place: Place, claim: Claim, record: Record, event: Event) -> None:
-        stored = (record.id, record.attempt, record.started_at or 0, record.tally, record.token, record.placements)
-        self._live.add(new_attempt(place, claim, *stored, rank_of(record.run, claim.key)))
+        attempt = new_attempt(
+            place,
+            claim,
+            job_id=record.id,
+            number=record.attempt,
+            started_at=record.started_at or 0,
+            tally=record.tally,
+            placements=record.placements,
+            token=record.token,
+            rank=rank_of(record.run, claim.key),
+        )
+        self._live.add(attempt)
         self._live.apply(claim.key, event)
         if (attempt := self._live[claim.key]).under_way:
             if not attempt.rank:
                 self.code_lookups.start(attempt)
             where = f"GPU {','.join(map(str, attempt.placement.devices))}" if place.gpus else "the CPU"
-            rank = f", as rank {attempt.rank}" if attempt.placements else ""
+            rank = f", as rank {attempt.rank}" if attempt.has_peers else ""
             log.info("job %d starts on %s%s: %s", attempt.job_id, where, rank, attempt.spec.name)
 
     def reserve(self, place: Place, key: str) -> Claim | None:
@@ -111,22 +125,18 @@ class Starter:
             return None
         return claim
 
-    def _open(self, taken: attempts.Taken, user: str) -> Event:
-        record = taken.record
+    def _open(self, record: Record, reply: ClaimReply, user: str) -> Event:
+        """Check the job's seal, and return the event that follows from that."""
         try:
             if record.user != user:
                 raise SealError(
                     f"the job is {record.user}'s, but stood in {user}'s queue, under no seal.\nSubmit it again."
                 )
             envelopes = self._access.envelopes(user, record.token)
-            spec, private = envelopes.open_job(record.id, taken.envelope)
+            spec, private = envelopes.open_job(record.id, reply.envelope)
             context = self._access.context(record.batch, envelopes)
         except (SealError, ValueError, LookupError, TypeError) as error:
             if self._access.key_problem(user, keys.read(self._store, [user])):
                 return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
             return LaunchFailed(" ".join(str(error).split()))
-        return Claimed(spec, context, private, taken.default_limit_s)
-
-
-def memory_of(place: Place) -> attempts.Memory:
-    return attempts.Memory(wanted_mib(place), place.need.source)
+        return Claimed(spec, context, private, reply.default_limit_s)

@@ -15,7 +15,7 @@ from functools import partial
 
 from . import launch, processes, user_files
 from .kernel_kills import KernelKills
-from .log import SEGMENT_BYTES, LogWriter
+from .log import LogWriter
 from .status import TAIL_BYTES, TOUCH_S, Status
 from .stopping import LIMITS, NEVER, StopSequence
 from .user_files import Errand, OutputCopy
@@ -29,20 +29,12 @@ SLOW_S = 2  # a path that takes longer is named to the user, and is not waited f
 PATIENCE_S = 60  # a path that takes longer is given up
 SHUTDOWN_S = 5  # a machine that shuts down sends TERM to all its processes within this time
 NOTED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-# A worker that was started before an upgrade leaves some of these out.
-USUAL_ORDER = {
-    "key": "",
-    "configs": [],
-    "patience_s": PATIENCE_S,
-    "segment_bytes": SEGMENT_BYTES,
-    "warning_signal": "",
-    "warning_s": 0,
-}
 
 
 class Supervisor:
     def __init__(self, order: dict[str, Any], fds: list[int]) -> None:
-        self.order: dict[str, Any] = USUAL_ORDER | order
+        self.order = order
+        self.segment_bytes = order["segment_bytes"]
         # The others are only held: the job's ledger entries and its port.
         status, self.messages, self.wake, self.log_folder, *_ = fds
         self.status = Status(status)
@@ -124,7 +116,7 @@ class Supervisor:
         return "pid" in self.status.fields
 
     def watch(self) -> None:
-        log = LogWriter(self.log_folder, self.order["segment_bytes"])
+        log = LogWriter(self.log_folder, self.segment_bytes)
         touch_at, output = time.monotonic() + 0.2, [self.reading]
         while self.reap():
             due_at = self.stopping.carry_on()

@@ -2,7 +2,7 @@
 
 Each command has a module of its name. `sbatch` and `srun` turn their `options` into an `allocation`, and queue jobs
 whose command is the `runner`: it sets Slurm's variables, runs the script, and delivers signals. `srun` starts `tasks`
-on its own node, and through `remote` on others. The other commands read `rows`, and print `fields`.
+on its own node, and through `gpuqueue.remote` on others. The other commands read `rows`, and print `fields`.
 """
 
 import os

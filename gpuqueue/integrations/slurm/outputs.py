@@ -2,7 +2,6 @@
 
 import os
 import re
-import select
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -49,11 +48,3 @@ class Outputs:
     def close(self) -> None:
         for fd in self._fds.values():
             os.close(fd)
-
-
-def write_all(fd: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(fd, data) :]
-        except BlockingIOError:  # a terminal that another program has left non-blocking
-            select.select([], [fd], [])

@@ -16,6 +16,7 @@ from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
 from gpuqueue.model.states import OPEN_STATES, STATE_INFO, STATES, JobState, Phase
+from gpuqueue.model.stops import StopReason
 
 # A job's Slurm state is that of its own state or, if that is not listed, of its phase.
 SLURM_STATES: dict[JobState | Phase, str] = {
@@ -71,7 +72,7 @@ class Row:
 
     def _state(self) -> str:
         record = self.record
-        if record.state == JobState.RUNNING and record.cancel:
+        if record.stop is StopReason.CANCEL:
             return "COMPLETING"
         # The queue cancels such a job, but revives it if the other one is run again. Slurm calls that waiting.
         if record.failure == "dependency" and self._labelled and not self._labelled.kill_on_invalid_dependency:

@@ -34,7 +34,7 @@ class Heading(NamedTuple):
 def _state(row: Row) -> str:
     if row.state not in ("CANCELLED", "COMPLETING"):
         return row.state
-    user = (row.record.cancel or row.record.reason).partition("cancelled by ")[2]
+    user = (row.record.stop_detail or row.record.reason).partition("cancelled by ")[2]
     return f"CANCELLED by {uid_of(user)}" if user else "CANCELLED"
 
 

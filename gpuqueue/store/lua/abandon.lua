@@ -1,6 +1,6 @@
--- Give up a batch that has not been published, so that `erase` may delete it. Returns 0 if it is too late.
-local found = R('HMGET', 'gq:batch:' .. a.batch, 'token', 'submitted')
-if found[1] ~= a.token or found[2] then return 0 end
-R('HDEL', 'gq:batch:' .. a.batch, 'token')
-R('ZADD', 'gq:batches:hidden', 0, a.batch)
-return 1
+-- Give up a batch that has not been published, so that `erase` may delete it. Returns false if it is too late.
+local token, submitted = unpack(call('HMGET', 'gq:batch:' .. args.batch, 'token', 'submitted'))
+if token ~= args.token or submitted then return false end
+call('HDEL', 'gq:batch:' .. args.batch, 'token')
+call('ZADD', 'gq:batches:hidden', 0, args.batch)
+return true

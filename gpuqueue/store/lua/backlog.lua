@@ -1,7 +1,11 @@
 -- Go on with the backlog. Only one caller at a time does, or a large lab's workers would keep Redis from all else.
-if R('EXISTS', 'gq:backlog') == 0 then return 'done' end
-if (R('GET', 'gq:backlog:lease') or a.holder) ~= a.holder then return 'taken' end
-even_when_full()
+if call('EXISTS', 'gq:backlog') == 0 then return 'done' end
+if (call('GET', 'gq:backlog:lease') or args.holder) ~= args.holder then return 'taken' end
+allow_when_full()
 work_off_backlog()
-if behind then R('SET', 'gq:backlog:lease', a.holder, 'PX', a.lease_ms) else R('DEL', 'gq:backlog:lease') end
-return behind and 'more' or 'done'
+if has_backlog then
+  call('SET', 'gq:backlog:lease', args.holder, 'PX', args.lease_ms)
+  return 'more'
+end
+call('DEL', 'gq:backlog:lease')
+return 'done'

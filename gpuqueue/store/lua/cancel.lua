@@ -1,10 +1,7 @@
--- End jobs. A running job is only marked: its worker ends it, now or when it returns.
-return steer(function(job)
-  if job.state == 'running' then
-    write_job(job, {cancel = 'cancelled by ' .. a.user})
-    tell_workers_of(job)
-  elseif not ENDED[job.state] or job.failure == 'dependency' then
-    move(job, 'cancelled', {failure = false, reason = 'cancelled by ' .. a.user})
-  end
-  return job.state == 'running' or job.state == 'cancelled'
+-- End jobs. A running job only gets a stop request: its worker ends it, now or when it returns.
+return apply_action(function(job)
+  local reason = 'cancelled by ' .. args.user
+  if job.state == 'running' then return request_stop(job, 'cancel', reason) end
+  if accepts('cancel', job) or job.failure == 'dependency' then move(job, 'cancelled', {failure = false, reason = reason}) end
+  return job.state == 'cancelled'
 end)

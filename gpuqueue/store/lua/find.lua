@@ -1,46 +1,52 @@
--- The jobs in any of a.states that pass the filters, as id, state, id, state and so on. It looks at a bounded stretch
--- of ids, in all states at one instant, so a job that changes state is not missed. It says where it stopped.
-local newest = a.order == 'newest'
+-- The jobs in any of args.states that pass the filters. It looks at a bounded stretch of ids, in all states at one
+-- instant, so a job that changes state is not missed. It says where it stopped, unless it has reached the end.
+local newest_first = args.order == 'newest'
 local function is_before(one, other)
-  if newest then return one > other end
+  if newest_first then return one > other end
   return one < other
 end
-local ids, states, stop = {}, {}, nil
-if a.order == 'lately_ended' then
+
+local ids, state_of, stopped_at = {}, {}, nil
+if args.order == 'lately_ended' then
   local wanted = {}
-  for _, state in ipairs(a.states) do wanted[state] = true end
-  for _, text in ipairs(R('ZREVRANGE', 'gq:lately_ended', 0, -1)) do
+  for _, state in ipairs(args.states) do wanted[state] = true end
+  for _, text in ipairs(call('ZREVRANGE', 'gq:lately_ended', 0, -1)) do
     local id = tonumber(text)
-    states[id] = a.first <= id and id <= a.last and R('HGET', 'rq:job:' .. text, 'state')
-    if wanted[states[id]] then ids[#ids + 1] = id end
-    if #ids == a.step then break end
+    state_of[id] = args.first <= id and id <= args.last and call('HGET', job_key(text), 'state')
+    if wanted[state_of[id]] then ids[#ids + 1] = id end
+    if #ids == args.step then break end
   end
 else
-  for _, state in ipairs(a.states) do
+  for _, state in ipairs(args.states) do
     local key = 'gq:state:' .. state
-    local found = newest and R('ZREVRANGEBYSCORE', key, a.last, stop or a.first, 'LIMIT', 0, a.step)
-      or R('ZRANGEBYSCORE', key, a.first, stop or a.last, 'LIMIT', 0, a.step)
+    local found = newest_first and call('ZREVRANGEBYSCORE', key, args.last, stopped_at or args.first, 'LIMIT', 0, args.step)
+      or call('ZRANGEBYSCORE', key, args.first, stopped_at or args.last, 'LIMIT', 0, args.step)
     for _, text in ipairs(found) do
       ids[#ids + 1] = tonumber(text)
-      states[ids[#ids]] = state
+      state_of[ids[#ids]] = state
     end
-    if #found == a.step then stop = ids[#ids] end
+    if #found == args.step then stopped_at = ids[#ids] end
   end
   table.sort(ids, is_before)
 end
-local function ran_on(id, node)
-  return string.find(R('HGET', 'rq:job:' .. id, 'placements') or '', '{"node":"' .. node .. '"', 1, true)
-end
-local found = {}
-for _, number in ipairs(ids) do
-  if stop and is_before(stop, number) then break end
-  local id = string.format('%d', number)
-  if (not a.user or R('HGET', 'rq:job:' .. id, 'user') == a.user)
-    and (not a.node or ran_on(id, a.node))
-    and (not a.failure or R('HGET', 'rq:job:' .. id, 'failure') == a.failure)
-    and (not a.since or tonumber(R('HGET', 'rq:job:' .. id, 'finished') or now) >= a.since) then
-    found[#found + 1] = id
-    found[#found + 1] = states[number]
+
+local function ran_on(key, node)
+  for _, placement in ipairs(placements_of({placements = call('HGET', key, 'placements')})) do
+    if placement.node == node then return true end
   end
+  return false
 end
-return {table.concat(found, ' '), stop or 0}
+
+local function passes_filters(key)
+  return (not args.user or call('HGET', key, 'user') == args.user)
+    and (not args.node or ran_on(key, args.node))
+    and (not args.failure or call('HGET', key, 'failure') == args.failure)
+    and (not args.since or tonumber(call('HGET', key, 'finished') or now) >= args.since)
+end
+
+local jobs = {}
+for _, id in ipairs(ids) do
+  if stopped_at and is_before(stopped_at, id) then break end
+  if passes_filters(job_key(string.format('%d', id))) then jobs[#jobs + 1] = {id, state_of[id]} end
+end
+return {jobs = jobs, stopped_at = stopped_at}

@@ -1,46 +1,76 @@
--- End an attempt with its verdict. Only the attempt that holds the job can be ended, and only once.
-even_when_full()
-local job = read_job(a.id)
-local rank = rank_of(job, a.run)
-if not rank or (job.ranks and R('HEXISTS', 'gq:ended_ranks:' .. job.id, rank) == 1) then return 0 end
-if job.ranks and not end_rank(job, rank) then return 1 end
-count_running(job, -1)
-wake_a_worker = R('HEXISTS', 'gq:batch:' .. job.batch, 'capped') == 1 -- its place may go to a job on another node
-local state = job.cancel and a.state ~= 'succeeded' and 'cancelled' or a.state
--- A requeue that was accepted holds even if the attempt has failed, or reached its limit, before its worker heard of it.
-if state == 'failed' and job.stop == 'requeue' and job.stop_run == job.run then state = 'queued' end
-local fields = {cancel = false, so_far = false, origin = a.queue and define_queue(a.queue), tally = a.tally}
-fields.ranks, fields.failing = false, false
--- A job that waits again keeps these, since one that has given way may stop no other.
-if state ~= 'queued' then fields.stop, fields.stop_run, fields.stop_detail = false, false, false end
-if a.attempt then
-  R('RPUSH', 'gq:attempts:' .. job.id, a.attempt)
-  R('SET', 'gq:tail:' .. job.id, a.tail or ARGV[2])
-  if a.samples then R('SET', 'gq:samples:' .. job.id, a.samples) end
-  fields.exit_code, fields.peak, fields.mem, fields.source = a.exit_code, a.peak, a.mem, a.source
-  fields.finished = math.min(now, job.started + a.seconds)
-  if state == 'succeeded' then R('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'succeeded_s', a.seconds) end
-  for _, day in ipairs(a.usage) do
-    R('HINCRBYFLOAT', 'gq:usage:' .. day.day, 'gpu:' .. job.user, day.gpu_s)
-    R('HINCRBYFLOAT', 'gq:usage:' .. day.day, 'mem:' .. job.user, day.mib_s)
-    R('EXPIRE', 'gq:usage:' .. day.day, a.keep_usage_s)
-    if day.core_s + day.ram_mib_s > 0 then -- in a key of their own, since the first release takes no other field there
-      R('HINCRBYFLOAT', 'gq:host_usage:' .. day.day, 'cores:' .. job.user, day.core_s)
-      R('HINCRBYFLOAT', 'gq:host_usage:' .. day.day, 'ram:' .. job.user, day.ram_mib_s)
-      R('EXPIRE', 'gq:host_usage:' .. day.day, a.keep_usage_s)
-    end
+-- End one rank of a job's running attempt, with the report in `args` and the end of its output in ARGV[2]. The last
+-- rank to end also ends the attempt. Returns false if the rank does not hold the job, or has already ended.
+allow_when_full()
+local job = read_job(args.id)
+local rank = rank_of(job, args.run)
+if not rank or has_rank_ended(job, rank) then return false end
+
+-- Returns every rank's report, or nil while some rank still runs.
+local function all_reports()
+  local reports, stored = {}, read_hash('gq:ended_ranks:' .. job.id)
+  for other = 0, #placements_of(job) - 1 do
+    local text = stored[tostring(other)]
+    if other ~= rank and not text then return nil end
+    reports[other + 1] = other == rank and args or cjson.decode(text)
+    reports[other + 1].tail = other == rank and ARGV[2] or stored['tail:' .. other]
   end
-else
-  -- It was claimed but never launched, so it was no attempt.
-  fields.attempt, fields.started, fields.placements, fields.node = job.attempt - 1, false, false, false
+  return reports
 end
+
+local reports = all_reports()
+if not reports then
+  call('HSET', 'gq:ended_ranks:' .. job.id, rank, ARGV[1], 'tail:' .. rank, ARGV[2])
+  call('HDEL', 'gq:running:' .. placements_of(job)[rank + 1].worker, job.id)
+  if args.state ~= 'succeeded' then request_stop(job, 'peer', args.reason or ('rank ' .. rank .. ' has ended')) end
+  return true
+end
+
+local function add_usage(report)
+  for day, amounts in pairs(report.usage) do
+    for name, amount in pairs(amounts) do call('HINCRBYFLOAT', 'gq:usage:' .. day, name .. ':' .. job.user, amount) end
+    call('EXPIRE', 'gq:usage:' .. day, args.keep_usage_s)
+  end
+end
+
+local function precedes(one, other)
+  if one[1] ~= other[1] then return one[1] < other[1] end
+  return one[2] < other[2]
+end
+
+-- The report that best explains the end stands for the whole attempt.
+local deciding, first_reason = reports[1], nil
+for _, report in ipairs(reports) do
+  add_usage(report)
+  first_reason = first_reason or report.reason
+  if precedes(report.precedence, deciding.precedence) then deciding = report end
+end
+end_attempt(job)
+call('RPUSH', 'gq:attempts:' .. job.id, deciding.attempt)
+call('SET', 'gq:tail:' .. job.id, reports[deciding.tail_of + 1].tail)
+if deciding.samples then call('HSET', 'gq:samples:' .. job.id, job.attempt, deciding.samples) end
+
+-- A cancel or a requeue holds even if the attempt has failed, or reached its limit, before its worker heard of it.
+local state, reason = deciding.state, deciding.reason
+if state == 'succeeded' then
+  reason = first_reason
+elseif job.stop == 'cancel' then
+  state, reason = 'cancelled', job.stop_detail
+elseif job.stop == 'requeue' and state == 'failed' then
+  state = 'queued'
+end
+local fields = {
+  origin = deciding.queue and define_queue(deciding.queue), tally = deciding.tally,
+  exit_code = deciding.exit_code, peak = deciding.peak, mem = deciding.mem, source = deciding.source,
+  finished = math.min(now, job.started + deciding.seconds), stop = false, stop_detail = false, so_far = false}
 if state == 'queued' then
   enqueue(job, fields)
 else
-  fields.failure = state == 'failed' and a.failure or false
-  fields.reason = state == 'cancelled' and job.cancel or a.reason or false
+  fields.failure, fields.reason, fields.gave_way = state == 'failed' and deciding.failure or false, reason or false, false
   move(job, state, fields)
-  if state == 'succeeded' and job.reason then R('ZADD', 'gq:remarks', job.id, job.id) end
 end
-ripple(job.id)
-return 1
+if state == 'succeeded' then
+  call('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'succeeded_s', deciding.seconds)
+  if reason then call('ZADD', 'gq:remarks', job.id, job.id) end
+end
+update_dependents(job.id)
+return true

@@ -1,7 +1,7 @@
 -- Drop a worker that is still silent and has no jobs left.
-if tonumber(R('ZSCORE', 'gq:beats', a.worker) or 0) > now or R('EXISTS', 'gq:running:' .. a.worker) == 1 then return 0 end
-R('ZREM', 'gq:beats', a.worker)
-R('ZREM', 'gq:dispatchers', a.worker)
-R('SREM', 'gq:awaited', a.worker)
-R('DEL', 'gq:node:' .. a.worker)
-return 1
+local is_up = tonumber(call('ZSCORE', 'gq:beats', args.worker) or 0) > now
+if is_up or call('EXISTS', 'gq:running:' .. args.worker) == 1 then return false end
+call('ZREM', 'gq:beats', args.worker)
+call('SREM', 'gq:awaited', args.worker)
+call('DEL', 'gq:node:' .. args.worker)
+return true

@@ -1,12 +1,12 @@
--- Fail jobs of a queue that can never start. Returns 1 while there may be more.
-even_when_full()
-local ids = R('LRANGE', 'rq:queue:' .. a.queue, 0, 999)
+-- Fail jobs of a queue that can never start. Returns whether there may be more.
+allow_when_full()
+local ids = call('LRANGE', ready_key(args.queue), 0, 999)
 for _, id in ipairs(ids) do
   local job = read_job(id)
-  if is_parked(job.batch) then return 0 end
+  if is_parked(job.batch) then return false end
   -- The failure of one before it may have cancelled it.
-  if job.status == 'queued' then move(job, 'failed', {failure = 'launch', reason = a.reason}) end
-  ripple(id)
-  if spent() then break end
+  if job.status == 'queued' then move(job, 'failed', {failure = 'launch', reason = args.reason}) end
+  update_dependents(id)
+  if is_out_of_time() then break end
 end
-return #ids > 0 and 1 or 0
+return #ids > 0

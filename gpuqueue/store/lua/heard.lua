@@ -1,15 +1,15 @@
 -- A worker's answer to the update of a running job: the revision that it has read, and why it could not follow it.
-even_when_full()
-local job = read_job(a.id)
-local rank = rank_of(job, a.run)
-if not rank then return 0 end
-if job.ranks and not a.problem then -- the job has followed it only once all the ranks that still run have
-  write_job(job, {['heard:' .. rank] = tostring(a.revision)})
-  for other = 0, job.ranks - 1 do
-    local has_ended = R('HEXISTS', 'gq:ended_ranks:' .. job.id, other) == 1
-    if not has_ended and job['heard:' .. other] ~= tostring(a.revision) then return 1 end
+-- The job has followed an update once all the ranks that still run have.
+allow_when_full()
+local job, revision = read_job(args.id), tostring(args.revision)
+local rank = rank_of(job, args.run)
+if not rank then return false end
+if not args.problem then
+  write_job(job, {['heard:' .. rank] = revision})
+  if job.heard == revision then return true end -- another rank has answered with a problem
+  for other = 0, #placements_of(job) - 1 do
+    if job['heard:' .. other] ~= revision and not has_rank_ended(job, other) then return true end
   end
-  if job.heard == tostring(a.revision) then return 1 end
 end
-write_job(job, {heard = a.revision, unheeded = a.problem or false})
-return 1
+write_job(job, {heard = revision, unheeded = args.problem or false})
+return true

@@ -1,11 +1,11 @@
 -- Begin to delete an ended batch. From here on it cannot be seen or retried.
-if R('ZCOUNT', 'gq:backlog', '-inf', '(' .. (a.batch + 1)) > 0 then return 0 end -- a retry may be about to revive it
-if R('ZREM', 'gq:batches:ended', a.batch) == 0 then return 0 end
-local key = 'gq:batch:' .. a.batch
-local ids = R('HMGET', key, 'first', 'last')
-for state in pairs(ENDED) do R('ZREMRANGEBYSCORE', 'gq:state:' .. state, ids[1], ids[2]) end
-R('ZREMRANGEBYSCORE', 'gq:remarks', ids[1], ids[2])
-R('HDEL', key, 'submitted')
-R('HDEL', 'gq:notices', a.batch)
-R('ZADD', 'gq:batches:hidden', 0, a.batch)
-return 1
+if call('ZCOUNT', 'gq:backlog', '-inf', '(' .. (args.batch + 1)) > 0 then return false end -- a retry may be about to revive it
+if call('ZREM', 'gq:batches:ended', args.batch) == 0 then return false end
+local key = 'gq:batch:' .. args.batch
+local first, last = unpack(call('HMGET', key, 'first', 'last'))
+for state in pairs(STATES) do call('ZREMRANGEBYSCORE', 'gq:state:' .. state, first, last) end
+call('ZREMRANGEBYSCORE', 'gq:remarks', first, last)
+call('HDEL', key, 'submitted')
+call('HDEL', 'gq:notices', args.batch)
+call('ZADD', 'gq:batches:hidden', 0, args.batch)
+return true

@@ -1,5 +1,5 @@
 -- Keep queued jobs from starting.
-return steer(function(job)
-  if job.state == 'queued' then move(job, 'held', {hold_reason = a.reason or false}) end
+return apply_action(function(job)
+  if accepts('hold', job) then move(job, 'held', {hold_reason = args.reason or false}) end
   return job.state == 'held'
 end)

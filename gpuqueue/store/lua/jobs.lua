@@ -1,14 +1,8 @@
--- Return the jobs with these ids as one JSON text: it is far quicker to read than nested replies.
-local jobs = {}
-for _, id in ipairs(a.ids) do
+-- Those of the jobs in args.ids that exist.
+local records = {}
+for _, id in ipairs(args.ids) do
   local job = read_job(id)
-  job.submitted = job.batch and R('HGET', 'gq:batch:' .. job.batch, 'submitted')
-  if job.submitted then
-    job.spec, job.data = string.match(R('GET', 'gq:spec:' .. id), '[^\n]*'), nil
-    if ENDED[job.state] and job.started then
-      job.so_far = string.gsub(R('LINDEX', 'gq:attempts:' .. id, -1) or '', ',"samples":%b[]', '')
-    end
-    jobs[#jobs + 1] = cjson.encode(job)
-  end
+  job.submitted = job.batch and call('HGET', 'gq:batch:' .. job.batch, 'submitted')
+  if job.submitted then records[#records + 1] = as_record(job) end
 end
-return '[' .. table.concat(jobs, ',') .. ']'
+return {records = records}

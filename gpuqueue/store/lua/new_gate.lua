@@ -1,4 +1,4 @@
 -- Take the next number for a gate of a published batch. Returns -1 if the batch is gone.
-even_when_full()
-if not is_visible({batch = a.batch}) then return -1 end
-return R('HINCRBY', 'gq:batch:' .. a.batch, 'gates', 1) - 1
+allow_when_full()
+if not is_published(args.batch) then return -1 end
+return call('HINCRBY', 'gq:batch:' .. args.batch, 'gates', 1) - 1

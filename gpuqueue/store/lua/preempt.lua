@@ -1,17 +1,16 @@
 -- Have running jobs stopped for the first job of a queue, and keep their room for it. All of this happens, or nothing.
--- The room is kept only while the queue's `since` stays as it is, and any version changes that when it starts a job.
-even_when_full()
-local queue, jobs = read_hash('gq:queue:' .. a.queue), {}
-local has_room = has_kept_room(queue)
-if has_room or tonumber(R('LINDEX', 'rq:queue:' .. a.queue, 0)) ~= a.head then return 0 end
-for _, stop in ipairs(a.stops) do
+-- The room is kept while the queue's `since` stays as it is, which is until it starts a job.
+allow_when_full()
+local queue, jobs = read_hash('gq:queue:' .. args.queue), {}
+if has_kept_room(queue) or tonumber(queue_head(args.queue)) ~= args.head then return false end
+for _, stop in ipairs(args.stops) do
   local job = read_job(stop.id)
-  if not rank_of(job, stop.run) or job.failing or job.cancel or job.stop_run == job.run then return 0 end
+  if not rank_of(job, stop.run) or job.stop then return false end
   jobs[#jobs + 1] = job
 end
 for _, job in ipairs(jobs) do
-  write_job(job, {stop = 'preempt', stop_run = job.run, stop_detail = a.detail})
-  tell_workers_of(job)
+  request_stop(job, 'preempt', args.detail)
+  write_job(job, {gave_way = 1}) -- until it has started again, it may stop no other job
 end
-R('HSET', 'gq:queue:' .. a.queue, 'kept', a.room, 'kept_since', queue.since, 'kept_until', a.kept_until)
-return 1
+call('HSET', 'gq:queue:' .. args.queue, 'kept', args.room, 'kept_since', queue.since, 'kept_until', args.kept_until)
+return true

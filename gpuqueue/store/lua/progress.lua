@@ -1,8 +1,9 @@
--- Note what a running job has been seen to use.
-even_when_full()
-local job = read_job(a.id)
-if job.state ~= 'running' or job.run ~= a.run then return 0 end
-write_job(job, {mem = a.mem or false, source = a.source or false, peak = a.peak or false, reason = a.note or false})
-write_job(job, {so_far = a.so_far})
-R('SET', 'gq:samples:' .. job.id, a.samples)
-return 1
+-- Note what a running job has been seen to use. Its rank 0 speaks for it.
+allow_when_full()
+local job = read_job(args.id)
+if rank_of(job, args.run) ~= 0 then return false end
+write_job(job, {
+  mem = args.mem or false, source = args.source or false, peak = args.peak or false, reason = args.note or false,
+  so_far = args.so_far})
+call('HSET', 'gq:samples:' .. job.id, job.attempt, args.samples)
+return true

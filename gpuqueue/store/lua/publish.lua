@@ -1,19 +1,19 @@
 -- Make a staged batch visible, all at once.
-local key = 'gq:batch:' .. a.batch
+local key = 'gq:batch:' .. args.batch
 local batch = read_hash(key)
-if batch.token ~= a.token then return 0 end
+if batch.token ~= args.token then return 'lost' end
 if batch.submitted then
-  behind = R('EXISTS', 'gq:backlog') == 1
-  return 1
+  has_backlog = call('EXISTS', 'gq:backlog') == 1
+  return 'published'
 end
 -- A change of key reseals only the batches that it can see.
-local is_readable, known = pcall(cjson.decode, R('HGET', 'gq:keys', batch.user))
+local is_readable, known = pcall(cjson.decode, call('HGET', 'gq:keys', batch.user))
 if is_readable and type(known) == 'table' and known.fingerprint ~= batch.key then return 'key replaced' end
-R('ZREM', 'gq:batches:hidden', a.batch)
-R('ZADD', 'gq:batches:open', a.batch, a.batch)
-R('HSET', 'gq:latest', batch.user, a.batch)
-if not batch.pool then R('SADD', 'gq:unwaited:' .. batch.user, a.batch) end
-R('HSET', key, 'submitted', now, 'queued', batch.last - batch.first + 1)
+call('ZREM', 'gq:batches:hidden', args.batch)
+call('ZADD', 'gq:batches:open', args.batch, args.batch)
+call('HSET', 'gq:latest', batch.user, args.batch)
+if not batch.pool then call('SADD', 'gq:unwaited:' .. batch.user, args.batch) end
+call('HSET', key, 'submitted', now, 'queued', batch.last - batch.first + 1)
 local entries = {}
 for id = tonumber(batch.first), tonumber(batch.last) do
   local text = string.format('%d', id)
@@ -23,11 +23,11 @@ end
 call_with('ZADD', 'gq:state:queued', entries)
 -- Waiters were staged as blocked. That is wrong for those behind jobs of earlier batches that have ended.
 local settled = {}
-for _, number in ipairs(a.outside_gates) do
-  local gate = 'gq:gate:' .. a.batch .. '.' .. number
-  if R('HGET', gate, 'open') == '0' or R('EXISTS', gate .. ':bad') == 1 then settled[#settled + 1] = number end
+for _, number in ipairs(args.outside_gates) do
+  local gate = 'gq:gate:' .. args.batch .. '.' .. number
+  if call('HGET', gate, 'open') == '0' or call('EXISTS', gate .. ':bad') == 1 then settled[#settled + 1] = number end
 end
-add_to_backlog(a.batch, settled)
-add_to_backlog(a.batch, {'queues'})
+add_to_backlog(args.batch, settled)
+add_to_backlog(args.batch, {'queues'})
 work_off_backlog()
-return 1
+return 'published'

@@ -1,6 +1,6 @@
 -- Queue held jobs again.
-return steer(function(job)
-  if job.state ~= 'held' then return job.state == 'queued' end
+return apply_action(function(job)
+  if not accepts('release', job) then return job.state == 'queued' end
   enqueue(job, {})
   return true
 end)

@@ -1,8 +1,4 @@
--- Ask for running jobs to be stopped and queued again.
--- A running job is only marked: its worker stops it, now or when it returns, and its verdict queues it again.
-return steer(function(job)
-  if job.state ~= 'running' or job.cancel then return false end
-  write_job(job, {stop = 'requeue', stop_run = job.run, stop_detail = 'requeued by ' .. a.user})
-  tell_workers_of(job)
-  return true
+-- Ask for running jobs to be stopped. Each is queued again when its worker reports the end.
+return apply_action(function(job)
+  return accepts('requeue', job) and request_stop(job, 'requeue', 'requeued by ' .. args.user)
 end)

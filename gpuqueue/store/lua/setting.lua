@@ -1,5 +1,5 @@
--- One change that may let waiting jobs start: a drain, or forgotten estimates.
-even_when_full()
+-- One change that may let waiting jobs start: to a limit, a drain, a key, or estimates.
+allow_when_full()
 wake_a_worker = true
-for _, command in ipairs(a.commands) do R(unpack(command)) end
-return 1
+for _, command in ipairs(args.commands) do call(unpack(command)) end
+return true

@@ -1,8 +1,14 @@
--- Give each key its new value if it still has the old one. Returns the keys that do not.
-even_when_full()
-local changed = {}
-for _, row in ipairs(a.rows) do
+-- Give each key its new value if it still has the old one, where "" stands for none. Returns the keys that do not.
+allow_when_full()
+local stale = {}
+for _, row in ipairs(args.rows) do
   local key, old, new = unpack(row)
-  if R('GET', key) == old then R('SET', key, new) else changed[#changed + 1] = key end
+  if (call('GET', key) or '') == old then
+    call('SET', key, new)
+    if args.keep_s then call('EXPIRE', key, args.keep_s) end
+    wake_a_worker = args.wake
+  else
+    stale[#stale + 1] = key
+  end
 end
-return changed
+return {stale = stale}

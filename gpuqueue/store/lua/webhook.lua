@@ -1,5 +1,6 @@
 -- Note why a batch's webhook was not delivered, or that it has been. A batch that was deleted meanwhile stays deleted.
-even_when_full()
-local key = 'gq:batch:' .. a.batch
-if R('HEXISTS', key, 'submitted') == 0 then return 0 end
-return a.error and R('HSET', key, 'notify_error', a.error) or R('HDEL', key, 'notify_error')
+allow_when_full()
+if not is_published(args.batch) then return false end
+local key = 'gq:batch:' .. args.batch
+if args.error then call('HSET', key, 'notify_error', args.error) else call('HDEL', key, 'notify_error') end
+return true

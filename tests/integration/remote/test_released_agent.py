@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.options import Flags
 from gpuqueue.integrations.slurm.steps import StepPlan
 from gpuqueue.remote.coordinator import Coordinator
 from gpuqueue.remote.streams import Streams
 from gpuqueue.remote.task_client import RemoteTasks
-from tests.release import Release
+from tests.release import site_of
 
 RELEASED_RUNNER = """
 import os, sys
@@ -23,8 +25,9 @@ os._exit(station.wait())
 """
 
 
+@pytest.mark.slow
 def test_the_released_agent_runs_todays_request(tmp_path):
-    env = os.environ | Release(None, "04f99b7").env
+    env = os.environ | {"PYTHONPATH": str(site_of("04f99b7"))}
     coordinator = Coordinator()
     runner = subprocess.Popen([sys.executable, "-c", RELEASED_RUNNER, str(coordinator.port)], cwd=tmp_path, env=env)
 

@@ -1,39 +1,56 @@
 -- What is done once, at the end of every script.
 
--- List a batch as open or ended. Either change is news for its user's next plain `wait`.
-local function file_batch(batch)
-  local found = R('HMGET', 'gq:batch:' .. batch, 'queued', 'held', 'running', 'notify', 'user', 'pool')
-  local notify, user, pool, changed = found[4], found[5], found[6], false
-  if (found[1] or 0) + (found[2] or 0) + (found[3] or 0) > 0 then
-    R('ZADD', 'gq:batches:open', batch, batch)
-    changed = R('ZREM', 'gq:batches:ended', batch) == 1
-    R('HDEL', 'gq:notices', batch)
-  elseif R('ZREM', 'gq:batches:open', batch) == 1 then
-    changed = true
-    R('ZADD', 'gq:batches:ended', now, batch)
-    if notify then R('HSET', 'gq:notices', batch, user) end
+local function has_open_jobs(batch)
+  for state, facts in pairs(STATES) do
+    if not facts.ended and tonumber(call('HGET', 'gq:batch:' .. batch, state) or 0) > 0 then return true end
   end
-  if changed and not pool then R('SADD', 'gq:unwaited:' .. user, batch) end
+  return false
 end
 
--- Any one worker will do: it works out which others have something to start, and wakes those. A dispatcher is asked
--- first, since an older worker cannot tell who could run a job that needs a feature.
+-- List a batch as open or ended. Either change is news for its user's next plain `wait`.
+local function list_batch(batch)
+  local notify, user, pool = unpack(call('HMGET', 'gq:batch:' .. batch, 'notify', 'user', 'pool'))
+  local changed = false
+  if has_open_jobs(batch) then
+    call('ZADD', 'gq:batches:open', batch, batch)
+    changed = call('ZREM', 'gq:batches:ended', batch) == 1
+    call('HDEL', 'gq:notices', batch)
+  elseif call('ZREM', 'gq:batches:open', batch) == 1 then
+    changed = true
+    call('ZADD', 'gq:batches:ended', now, batch)
+    if notify then call('HSET', 'gq:notices', batch, user) end
+  end
+  if changed and not pool then call('SADD', 'gq:unwaited:' .. user, batch) end
+end
+
+-- Any one worker will do: it works out which others have something to start, and wakes those.
 local function wake_one_worker()
-  for _, key in ipairs({'gq:dispatchers', 'gq:beats'}) do
-    for _, worker in ipairs(R('ZREVRANGE', key, 0, 15)) do
-      if tell(worker, 'dispatch') then return end
+  for _, worker in ipairs(call('ZREVRANGE', 'gq:beats', 0, 15)) do
+    if tell(worker, 'dispatch') then return end
+  end
+end
+
+-- Remove the fields that are false or empty, so that Python gives them their defaults. cjson cannot tell an empty list
+-- from an empty map, and Redis's nil is false here.
+local function drop_empty_fields(reply)
+  for name, value in pairs(reply) do
+    if type(value) == 'table' then drop_empty_fields(value) end
+    local is_empty = value == false or (type(value) == 'table' and next(value) == nil)
+    if is_empty and type(name) == 'string' then reply[name] = nil end
+  end
+end
+
+-- Runs when no job is between two states, and returns the script's reply as JSON.
+local function conclude(reply)
+  for name, changes in pairs(queue_changes) do write_queue(name, changes) end
+  if has_backlog then
+    for batch in pairs(reopened_batches) do
+      if call('ZCOUNT', 'gq:backlog', batch, '(' .. (batch + 1)) > 0 then park(batch) end
     end
   end
-end
-
--- Runs after every script, when no job is between two states.
-local function conclude(result)
-  for name, changes in pairs(queue_changes) do write_queue(name, changes) end
-  for batch in pairs(behind and reopened_batches or {}) do
-    if R('ZCOUNT', 'gq:backlog', batch, '(' .. (batch + 1)) > 0 then park(batch) end
-  end
-  for batch in pairs(touched_batches) do file_batch(batch) end
-  if some_ended then R('ZREMRANGEBYRANK', 'gq:lately_ended', 0, -MOST_LATELY_ENDED - 1) end
+  for batch in pairs(touched_batches) do list_batch(batch) end
+  if some_job_ended then call('ZREMRANGEBYRANK', 'gq:lately_ended', 0, -MAX_LATELY_ENDED - 1) end
   if wake_a_worker then wake_one_worker() end
-  return {result, behind and 1 or 0}
+  if type(reply) == 'table' then drop_empty_fields(reply) end
+  return cjson.encode({reply = reply, has_backlog = has_backlog})
 end

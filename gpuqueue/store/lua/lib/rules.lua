@@ -1,10 +1,5 @@
--- What may keep a job from starting although there is room: its batch's cap, the longest time limit, drains, and
--- room that is kept for another job.
-
--- The value of `--max-running` in a queue's description, or nil. Features are JSON inside one of its strings.
-local function max_running_of(doc)
-  return tonumber(string.match(doc, '\\"max%-running\\",\\"value\\":(%d+)') or '')
-end
+-- What may keep a job from starting although there is room: time limits, drains, GPU limits, and room that is kept for
+-- another job.
 
 -- The time limit of a job that asks for none, or nil.
 local function default_time_limit(limits)
@@ -12,23 +7,39 @@ local function default_time_limit(limits)
   return seconds < math.huge and seconds or nil
 end
 
--- The time limit that the job would run under, or nil. In JSON's strings a quote is escaped, so none can match.
-local function time_limit_of(id, limits)
-  local public = string.match(R('GET', 'gq:spec:' .. id) or '', '[^\n]*')
-  return tonumber(string.match(public, ',"time_limit_s":([%d.e+-]+)') or '') or default_time_limit(limits)
+-- The time limit that the job would run under, or nil.
+local function time_limit_of(job, limits)
+  return tonumber(job.time_limit) or default_time_limit(limits)
 end
 
--- Whether a drain of this node, or of one of these GPUs of it, keeps the job from starting.
-local function is_drained_for(id, limits, node, devices)
-  if R('SISMEMBER', 'gq:drained', node) == 1 then return true end
-  local names = {node}
-  for _, index in ipairs(devices) do names[#names + 1] = node .. ':' .. index end
-  for i, text in ipairs(R('HMGET', 'gq:drains', unpack(names))) do
-    local at = text and tonumber(string.match(text, '[{,]"at":([%d.e+]+)') or '')
-    if at and now + (time_limit_of(id, limits) or math.huge) > at then return true end
-    if text and not at and i > 1 then return true end
+-- Whether the job would still run when this node, or one of its GPUs there, is drained.
+local function runs_into_drain(job, limits, placement)
+  local names = {placement.node}
+  for _, index in ipairs(placement.devices or {}) do names[#names + 1] = placement.node .. ':' .. index end
+  for _, text in ipairs(call('HMGET', 'gq:drains', unpack(names))) do
+    if text then
+      local is_readable, order = pcall(cjson.decode, text)
+      local drained_at = is_readable and order.at or 0
+      if now + (time_limit_of(job, limits) or math.huge) > drained_at then return true end
+    end
   end
   return false
+end
+
+-- Whether these placements would put the user's jobs on more GPUs than they may have.
+local function exceeds_gpu_limit(user, limits, placements)
+  local max_gpus = tonumber(limits['max_gpus:' .. user] or limits.max_gpus)
+  if not max_gpus or not placements[1].uuids then return false end
+  local gpus = call('HLEN', 'gq:share:' .. user)
+  for _, placement in ipairs(placements) do
+    for _, uuid in ipairs(placement.uuids) do gpus = gpus + 1 - call('HEXISTS', 'gq:share:' .. user, uuid) end
+  end
+  return gpus > max_gpus
+end
+
+-- The keys that exist while a queue pauses between two starts: one for its batch, and one for its directory.
+local function stagger_keys(queue)
+  return 'gq:stagger:' .. queue.batch, 'gq:stagger:' .. (queue.stagger or queue.batch)
 end
 
 -- Whether room is kept for this queue's first job; see preempt.lua.

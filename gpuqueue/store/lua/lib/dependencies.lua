@@ -1,12 +1,13 @@
--- Dependencies: gates, and the backlog that carries their changes to the jobs behind them in bounded steps.
+-- Dependencies. Each is a gate: a count of the jobs that must end first, its members, and a list of those that wait. The
+-- backlog carries a gate's changes to its waiters in bounded steps.
 
 -- Whether any gate before the job is still open, and a job that it needed and that did not succeed.
 local function check_gates(job)
   local open, culprit = false, nil
   for gate in string.gmatch(job.needs or '', '%S+') do
-    local found = R('HMGET', 'gq:gate:' .. gate, 'open', 'strict')
-    open = open or tonumber(found[1]) > 0
-    if found[2] == '1' then culprit = culprit or R('ZRANGE', 'gq:gate:' .. gate .. ':bad', 0, 0)[1] end
+    local open_members, strict = unpack(call('HMGET', 'gq:gate:' .. gate, 'open', 'strict'))
+    open = open or tonumber(open_members) > 0
+    if strict == '1' then culprit = culprit or call('ZRANGE', 'gq:gate:' .. gate .. ':bad', 0, 0)[1] end
   end
   return open, culprit
 end
@@ -25,30 +26,30 @@ end
 -- A task in the backlog is named BATCH.PART. The part is a gate's number or `jobs`, to look again at that gate's waiters
 -- or at all jobs of the batch, or `queues`, to show its queues to the scheduler. Jobs wait only for earlier ones, so
 -- tasks are ordered by batch, and a batch's queues come last. A task that is listed again starts afresh.
-local MOST_GATES_LISTED = math.ceil(a.budget / 40)
+local MAX_GATES_LISTED = math.ceil(args.max_calls / 40)
 local PLACE_IN_BATCH = {jobs = 0, queues = 0.9}
 local function add_to_backlog(batch, parts)
-  for _, part in ipairs(#parts > MOST_GATES_LISTED and {'jobs'} or parts) do
-    R('ZADD', 'gq:backlog', batch + (PLACE_IN_BATCH[part] or part / 1e7), batch .. '.' .. part)
-    R('HDEL', 'gq:backlog:cursors', batch .. '.' .. part)
+  for _, part in ipairs(#parts > MAX_GATES_LISTED and {'jobs'} or parts) do
+    call('ZADD', 'gq:backlog', batch + (PLACE_IN_BATCH[part] or part / 1e7), batch .. '.' .. part)
+    call('HDEL', 'gq:backlog:cursors', batch .. '.' .. part)
   end
 end
 
 -- Count a job's change in the gates that it is a member of. Returns whether that gave their waiters news.
 -- A cancelled job stays open while its own gates are, or those behind it would pass what it waited for.
 local function update_gates(job)
-  local closed = ENDED[job.state] and not (job.state == 'cancelled' and check_gates(job)) and '1' or nil
-  local bad = ENDED[job.state] and job.state ~= 'succeeded' and '1' or nil
+  local closed = has_ended(job) and not (job.state == 'cancelled' and check_gates(job)) and '1' or nil
+  local bad = has_ended(job) and job.state ~= 'succeeded' and '1' or nil
   local was_closed, was_bad, flipped_by_batch = job.closed, job.bad, {}
   if closed == was_closed and bad == was_bad then return false end
   write_job(job, {closed = closed or false, bad = bad or false})
-  for _, gate in ipairs(R('SMEMBERS', 'gq:feeds:' .. job.id)) do
+  for _, gate in ipairs(call('SMEMBERS', 'gq:feeds:' .. job.id)) do
     local key, flipped = 'gq:gate:' .. gate, false
-    if closed ~= was_closed then flipped = R('HINCRBY', key, 'open', closed and -1 or 1) == (closed and 0 or 1) end
+    if closed ~= was_closed then flipped = call('HINCRBY', key, 'open', closed and -1 or 1) == (closed and 0 or 1) end
     local reopened = flipped and not closed
     if bad ~= was_bad then
-      if bad then R('ZADD', key .. ':bad', job.id, job.id) else R('ZREM', key .. ':bad', job.id) end
-      flipped = flipped or R('ZCARD', key .. ':bad') == (bad and 1 or 0)
+      if bad then call('ZADD', key .. ':bad', job.id, job.id) else call('ZREM', key .. ':bad', job.id) end
+      flipped = flipped or call('ZCARD', key .. ':bad') == (bad and 1 or 0)
     end
     if flipped then
       local batch, number = string.match(gate, '(%d+)%.(%d+)')
@@ -70,25 +71,25 @@ end
 
 -- Each of the next three does `count` items of a task, and returns where to go on, or nil at the end.
 local function review_waiters(batch, cursor, count, number)
-  local ids = R('LRANGE', 'gq:gate:' .. batch .. '.' .. number .. ':waiters', cursor, cursor + count - 1)
+  local ids = call('LRANGE', 'gq:gate:' .. batch .. '.' .. number .. ':waiters', cursor, cursor + count - 1)
   for _, id in ipairs(ids) do review(id) end
   return #ids == count and cursor + count or nil
 end
 
 local function review_jobs(batch, cursor, count)
-  local span = R('HMGET', 'gq:batch:' .. batch, 'first', 'last')
+  local span = call('HMGET', 'gq:batch:' .. batch, 'first', 'last')
   local first, last = span[1] + cursor, tonumber(span[2])
   for id = first, math.min(first + count - 1, last) do review(id) end
   return first + count <= last and cursor + count or nil
 end
 
 local function show_queues(batch, cursor, count)
-  R('HDEL', 'gq:batch:' .. batch, 'parked')
-  local found = R('SSCAN', 'gq:batch:' .. batch .. ':queues', cursor, 'COUNT', count)
+  call('HDEL', 'gq:batch:' .. batch, 'parked')
+  local found = call('SSCAN', 'gq:batch:' .. batch .. ':queues', cursor, 'COUNT', count)
   for _, name in ipairs(found[2]) do
-    R('SADD', 'rq:queues', 'rq:queue:' .. name)
-    local head = R('LINDEX', 'rq:queue:' .. name, 0)
-    if head then open_queue(name, head) end
+    register_queue(name)
+    local head = queue_head(name)
+    if head then open_queue(name, head) else close_queue(name) end
   end
   wake_a_worker = true
   return found[1] ~= '0' and found[1] or nil
@@ -96,35 +97,35 @@ end
 
 -- Do as much of the backlog as this call has time for.
 local function work_off_backlog()
-  local count = math.ceil(a.budget / 400)
+  local count = math.ceil(args.max_calls / 400)
   while true do
-    local task = R('ZRANGE', 'gq:backlog', 0, 0)[1]
-    behind = task ~= nil
-    if not task or spent() then return end
+    local task = call('ZRANGE', 'gq:backlog', 0, 0)[1]
+    has_backlog = task ~= nil
+    if not task or is_out_of_time() then return end
     local batch, part = string.match(task, '(%d+)%.(%w+)')
     local work = part == 'queues' and show_queues or part == 'jobs' and review_jobs or review_waiters
-    local cursor = is_visible({batch = batch}) and work(batch, R('HGET', 'gq:backlog:cursors', task) or 0, count, part)
+    local cursor = is_published(batch) and work(batch, call('HGET', 'gq:backlog:cursors', task) or 0, count, part)
     if cursor then
-      R('HSET', 'gq:backlog:cursors', task, cursor)
+      call('HSET', 'gq:backlog:cursors', task, cursor)
     else
-      R('ZREM', 'gq:backlog', task)
-      R('HDEL', 'gq:backlog:cursors', task)
+      call('ZREM', 'gq:backlog', task)
+      call('HDEL', 'gq:backlog:cursors', task)
     end
   end
 end
 
 -- Carry a job's change to the gates that it is a member of, and on to the jobs behind them.
-local function ripple(id)
+local function update_dependents(id)
   if update_gates(read_job(id)) then work_off_backlog() end
 end
 
--- Keep every worker, of any version, from a batch whose queues may still hold jobs that have to wait again.
+-- Keep the workers from a batch whose queues may still hold jobs that have to wait again.
 local function park(batch)
-  if is_parked(batch) or not is_visible({batch = batch}) then return end
-  R('HSET', 'gq:batch:' .. batch, 'parked', 1)
-  for _, lane in ipairs(R('SMEMBERS', 'gq:lanes')) do
+  if is_parked(batch) or not is_published(batch) then return end
+  call('HSET', 'gq:batch:' .. batch, 'parked', 1)
+  for _, lane in ipairs(call('SMEMBERS', 'gq:lanes')) do
     local key = 'gq:lane:' .. lane
-    if R('ZDIFFSTORE', key, 2, key, 'gq:batch:' .. batch .. ':queues') == 0 then R('SREM', 'gq:lanes', lane) end
+    if call('ZDIFFSTORE', key, 2, key, 'gq:batch:' .. batch .. ':queues') == 0 then call('SREM', 'gq:lanes', lane) end
   end
   add_to_backlog(batch, {'queues'})
 end

@@ -1,0 +1,27 @@
+"""Why a running attempt is stopped."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class StopReason(StrEnum):
+    """Why an attempt was told to stop. Redis and supervisors store these words, so they never change."""
+
+    CANCEL = "cancel"
+    TIME_LIMIT = "time_limit"
+    TRIAL = "trial"
+    SHUTDOWN = "shutdown"
+    OUTGREW = "outgrew"  # it held memory that a neighbour was promised
+    DISPLACED = "displaced"  # a neighbour took its memory, and could not be restarted
+    PREEMPT = "preempt"  # it gave way to another job
+    REQUEUE = "requeue"
+    IDLE = "idle"
+    PEER = "peer"  # another rank of its job has failed, or has been stopped
+
+
+@dataclass(frozen=True)
+class StopRequest:
+    """A request to stop a running attempt: a user's cancel or requeue, a pre-emption, or the end of another rank."""
+
+    reason: StopReason
+    detail: str = ""  # for whom or by whom, in words

@@ -1,0 +1,80 @@
+-- A job's running attempt. It has one rank on each of its nodes, so most have only rank 0.
+
+-- Rank 0 has the attempt's key, and each other rank has that key with its number added.
+local function rank_key(run, rank)
+  return tonumber(rank) == 0 and run or run .. '-' .. rank
+end
+
+-- Where each rank is. Rank N has entry N + 1.
+local function placements_of(job)
+  return cjson.decode(job.placements or '[]')
+end
+
+-- The rank that this key has in the job's running attempt, or nil.
+local function rank_of(job, key)
+  if job.state ~= 'running' then return nil end
+  for number in ipairs(placements_of(job)) do
+    if rank_key(job.run, number - 1) == key then return number - 1 end
+  end
+end
+
+local function has_rank_ended(job, rank)
+  return call('HEXISTS', 'gq:ended_ranks:' .. job.id, rank) == 1
+end
+
+local function tell_workers_of(job)
+  for _, placement in ipairs(placements_of(job)) do tell(placement.worker, 'sync') end
+end
+
+-- Add the attempt's GPUs to its user's share (change = 1), or take them off (change = -1).
+local function count_share(job, change)
+  local key = 'gq:share:' .. job.user
+  for _, placement in ipairs(placements_of(job)) do
+    for _, uuid in ipairs(placement.uuids or {}) do
+      if call('HINCRBY', key, uuid, change) <= 0 then call('HDEL', key, uuid) end
+    end
+  end
+end
+
+-- `attempt` has its `number`, when it `started`, its key `run` and its `placements`.
+local function start_attempt(job, attempt)
+  move(job, 'running', {
+    attempt = attempt.number, started = attempt.started, run = attempt.run, placements = attempt.placements,
+    mem = args.mem or false, source = args.source or false, heard = job.revision,
+    peak = false, exit_code = false, failure = false, reason = false, unheeded = false, gave_way = false})
+  for number, placement in ipairs(placements_of(job)) do
+    call('HSET', 'gq:running:' .. placement.worker, job.id, number - 1)
+  end
+  count_share(job, 1)
+  call('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'starts_sum', job.started)
+  call('ZREM', 'gq:remarks', job.id)
+end
+
+-- Undo what `start_attempt` has counted. The caller then moves the job.
+local function end_attempt(job)
+  for _, placement in ipairs(placements_of(job)) do call('HDEL', 'gq:running:' .. placement.worker, job.id) end
+  count_share(job, -1)
+  call('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'starts_sum', -job.started)
+  call('DEL', 'gq:ended_ranks:' .. job.id)
+  -- Under --max-running, its place may go to a job on another node.
+  wake_a_worker = wake_a_worker or call('HEXISTS', 'gq:batch:' .. job.batch, 'capped') == 1
+end
+
+-- An attempt has one stop request at most, in the job's `stop` and `stop_detail`. A stronger one replaces it. A worker
+-- may ignore a pre-emption, and only a cancel or a requeue decides what becomes of the job.
+local STOP_STRENGTH = {preempt = 1, peer = 2, requeue = 3, cancel = 4}
+
+-- Returns whether this is now the reason of the job's stop request.
+local function request_stop(job, reason, detail)
+  if STOP_STRENGTH[reason] > (STOP_STRENGTH[job.stop] or 0) then
+    write_job(job, {stop = reason, stop_detail = detail})
+    tell_workers_of(job)
+  end
+  return job.stop == reason
+end
+
+-- The reply that gives a worker a job to launch, which Python reads as a `ClaimReply`.
+local function launch_reply(job, default_limit_s)
+  return {outcome = 'claimed', envelope = call('GET', 'gq:spec:' .. job.id), record = as_record(job),
+          default_limit_s = default_limit_s}
+end

@@ -1,0 +1,302 @@
+"""Brings the data in Redis from format 1, which both earlier releases wrote, up to today's.
+
+This module and the worker's `migrate` are the only code that knows the old shapes. It spells out every key itself, so
+that it goes on working when the rest of the store changes.
+
+It first raises `gq:format`, which locks older programs out. Each step then reads a bounded part of the data, and writes
+its changes in one script, together with the name of the next step in `gq:migration`. So a process may be killed at any
+point, and several may work at once. No other script runs until that key is gone.
+"""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.text import printable
+from gpuqueue.store import scripts
+
+FIRST_STEP = "lab"  # each later one is named by the last job id that is done
+JOBS_PER_STEP = 500
+VALUES_PER_COMMAND = 1000
+USAGE_DAYS = 401
+LATELY_ENDED = 2000
+ENDED = ("succeeded", "failed", "cancelled")
+STATES = ("queued", "held", "running", *ENDED)
+JOB_FIELDS = ("state", "origin", "attempt", "run", "reason", "exit_code", "finished", "placements", "so_far")
+DROPPED_FIELDS = ("worker", "node", "ranks", "cancel", "failing", "stop", "stop_run", "stop_detail")
+
+Command = Sequence[object]
+Document = dict[str, Any]  # a JSON object
+
+log = logging.getLogger("gpuqueue")
+
+
+@dataclass(frozen=True)
+class _LockReply:
+    adverts: tuple[str, ...] = ()  # of the older workers that are still up
+
+
+class _StepTaken(Exception):
+    """Another process has written the step that this one was reading for."""
+
+
+def upgrade(client: redis.Redis, by_force: bool) -> None:
+    """Return when the data is in today's format. Unless `by_force`, refuse to begin while an older worker is up."""
+    # Format 1 got its number from the first job or worker, and a lab may have set its limits before either.
+    if not client.exists("gq:format") and not client.hexists("gq:limits", "implied"):
+        return
+    if adverts := _script(client, "migration_lock", _LockReply, by_force=by_force, first_step=FIRST_STEP).adverts:
+        names = ", ".join(sorted({printable(json.loads(advert)["name"]) for advert in adverts})[:10])
+        raise GpuqueueError(
+            f"this lab still runs an older gpuqueue, on {names}; nothing was changed.\n"
+            "Upgrade gpuqueue there and restart the workers, which ends no job. Until then, use the lab's version here."
+        )
+    log.warning("gpuqueue: upgrading the lab's stored jobs. Older versions can no longer use them.")
+    while step := client.get("gq:migration"):
+        with suppress(_StepTaken):
+            reader = _Reader(client, str(step))
+            commands, next_step = (list(_lab(reader)), "0") if step == FIRST_STEP else _next_jobs(reader)
+            _script(client, "migration_step", bool, step=step, commands=commands, next_step=next_step)
+
+
+def _script(client: redis.Redis, name: str, reply_type: type[scripts.T], **arguments: object) -> scripts.T:
+    return scripts.run(client, name, reply_type, arguments | {"is_migration": True}, b"").reply
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Reads for one step, and sees only data that the step has yet to change."""
+
+    client: redis.Redis
+    step: str
+
+    def __call__(self, commands: Sequence[Command]) -> list[Any]:
+        pipeline: Any = self.client.pipeline(transaction=False)  # a full Redis refuses transactions
+        for command in (*commands, ("GET", "gq:migration")):
+            pipeline.execute_command(*command)
+        replies: list[Any] = pipeline.execute(raise_on_error=False)
+        if replies.pop() != self.step:
+            raise _StepTaken
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    def hashes(self, keys: Sequence[str]) -> list[dict[str, str]]:
+        return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in self([("HGETALL", key) for key in keys])]
+
+
+# The lab as a whole
+
+
+def _lab(read: _Reader) -> Iterator[Command]:
+    yield from _limits(read)
+    yield from _drains(read)
+    yield from _usage(read)
+    yield from _workers(read)
+
+
+def _limits(read: _Reader) -> Iterator[Command]:
+    """The longest time limit was repeated as the default one, and `implied` said so."""
+    (limits,) = read.hashes(["gq:limits"])
+    if "implied" in limits and limits["implied"] == limits.get("time_limit"):
+        yield "HDEL", "gq:limits", "time_limit"
+    yield "HDEL", "gq:limits", "implied"
+
+
+def _drains(read: _Reader) -> Iterator[Command]:
+    """The set `gq:drained` decided which whole nodes were drained at once."""
+    (drained,), (stored,) = read([("SMEMBERS", "gq:drained")]), read.hashes(["gq:drains"])
+    old = {name: _object(text) for name, text in stored.items()}
+    orders = {name: order for name, order in old.items() if order.get("at") or ":" in name}
+    orders |= {name: old.get(name, {}) | {"at": None} for name in drained}
+    yield "DEL", "gq:drained", "gq:drains"
+    for name, order in orders.items():
+        kept = {"reason": printable(order.get("reason", "")), "at": order.get("at")}
+        yield "HSET", "gq:drains", name, _json({field: value for field, value in kept.items() if value})
+
+
+def _usage(read: _Reader) -> Iterator[Command]:
+    """Cores and host memory were counted in keys of their own."""
+    ((seconds, _),) = read([("TIME",)])
+    days = [int(seconds) // 86400 - back for back in range(USAGE_DAYS)]
+    for day, sums in zip(days, read.hashes([f"gq:host_usage:{day}" for day in days]), strict=True):
+        for field, amount in sums.items():
+            name, _, user = field.partition(":")
+            yield "HSET", f"gq:usage:{day}", f"{'cpus' if name == 'cores' else 'ram_mib'}:{user}", amount
+        if sums:
+            yield "DEL", f"gq:host_usage:{day}"
+
+
+def _workers(read: _Reader) -> Iterator[Command]:
+    """A worker had a set of its jobs, and apart from that a hash of its ranks of jobs across nodes."""
+    known, with_ranks = read([("ZRANGE", "gq:beats", 0, -1), ("SMEMBERS", "gq:ranked")])
+    yield "DEL", "gq:dispatchers", "gq:ranked"
+    for worker in sorted({*known, *with_ranks}):
+        job_ids, advert = read([("SMEMBERS", f"gq:running:{worker}"), ("HGET", f"gq:node:{worker}", "advert")])
+        (ranks,) = read.hashes([f"gq:ranks:{worker}"])
+        yield "DEL", f"gq:running:{worker}", f"gq:ranks:{worker}", f"gq:called:{worker}"
+        for job_id, rank in (dict.fromkeys(job_ids, "0") | ranks).items():
+            yield "HSET", f"gq:running:{worker}", job_id, rank
+        if worker in known:
+            yield "HSET", f"gq:node:{worker}", "advert", _json(_advert(_object(advert)))
+        elif ranks:
+            yield from _forgotten_worker(read, worker, ranks)
+
+
+def _forgotten_worker(read: _Reader, worker: str, ranks: Mapping[str, str]) -> Iterator[Command]:
+    """The first release's `forget` dropped a worker and left its ranks. It is listed again, for today's to end them."""
+    job_id, rank = next(iter(ranks.items()))
+    (placements,) = read([("HGET", f"rq:job:{job_id}", "placements")])
+    name = json.loads(placements)[int(rank)]["node"] if placements else worker
+    yield "HSET", f"gq:node:{worker}", "advert", _json({"id": worker, "name": name, "user": None}), "seen", 0
+    yield "ZADD", "gq:beats", 0, worker
+
+
+def _advert(advert: Document) -> Document:
+    return advert
+
+
+# Jobs, with their queues
+
+
+def _next_jobs(read: _Reader) -> tuple[list[Command], str | None]:
+    """Return the changes to the next jobs by id, and the step after this one."""
+    found = read(
+        [("ZRANGEBYSCORE", f"gq:state:{s}", f"({read.step}", "+inf", "LIMIT", 0, JOBS_PER_STEP) for s in STATES]
+    )
+    if not (ids := sorted(int(job_id) for some in found for job_id in some)[:JOBS_PER_STEP]):
+        return [], None
+    names = JOB_FIELDS + DROPPED_FIELDS
+    envelopes, *rows = read(
+        [("MGET", *(f"gq:spec:{n}" for n in ids)), *(("HMGET", f"rq:job:{n}", *names) for n in ids)]
+    )
+    jobs = {
+        job_id: {name: value for name, value in zip(names, row, strict=True) if value is not None}
+        for job_id, row in zip(ids, rows, strict=True)
+        if row[0]  # otherwise another program has deleted it
+    }
+    commands: list[Command] = []
+    for job_id, envelope in zip(ids, envelopes, strict=True):
+        if job_id in jobs:
+            commands += _job(job_id, jobs[job_id], _object((envelope or "").partition("\n")[0]))
+    commands += _attempts(read, {job_id: job for job_id, job in jobs.items() if job["attempt"] != "0"})
+    commands += _ended_ranks(read, [job_id for job_id, job in jobs.items() if "ranks" in job])
+    commands += _queues(read, sorted({job["origin"] for job in jobs.values()}), ids)
+    commands.append(("ZREMRANGEBYRANK", "gq:lately_ended", 0, -LATELY_ENDED - 1))
+    return commands, str(ids[-1])
+
+
+def _job(job_id: int, job: Mapping[str, str], spec: Document) -> Iterator[Command]:
+    fields = {"kind": spec.get("kind"), "time_limit": spec.get("time_limit_s"), **_stop_request(job)}
+    if dropped := [name for name in DROPPED_FIELDS if name in job]:
+        yield "HDEL", f"rq:job:{job_id}", *dropped
+    if values := [part for name, value in fields.items() if value for part in (name, str(value))]:
+        yield "HSET", f"rq:job:{job_id}", *values
+    # The first release kept neither of these two lists.
+    if job["state"] in ENDED:
+        yield "ZADD", "gq:lately_ended", job.get("finished", 0), job_id
+    if job["state"] == "succeeded" and "reason" in job:
+        yield "ZADD", "gq:remarks", job_id, job_id
+    elif job["attempt"] not in ("0", "1") or job["state"] != "succeeded":
+        yield "ZREM", "gq:remarks", job_id
+
+
+def _stop_request(job: Mapping[str, str]) -> Document:
+    """A cancel, a failed rank, and a requeue or a pre-emption each had fields of their own."""
+    asked = job.get("stop") if job.get("stop_run") == job.get("run") else None
+    fields: Document = {"gave_way": 1} if asked == "preempt" else {}
+    if job["state"] != "running":
+        return fields
+    if "cancel" in job:
+        return fields | {"stop": "cancel", "stop_detail": job["cancel"]}
+    if "failing" in job and asked != "requeue":
+        return fields | {"stop": "peer", "stop_detail": job["failing"]}
+    return fields | {"stop": asked, "stop_detail": asked and job.get("stop_detail")}
+
+
+def _attempts(read: _Reader, jobs: Mapping[int, Mapping[str, str]]) -> Iterator[Command]:
+    """An ended attempt held its own samples, or none, and `gq:samples:ID` was a text with those of the latest."""
+    replies = read([line for n in jobs for line in (("LRANGE", f"gq:attempts:{n}", 0, -1), ("GET", f"gq:samples:{n}"))])
+    for (job_id, job), texts, latest_samples in zip(jobs.items(), replies[::2], replies[1::2], strict=True):
+        samples = {}
+        for index, text in enumerate(texts):
+            if attempt := _object(text):
+                if own := attempt.pop("samples", None):
+                    samples[str(attempt["number"])] = _json(own)
+                attempt.setdefault("outcome", _outcome(attempt, job))
+                yield "LSET", f"gq:attempts:{job_id}", index, _json(_attempt(attempt))
+        if latest_samples:
+            samples.setdefault(job["attempt"], latest_samples)
+            yield "DEL", f"gq:samples:{job_id}"
+        for number, text in samples.items():
+            yield "HSET", f"gq:samples:{job_id}", number, text
+
+
+def _outcome(attempt: Document, job: Mapping[str, str]) -> str:
+    """The first release stored none. A program may exit with 0 when it is told to stop, so its code does not tell."""
+    if attempt.get("failure"):
+        return "failed"
+    if str(attempt["number"]) == job["attempt"] and job["state"] in ENDED and "exit_code" in job:
+        return job["state"]
+    if attempt.get("reason"):
+        return "stopped"
+    return "succeeded" if attempt.get("exit_code") == 0 else "cancelled"
+
+
+def _attempt(attempt: Document) -> Document:
+    return attempt
+
+
+def _ended_ranks(read: _Reader, ids: Sequence[int]) -> Iterator[Command]:
+    """Convert the reports of the ranks that have ended while others of their job still run."""
+    for job_id, stored in zip(ids, read.hashes([f"gq:ended_ranks:{n}" for n in ids]), strict=True):
+        for rank in filter(str.isdigit, stored):
+            report = json.loads(stored[rank])
+            attempt = json.loads(report["attempt"])
+            attempt.pop("samples", None)  # the report has them too
+            report["attempt"] = _json(_attempt(attempt))
+            report["usage"] = {
+                day["day"]: {
+                    "gpu": day["gpu_s"],
+                    "mem": day["mib_s"],
+                    "cpus": day["core_s"],
+                    "ram_mib": day["ram_mib_s"],
+                }
+                for day in report["usage"]
+            }
+            yield "HSET", f"gq:ended_ranks:{job_id}", rank, json.dumps(report, ensure_ascii=False)
+
+
+def _queues(read: _Reader, names: Sequence[str], ids: Sequence[int]) -> Iterator[Command]:
+    """Convert the queues of these jobs. A queue keeps its name and its lane, which only identify it."""
+    replies = read([line for q in names for line in (("HGET", f"gq:queue:{q}", "doc"), ("LINDEX", f"rq:queue:{q}", 0))])
+    for name, _doc, head in zip(names, replies[::2], replies[1::2], strict=True):
+        if head and ids[0] <= int(head) <= ids[-1]:  # so that it is done once
+            yield from _sorted_queue(read, name)
+
+
+def _sorted_queue(read: _Reader, name: str) -> Iterator[Command]:
+    """The first release put a job back at either end of its queue. Today a queue is in order of id."""
+    (ids,) = read([("LRANGE", f"rq:queue:{name}", 0, -1)])
+    if (in_order := sorted(ids, key=int)) != ids:
+        yield "DEL", f"rq:queue:{name}"
+        for start in range(0, len(ids), VALUES_PER_COMMAND):
+            yield "RPUSH", f"rq:queue:{name}", *in_order[start : start + VALUES_PER_COMMAND]
+
+
+def _object(text: str | None) -> Document:
+    """Return the JSON object in the text. A damaged one gives an empty object, and is left as it is."""
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(text or ""))
+    return {}
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

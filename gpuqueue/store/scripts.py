@@ -1,0 +1,66 @@
+"""Runs the Lua scripts in lua/, and reads their replies."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import redis
+
+from gpuqueue.model import codec
+from gpuqueue.model.states import ACTIONS, ENDED_STATES, STATE_INFO, STORED_STATES, stored_states
+
+FORMAT = 2  # of the data in Redis; migrate.py brings older data up to it
+MAX_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
+LUA = Path(__file__).parent / "lua"
+# The files of lua/lib/. Each uses only those before it.
+LIBRARY = ("basics", "rq", "queues", "states", "attempts", "gathering", "dependencies", "rules", "actions", "conclude")
+
+T = TypeVar("T")
+
+
+class Result(NamedTuple, Generic[T]):
+    reply: T
+    has_backlog: bool  # the script has left work for later calls
+
+
+def run(client: redis.Redis, name: str, reply_type: type[T], arguments: Mapping[str, object], raw: bytes) -> Result[T]:
+    """Run lua/NAME.lua. It sees the arguments that are not None in `args`, and `raw` as ARGV[2].
+
+    A script returns a word, a number, a boolean, or a table with the fields of `reply_type`. It leaves out the fields
+    that are false or empty, so those need defaults.
+    """
+    given = {key: value for key, value in arguments.items() if value is not None}
+    document = json.dumps(given | {"max_calls": MAX_CALLS}, ensure_ascii=False)
+    source, sha = _script(name)
+    try:
+        text: Any = client.evalsha(sha, 0, document, raw)
+    except redis.exceptions.NoScriptError:
+        text = client.eval(source, 0, document, raw)
+    result = json.loads(text)
+    return Result(codec.build(reply_type, result["reply"]), result["has_backlog"])
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    """Return a script's whole source, and the hash under which Redis caches it."""
+    source = f"{_library()}\nreturn conclude((function()\n{(LUA / f'{name}.lua').read_text()}\nend)())"
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+@cache
+def _library() -> str:
+    constants = {
+        "FORMAT": FORMAT,
+        "STATES": {
+            state: {"rq_status": STATE_INFO[state].rq_status, "ended": state in ENDED_STATES} for state in STORED_STATES
+        },
+        "ACTIONS": {
+            name: dict.fromkeys(stored_states(action.states + action.if_named), True)
+            for name, action in ACTIONS.items()
+        },
+    }
+    lines = [f"local {name} = cjson.decode('{json.dumps(value)}')" for name, value in constants.items()]
+    return "\n".join([*lines, *((LUA / "lib" / f"{part}.lua").read_text() for part in LIBRARY)])
