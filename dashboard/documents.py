@@ -11,14 +11,15 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.model.descriptions import format_options, memory_source, webhook_notes
+from gpuqueue.model.descriptions import format_options, free_resources, host_use, memory_source, webhook_notes
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Job
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.states import ACTIONS, ACTIVE_STATES, DISPLAY_ORDER, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.model.units import format_ids
-from gpuqueue.scheduling.fit import is_idle
+from gpuqueue.scheduling.fit import Obstacle, is_idle
 from gpuqueue.scheduling.room import Room
 
 MAX_RUNNING_LISTED = 2000
@@ -26,18 +27,18 @@ MAX_LISTED_CHARS = 400
 MAX_LOG_BYTES = 256 * 1024
 # The page's words for each obstacle that would keep the user's next job off a GPU. Others are shown by name.
 NO_ROOM = {
-    "POOL": "private run",
-    "USER": "not my worker",
-    "REFUSED": "stepped aside",
-    "UNAVAILABLE": "closed",
-    "CORES": "cores full",
-    "LIMIT": "my GPU limit",
-    "RAM": "no host memory",
-    "OUTSIDERS": "used by hand",
-    "NOT_EMPTY": "taken",
-    "ROOM": "full",
-    "JOB_COUNT": "at job limit",
-    "BUSY": "compute full",
+    Obstacle.POOL: "private run",
+    Obstacle.USER: "not my worker",
+    Obstacle.REFUSED: "stepped aside",
+    Obstacle.UNAVAILABLE: "closed",
+    Obstacle.CORES_BUSY: "cores full",
+    Obstacle.LIMIT: "my GPU limit",
+    Obstacle.HOST_LOW: "no " + " or ".join(resource.label for resource in RESOURCES if resource.is_measured),
+    Obstacle.OUTSIDERS: "used by hand",
+    Obstacle.NOT_EMPTY: "taken",
+    Obstacle.ROOM: "full",
+    Obstacle.JOB_COUNT: "at job limit",
+    Obstacle.BUSY: "compute full",
 }
 
 Document = dict[str, Any]
@@ -55,7 +56,7 @@ def harmless(value: Any) -> Any:
 def _why_none(room: Room) -> str:
     if room.kept_for is not None:
         return f"kept for job {room.kept_for}"
-    return NO_ROOM.get(room.obstacle.name, room.obstacle.name.lower().replace("_", " ")) if room.obstacle else ""
+    return NO_ROOM.get(room.obstacle, room.obstacle.name.lower().replace("_", " ")) if room.obstacle else ""
 
 
 def _gpu(gpu: Gpu, room: Room, unknown: Sequence[tuple[Job, Sequence[int]]]) -> Document:
@@ -98,7 +99,7 @@ def _node(node: Node, room: Mapping[str, Room], unknown: Sequence[Job]) -> Docum
         "state": node.state,
         "seen_at": node.seen_at,
         "notes": _notes(node),
-        "host": node.host_json(),
+        "free": free_resources(node),
         "gpus": [_gpu(gpu, room[gpu.uuid], here) for gpu in node.gpus],
     }
 
@@ -171,6 +172,7 @@ def one_job(client: Client, job_id: str) -> Document:
         "memory_source": memory_source(job.mem_source),
         "options": format_options(jobs.options(client.connection, job.id)),
         "notes": [note for batch in jobs.read_batches(client.connection, [job.batch]) for note in webhook_notes(batch)],
+        "host_use": {resource.label.capitalize(): text for resource, text in host_use(job).items()},
         "samples": jobs.samples(client.connection, job),
     }
 

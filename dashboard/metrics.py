@@ -13,6 +13,7 @@ from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import RESOURCES, Resource
 from gpuqueue.model.text import printable
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -23,10 +24,6 @@ SERIES = {
     "up": ((), "1 if Redis answers."),
     "jobs": (("state",), "Jobs that Redis holds."),
     "node_state": (("node", "state"), "1 for the state that the node is in."),
-    "node_cores": (("node",), "Cores that the node offers."),
-    "node_cores_room": (("node",), "Cores that can still be promised."),
-    "node_memory_bytes": (("node",), "Host memory that the node offers."),
-    "node_memory_room_bytes": (("node",), "Host memory that can still be promised."),
     "node_ranks": (("node",), "Ranks of jobs across nodes that are on the node's GPUs."),
     "gpu_available": (GPU, "1 if the GPU and its worker answer."),
     "gpu_jobs": (GPU, "Jobs on the GPU."),
@@ -37,6 +34,19 @@ SERIES = {
     "gpu_memory_outside_bytes": (GPU, "Memory that processes outside the queue hold."),
     "gpu_memory_room_bytes": (GPU, "Memory that can still be promised."),
     "user_gpus": (("user",), "GPUs that the user is on, through the queue or by hand."),
+}
+
+
+def _names_of(resource: Resource) -> tuple[str, str]:
+    """Return the names of the metrics for how much of a resource a node offers, and how much it has left."""
+    unit = "_bytes" if resource.is_size else ""
+    return f"node_{resource.metric}{unit}", f"node_{resource.metric}_room{unit}"
+
+
+SERIES |= {
+    name: (("node",), f"{resource.label.capitalize()} that {meaning}.")
+    for resource in RESOURCES
+    for name, meaning in zip(_names_of(resource), ("the node offers", "can still be promised"), strict=True)
 }
 
 Sample = tuple[str, tuple[str, ...], float | None]
@@ -51,12 +61,11 @@ def _gpu_figures(gpu: Gpu) -> dict[str, float | None]:
     } | {f"gpu_memory_{name.removesuffix('_mib')}_bytes": mib and mib * MIB for name, mib in sizes.items()}
 
 
-def _host_figures(node: Node) -> dict[str, float | None]:
-    """Return a node's figures for cores and host memory."""
-    shown = node.host_json()
-    sizes = {"node_memory_bytes": shown["ram_mib"], "node_memory_room_bytes": shown["free_ram_mib"]}
-    cores = {"node_cores": shown["cpus"], "node_cores_room": shown["free_cpus"]}
-    return cores | {name: mib and mib * MIB for name, mib in sizes.items()}
+def _host_figures(node: Node) -> Iterator[tuple[str, int]]:
+    for resource in RESOURCES:
+        (offered, room), unit = _names_of(resource), MIB if resource.is_size else 1
+        yield offered, node.offered[resource.key] * unit
+        yield room, max(0, node.free[resource.key]) * unit
 
 
 def _jobs_on(node: Node) -> set[int]:
@@ -71,7 +80,7 @@ def _samples(view: View) -> Iterator[Sample]:
     for node in nodes:
         yield from (("node_state", (node.name, state), node.state == state) for state in NODE_STATES)
         if node.state != "offline":
-            yield from ((name, (node.name,), value) for name, value in _host_figures(node).items())
+            yield from ((name, (node.name,), value) for name, value in _host_figures(node))
             yield "node_ranks", (node.name,), sum(nodes_of[job] > 1 for job in _jobs_on(node))
         for gpu in node.gpus:
             labels, available = (node.name, str(gpu.index)), node.state != "offline" and not gpu.problem

@@ -4,13 +4,17 @@ import base64
 import json
 import os
 import zlib
+from dataclasses import replace
 
 from gpuqueue import config
 from gpuqueue.attempts.outcomes import Cause, Ending, Verdict
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Attempt, Placement, Tally
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import Resources
 from gpuqueue.store import attempts, jobs, nodes, queues
+
+HOST = Resources(cpus=8, ram_mib=65536)
 
 
 def lines(count):
@@ -32,7 +36,8 @@ class ByHand:
     def __init__(self, client, name="a", **node_fields):
         self.store = client.connection
         gpu = Gpu(0, f"GPU-{name}", "Test", total_mib=24576, used_mib=0, free_mib=24576, util=0)
-        self.node = Node(f"id-{name}", name, config.user_name(), (gpu,), offline_after_s=3600, **node_fields)
+        self.node = Node(f"id-{name}", name, config.user_name(), (gpu,), offered=HOST, free=HOST, offline_after_s=3600)
+        self.node = replace(self.node, **node_fields)
         self.placement = Placement(name, self.node.id, devices=(0,), uuids=(gpu.uuid,))
         self.redis_run = nodes.beat(self.store, self.node, "").redis_run
         nodes.beat(self.store, self.node, self.redis_run)

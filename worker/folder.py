@@ -13,7 +13,7 @@ from gpuqueue import config
 from gpuqueue.errors import GpuqueueError
 
 FORMAT = 2  # migrate.py brings an older folder up to it
-LEAST_FREE_BYTES = 16 * 1024**2
+MIN_FREE_BYTES = 16 * 1024**2
 
 
 def open_fifo(path: Path) -> int:
@@ -122,7 +122,7 @@ class WorkerFolder:
             free = shutil.disk_usage(self.attempts).free
         except OSError as error:
             return f"cannot use its state folder {self.path} ({error.strerror})"
-        return f"has a full disk at {self.path}" if free < LEAST_FREE_BYTES else None
+        return f"has a full disk at {self.path}" if free < MIN_FREE_BYTES else None
 
     def attempt_dir(self, key: str) -> Path:
         return self.attempts / re.sub(r"\W|^$", "-", key)  # it may come from Redis

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import resource
 import time
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from gpuqueue.devices.source import Source
 from gpuqueue.devices.visible import offered
 from gpuqueue.errors import GpuqueueError, NewerFormat, Refused, Unreachable
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
+from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.store import health
 from gpuqueue.store.connection import Store
 from gpuqueue.store.nodes import HeartbeatReply
@@ -58,8 +58,7 @@ class WorkerSettings:
     multi_user: bool = False
     pool: str = ""
     visible: str | None = None  # the CUDA_VISIBLE_DEVICES to keep to, unless `devices` are given
-    cpus: int | None = None  # None offers all, as it does for the next
-    ram_mib: int | None = None
+    offered: Resources = NO_RESOURCES  # of a resource that is left out, it offers all
     address: str = ""  # by default, its own on the way to Redis
 
 
@@ -141,7 +140,7 @@ class Worker:
     def _node(self) -> Node:
         """Return this node as of the last look at its GPUs."""
         problem = self._refusals.problem or self.folder.disk_problem()
-        idle = host.with_host_room(self._idle, self.inventory.host_claims, self.live.under_way())
+        idle = host.with_free_resources(self._idle, self.inventory.host_claims, self.live.under_way())
         return advert(
             replace(idle, resumable=self.live.resumable()),
             map(self._cards.judged, self.inventory.gpus.values()),
@@ -273,7 +272,6 @@ def _idle_node(settings: WorkerSettings, worker_id: str, timings: config.Timings
         jobs_per_gpu=settings.jobs_per_gpu or JOBS_PER_GPU,
         light_jobs_per_gpu=0 if settings.jobs_per_gpu else LIGHT_JOBS_PER_GPU,
         avoid_outsiders=settings.avoid_outsiders,
-        cpus=settings.cpus or len(os.sched_getaffinity(0)),
-        ram_mib=settings.ram_mib or host.total_ram_mib(),
+        offered=settings.offered.or_else(host.capacity()),
         offline_after_s=timings.offline_after,
     )

@@ -11,6 +11,7 @@ from pathlib import Path
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.store import jobs, nodes
 from gpuqueue.store.connection import Store
+from gpuqueue.store.migrate import DAMAGE, converted_queue, with_placements, with_resources
 from gpuqueue.worker.folder import FORMAT, WorkerFolder
 from gpuqueue.worker.running.link import SupervisorLink
 
@@ -19,7 +20,7 @@ def upgrade(folder: WorkerFolder, store: Store) -> None:
     if int(folder.facts["format"]) == FORMAT:
         return
     for path in folder.attempts.glob("*/run.json"):
-        with suppress(OSError, ValueError, LookupError, TypeError):  # the worker makes such a record again from Redis
+        with suppress(OSError, *DAMAGE):  # the worker makes such a record again from Redis
             _upgrade_record(path)
     if "redis" in folder.facts and "host" not in folder.facts:
         with suppress(GpuqueueError):
@@ -31,7 +32,8 @@ def _upgrade_record(path: Path) -> None:
     """A record had its own `placement`, and `placements` only if its job ran across nodes."""
     record = json.loads(path.read_text())
     if own := record.pop("placement", None):
-        record["placements"] = record.get("placements") or [own]
+        record = with_placements(record | {"placements": record.get("placements") or [own]})
+        record |= {"queue": converted_queue(record["queue"]), "claim": with_resources(record["claim"])}
         draft = path.with_suffix(".draft")
         draft.write_text(json.dumps(record))
         draft.replace(path)

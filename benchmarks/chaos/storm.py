@@ -16,7 +16,7 @@ from tests.lab import Lab, until
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
 BACKLOG = 4 * BATCH_JOBS
 LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that the last one still finds work
-MOST_EXTRA_JOBS = 100
+MAX_EXTRA_JOBS = 100
 STUCK_S = 60
 TICK_S = 0.05
 HELD_KEYS = ("gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*")
@@ -46,7 +46,7 @@ class Storm:
             if "redis" not in cluster.broken:
                 if len(cluster.orders) < self.jobs and len(cluster.orders) - started < BACKLOG:
                     cluster.submit(self.jobs - len(cluster.orders))
-                elif to_come and len(cluster.orders) < min(started + BATCH_JOBS / 2, self.jobs + MOST_EXTRA_JOBS):
+                elif to_come and len(cluster.orders) < min(started + BATCH_JOBS / 2, self.jobs + MAX_EXTRA_JOBS):
                     cluster.submit(BATCH_JOBS)  # no fault is wasted on an idle cluster
                 elif not (to_come or cluster.broken) and started >= self.jobs and self._all_ended():
                     return

@@ -14,7 +14,7 @@ from benchmarks.replay.simulation import Simulation
 from benchmarks.replay.workload import SimulatedJob
 from gpuqueue.errors import InputError
 
-MOST_GPUS = 1024
+MAX_GPUS = 1024
 MADE_UP_START = "2000-01-01"
 
 
@@ -63,7 +63,7 @@ def jobs_to_replay(path: Path | None, date: str | None, gpus: int, seed: int, mi
     help=f"CSV with the columns {', '.join(trace.COLUMNS)}. Without it, a small trace is made up.",
 )
 @click.option("--start", metavar="DATE", help="Replay the four weeks from here. Default: from the first job.")
-@click.option("--gpus", type=click.IntRange(1, MOST_GPUS), default=32, show_default=True, help="Each node has 8.")
+@click.option("--gpus", type=click.IntRange(1, MAX_GPUS), default=32, show_default=True, help="Each node has 8.")
 @click.option("--seed", type=int, default=0, show_default=True, help="Picks the jobs, and their memory and compute.")
 @click.option("--mix", type=click.Choice(list(workload.MIXES)), default="small", help="large: each job fills a card.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

@@ -23,6 +23,7 @@ from gpuqueue.attempts.step import step
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Queue, Request, Spec, Tally
 from gpuqueue.model.nodes import LIGHT_JOBS_PER_GPU, Node, Resumable
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.scheduling.placement import decide
@@ -102,7 +103,7 @@ class Simulation:
 
     def _submit(self, job: SimulatedJob) -> None:
         self._progress[job.id] = _JobProgress(job, job.work_s, Tally())
-        queue = Queue(job.batch, Request(job.user, job.gpus), kind=job.kind, signature=job.signature)
+        queue = Queue(job.batch, Request(job.user, gpus=job.gpus), kind=job.kind, signature=job.signature)
         self._backlog.add(queue, job.id, self.now)
         self._prompted = True
 
@@ -112,8 +113,8 @@ class Simulation:
             if isinstance((attempt := one.attempt).state, Running):
                 found = Resumable(attempt.key, attempt.job_id, attempt.started_at, stop_s=SAVE_S)
                 resumable[attempt.placement.node].append(found)
-        host = {"cpus": CORES_PER_NODE, "cpu_slots": CORES_PER_NODE, "ram_mib": RAM_MIB, "ram_room_mib": RAM_MIB}
-        shared = partial(Node, user=None, light_jobs_per_gpu=LIGHT_JOBS_PER_GPU, **host)
+        host = Resources(cpus=CORES_PER_NODE, ram_mib=RAM_MIB)
+        shared = partial(Node, user=None, light_jobs_per_gpu=LIGHT_JOBS_PER_GPU, offered=host, free=host)
         return [
             shared(name, name, gpus=tuple(card.read() for card in cards), resumable=tuple(resumable[name]))
             for name, cards in self._cards.items()

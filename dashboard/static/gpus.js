@@ -79,9 +79,6 @@ function Gpu({ gpu, offline }) {
 const NodeName = ({ node }) =>
   html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ node: node.name })}>${node.name}</button>`;
 
-const Host = ({ cpus, free_cpus: freeCpus, ram_mib: ramMib, free_ram_mib: freeMib }) =>
-  html`<li class="host">Free: ${freeCpus} of ${plural(cpus, "core")}, ${Math.floor(freeMib / 1024)} of ${Math.floor(ramMib / 1024)} GiB of host memory</li>`;
-
 const Node = ({ node, now }) => html`<div class="node" data-node=${node.name}>
   <div class="node-name">
     <${NodeName} node=${node} />
@@ -89,7 +86,7 @@ const Node = ({ node, now }) => html`<div class="node" data-node=${node.name}>
   </div>
   <ul>
     ${underTheirCards(node.gpus).map((gpu) => html`<${Gpu} key=${gpu.index} gpu=${gpu} offline=${node.state === "offline"} />`)}
-    ${node.state !== "offline" && node.host.cpus && html`<${Host} ...${node.host} />`}
+    ${node.state !== "offline" && html`<li class="host">Free: ${node.free}</li>`}
     ${notesOf(node, now).map((note) => html`<li class="note"><${Prose} text=${note} /></li>`)}
   </ul>
 </div>`;

@@ -8,7 +8,7 @@ import { closeJob, jobLink, showJobs } from "./route.js";
 import { ACTIVE } from "./states.js";
 import { clock, duration, html, Prose, place, plural, ranFor, State, size, startsAbout } from "./ui.js";
 
-function Facts({ job, now, options, memory_source: source }) {
+function Facts({ job, now, options, memory_source: source, host_use: hostUse }) {
   const facts = {
     User: job.user,
     Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
@@ -19,13 +19,7 @@ function Facts({ job, now, options, memory_source: source }) {
     Peak:
       job.peak_mib &&
       `${size(job.peak_mib)}${job.mem_mib ? `, ${Math.round((100 * job.peak_mib) / job.mem_mib)}% of that` : ""}`,
-    Cores: job.cpus,
-    "Host memory": [
-      job.ram_mib && `${size(job.ram_mib)} reserved`,
-      job.peak_ram_mib && `peak ${size(job.peak_ram_mib)}`,
-    ]
-      .filter(Boolean)
-      .join(", "),
+    ...hostUse,
     Compute: job.util != null && `${job.util}% on average`,
     Priority: job.priority,
     After: job.after,

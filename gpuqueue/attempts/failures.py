@@ -10,9 +10,9 @@ from gpuqueue.attempts import error_texts as texts
 from gpuqueue.attempts import last_output
 from gpuqueue.model.text import printable, shorten
 
-MOST_REASON_CHARS = 300
-MOST_CAUSE_CHARS = 120
-MOST_AFTERMATH_CHARS = 120
+MAX_REASON_CHARS = 300
+MAX_CAUSE_CHARS = 120
+MAX_AFTERMATH_CHARS = 120
 LAST_LINES = 8  # how far back a message is looked for, when there is no exception
 STACK_LINES = 60  # how far back a CUDA error is looked for, since native code prints its stack after it
 CANNOT_EXECUTE = (126, 127)
@@ -72,7 +72,7 @@ def cause(reason: str) -> str:
     words = reason.partition(". ")[0].split()
     text = " ".join("PATH" if "/" in word or re.search(r"\w\.[a-z]\w{0,10}['\"]", word) else word for word in words)
     return shorten(
-        re.sub(r"0x[\da-f]+|\d+(?:[.,]\d+)*(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?", "N", text), MOST_CAUSE_CHARS
+        re.sub(r"0x[\da-f]+|\d+(?:[.,]\d+)*(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?", "N", text), MAX_CAUSE_CHARS
     )
 
 
@@ -81,7 +81,7 @@ def _note_on_exceptions(output: last_output.LastOutput) -> str:
     if output.pinning:
         return " (while pinning host memory, not GPU memory)"
     first, last = output.exceptions[0], output.exceptions[-1]
-    return "" if last == first else f" (then {shorten(_one_line(last), MOST_AFTERMATH_CHARS)})"
+    return "" if last == first else f" (then {shorten(_one_line(last), MAX_AFTERMATH_CHARS)})"
 
 
 def _last_message(output: last_output.LastOutput, killed: bool) -> str:
@@ -117,4 +117,4 @@ def _signal_name(number: int) -> str | None:
 
 
 def _one_line(text: str, suffix: str = "") -> str:
-    return shorten(printable(" ".join(text.split())), MOST_REASON_CHARS - len(suffix)) + suffix
+    return shorten(printable(" ".join(text.split())), MAX_REASON_CHARS - len(suffix)) + suffix

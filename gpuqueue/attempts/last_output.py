@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from gpuqueue.attempts import error_texts as texts
 
-MOST_LINES = 1500
-MOST_LINE_CHARS = 1000
+MAX_LINES = 1500
+MAX_LINE_CHARS = 1000
 # A job that printed this many progress lines after an error outlived it. A dying job still closes one bar per rank.
 SURVIVED_AFTER_LINES = 20
 IGNORED_BLOCKS = ("Exception ignored", "Error in atexit")
@@ -49,8 +49,8 @@ class _Traceback:
 def read(tail: str, shared: bool) -> LastOutput:
     """Read the end of a job's output. `shared` says that others held memory on the job's GPU."""
     output, traceback = LastOutput(), _Traceback()
-    for raw in ESCAPES.sub("", tail).replace("\r", "\n").rsplit("\n", MOST_LINES)[-MOST_LINES:]:
-        bar = BAR.match(raw := raw[:MOST_LINE_CHARS])  # an error can follow a bar on the same line
+    for raw in ESCAPES.sub("", tail).replace("\r", "\n").rsplit("\n", MAX_LINES)[-MAX_LINES:]:
+        bar = BAR.match(raw := raw[:MAX_LINE_CHARS])  # an error can follow a bar on the same line
         line = PREFIXES.sub("", raw[bar.end() :] if bar else raw, count=1).rstrip()
         text = line.lstrip()
         if line.startswith('  File "'):

@@ -12,6 +12,7 @@ from gpuqueue.memory.estimates import CONFIRMED_MARGIN, PROVISIONAL_MARGIN, Esti
 from gpuqueue.memory.meter import GROWTH, has_own_figure, is_shared, own_util
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Sample
+from gpuqueue.model.resources import RAM
 
 MAX_SAMPLES = 120
 LONGEST_INTERVAL_S = 3  # a longer gap between samples was not watched
@@ -114,7 +115,7 @@ def _metered(attempt: LiveAttempt, gpus: Sequence[Gpu], sample: Sampled, seconds
 
 def _with_host_memory(attempt: LiveAttempt, ram_mib: int) -> LiveAttempt:
     claim = attempt.claim
-    if claim.ram_mib and abs(ram_mib - claim.held_ram_mib) > RAM_STEP * claim.ram_mib:
+    if (reserved_mib := claim.resources[RAM.key]) and abs(ram_mib - claim.held_ram_mib) > RAM_STEP * reserved_mib:
         attempt = replace(attempt, claim=replace(claim, held_ram_mib=ram_mib))
     if ram_mib > attempt.meter.ram_mib * GROWTH:
         attempt = replace(attempt, meter=replace(attempt.meter, ram_mib=ram_mib))

@@ -15,7 +15,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.units import parse_duration
 
 DEFAULT_PROFILE = "default"
-LEAST_WATCH_S = 0.1
+MIN_WATCH_S = 0.1
 FILE_SETTINGS = ("smi_xml", "ps_file", "ps_columns")  # these describe the container, so every profile inherits them
 SETTINGS = {"cols": str, "style": str, "processes": bool, "vertical": bool} | dict.fromkeys(FILE_SETTINGS, str)
 
@@ -42,7 +42,7 @@ def gpus(profile: str, save: bool, watch: str | None, as_json: bool, **flags: An
     own |= given
     settings = {key: value for key, value in _load(DEFAULT_PROFILE).items() if key in FILE_SETTINGS} | own
     layout = parse_layout(settings.get("cols", ""), settings.get("style", ""))
-    every_s = None if watch is None else max(LEAST_WATCH_S, parse_duration(watch))
+    every_s = None if watch is None else max(MIN_WATCH_S, parse_duration(watch))
     if (given.get("ps_file") or given.get("ps_columns")) and not settings.get("smi_xml"):
         raise InputError("--ps-file and --ps-columns describe the processes in an --smi-xml file. Give that too.")
     read = _reader(settings)

@@ -16,7 +16,7 @@ from gpuqueue.devices.processes import KILLED_WITHIN_S, end, wait_for_end
 from gpuqueue.devices.usage import ClaimTracker
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.gpus import Claim, Gpu, Process
-from gpuqueue.model.options import parse_devices
+from gpuqueue.model.parsers import parse_devices
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, plural
 

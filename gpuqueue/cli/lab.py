@@ -1,13 +1,12 @@
 """`gpuqueue clean` and `usage`."""
 
-from dataclasses import asdict, astuple
-
 import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
 from gpuqueue.client import Client, admin
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, parse_age, parse_duration, plural
 
@@ -37,9 +36,9 @@ def usage(client: Client, since: str, as_json: bool) -> None:
     """Show each user's hours of GPUs, memory and cores. Each job that shares a GPU counts in full."""
     found = admin.usage(client.connection, parse_duration(since))
     if as_json:
-        print_json({"users": [asdict(entry) for entry in found]})
+        print_json({"users": [{"user": user, **hours} for user, hours in found.items()]})
         return
-    headings = ("GPU-HOURS", "GIB-HOURS", "CORE-HOURS", "HOST GIB-HOURS")
+    headings = ("GPU-HOURS", "GIB-HOURS", *(resource.usage_heading for resource in RESOURCES))
     columns = [Column("USER"), *(Column(heading, align="r") for heading in headings)]
-    rows = [[user, *(f"{figure:,.2f}" for figure in hours)] for user, *hours in map(astuple, found)]
+    rows = [[user, *(f"{figure:,.2f}" for figure in hours.values())] for user, hours in found.items()]
     click.echo("\n".join(table_lines(columns, rows, terminal_width())) if rows else "No GPU time in this period.")

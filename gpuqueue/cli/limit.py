@@ -10,7 +10,7 @@ import click
 from gpuqueue.cli.common import admin_force_option, json_option, print_json, with_client
 from gpuqueue.client import Client, admin
 from gpuqueue.errors import InputError
-from gpuqueue.model.options import parse_limit, whole_number
+from gpuqueue.model.parsers import parse_limit, whole_number
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, parse_duration
 

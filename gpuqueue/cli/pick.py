@@ -17,13 +17,13 @@ from gpuqueue.devices.ranking import rank
 from gpuqueue.devices.sensors import Reading
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.local.pick import Choice, Pick, Picker, in_job, selection
-from gpuqueue.model.options import MOST_GPUS
+from gpuqueue.model.parsers import MAX_GPUS
 from gpuqueue.model.units import parse_size
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--select", metavar="GPUS", help="'*' is the best GPU, '**' the best two, '6 7' those.")
-@click.option("--gpus", "count", metavar="N", type=Between(1, MOST_GPUS), help="The best N GPUs.")
+@click.option("--gpus", "count", metavar="N", type=Between(1, MAX_GPUS), help="The best N GPUs.")
 @click.option("--mem", metavar="SIZE", help="Hold only this much of each GPU, such as 8G. Default: all of it.")
 @click.option("--export", is_flag=True, help='Hold the GPUs for this shell: eval "$(gpuqueue pick --export)".')
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)

@@ -8,9 +8,8 @@ import click
 from gpuqueue import config
 from gpuqueue.cli.common import batch_option, json_option, print_json, say, search_option, state_option, with_client
 from gpuqueue.errors import InputError, WaitTimeout
-from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.options import SETTINGS, Until
 from gpuqueue.model.states import ACTIVE_STATES, CANCEL, HOLD, RELEASE, RETRY, UPDATE, Action, JobState
-from gpuqueue.model.stored_options import CHANGEABLE
 from gpuqueue.model.units import format_ids, plural, spans_of
 
 if TYPE_CHECKING:
@@ -34,11 +33,13 @@ def by_filter(command: Callable[..., None]) -> Callable[..., None]:
 
 def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options of `submit` that a stored job can be given. Each switch has a --no- form."""
-    for key in reversed(CHANGEABLE):
-        flags, metavar, _, text = SETTINGS[key][:4]
-        if not metavar:
+    for key, option in reversed(SETTINGS.items()):
+        if option.until is Until.SUBMIT:
+            continue
+        flags = option.flags
+        if not option.metavar:
             flags = (*flags[:-1], f"{flags[-1]}/--no-{flags[-1][2:]}")
-        command = click.option(*flags, key, metavar=metavar or None, default=None, help=text)(command)
+        command = click.option(*flags, key, metavar=option.metavar or None, default=None, help=option.help)(command)
     return command
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +13,9 @@ from gpuqueue import config
 from gpuqueue.cli.common import Between, given_url, url_option
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU
-from gpuqueue.model.options import MOST_GPUS, parse_devices
+from gpuqueue.model.options import DEFAULTS, parse_settings
+from gpuqueue.model.parsers import MAX_GPUS, parse_devices
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, format_size, parse_size, plural
 
@@ -29,8 +31,8 @@ simulate_option = click.option("--simulate", metavar="24G,12G", help="Pretend GP
 
 def simulated_sizes(text: str | None) -> list[int]:
     sizes = [] if text is None else [parse_size(size) for size in text.split(",")]
-    if len(sizes) > MOST_GPUS:
-        raise InputError(f"--simulate: that is too many GPUs.\nGive at most {MOST_GPUS}.")
+    if len(sizes) > MAX_GPUS:
+        raise InputError(f"--simulate: that is too many GPUs.\nGive at most {MAX_GPUS}.")
     return sizes
 
 
@@ -65,6 +67,15 @@ def log_to_terminal(level: int) -> logging.Logger:
     return log
 
 
+def offer_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add an option for each resource, such as `--cpus`, that says how much of it the worker offers."""
+    for resource in reversed(RESOURCES):
+        metavar, example = ("SIZE", ", such as 200G") if resource.is_size else ("N", "")
+        text = f"The {resource.label} that it offers{example}. Default: all."
+        command = click.option(f"--{resource.option}", metavar=metavar, help=text)(command)
+    return command
+
+
 @click.command()
 @click.option("--name", help="The node's name. Default: the host name.")
 @click.option(
@@ -76,8 +87,7 @@ def log_to_terminal(level: int) -> logging.Logger:
     type=Between(1),
     help=f"Most jobs on a GPU. Default {JOBS_PER_GPU}, or {LIGHT_JOBS_PER_GPU} that are measured to be light.",
 )
-@click.option("--cpus", type=Between(1), metavar="N", help="The cores that it offers. Default: all.")
-@click.option("--ram", metavar="SIZE", help="The host memory that it offers, such as 200G. Default: all.")
+@offer_options
 @click.option("--address", metavar="ADDR", help="How other nodes reach it. Default: its address on the way to Redis.")
 @click.option("--avoid-outsiders", is_flag=True, help="Keep off GPUs that someone uses by hand.")
 @click.option("--multi-user", is_flag=True, help="As root: run each job as the person who submitted it.")
@@ -87,13 +97,12 @@ def worker(
     name: str | None,
     devices: str | None,
     jobs_per_gpu: int | None,
-    cpus: int | None,
-    ram: str | None,
     address: str | None,
     avoid_outsiders: bool,
     multi_user: bool,
     simulate: str | None,
     url: str | None,
+    **offers: str | None,
 ) -> None:
     """Offer this machine's GPUs to the queue.
 
@@ -110,7 +119,7 @@ def worker(
     if multi_user and os.geteuid() != 0:
         raise GpuqueueError("--multi-user runs jobs as other people, which only root can do.\nRun it as root.")
     indexes, sizes_mib = () if devices is None else parse_devices(devices), simulated_sizes(simulate)
-    ram_mib = None if ram is None else parse_size(ram)
+    offered = DEFAULTS.with_values(parse_settings(offers)).resources
     address = "" if address is None else resolved(address)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # whatever started us may have left TERM blocked
     connection, folder = Client(given_url(url)).connection, WorkerFolder(worker_dir(name))
@@ -124,8 +133,7 @@ def worker(
         avoid_outsiders,
         multi_user,
         visible=visible,
-        cpus=cpus,
-        ram_mib=ram_mib,
+        offered=offered,
         address=address,
     )
     loop = Worker(settings, connection, folder, source)

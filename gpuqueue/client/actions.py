@@ -12,7 +12,8 @@ from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.states import REQUEUE, RETRY, Action, JobState, stored_states
 from gpuqueue.model.units import format_ids, spans_of
-from gpuqueue.store import jobs, messages, nodes, steering
+from gpuqueue.store import actions as stored_actions
+from gpuqueue.store import jobs, messages, nodes
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
@@ -30,7 +31,7 @@ def apply(
     """
     records = candidates(store, action, selection)
     check_owner(action.name, records, force)
-    refused = set(steering.apply(store, action.name, records, config.user_name(), change, selection.seen))
+    refused = set(stored_actions.apply(store, action.name, records, config.user_name(), change, selection.seen))
     allowed = [record for record in records if record.id not in refused]
     if not allowed and selection.seen is None:
         raise refusal(store, action, sorted(refused))

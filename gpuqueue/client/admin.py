@@ -7,7 +7,7 @@ import os
 import shutil
 import socket
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gpuqueue import config
@@ -19,25 +19,12 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import DrainOrder, Limits
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_duration, format_ids, parse_future_time
-from gpuqueue.store import attempts, batches, drains, health, jobs, messages, nodes
+from gpuqueue.store import attempts, batches, deleted, drains, health, jobs, messages, nodes
 from gpuqueue.store import limits as stored_limits
 from gpuqueue.store import usage as stored_usage
 from gpuqueue.store.connection import Full, NoChannels, Store
 
 MAX_REASON_CHARS = 200
-# What each stored sum is divided by to give the field of `UserTotals` in the same place.
-USAGE_UNITS = {"gpu": 3600, "mem": 1024 * 3600, "cpus": 3600, "ram_mib": 1024 * 3600}
-
-
-@dataclass(frozen=True)
-class UserTotals:
-    """The GPU time, GPU memory, cores and host memory that one user's jobs took over a period."""
-
-    user: str
-    gpu_hours: float
-    gib_hours: float
-    core_hours: float = 0
-    ram_gib_hours: float = 0
 
 
 def limits(store: Store) -> Limits:
@@ -148,8 +135,8 @@ def clean(store: Store, old: Sequence[Batch]) -> list[str]:
     """Delete the batches with their logs and snapshots. Return the snapshots that stay, as jobs wrote there."""
     from gpuqueue.snapshots import leases
 
-    deleted = batches.delete(store, old)
-    if tokens := [batch.token for batch in deleted]:
+    removed = batches.delete(store, old)
+    if tokens := [batch.token for batch in removed]:
         for node in nodes.read(store).nodes:
             messages.tell(store, node.id, json.dumps({"clean": tokens}))
         # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
@@ -158,7 +145,7 @@ def clean(store: Store, old: Sequence[Batch]) -> list[str]:
             for folder in list(config.state_dir().glob(pattern)):
                 if folder.name in gone:
                     shutil.rmtree(folder, ignore_errors=True)
-    return leases.release(deleted)
+    return leases.release(removed)
 
 
 def delete_old_runs(store: Store, age_s: float) -> None:
@@ -167,8 +154,8 @@ def delete_old_runs(store: Store, age_s: float) -> None:
         run_folders.delete_old(age_s, batches.tokens(store))
 
 
-def usage(store: Store, period_s: float) -> list[UserTotals]:
-    """Return each user's totals over whole days (UTC) up to today, running jobs included, the largest first."""
+def usage(store: Store, period_s: float) -> dict[str, dict[str, float]]:
+    """Return each user's hours over whole days (UTC) up to today, running jobs included, the largest user first."""
     now = batches.redis_time(store)
     today = int(now // stored_usage.DAY_S)
     days = range(today + 1 - min(stored_usage.KEEP_DAYS, max(1, math.ceil(period_s / stored_usage.DAY_S))), today + 1)
@@ -179,10 +166,8 @@ def usage(store: Store, period_s: float) -> list[UserTotals]:
         for day, amounts in stored_usage.by_day(so_far).items():
             if day in days:
                 sums[record.user].update({name: round(amount) for name, amount in amounts.items()})
-    return [
-        UserTotals(user, *(own[name] / unit for name, unit in USAGE_UNITS.items()))
-        for user, own in sorted(sums.items(), key=lambda entry: -entry[1]["gpu"])
-    ]
+    largest_first = sorted(sums, key=lambda user: -sums[user][stored_usage.GPUS])
+    return {user: stored_usage.in_hours(sums[user]) for user in largest_first}
 
 
 def redis_name(store: Store) -> str:
@@ -216,6 +201,16 @@ def redis_problems(store: Store) -> list[str]:
         except (Full, NoChannels) as error:
             found.append(" ".join(str(error).splitlines()))
     return found
+
+
+def deleted_jobs(store: Store) -> list[int]:
+    """Return the ids of the jobs that another program has deleted from Redis."""
+    return deleted.find(store)
+
+
+def write_off(store: Store, ids: Sequence[int]) -> None:
+    """Fail those of these deleted jobs that had not ended, so that their batches can end."""
+    deleted.write_off(store, ids)
 
 
 def _is_loopback(host: str | None) -> bool:

@@ -20,10 +20,10 @@ from gpuqueue.memory.fingerprint import Kind, Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.environment import MAKE_TMPDIR, from_stored, limit_lines, portable, split_prelude, to_stored
 from gpuqueue.model.jobs import Job, Queue, Request, Spec
-from gpuqueue.model.options import Options, parse_settings
+from gpuqueue.model.options import DEFAULTS, parse_resettable, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
-from gpuqueue.model.stored_options import STORED, options_of, parse_resettable, queue_with, spec_fields
+from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
 from gpuqueue.model.text import printable
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
@@ -132,9 +132,11 @@ class Submission:
         self.plan, self.env, self.name, self.pool = plan, portable(env), name, pool
         self.user, self.notify, self.inherited = config.user_name(), options.notify, inherited or Inherited()
         defaults, given = options.defaults, options.given
-        plain = Options(**{**defaults, **given})
+        plain = DEFAULTS.with_values({**defaults, **given})
         self.options = [
-            Options(**{**defaults, **step.hints, **given, **step.options}) if step.hints or step.options else plain
+            DEFAULTS.with_values({**defaults, **step.hints, **given, **step.options})
+            if step.hints or step.options
+            else plain
             for step in plan.steps
         ]
         self.names = [self._job_name(step, own.name) for step, own in zip(plan.steps, self.options, strict=True)]
@@ -167,11 +169,10 @@ class Submission:
                 priority=options.priority,
                 after=sorted({member for gate in step.after for member in gates[gate]}),
                 gpus=options.gpus,
-                nodes=options.nodes,
-                cpus=options.cpus or options.wished_cpus or None,
-                ram_mib=options.ram or options.wished_ram or None,
-                mem_mib=options.mem if options.gpus else None,
-                mem_source="declared" if options.mem and options.gpus else None,
+                nodes=options.ranks,
+                resources=options.resources.or_else(options.wished),
+                mem_mib=options.mem_mib if options.gpus else None,
+                mem_source="declared" if options.mem_mib and options.gpus else None,
                 code=self.snapshots.code(index),
             )
             for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
@@ -197,7 +198,7 @@ def copy_of(
             "a copy keeps its original's snapshot.\nTo run the code as it is now, submit the command itself."
         )
     kept = options_of(spec, queue.request, takes_whole_gpu(spec.command))
-    defaults = {key: getattr(kept, key) for key in STORED if key != "name"}
+    defaults = {key: kept.value(key) for key in STORED if key != "name"}
     checked = replace(check_options({}, notify or context.notify), given=given, defaults=defaults)
     env = {from_stored(name): from_stored(value) for name, value in context.env.items()}
     changes = {from_stored(name): value and from_stored(value) for name, value in private.env.items()}
@@ -235,7 +236,7 @@ class Receipt:
 def publish(store: Store, submission: Submission) -> Receipt:
     """Queue all of the submission's jobs as one batch, or none."""
     plan, inherited, roster = submission.plan, submission.inherited, nodes.read(store)
-    roster.limits.check_time(max(options.time_limit or 0 for options in submission.options))
+    roster.limits.check_time(max(options.time_limit_s or 0 for options in submission.options))
     after_ids = {
         after: select.existing(store, select.resolve(store, after).spans)
         for after in {options.after for options in submission.options if options.after}
@@ -320,7 +321,7 @@ def _new_jobs(
     known_fields: dict[int, dict[str, Any]] = {}
     rows = zip(staging.ids, submission.plan.steps, submission.options, submission.names, kinds, snapshots, strict=True)
     for job_id, step, options, name, kind, snapshot in rows:
-        by_estimate = options.mem is None
+        by_estimate = options.mem_mib is None
         unmeasurable = by_estimate and takes_whole_gpu(step.measured_as or step.command)
         key = (id(options), step.cwd, kind.name if by_estimate else "", unmeasurable)
         if key not in known_queues:

@@ -17,11 +17,11 @@ from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.environment import from_stored, split_prelude, to_stored
 from gpuqueue.model.jobs import Queue, Spec
-from gpuqueue.model.options import SETTINGS, Options, parse_settings
+from gpuqueue.model.options import SETTINGS, Options, Until, parse_changes, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.signals import split_signal
 from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, UPDATE, WAITING_STATES, Action, stored_states
-from gpuqueue.model.stored_options import options_of, parse_changes, queue_with, spec_fields
+from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
 from gpuqueue.model.units import format_duration, format_ids
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.security.seal import Key
@@ -31,9 +31,6 @@ from gpuqueue.store.jobs import Record
 from gpuqueue.store.staging import AFTER
 from gpuqueue.store.updating import JobChange
 
-WHILE_RUNNING = ("time_limit", "idle_limit", "signal", "grace", "resumable", "retries", "restart", "max_running")
-BATCH_WIDE = ("max_running",)  # options that change for every job of the batch that has not ended
-NOT_COMPARED = ("after", "remeasure")  # `options_of` cannot read these back from a job
 MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or ended during it
 CONFIRM_S, POLL_S = 15, 0.03  # a worker that misses the message hears of the update at its next heartbeat
 PRIORITY = UPDATE._replace(name="priority", states=WAITING_STATES, applies_to="waiting jobs")
@@ -55,7 +52,7 @@ def update(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapp
     records = actions.candidates(store, UPDATE, selection)
     actions.check_owner(UPDATE.name, records, force)
     wanted = {record.id: changes for record in records}
-    if shared := {key: changes[key] for key in BATCH_WIDE if key in changes}:
+    if shared := {key: value for key, value in changes.items() if SETTINGS[key].of_batch}:
         spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
@@ -245,7 +242,7 @@ class ChangePlanner:
         options = self._checked(record, before, changes)
         if not before.gpus and self._has_gpu_jobs and record.id not in self._named:
             options = replace(options, gpus=0)  # a script's file steps take no GPU, as at submit
-        differing = [key for key in changes if key in NOT_COMPARED or getattr(options, key) != getattr(before, key)]
+        differing = [key for key in changes if key not in STORED or options.value(key) != before.value(key)]
         spec = replace(spec, **spec_fields(options))
         if "mem" in changes:
             queue = replace(queue, request=replace(queue.request, raised=False, alone=False, larger_than_mib=0))
@@ -256,13 +253,14 @@ class ChangePlanner:
             self.kinds_to_remeasure.add(spec.kind)
             self.programs_to_remeasure |= {queue.signature.program} if queue.signature else set()
         queue = queue_with(queue, options, spec.kind, unmeasurable)
-        return _Revised(record, changes, options, queue, spec), [key for key in differing if key not in WHILE_RUNNING]
+        fixed = [key for key in differing if SETTINGS[key].until < Until.END]
+        return _Revised(record, changes, options, queue, spec), fixed
 
     def _checked(self, record: Record, before: Options, changes: Mapping[str, Any]) -> Options:
         try:
             if time_limit_s := changes.get("time_limit"):
                 self._roster.limits.check_time(time_limit_s)
-            return replace(before, **changes)
+            return before.with_values(changes)
         except InputError as error:
             cause, _, cure = str(error).partition("\n")
             raise CannotChange(f"job {record.id}: {cause.rstrip('.')}", cure) from None

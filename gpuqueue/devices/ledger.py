@@ -19,15 +19,18 @@ from typing import get_type_hints
 
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Claim
+from gpuqueue.model.resources import RESOURCES, Resources
 
 MACHINE_LEDGER_DIR = "/var/tmp/gpuqueue-ledger"
 LOCK_TIMEOUT_S = 5
 LOCK_POLL_S = 0.002
 COPY_BYTES = 2048  # a file holds its claim twice, so that one copy is whole while the other is being written
-MOST_NUMBER = 2**53
+MAX_NUMBER = 2**53
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-STORED = {name: kind for name, kind in get_type_hints(Claim).items() if name != "used_mib"}
+# The type of each field of an entry. A claim's resources stand among its other fields.
+CLAIM_FIELDS = {name: kind for name, kind in get_type_hints(Claim).items() if name not in ("used_mib", "resources")}
+STORED = CLAIM_FIELDS | {resource.key: int for resource in RESOURCES}
 
 
 def machine_ledger_dir() -> Path:
@@ -213,7 +216,7 @@ def _read_if_alive(folder: int, name: str) -> Claim | None:
 
 
 def _encode(claim: Claim) -> bytes:
-    body = json.dumps({name: getattr(claim, name) for name in STORED}).encode()
+    body = json.dumps({name: getattr(claim, name) for name in CLAIM_FIELDS} | claim.resources).encode()
     copy = (b"%08x %s" % (zlib.crc32(body), body)).ljust(COPY_BYTES - 1) + b"\n"
     if len(copy) > COPY_BYTES:
         raise OSError(errno.EFBIG, f"the claim {claim.key} is too long")
@@ -226,7 +229,10 @@ def _decode(copy: bytes) -> Claim | None:
         return None
     try:
         fields = {name: value for name, value in json.loads(body).items() if name in STORED}
-        return Claim(**fields) if all(_sound(name, value) for name, value in fields.items()) else None
+        if not all(_sound(name, value) for name, value in fields.items()):
+            return None
+        resources = Resources({resource.key: fields.pop(resource.key, 0) for resource in RESOURCES})
+        return Claim(**fields, resources=resources)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
 
@@ -235,4 +241,4 @@ def _sound(name: str, value: object) -> bool:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return isinstance(value, STORED[name])
     # Whole and fractional numbers stand in for each other.
-    return 0 <= value < MOST_NUMBER and any(isinstance(zero, STORED[name]) for zero in (0, 0.0))
+    return 0 <= value < MAX_NUMBER and any(isinstance(zero, STORED[name]) for zero in (0, 0.0))

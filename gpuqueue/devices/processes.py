@@ -15,7 +15,7 @@ from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Process
 from gpuqueue.model.text import shorten
 
-MOST_COMMAND_CHARS = 200
+MAX_COMMAND_CHARS = 200
 DRIVER_FILES = ("/dev/nvidia", "/dev/dxg")
 KILLED_WITHIN_S = 5
 POLL_S = 0.02
@@ -54,7 +54,7 @@ class Names:
             if self._must_hold_driver and holds_driver(pid) is False:
                 return None
             command = " ".join(process.cmdline()) or process.name()
-            return Identity(process, user_name(process.uids().real), shorten(command, MOST_COMMAND_CHARS))
+            return Identity(process, user_name(process.uids().real), shorten(command, MAX_COMMAND_CHARS))
         except (psutil.Error, OSError):
             return known  # the driver lists a process for a moment after its end
 

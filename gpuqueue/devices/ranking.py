@@ -7,7 +7,7 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.units import format_size, plural
 
-LEAST_ROOM_MIB = 1024  # about what a framework takes before the first tensor
+MIN_ROOM_MIB = 1024  # about what a framework takes before the first tensor
 UTIL_STEP = 5  # a desktop's per cent or two should not outweigh gigabytes
 
 
@@ -20,7 +20,7 @@ def rank(gpus: Iterable[Gpu], by_util: bool = True) -> list[Gpu]:
             gpu.problem is not None,
             _closed(gpu),
             sum(claim.whole for claim in gpu.claims),
-            gpu.room_mib < LEAST_ROOM_MIB,
+            gpu.room_mib < MIN_ROOM_MIB,
             bool(gpu.claims),
             util // UTIL_STEP if by_util else 0,
             -gpu.room_mib,
@@ -50,7 +50,7 @@ def can_take(gpu: Gpu, mem_mib: int | None = None) -> bool:
 
 
 def is_idle(gpu: Gpu) -> bool:
-    return not (gpu.problem or gpu.claims or gpu.outsiders) and gpu.room_mib >= min(LEAST_ROOM_MIB, gpu.total_mib or 0)
+    return not (gpu.problem or gpu.claims or gpu.outsiders) and gpu.room_mib >= min(MIN_ROOM_MIB, gpu.total_mib or 0)
 
 
 def count_users(gpu: Gpu) -> int:
@@ -67,4 +67,4 @@ def _closed(gpu: Gpu) -> bool:
         return True
     promised = [claim for claim in gpu.claims if claim.job is not None or not claim.whole]
     crowded = any(claim.jobs_per_gpu and len(gpu.claims) >= claim.jobs_per_gpu for claim in promised)
-    return bool(promised) and (crowded or gpu.room_mib < LEAST_ROOM_MIB)
+    return bool(promised) and (crowded or gpu.room_mib < MIN_ROOM_MIB)

@@ -12,7 +12,7 @@ from gpuqueue.devices.source import MIG_PROBLEM, PROHIBITED_PROBLEM
 from gpuqueue.errors import InputError
 from gpuqueue.model.gpus import Gpu, Process
 
-MOST_BYTES = 32 * 2**20
+MAX_BYTES = 32 * 2**20
 # Where each figure is, in the layouts from driver 418 to 595. The first that has a number wins.
 SENSOR_PATHS = {
     "fan_percent": ("fan_speed",),
@@ -133,10 +133,10 @@ def _number(element: Element, *paths: str) -> int | None:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}). Check the path.") from None
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{path} is over {MOST_BYTES // 2**20} MiB. Overwrite it each time; do not append to it.")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB. Overwrite it each time; do not append to it.")
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")

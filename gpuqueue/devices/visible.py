@@ -11,7 +11,7 @@ from gpuqueue.model.units import format_ids
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 UUID_PREFIXES = ("GPU-", "MIG-")
 END_WORDS = ("", "-1", "NoDevFiles")  # the usual ways to say "no more GPUs"; the last is Slurm's
-MOST_SHOWN_CHARS = 60
+MAX_SHOWN_CHARS = 60
 CURE = "Correct or unset it, or choose GPUs with -d. `gpuqueue gpus -c ID,UUID` lists them."
 
 
@@ -40,9 +40,9 @@ def offered(gpus: Sequence[Gpu], devices: Sequence[int], variable: str | None) -
         rest = _words(variable)[len(devices) :]
         if rest and rest[0] not in END_WORDS:
             names = "more than one GPU" if _named(gpus, rest[0]) else "no GPU of this machine"
-            raise InputError(f"{shorten(rest[0], MOST_SHOWN_CHARS)!r} in {VISIBLE} names {names}.\n{CURE}")
+            raise InputError(f"{shorten(rest[0], MAX_SHOWN_CHARS)!r} in {VISIBLE} names {names}.\n{CURE}")
         if not devices:
-            raise InputError(f"{VISIBLE} is {shorten(variable, MOST_SHOWN_CHARS)!r}, which hides every GPU.\n{CURE}")
+            raise InputError(f"{VISIBLE} is {shorten(variable, MAX_SHOWN_CHARS)!r}, which hides every GPU.\n{CURE}")
     return tuple(sorted(with_slices(gpus, devices)))
 
 

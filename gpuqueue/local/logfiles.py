@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PIECE_BYTES = 512 * 1024
-MOST_TAIL_BYTES = 64 * 1024**2
+MAX_TAIL_BYTES = 64 * 1024**2
 
 
 class Piece(NamedTuple):
@@ -61,7 +61,7 @@ def _start_of_last(folder: Path, segments: list[range], lines: int) -> int:
     for segment in reversed(segments):
         stop = min(segment.stop, end - 1)  # the last newline ends a line; it does not begin one
         while stop > segment.start:
-            if end - stop > MOST_TAIL_BYTES:
+            if end - stop > MAX_TAIL_BYTES:
                 return stop
             start = max(segment.start, stop - PIECE_BYTES)
             data = _bytes_at(folder, segment, start, stop - start)

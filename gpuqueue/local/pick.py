@@ -19,7 +19,8 @@ from gpuqueue.devices.visible import VISIBLE, visible
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Claim, Gpu
-from gpuqueue.model.options import parse_devices, parse_settings
+from gpuqueue.model.options import parse_settings
+from gpuqueue.model.parsers import parse_devices
 from gpuqueue.model.units import format_size
 
 ORDER = "CUDA_DEVICE_ORDER"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from gpuqueue.memory.meter import reported_util
 from gpuqueue.model.gpus import Gpu
 
-LEAST_TOLD_SHARE = 0.5  # the share of the time that must be known; a mean over less would say little
+MIN_TOLD_SHARE = 0.5  # the share of the time that must be known; a mean over less would say little
 
 
 def _own_share(gpu: Gpu, key: str) -> int | None:
@@ -38,5 +38,5 @@ class ComputeUse:
     @property
     def mean(self) -> int | None:
         """Return the mean in per cent, over time and over its GPUs, or None if too little of it is known."""
-        is_known = self.told_s > 0 and self.told_s >= LEAST_TOLD_SHARE * (self.told_s + self.untold_s)
+        is_known = self.told_s > 0 and self.told_s >= MIN_TOLD_SHARE * (self.told_s + self.untold_s)
         return round(self.util_sum / self.told_s) if is_known else None

@@ -8,7 +8,7 @@ from gpuqueue.model.gpus import Gpu
 COMPUTING_UTIL = 2  # per cent, on a GPU of its own
 COMPUTING_UTIL_SHARED = 5  # per cent above what its neighbours explain
 FULL_UTIL = 95
-MOST_DESKTOP_UTIL = 10
+MAX_DESKTOP_UTIL = 10
 SMALL_OUTSIDER = 0.05  # an outsider below this share of the card does not make the GPU shared
 GROWTH = 1.02
 STEADY_SHARE = 1 / 3  # the share of the probe time that must pass without growth
@@ -17,8 +17,8 @@ BLIND_RATE = 1 / 20  # how fast time counts where compute cannot be seen
 FIRST_STEPS_S, SPIKE_S = 10, 3
 SPIKE_FACTOR = 1.25
 GIVEN_BACK_S = 1  # how long it must work on less memory, since a job that is ending gives back its memory too
-LEAST_WORK_S = 1  # how long a job must compute for its success to count as a measurement
-LEAST_UNTOUCHED_S = 2  # how long a job must be watched for its success to show that it needs no GPU
+MIN_WORK_S = 1  # how long a job must compute for its success to count as a measurement
+MIN_UNTOUCHED_S = 2  # how long a job must be watched for its success to show that it needs no GPU
 CORES_LAG_S = 1  # until then, the figure for its cores is still that of its start-up
 
 
@@ -30,7 +30,7 @@ def others_util(gpu: Gpu) -> int:
     """Return the per cent of compute that a new job will find in use. An idle GPU may still report the job before."""
     if gpu.claims or gpu.outsiders:
         return gpu.util or 0
-    return min(gpu.util or 0, MOST_DESKTOP_UTIL) if _has_desktop(gpu) else 0
+    return min(gpu.util or 0, MAX_DESKTOP_UTIL) if _has_desktop(gpu) else 0
 
 
 def is_shared(gpu: Gpu, key: str, own_pids: Collection[int] = ()) -> bool:
@@ -70,7 +70,7 @@ def own_util(gpu: Gpu, key: str, util_before: int) -> int | None:
     neighbours = [claim.util for claim in gpu.claims if claim.key != key and claim.used_mib]
     if not neighbours and not gpu.outsiders and not _has_desktop(gpu):
         return gpu.util if gpu.util >= COMPUTING_UTIL else 0
-    others = sum(filter(None, neighbours)) + _has_desktop(gpu) * min(util_before, MOST_DESKTOP_UTIL)
+    others = sum(filter(None, neighbours)) + _has_desktop(gpu) * min(util_before, MAX_DESKTOP_UTIL)
     if gpu.outsiders or None in neighbours:
         others = util_before
     if others >= FULL_UTIL:
@@ -141,7 +141,7 @@ class Meter:
 
     def saw_no_gpu_use(self, seconds: float) -> bool:
         """Return whether an attempt of this length was watched for most of it, and never touched a GPU."""
-        return not self.peak_mib and self.untouched_s >= max(LEAST_UNTOUCHED_S, seconds / 2)
+        return not self.peak_mib and self.untouched_s >= max(MIN_UNTOUCHED_S, seconds / 2)
 
     @property
     def in_first_steps(self) -> bool:
@@ -160,4 +160,4 @@ class Meter:
 
         If not, it may have been half loaded, or have had nothing to do.
         """
-        return self.peak_mib > 0 and (self.computed_s > min(probe_s, LEAST_WORK_S) or self.blind_s > probe_s)
+        return self.peak_mib > 0 and (self.computed_s > min(probe_s, MIN_WORK_S) or self.blind_s > probe_s)

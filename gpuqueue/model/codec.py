@@ -30,7 +30,7 @@ _encoder = json.JSONEncoder(default=_changed_fields, separators=(",", ":"))
 
 
 def dumps(value: object) -> str:
-    """Return the value as ASCII JSON. Queues are named after this exact text, so its form must not change."""
+    """Return the value as ASCII JSON. Equal values give the same text, and queues are named after it."""
     return _encoder.encode(value)
 
 
@@ -48,4 +48,9 @@ def loads_or(fallback: T, text: str) -> T:
 
 def build(cls: type[T], value: object) -> T:
     """Return what `json.loads` gave as an instance of the class. Numbers may be given as text, as Redis does."""
-    return msgspec.convert(value, cls, strict=False)
+    return msgspec.convert(value, cls, strict=False, dec_hook=_construct)
+
+
+def _construct(cls: type, value: object) -> object:
+    """Build a class that msgspec does not know, such as `Resources`, from its JSON value."""
+    return cls(value)

@@ -1,10 +1,12 @@
-"""Words about a job that both the commands and the page show."""
+"""Words about jobs and nodes that both the commands and the page show."""
 
 import shlex
 
-from gpuqueue.model.jobs import Batch
-from gpuqueue.model.options import SETTINGS, Options
-from gpuqueue.model.stored_options import DEFAULTS, STORED
+from gpuqueue.model.jobs import Batch, Job
+from gpuqueue.model.nodes import Node
+from gpuqueue.model.options import DEFAULTS, SETTINGS, Options
+from gpuqueue.model.resources import RAM, RESOURCES, Resource
+from gpuqueue.model.stored_options import STORED
 from gpuqueue.model.units import format_duration, format_size
 
 # Where a job's reservation comes from, by its `mem_source`.
@@ -25,6 +27,30 @@ def memory_source(source: str | None) -> str:
     return MEMORY_SOURCES.get(source or "", "reserved")
 
 
+def host_use(job: Job) -> dict[Resource, str]:
+    """Return what the job has of each resource of its hosts, such as `4` or `8.0 GiB reserved, peak 1.2 GiB`."""
+    texts = {}
+    for resource in RESOURCES:
+        amount, peak = job.resources[resource.key], job.peak_ram_mib if resource is RAM else None
+        parts = [resource.figure(amount) + " reserved" * resource.is_size] if amount else []
+        parts += [f"peak {resource.figure(peak)}"] if peak else []
+        if parts:
+            texts[resource] = ", ".join(parts)
+    return texts
+
+
+def free_resources(node: Node) -> str:
+    """Return, for example, `2 of 8 cores, 20 of 64 GiB of host memory`."""
+    parts = []
+    for resource in RESOURCES:
+        free, offered = max(0, node.free[resource.key]), node.offered[resource.key]
+        if resource.is_size:
+            parts.append(f"{free // 1024} of {offered // 1024} GiB of {resource.noun}")
+        else:
+            parts.append(f"{free} of {resource.describe(offered)}")
+    return ", ".join(parts)
+
+
 def webhook_notes(batch: Batch) -> list[str]:
     """Return a warning if the batch's `--notify` was not delivered."""
     return [f"the webhook of batch {batch.id} was not delivered: {batch.notify_error}"] if batch.notify_error else []
@@ -32,8 +58,8 @@ def webhook_notes(batch: Batch) -> list[str]:
 
 def format_options(options: Options) -> str:
     """Return the options that differ from their defaults as a user would type them: `--time-limit 8h --resumable`."""
-    given = [key for key in STORED if getattr(options, key) != getattr(DEFAULTS, key)]
-    return " ".join(_as_flag(key, getattr(options, key)) for key in given if key not in SHOWN_APART)
+    given = [key for key in STORED if options.value(key) != DEFAULTS.value(key)]
+    return " ".join(_as_flag(key, options.value(key)) for key in given if key not in SHOWN_APART)
 
 
 def _as_flag(key: str, value: object) -> str:

@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.model.rules import DrainOrder
 
 MARGIN_MIB = 256
 BOX_SIZES_GIB = (2, 4, 5, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180, 192, 288)
-LEAST_OF_BOX = 0.925  # error correction takes a sixteenth of some cards
+MIN_OF_BOX = 0.925  # error correction takes a sixteenth of some cards
 
 
 def box_mib(total_mib: int) -> int:
     """Return the size printed on the box of a card with this much memory: 24G for 24,564 MiB, and 16G for 15,360."""
     printed = (gib * 1024 for gib in BOX_SIZES_GIB)
-    return next((mib for mib in printed if LEAST_OF_BOX * mib <= total_mib <= mib), total_mib)
+    return next((mib for mib in printed if MIN_OF_BOX * mib <= total_mib <= mib), total_mib)
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,8 @@ class Claim:
     ends_at: float | None = None  # when it is expected to end
     movable: bool = False  # its job could be stopped and started again
     trespassing: bool = False  # it holds what a neighbour was promised, and its job cannot be started again
-    cpus: int = 0
-    ram_mib: int = 0
-    held_ram_mib: int = 0  # how much of that its worker last saw it hold; other users cannot look
+    resources: Resources = NO_RESOURCES
+    held_ram_mib: int = 0  # how much of its host memory its worker last saw it hold; other users cannot look
     used_mib: int = 0  # not stored: each reader takes it from its own reading
 
     @property

@@ -1,11 +1,12 @@
 """Jobs and batches as plain values. Times are Unix seconds by Redis's clock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.options import PlacementOptions, RunOptions
+from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resources
 from gpuqueue.model.rules import Limits
 from gpuqueue.model.signature import Signature
 from gpuqueue.model.states import JobState
@@ -16,55 +17,17 @@ Sample = tuple[float, int, int]  # seconds since an attempt's start, used MiB an
 
 
 @dataclass(frozen=True)
-class Feature:
-    """Something that a job needs its worker to support, with the option's value if placement depends on it."""
-
-    name: str
-    value: int | float | str | None = None
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a job needs of a node and its GPUs. An older version drops a new field, so a need goes in `features`."""
+class Request(PlacementOptions):
+    """What a job needs of a node and its GPUs. With no `mem_mib`, its kind's estimate is used."""
 
     user: str
-    gpus: int = 1
-    mem_mib: int | None = None  # None means its kind's estimate
-    whole: bool = False
-    jobs_per_gpu: int | None = None
-    devices: tuple[int, ...] = ()
-    nodes: tuple[str, ...] = ()
-    gpu_type: str = ""
-    priority: int = 0
-    stagger_s: float = 0
+    _: KW_ONLY
     pool: str = ""
-    features: tuple[Feature, ...] = ()
-    # What `#SBATCH` lines ask for. Any worker may take the job, and reserves as much of these as it offers.
-    wished_cpus: int = 0
-    wished_ram_mib: int = 0
     # What failed attempts have added:
     raised: bool = False  # mem_mib is more than was declared
     alone: bool = False
     larger_than_mib: int = 0
     avoid: tuple[str, ...] = ()  # what could not launch it: nodes by name, CARD and a UUID, or MODEL and a model
-
-    def _amount(self, name: str) -> int:
-        return next((one.value for one in self.features if one.name == name and isinstance(one.value, int)), 0)
-
-    @cached_property
-    def cpus(self) -> int:
-        """Return the cores that it needs on each node, or 0."""
-        return self._amount("cpus")
-
-    @cached_property
-    def ram_mib(self) -> int:
-        """Return the host memory that it needs on each node, or 0."""
-        return self._amount("ram")
-
-    @cached_property
-    def ranks(self) -> int:
-        """Return the number of nodes that it runs on."""
-        return self._amount("nodes") or 1
 
     @property
     def avoided_nodes(self) -> list[str]:
@@ -91,25 +54,15 @@ class Queue:
 
 
 @dataclass(frozen=True)
-class Spec:
+class Spec(RunOptions):
     """What a job runs, and the rules for running it. Only an update changes it, and the seal covers all of it."""
 
     command: str
     cwd: str
-    name: str = ""
+    _: KW_ONLY
     kind: str = ""
-    output: str = ""
-    shares_output: bool = False
-    time_limit_s: float | None = None
-    retries: int = 0
-    restart: str = "auto"
-    probe: str = "live"
-    probe_s: float = 15
+    shares_output: bool = False  # other jobs write to its `output` too
     configs: tuple[str, ...] = ()  # stamps of the config files that its kind was worked out from
-    resumable: bool = False
-    signal: str = ""  # its warning, as `parse_signal` returns it
-    grace_s: float | None = None  # None means the worker's default
-    idle_limit_s: float | None = None
     snapshot_dir: str = ""  # the copy of its checkout that it runs
     code: str | None = None  # the git commit and edits of that copy
 
@@ -137,8 +90,7 @@ class Placement:
     host: str = ""
     devices: tuple[int, ...] = ()
     uuids: tuple[str, ...] = ()
-    cpus: int = 0  # this and the next field are what it has reserved
-    ram_mib: int = 0
+    resources: Resources = NO_RESOURCES  # what it has reserved
     address: str = ""  # where the other ranks reach it; they connect to the port of rank 0
     port: int = 0
 
@@ -203,12 +155,27 @@ class Job:
     log_path: str | None = None  # where its log is, on its node
     nodes: int = 1  # `gpus` and the figures of cores and memory are for each of them
     places: Sequence[Mapping[str, Any]] = ()  # the `node` and `devices` of each rank
-    cpus: int | None = None  # this and the next field are what it has reserved
-    ram_mib: int | None = None
+    resources: Resources = NO_RESOURCES  # what it has reserved, or asks for
     peak_ram_mib: int | None = None
 
+    @property
+    def cpus(self) -> int | None:
+        return self.resources.get(CPUS.key)
+
+    @property
+    def ram_mib(self) -> int | None:
+        return self.resources.get(RAM.key)
+
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        values = vars(self) | self.resources
+        return {name: values.get(name) for name in JOB_FIELDS}
+
+
+def _json_names(name: str) -> list[str]:
+    return [resource.key for resource in RESOURCES] if name == "resources" else [name]
+
+
+JOB_FIELDS = [name for one in fields(Job) for name in _json_names(one.name)]  # of its JSON, in order
 
 
 @dataclass(frozen=True)
@@ -229,8 +196,8 @@ class Batch:
     notify_error: str = ""  # why its webhook was not delivered
 
     def to_json(self) -> dict[str, Any]:
-        fields = ("id", "user", "name", "counts", "submitted_at", "finished_at", "expected_finish_at")
-        return {name: getattr(self, name) for name in fields} | {"first_job": self.ids[0], "last_job": self.ids[-1]}
+        names = ("id", "user", "name", "counts", "submitted_at", "finished_at", "expected_finish_at")
+        return {name: getattr(self, name) for name in names} | {"first_job": self.ids[0], "last_job": self.ids[-1]}
 
 
 @dataclass(frozen=True)

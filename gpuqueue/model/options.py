@@ -1,182 +1,199 @@
-"""The settings of one job. One table serves the command line, `# gpuqueue:` comments, `[defaults]` and Python."""
+"""The options of a job. One declaration serves the command line, `# gpuqueue:` comments, `[defaults]` and Python.
+
+To add an option, give it a field in the class that says where it is stored. `submit`, `submit --like`, `update` and
+`retry` need no code for it. Never change a default: stored jobs leave defaults out.
+
+An option's *key* is its long flag with `_` for `-`, as Python and the config file spell it. Its field may differ.
+"""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum, auto
+from typing import Any, NamedTuple, Self
 
 from gpuqueue.errors import InputError
+from gpuqueue.model import parsers
 from gpuqueue.model.output import parse_pattern
+from gpuqueue.model.parsers import one_of, parse_limit, whole_number
+from gpuqueue.model.resources import NO_RESOURCES, RESOURCES, Resources
 from gpuqueue.model.signals import check_lead, parse_signal
-from gpuqueue.model.units import parse_duration, parse_ranges, parse_size
-
-MOST_GPUS = 64
-MOST_NODES = 256
-MOST_CPUS = 4096
-MOST_NAME_CHARS = 200
+from gpuqueue.model.units import parse_duration, parse_size
 
 
-@dataclass(frozen=True)
-class Options:
-    """The options of one job. Sizes are in MiB and times in seconds."""
+class Until(IntEnum):
+    """How long an option can be changed."""
 
-    mem: int | None = None
-    gpus: int = 1
-    probe_time: float = 15
-    probe: str = "live"
-    remeasure: bool = False
-    jobs_per_gpu: int | None = None
-    devices: tuple[int, ...] = ()
-    exclusive: bool = False
-    node: tuple[str, ...] = ()
-    gpu_type: str = ""
-    priority: int = 0
-    name: str = ""
-    output: str = ""
-    time_limit: float | None = None
-    retries: int = 0
-    restart: str = "auto"
-    after: tuple[range, ...] = ()
-    stagger: float = 0
-    max_running: int | None = None
-    parallel: bool = False
-    snapshot: bool = False
-    resumable: bool = False
-    signal: str = ""
-    grace: float | None = None
-    idle_limit: float | None = None
-    nodes: int = 1
-    cpus: int | None = None
-    ram: int | None = None
-    wished_cpus: int = 0  # these two come only from `#SBATCH` lines
-    wished_ram: int = 0
-
-    def __post_init__(self) -> None:
-        check_lead(self.signal, self.time_limit)
+    SUBMIT = auto()
+    START = auto()
+    END = auto()  # also while the job runs
 
 
-def whole_number(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        try:
-            if least <= int(text) <= most:
-                return int(text)
-        except ValueError:
-            pass
-        raise InputError(f"{text!r} is out of range. Give a whole number from {least} to {most}.")
+class Option(NamedTuple):
+    """How an option is given, and where its value is."""
 
-    return parse
-
-
-def one_of(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text not in choices:
-            raise InputError(f"{text!r} is not known. Choose from {', '.join(choices)}.")
-        return text
-
-    return parse
-
-
-def parse_devices(text: str) -> tuple[int, ...]:
-    spans = parse_ranges([text])
-    if spans[-1].stop > MOST_GPUS:
-        raise InputError(f"{text!r} is out of range. GPU indexes go from 0 to {MOST_GPUS - 1}.")
-    return tuple(index for span in spans for index in span)
-
-
-def parse_limit(text: str) -> float:
-    if not (seconds := parse_duration(text)):
-        raise InputError("a time of 0 would end the job at once. Give a longer one, such as 2h.")
-    return seconds
-
-
-def _switch(text: str) -> bool:
-    return one_of("true", "false")(text.lower()) == "true"
-
-
-def _names(text: str) -> tuple[str, ...]:
-    if not (names := tuple(sorted(set(text.replace(",", " ").split())))):
-        raise InputError("no node is named. Write it as a or a,b.")
-    return names
-
-
-def _node_count(text: str) -> int:
-    if text[:1].isalpha():
-        raise InputError(f"{text!r} is not a number of nodes. To choose nodes by name, use --node.")
-    return whole_number(1, MOST_NODES)(text)
-
-
-def _name(text: str) -> str:
-    if len(text) > MOST_NAME_CHARS:
-        raise InputError(f"the name is too long. Keep it to {MOST_NAME_CHARS} characters.")
-    return text
-
-
-class OptionSpec(NamedTuple):
     flags: tuple[str, ...]
     metavar: str  # empty for a switch
     parse: Callable[[str], Any]
     help: str
+    until: Until = Until.START
+    needs_gpu: bool = False  # a job with no GPU keeps the default
+    of_batch: bool = False  # a change reaches every job of the batch
+    field: str = ""  # the field of `Options` that holds it
+    resource: str = ""  # its key within that field, if the field is `Resources`
 
 
-SETTINGS = {
-    "mem": OptionSpec(("--mem",), "SIZE", parse_size, "Memory per GPU, such as 8G. Without it, memory is measured."),
-    "gpus": OptionSpec(("--gpus",), "N", whole_number(0, MOST_GPUS), "GPUs per job; 0 is a CPU job. Default 1."),
-    "nodes": OptionSpec(
-        ("--nodes",), "N", _node_count, "Run the command once on each of N nodes, with --gpus on each. Default 1."
-    ),
-    "cpus": OptionSpec(("--cpus",), "N", whole_number(1, MOST_CPUS), "Cores to reserve, on each node."),
-    "ram": OptionSpec(("--ram",), "SIZE", parse_size, "Host memory to reserve on each node, such as 32G."),
-    "probe_time": OptionSpec(
-        ("-t", "--probe-time"), "S", parse_duration, "How long a job is watched before its GPU is shared. Default 15."
-    ),
-    "probe": OptionSpec(
-        ("--probe",),
-        "live|trial|off",
+def option(default: Any, usage: str, parse: Callable[[str], Any], help: str, **more: Any) -> Any:
+    """Declare an option as a dataclass's field. `usage` is its flags and the name of its value, as in `--help`."""
+    flags = tuple(word for word in usage.split() if word.startswith("-"))
+    metavar = "".join(usage.split()[len(flags) :])
+    return field(default=default, metadata={"option": Option(flags, metavar, parse, help, **more)})
+
+
+def switch(flag: str, help: str, **more: Any) -> Any:
+    return option(False, flag, parsers.parse_switch, help, **more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementOptions:
+    """The options that the scheduler reads. They are stored in the job's `Request`, which no seal covers."""
+
+    mem_mib: int | None = option(
+        None, "--mem SIZE", parse_size, "Memory per GPU, such as 8G. Without it, memory is measured.", needs_gpu=True
+    )
+    gpus: int = option(1, "--gpus N", whole_number(0, parsers.MAX_GPUS), "GPUs per job; 0 is a CPU job. Default 1.")
+    ranks: int = option(
+        1,
+        "--nodes N",
+        parsers.parse_node_count,
+        "Run the command once on each of N nodes, with --gpus on each. Default 1.",
+    )
+    resources: Resources = NO_RESOURCES  # what it needs on each node; each resource has an option
+    wished: Resources = NO_RESOURCES  # what `#SBATCH` lines ask for; a node that offers less takes the job too
+    jobs_per_gpu: int | None = option(
+        None, "-n --jobs-per-gpu N", whole_number(1, 1000), "At most N jobs on their GPU.", needs_gpu=True
+    )
+    devices: tuple[int, ...] = option(
+        (), "-d --devices 0,1", parsers.parse_devices, "Only these GPU indexes.", needs_gpu=True
+    )
+    whole: bool = switch("--exclusive", "Share the GPU with nothing.", needs_gpu=True)
+    node_names: tuple[str, ...] = option((), "--node A,B", parsers.parse_node_names, "Only these nodes.")
+    gpu_type: str = option("", "--gpu-type TEXT", str, "Only GPUs whose model name contains TEXT.", needs_gpu=True)
+    priority: int = option(0, "--priority N", whole_number(-(10**6), 10**6), "Higher goes first among my jobs.")
+    stagger_s: float = option(0, "--stagger S", parse_duration, "Start the jobs at least S seconds apart.")
+    max_running: int | None = option(
+        None,
+        "--max-running N",
+        whole_number(1, 10**6),
+        "At most N jobs of the batch at once.",
+        until=Until.END,
+        of_batch=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """The options that say how a job is run. They are stored in its `Spec`, under its owner's seal."""
+
+    name: str = option("", "--name TEXT", parsers.parse_name, "What ls calls the job.")
+    output: str = option(
+        "", "--output PATTERN", parse_pattern, "Also write output here; takes {id}, {name}, {attempt}."
+    )
+    probe_s: float = option(
+        15, "-t --probe-time S", parse_duration, "How long a job is watched before its GPU is shared. Default 15."
+    )
+    probe: str = option(
+        "live",
+        "--probe live|trial|off",
         one_of("live", "trial", "off"),
         "Measure the real attempt, or a throw-away one first; off takes a whole GPU.",
-    ),
-    "remeasure": OptionSpec(("--remeasure",), "", _switch, "Ignore what was measured for earlier jobs."),
-    "jobs_per_gpu": OptionSpec(("-n", "--jobs-per-gpu"), "N", whole_number(1, 1000), "At most N jobs on their GPU."),
-    "devices": OptionSpec(("-d", "--devices"), "0,1", parse_devices, "Only these GPU indexes."),
-    "exclusive": OptionSpec(("--exclusive",), "", _switch, "Share the GPU with nothing."),
-    "node": OptionSpec(("--node",), "A,B", _names, "Only these nodes."),
-    "gpu_type": OptionSpec(("--gpu-type",), "TEXT", str, "Only GPUs whose model name contains TEXT."),
-    "priority": OptionSpec(("--priority",), "N", whole_number(-(10**6), 10**6), "Higher goes first among my jobs."),
-    "name": OptionSpec(("--name",), "TEXT", _name, "What ls calls the job."),
-    "output": OptionSpec(
-        ("--output",), "PATTERN", parse_pattern, "Also write output here; takes {id}, {name}, {attempt}."
-    ),
-    "time_limit": OptionSpec(("--time-limit",), "TIME", parse_limit, "End the job after this long, such as 2h."),
-    "resumable": OptionSpec(
-        ("--resumable",), "", _switch, "It goes on from its own checkpoint, so it may be stopped and queued again."
-    ),
-    "signal": OptionSpec(
-        ("--signal",), "USR1@5m", parse_signal, "Send this signal that long before the time limit or another stop."
-    ),
-    "grace": OptionSpec(("--grace",), "TIME", parse_duration, "The time from TERM to KILL. Default 10s."),
-    "idle_limit": OptionSpec(
-        ("--idle-limit",), "TIME", parse_limit, "End the job if it holds GPU memory this long without computing."
-    ),
-    "retries": OptionSpec(("--retries",), "N", whole_number(0, 1000), "Run a job that fails up to N more times."),
-    "restart": OptionSpec(
-        ("--restart",),
-        "auto|always|never",
+    )
+    time_limit_s: float | None = option(
+        None, "--time-limit TIME", parse_limit, "End the job after this long, such as 2h.", until=Until.END
+    )
+    resumable: bool = switch(
+        "--resumable", "It goes on from its own checkpoint, so it may be stopped and queued again.", until=Until.END
+    )
+    signal: str = option(
+        "",
+        "--signal USR1@5m",
+        parse_signal,
+        "Send this signal that long before the time limit or another stop.",
+        until=Until.END,
+    )
+    grace_s: float | None = option(
+        None, "--grace TIME", parse_duration, "The time from TERM to KILL. Default 10s.", until=Until.END
+    )
+    idle_limit_s: float | None = option(
+        None,
+        "--idle-limit TIME",
+        parse_limit,
+        "End the job if it holds GPU memory this long without computing.",
+        until=Until.END,
+    )
+    retries: int = option(
+        0, "--retries N", whole_number(0, 1000), "Run a job that fails up to N more times.", until=Until.END
+    )
+    restart: str = option(
+        "auto",
+        "--restart auto|always|never",
         one_of("auto", "always", "never"),
         "After running out of memory or losing a node. auto: only in an attempt's first 10 minutes.",
-    ),
-    "after": OptionSpec(
-        ("--after",), "IDS", lambda text: tuple(parse_ranges([text])), "Wait for these jobs to succeed."
-    ),
-    "stagger": OptionSpec(("--stagger",), "S", parse_duration, "Start the jobs at least S seconds apart."),
-    "snapshot": OptionSpec(("--snapshot",), "", _switch, "Run the code and config files as they are now."),
-    "max_running": OptionSpec(("--max-running",), "N", whole_number(1, 10**6), "At most N jobs of the batch at once."),
-    "parallel": OptionSpec(("--parallel",), "", _switch, "Run a script's launches side by side, not in its order."),
-}
-KEY_OF_FLAG = {flag: key for key, setting in SETTINGS.items() for flag in setting.flags}
+        until=Until.END,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(RunOptions, PlacementOptions):
+    """All the options of one job. Those that are declared here act when they are given, and are not stored."""
+
+    after: tuple[range, ...] = option((), "--after IDS", parsers.parse_ids, "Wait for these jobs to succeed.")
+    remeasure: bool = switch("--remeasure", "Ignore what was measured for earlier jobs.")
+    snapshot: bool = switch("--snapshot", "Run the code and config files as they are now.", until=Until.SUBMIT)
+    parallel: bool = switch("--parallel", "Run a script's launches side by side, not in its order.", until=Until.SUBMIT)
+
+    def __post_init__(self) -> None:
+        check_lead(self.signal, self.time_limit_s)
+
+    def value(self, key: str) -> Any:
+        """Return the value of the option with this key."""
+        declared = _ALL[key]
+        found = getattr(self, declared.field)
+        return found.get(declared.resource) if declared.resource else found
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """Return the options with these checked values, by key, in place of their own."""
+        changes: dict[str, Any] = {}
+        for key, value in values.items():
+            declared = _ALL[key]
+            if declared.resource:
+                others = changes.get(declared.field, getattr(self, declared.field))
+                value = Resources(others, **{declared.resource: value or 0})
+            changes[declared.field] = value
+        return replace(self, **changes)
+
+
+def _declared() -> Iterator[Option]:
+    for one in fields(Options):
+        if "option" in one.metadata:
+            yield one.metadata["option"]._replace(field=one.name)
+        elif one.name == "resources":
+            for resource in RESOURCES:
+                metavar, example = ("SIZE", ", such as 32G") if resource.is_size else ("N", "")
+                help = f"{resource.label.capitalize()} to reserve on each node{example}."
+                flags, parse = (f"--{resource.option}",), parsers.amount_of(resource)
+                yield Option(flags, metavar, parse, help, field=one.name, resource=resource.key)
+
+
+DEFAULTS = Options()
+SETTINGS = {declared.flags[-1].lstrip("-").replace("-", "_"): declared for declared in _declared()}  # by key
+KEY_OF_FLAG = {flag: key for key, declared in SETTINGS.items() for flag in declared.flags}
+# A wish has no flag. The planner gives it, under a key such as `wished_cpus`.
+_ALL = SETTINGS | {f"wished_{key}": one._replace(field="wished") for key, one in SETTINGS.items() if one.resource}
 
 
 def parse_settings(given: Mapping[str, object]) -> dict[str, Any]:
-    """Return checked values for `Options`, from text, numbers or lists by name. None means not given."""
+    """Return checked values by key, from text, numbers or lists by name. None means not given."""
     values = {}
     for name, value in given.items():
         key = name.replace("-", "_")
@@ -192,8 +209,25 @@ def parse_settings(given: Mapping[str, object]) -> dict[str, Any]:
     return values
 
 
+def parse_resettable(given: Mapping[str, object]) -> dict[str, Any]:
+    """Do as `parse_settings` does, but take the value `none` to mean the option's default."""
+    keys = {name: name.replace("-", "_") for name, value in given.items() if value == "none"}
+    reset = {name: key for name, key in keys.items() if key in SETTINGS and key != "name"}
+    checked = parse_settings({name: value for name, value in given.items() if name not in reset})
+    return checked | {key: DEFAULTS.value(key) for key in reset.values()}
+
+
+def parse_changes(given: Mapping[str, object]) -> dict[str, Any]:
+    """Return checked values for the options of a stored job."""
+    changes = parse_resettable(given)
+    for key in changes:
+        if SETTINGS[key].until is Until.SUBMIT:
+            raise InputError(f"{SETTINGS[key].flags[-1]} acts only at submit.\nSubmit the job again with it.")
+    return changes
+
+
 def parse_flags(words: Sequence[str]) -> dict[str, Any]:
-    """Return checked values for `Options`, from words such as `--mem 8G --exclusive`."""
+    """Return checked values by key, from words such as `--mem 8G --exclusive`."""
     given: dict[str, object] = {}
     rest = iter(words)
     for word in rest:

@@ -7,14 +7,14 @@ import string
 from gpuqueue.errors import InputError
 
 FIELDS = ("id", "name", "attempt")
-MOST_WIDTH = 255  # the longest name that a file can have
-MOST_PATTERN_CHARS = 4096  # the longest path that Linux allows
+MAX_WIDTH = 255  # the longest name that a file can have
+MAX_PATTERN_CHARS = 4096  # the longest path that Linux allows
 
 
 def parse_pattern(text: str) -> str:
     """Return the checked pattern, with `~` filled in."""
-    if len(text) > MOST_PATTERN_CHARS:
-        raise InputError(f"the pattern is longer than a path can be. Keep it to {MOST_PATTERN_CHARS} characters.")
+    if len(text) > MAX_PATTERN_CHARS:
+        raise InputError(f"the pattern is longer than a path can be. Keep it to {MAX_PATTERN_CHARS} characters.")
     wrong = InputError(f"{text!r} is not a pattern. Use only {{id}}, {{name}} and {{attempt}}; {{{{ is a brace.")
     try:
         fields = [(field, form or "") for _, field, form, _ in string.Formatter().parse(text) if field is not None]
@@ -22,8 +22,8 @@ def parse_pattern(text: str) -> str:
         raise wrong from None
     if "\0" in text or any(field not in FIELDS or "{" in form for field, form in fields):
         raise wrong
-    if any(int(width) > MOST_WIDTH for _, form in fields for width in re.findall(r"\d+", form)):
-        raise InputError(f"{text!r} is wider than a file's name can be. Give a width of at most {MOST_WIDTH}.")
+    if any(int(width) > MAX_WIDTH for _, form in fields for width in re.findall(r"\d+", form)):
+        raise InputError(f"{text!r} is wider than a file's name can be. Give a width of at most {MAX_WIDTH}.")
     try:
         output_path(text, 1, "", 1)
     except ValueError:

@@ -5,9 +5,8 @@ import io
 import json
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import fields
 
-from gpuqueue.model.jobs import Job
+from gpuqueue.model.jobs import JOB_FIELDS, Job
 from gpuqueue.model.text import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -28,7 +27,6 @@ def jobs_csv(jobs: Sequence[Job]) -> bytes:
     out = io.StringIO()
     # Text is always quoted, or a spreadsheet that splits at semicolons could find a formula within a cell.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    names = [field.name for field in fields(Job)]
-    out.write(",".join(names) + writer.dialect.lineterminator)
-    writer.writerows([_cell(document[name]) for name in names] for document in map(Job.to_json, jobs))
+    out.write(",".join(JOB_FIELDS) + writer.dialect.lineterminator)
+    writer.writerows(map(_cell, job.to_json().values()) for job in jobs)
     return out.getvalue().encode()

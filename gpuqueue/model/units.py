@@ -10,14 +10,14 @@ from gpuqueue.errors import InputError
 MIB_PER = {"m": 1, "g": 1024, "t": 1024**2}
 SECONDS_PER = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+)"
-MOST_SECONDS = 3650 * SECONDS_PER["d"]
-MOST_MIB = 1024**3
+MAX_SECONDS = 3650 * SECONDS_PER["d"]
+MAX_MIB = 1024**3
 
 
 def parse_size(text: str) -> int:
     """Return the MiB in `8G`, `8GB`, `8GiB`, `8192M` or `1.5g`."""
     match = re.fullmatch(rf"{NUMBER} ?([mgt])(?:i?b)?", text.strip().lower(), re.ASCII)
-    if not match or not 0 < (mib := math.ceil(float(match[1]) * MIB_PER[match[2]])) <= MOST_MIB:
+    if not match or not 0 < (mib := math.ceil(float(match[1]) * MIB_PER[match[2]])) <= MAX_MIB:
         raise InputError(f"{text!r} is not a size. Give a number above 0 with a unit, such as 8G or 8192M.")
     return mib
 
@@ -29,7 +29,7 @@ def parse_duration(text: str) -> float:
     plain = re.sub(rf"^{NUMBER}$", r"\1s", plain)
     if re.fullmatch(rf"(?:{NUMBER}[wdhms])+", plain, re.ASCII):
         seconds = sum(float(n) * SECONDS_PER[unit] for n, unit in re.findall(rf"{NUMBER}([wdhms])", plain))
-        if seconds <= MOST_SECONDS:
+        if seconds <= MAX_SECONDS:
             return seconds
     raise InputError(f"{text!r} is not a duration of up to ten years. Write it as 90s, 15m, 1h30m or 2d.")
 
@@ -54,7 +54,7 @@ def parse_future_time(text: str, now: float) -> float:
             at = datetime.fromisoformat(text.strip()).timestamp() if "-" in text else now + parse_duration(text)
     except (ValueError, OverflowError):
         raise InputError(f"{text!r} is not a time.\nWrite it as 2h, 18:00, 2031-05-17 or '2031-05-17 18:00'.") from None
-    if not now < at <= now + MOST_SECONDS:
+    if not now < at <= now + MAX_SECONDS:
         raise InputError(f"{text!r} is not in the next ten years.\nGive a time that is still to come.")
     return at
 

@@ -6,7 +6,8 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any
 
-from gpuqueue.model.options import MOST_NAME_CHARS
+from gpuqueue.model.parsers import MAX_NAME_CHARS
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import ranks
 from gpuqueue.planner.commands import Barrier, Draft, Item, Role
@@ -21,7 +22,7 @@ from gpuqueue.planner.sweeps import Sweep
 
 Env = Mapping[str, str | None]
 # A file step does not take the options that were meant for the launches.
-ON_ONE_NODE = {"nodes": 1, "cpus": None, "ram": None}
+ON_ONE_NODE = {"nodes": 1} | {resource.option: None for resource in RESOURCES}
 
 
 class Ordering(Enum):
@@ -71,7 +72,7 @@ def build(
         _check(job, prelude + command)
         hints = job.hints if job.role is Role.LAUNCH else {}
         if "name" in hints and len(jobs) > 1:
-            hints = {**hints, "name": shorten(f"{hints['name']} {name}", MOST_NAME_CHARS)}
+            hints = {**hints, "name": shorten(f"{hints['name']} {name}", MAX_NAME_CHARS)}
         options = job.options if job.role is Role.LAUNCH else {"gpus": 0, **ON_ONE_NODE, **job.options}
         steps.append(Step(command, job.cwd, name, job.place.line, prelude, env, options, hints, waits))
     return Plan(steps, gates, list(notes.texts.values()))

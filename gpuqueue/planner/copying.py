@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.options import MOST_NAME_CHARS
+from gpuqueue.model.parsers import MAX_NAME_CHARS
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import plan_command, roles
 from gpuqueue.planner.commands import Command, Role
@@ -46,7 +46,7 @@ def plan_copy(original: Step, words: Sequence[str], env: Mapping[str, str], swee
     steps = []
     for step in added.steps:
         text = step.command.removeprefix(PROGRAM)
-        name = shorten(original.name + text, MOST_NAME_CHARS) if sweep else original.name
+        name = shorten(original.name + text, MAX_NAME_CHARS) if sweep else original.name
         prelude = "\n".join(filter(None, (original.prelude, step.prelude)))
         command = original.command[:at] + text + original.command[at:]
         steps.append(replace(original, command=command, name=name, prelude=prelude))

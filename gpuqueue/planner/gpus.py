@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuqueue.model.options import MOST_GPUS
+from gpuqueue.model.parsers import MAX_GPUS
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.flag_notes import warn_of_flags
@@ -74,8 +74,8 @@ class GpuAssigner:
             counts.append(count)
         if known := [count for count in counts if count is not None]:
             hints["gpus"] = max(*known, int(len(known) < len(counts)))
-        if hints.get("gpus", 0) > MOST_GPUS:
-            raise job.place.error(f"this asks for more than {MOST_GPUS} GPUs.", "Use fewer on each node.")
+        if hints.get("gpus", 0) > MAX_GPUS:
+            raise job.place.error(f"this asks for more than {MAX_GPUS} GPUs.", "Use fewer on each node.")
         if filled:
             self.notes.add(
                 "flags", job.place, "the queue picks the GPUs, so flags that name one now name the job's own."

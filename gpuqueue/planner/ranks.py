@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from gpuqueue.model.options import MOST_NODES
+from gpuqueue.model.parsers import MAX_NODES
 from gpuqueue.model.ranks import NODE_RANK, STANDALONE
 from gpuqueue.model.units import plural
 from gpuqueue.planner import roles
@@ -108,8 +108,8 @@ def _node_count(job: Draft, flags: dict[str, str], count: int | None, notes: Not
             fate = "each would train alone" if most == 1 else "they would never all meet"
             cause = f"the job has {plural(count, 'node')} and the command says {flag} {match[0]}, so {fate}."
             raise job.place.error(cause, "Make the two agree, or drop one of them.")
-        elif least > MOST_NODES:
-            raise job.place.error(f"this asks for more than {MOST_NODES} nodes.", "Use fewer.")
+        elif least > MAX_NODES:
+            raise job.place.error(f"this asks for more than {MAX_NODES} nodes.", "Use fewer.")
         elif least > 1:
             count = count or least
     return count

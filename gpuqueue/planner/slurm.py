@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.options import MOST_NODES, SETTINGS
+from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.parsers import MAX_NODES
 from gpuqueue.planner.messages import Notes
 from gpuqueue.shell import slurm
 from gpuqueue.shell.location import Location
@@ -56,7 +57,7 @@ class SlurmOptions:
         elif flag == "--chdir":
             self.folder = value
         elif flag == "--nodes":
-            self.hints[SLURM_NODES] = nodes = slurm.parse_nodes(value, MOST_NODES)
+            self.hints[SLURM_NODES] = nodes = slurm.parse_nodes(value, MAX_NODES)
             self.variables |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))
         elif flag in ("--ntasks", "--ntasks-per-node"):
             self._add_tasks(flag, value, place, notes)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.ranking import may_mix_models
@@ -99,7 +100,7 @@ def _opening(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) ->
 
 
 def _has_jobs(node: Node) -> bool:
-    has_cores_taken = node.cpu_slots < (node.cpus or 0)
+    has_cores_taken = node.free[CPUS.key] < node.offered[CPUS.key]
     return has_cores_taken or any(claim.batch is not None for gpu in node.gpus for claim in gpu.claims)
 
 
@@ -112,7 +113,7 @@ def _openings_by_node(
     """
     for node in nodes:
         obstacle = fit.node_obstacle(need, node)
-        if obstacle and not (obstacle >= fit.Obstacle.RAM and batch is None and _has_jobs(node)):
+        if obstacle and not (obstacle >= fit.Obstacle.HOST_LOW and batch is None and _has_jobs(node)):
             continue
         if not need.request.gpus:
             yield node, []
@@ -208,7 +209,7 @@ def _reserve(need: Need, node: Node, chosen: Collection[_Opening], is_over_limit
     # A job that is over its user's limit waits for that user's own jobs, so no GPU is withheld from anyone else.
     if is_over_limit or not gpus:
         return Reservation(need, node, gpus, {})
-    if host.lacks_ram(need, node):
+    if fit.node_full(need, node) is fit.Obstacle.HOST_LOW:
         return Reservation(need, node, gpus, {gpu.uuid: () for gpu in node.gpus}, exclusive=True)
     # A provisional estimate keeps a job away from long-running neighbours, so a backfilled job could come to block it.
     exclusive = any(need.on(gpu).provisional for gpu in gpus)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import MODEL, Placement, Request
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS
 from gpuqueue.scheduling import fit, host, spikes
 from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.fit import Obstacle
@@ -32,8 +33,7 @@ class Place:
     def placement(self) -> Placement:
         node, request = self.node, self.need.request
         indexes, uuids = tuple(gpu.index for gpu in self.gpus), tuple(gpu.uuid for gpu in self.gpus)
-        cpus, ram_mib = host.cores(request, node), host.ram_mib(request, node)
-        return Placement(node.name, node.id, node.host, indexes, uuids, cpus, ram_mib)
+        return Placement(node.name, node.id, node.host, indexes, uuids, host.reserved(request, node))
 
 
 class _Vacancies(NamedTuple):
@@ -115,8 +115,8 @@ class Board:
 
     def _card_sizes(self, request: Request, excluded_models: frozenset[str]) -> tuple[int, list[int]]:
         """Return the largest size of card that the request can have, and the sizes of all that it may use."""
-        where = (request.pool, request.nodes, request.avoid, request.devices, request.gpu_type)
-        amounts = (request.gpus, request.ranks, request.cpus, request.ram_mib)
+        where = (request.pool, request.node_names, request.avoid, request.devices, request.gpu_type)
+        amounts = (request.gpus, request.ranks, request.resources)
         if (key := (request.user, amounts, where, excluded_models)) not in self._sizes:
             without = replace(request, avoid=(*request.avoid, *(MODEL + model for model in excluded_models)))
             by_node = fit.card_sizes(without, self.nodes.values())
@@ -183,7 +183,7 @@ class Board:
         if self._host_reservations and self._host_is_reserved(need, node):
             return None
         if not count:
-            return None if fit.node_obstacle(need, node) else Place(need, node, (), (-node.cpu_slots,))
+            return None if fit.node_obstacle(need, node) else Place(need, node, (), (-node.free[CPUS.key],))
         vacancies = self._vacancies_on(rules, node)
         if vacancies.max_job_mib < need.smallest_mib or fit.node_obstacle(need, node):
             return None

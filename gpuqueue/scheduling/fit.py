@@ -13,6 +13,7 @@ from gpuqueue.memory.meter import FULL_UTIL
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import CARD, MODEL, Queue, Request
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS
 from gpuqueue.scheduling import host
 from gpuqueue.scheduling.need import Need, SharingRules
 
@@ -33,9 +34,8 @@ class Obstacle(IntEnum):
     NODE_NAME = auto()
     USER = auto()
     AVOIDED = auto()
-    TOO_FEW_CORES = auto()
-    TOO_LITTLE_RAM = auto()
-    TOO_FEW = auto()
+    SMALL_HOST = auto()  # the node offers too little of a resource
+    TOO_FEW_GPUS = auto()
     SLICE = auto()
     DEVICE = auto()
     GPU_TYPE = auto()
@@ -47,13 +47,13 @@ class Obstacle(IntEnum):
     UNAVAILABLE = auto()
     DRAINS_SOON = auto()
     LIMIT = auto()
-    RAM = auto()
-    CPU_SLOTS = auto()
+    HOST_LOW = auto()  # too little is free of a measured resource, such as host memory
+    HOST_RESERVED = auto()  # other jobs have reserved too much of another, such as cores
     OUTSIDERS = auto()
     NOT_EMPTY = auto()
     ROOM = auto()
     JOB_COUNT = auto()
-    CORES = auto()
+    CORES_BUSY = auto()
     UNPROVEN_ESTIMATE = auto()
     PROBE_RUNNING = auto()
     BUSY = auto()
@@ -104,18 +104,14 @@ def node_mismatch(request: Request, node: Node) -> Obstacle | None:
     """Return why the node would not suit the job even if it were empty."""
     if node.pool != request.pool:
         return Obstacle.POOL
-    if request.nodes and node.name not in request.nodes:
+    if request.node_names and node.name not in request.node_names:
         return Obstacle.NODE_NAME
     runs_for_user = request.user != "root" if node.user is None else request.user == node.user
     if not runs_for_user:
         return Obstacle.USER
     if node.name in request.avoid:
         return Obstacle.AVOIDED
-    if request.cpus > (node.cpus or 0):
-        return Obstacle.TOO_FEW_CORES
-    if request.ram_mib > (node.ram_mib or 0):
-        return Obstacle.TOO_LITTLE_RAM
-    return None
+    return Obstacle.SMALL_HOST if host.beyond_offer(request, node) else None
 
 
 def node_closed(queue: Queue, node: Node) -> Obstacle | None:
@@ -133,10 +129,10 @@ def node_drains_soon(need: Need, node: Node) -> Obstacle | None:
 
 
 def node_full(need: Need, node: Node) -> Obstacle | None:
-    """Return an obstacle if the node has too little free host memory or too few free cores for the job."""
-    if host.lacks_ram(need, node):
-        return Obstacle.RAM
-    return Obstacle.CPU_SLOTS if host.lacks_cores(need.request, node) else None
+    """Return an obstacle if too little of one of the node's resources is free for the job."""
+    if not (resource := host.shortage(need, node)):
+        return None
+    return Obstacle.HOST_LOW if resource.is_measured else Obstacle.HOST_RESERVED
 
 
 def node_obstacle(need: Need, node: Node) -> Obstacle | None:
@@ -222,8 +218,9 @@ def _extra_job_obstacle(node: Node, gpu: Gpu) -> Obstacle | None:
     """Return why the GPU cannot exceed the usual job limit. That takes measured jobs, and spare compute and cores."""
     if any(claim.util is None for claim in gpu.claims):
         return Obstacle.JOB_COUNT
-    if sum(claim.cores for other in node.gpus for claim in other.claims) >= FULL_CORES_SHARE * (node.cpus or 0):
-        return Obstacle.CORES
+    busy_cores = sum(claim.cores for other in node.gpus for claim in other.claims)
+    if busy_cores >= FULL_CORES_SHARE * node.offered[CPUS.key]:
+        return Obstacle.CORES_BUSY
     return Obstacle.BUSY if gpu.busy or expected_util(gpu) >= FULL_UTIL else None
 
 
@@ -245,7 +242,7 @@ def sharing_obstacle(rules: SharingRules, node: Node, gpu: Gpu, now: float) -> O
         return Obstacle.OUTSIDERS
     if rules.whole or gpu.one_process:
         return Obstacle.NOT_EMPTY
-    limits = [node.most_jobs_per_gpu, rules.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
+    limits = [node.max_jobs_per_gpu, rules.jobs_per_gpu, *[claim.jobs_per_gpu for claim in gpu.claims]]
     if len(gpu.claims) >= min(filter(None, limits)):
         return Obstacle.JOB_COUNT
     if len(gpu.claims) >= node.jobs_per_gpu and (obstacle := _extra_job_obstacle(node, gpu)):

@@ -1,77 +1,85 @@
-"""The rules for whether a node has the cores and the host memory for a job. Both are reserved, and not enforced."""
+"""Whether a node has the cores, host memory and other resources that a job needs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.units import format_size, plural
+from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
 from gpuqueue.scheduling.need import Need
 
-EMPTY_SHARE = 0.9  # the share of a node's offer that an empty node has free; the system takes the rest
+EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has free; the system takes the rest
 
 
 def asks(request: Request) -> bool:
-    """Return whether the job reserves cores or host memory, by an option or by an `#SBATCH` line."""
-    return bool(request.cpus or request.ram_mib or request.wished_cpus or request.wished_ram_mib)
+    """Return whether the job reserves any resource, by an option or by an `#SBATCH` line."""
+    return bool(request.resources or request.wished)
 
 
-def cores(request: Request, node: Node) -> int:
-    """Return the cores that the job reserves. A wish is capped to the node's offer."""
-    return request.cpus or min(request.wished_cpus, node.cpus or 0)
+def _reserved_amount(key: str, request: Request, node: Node) -> int:
+    return request.resources[key] or min(request.wished[key], node.offered[key])
 
 
-def ram_mib(request: Request, node: Node) -> int:
-    """Return the host memory that the job reserves, by the same rule."""
-    return request.ram_mib or min(request.wished_ram_mib, node.ram_mib or 0)
+def reserved(request: Request, node: Node) -> Resources:
+    """Return what the job reserves on this node. A wish is capped to the node's offer."""
+    return Resources({key: _reserved_amount(key, request, node) for key in {*request.resources, *request.wished}})
 
 
-def cores_wanted(request: Request, node: Node) -> int:
-    """Return the cores that must be free. A job with no GPU counts as one, or nothing would bound such jobs."""
-    return cores(request, node) or int(not request.gpus)
+def wanted_amount(resource: Resource, need: Need, node: Node) -> int:
+    """Return how much must be free: what the job reserves, or else what it is expected to take all the same."""
+    if amount := _reserved_amount(resource.key, need.request, node):
+        return amount
+    if resource is CPUS:
+        return int(not need.request.gpus)  # or nothing would bound the jobs that have no GPU
+    return need.waiting.estimate.ram_mib if resource is RAM else 0
 
 
-def ram_wanted_mib(need: Need, node: Node) -> int:
-    """Return the host memory that must be free: what the job reserves, or else what its kind was seen to take."""
-    return ram_mib(need.request, node) or need.waiting.estimate.ram_mib
+def beyond_offer(request: Request, node: Node) -> Resource | None:
+    """Return a resource of which the job needs more than the whole node offers."""
+    if not request.resources:
+        return None
+    return next((one for one in RESOURCES if request.resources[one.key] > node.offered[one.key]), None)
 
 
 def has_jobs(node: Node) -> bool:
-    return node.cpu_slots < (node.cpus or 0) or any(gpu.claims for gpu in node.gpus)
+    return node.free[CPUS.key] < node.offered[CPUS.key] or any(gpu.claims for gpu in node.gpus)
 
 
-def lacks_cores(request: Request, node: Node) -> bool:
-    return (wanted := cores_wanted(request, node)) > 0 and node.cpu_slots < wanted
-
-
-def lacks_ram(need: Need, node: Node) -> bool:
-    if (room_mib := node.ram_room_mib) is None or room_mib >= max(1, ram_wanted_mib(need, node)):
+def _lacks(resource: Resource, need: Need, node: Node) -> bool:
+    wanted, free, offered = wanted_amount(resource, need, node), node.free[resource.key], node.offered[resource.key]
+    if not resource.is_measured:
+        return wanted > max(0, free)
+    if free >= max(1, wanted) or not offered:
         return False
     # A wish, or what a kind took on a larger node, must not keep a job off an empty node for ever.
-    least_mib = EMPTY_SHARE * (node.ram_mib or 0) if need.request.ram_mib else 0
-    return room_mib <= least_mib or has_jobs(node)
+    least = EMPTY_SHARE * offered if need.request.resources[resource.key] else 0
+    return free <= least or has_jobs(node)
+
+
+def shortage(need: Need, node: Node) -> Resource | None:
+    """Return a resource of which too little is free for the job at present. A measured one is named first."""
+    lacking = [resource for resource in RESOURCES if _lacks(resource, need, node)]
+    return max(lacking, key=lambda resource: resource.is_measured) if lacking else None
 
 
 def after_start(need: Need, node: Node) -> Node:
-    """Return the node with the job's cores and host memory taken."""
-    room_mib = None if node.ram_room_mib is None else node.ram_room_mib - ram_wanted_mib(need, node)
-    return replace(node, cpu_slots=node.cpu_slots - cores_wanted(need.request, node), ram_room_mib=room_mib)
+    """Return the node with the job's resources taken."""
+    taken = Resources({resource.key: wanted_amount(resource, need, node) for resource in RESOURCES})
+    return replace(node, free=node.free - taken)
 
 
 def after_end(node: Node, keys: Collection[str]) -> Node:
-    """Return the node with the cores and host memory that these attempts on its GPUs have reserved given back."""
-    ended = {claim.key: claim for gpu in node.gpus for claim in gpu.claims if claim.key in keys}.values()
-    room_mib = None if node.ram_room_mib is None else node.ram_room_mib + sum(claim.ram_mib for claim in ended)
-    return replace(node, cpu_slots=node.cpu_slots + sum(claim.cpus for claim in ended), ram_room_mib=room_mib)
+    """Return the node with the resources that these attempts on its GPUs have reserved given back."""
+    ended = {claim.key: claim.resources for gpu in node.gpus for claim in gpu.claims if claim.key in keys}
+    return replace(node, free=node.free + sum(ended.values(), NO_RESOURCES))
 
 
 def capped_wishes(request: Request, nodes: Sequence[Node]) -> Iterator[str]:
-    """Yield a note for each thing that the job's `#SBATCH` lines want more of than some node offers."""
-    cure = "a job there reserves all that the node offers"
-    least = min(filter(None, (node.cpus for node in nodes)), default=0)
-    if not request.cpus and 0 < least < request.wished_cpus:
-        yield f"the script asks for {plural(request.wished_cpus, 'core')}, and a node has {least}: {cure}"
-    least = min(filter(None, (node.ram_mib for node in nodes)), default=0)
-    if not request.ram_mib and 0 < least < request.wished_ram_mib:
-        asked = format_size(request.wished_ram_mib)
-        yield f"the script asks for {asked} of host memory, and a node has {format_size(least)}: {cure}"
+    """Yield a note for each resource that the job's `#SBATCH` lines want more of than some node offers."""
+    for resource in RESOURCES:
+        least = min(filter(None, (node.offered[resource.key] for node in nodes)), default=0)
+        if not request.resources[resource.key] and 0 < least < (wished := request.wished[resource.key]):
+            yield (
+                f"the script asks for {resource.describe(wished)}, and a node has {resource.figure(least)}: "
+                "a job there reserves all that the node offers"
+            )

@@ -10,7 +10,7 @@ from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.snapshot import Snapshot
 
-MOST_PLANNED = 128  # starts in one round; each start triggers another round, so a longer plan would be made again
+MAX_PLANNED = 128  # starts in one round; each start triggers another round, so a longer plan would be made again
 
 
 @dataclass
@@ -56,7 +56,7 @@ class _Round:
 
     def run(self) -> Decisions:
         # Room only shrinks during a round, so a queue that finds no place is not tried again.
-        while self.user_keys and len(self.decisions.starts) < MOST_PLANNED:
+        while self.user_keys and len(self.decisions.starts) < MAX_PLANNED:
             need = self._next()
             user = need.request.user
             needs = self.pending[user]

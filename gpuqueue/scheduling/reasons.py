@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS, RESOURCES, Resource
 from gpuqueue.model.units import format_duration, format_ids, format_size, plural
 from gpuqueue.scheduling import fit, host, multinode
 from gpuqueue.scheduling.backfill import Reservation
@@ -20,9 +21,8 @@ TEXTS = {
     Obstacle.NODE_NAME: "waits for node {nodes}, which has no worker",
     Obstacle.USER: "waits for a worker that may run {user}'s jobs",
     Obstacle.AVOIDED: "could not be launched on {avoid}; waits for another node",
-    Obstacle.TOO_FEW_CORES: "needs {cores}; {node} offers {cores_offered}",
-    Obstacle.TOO_LITTLE_RAM: "needs {ram_size} of host memory; {node} offers {ram_offered}",
-    Obstacle.TOO_FEW: "needs {gpus} on one node; the most is {offered}, on {node}",
+    Obstacle.SMALL_HOST: "needs {amount}; {node} offers {amount_offered}",
+    Obstacle.TOO_FEW_GPUS: "needs {gpus} on one node; the most is {offered}, on {node}",
     Obstacle.SLICE: "needs {gpus}; {node} has too few that are not cut into MIG slices",
     Obstacle.DEVICE: "waits for GPU {devices}, which no worker offers",
     Obstacle.GPU_TYPE: "no GPU's model name contains {gpu_type!r}",
@@ -34,13 +34,13 @@ TEXTS = {
     Obstacle.UNAVAILABLE: "{where} is unavailable: {problem}",
     Obstacle.DRAINS_SOON: "{time_limit}, and {drain}; give it a --time-limit that ends before then",
     Obstacle.LIMIT: "waits on the lab's limit of {limit} {whose} ({user} has {held})",
-    Obstacle.RAM: "{node} is short of host memory ({ram} to spare{ram_wanted})",
-    Obstacle.CPU_SLOTS: "needs {cores}; {node} has {cores_free} free",
+    Obstacle.HOST_LOW: "{node} is short of {resource} ({amount_free} to spare{amount_needed})",
+    Obstacle.HOST_RESERVED: "needs {amount}; {node} has {amount_free} free",
     Obstacle.OUTSIDERS: "{where} is in use by hand, and its worker avoids outsiders",
     Obstacle.NOT_EMPTY: "{sole}; each one is in use",
     Obstacle.ROOM: "needs {wanted}; most room is {room} on {where}",
     Obstacle.JOB_COUNT: "{where} has room, but already runs {jobs}, the most allowed",
-    Obstacle.CORES: "{where} has room, but the jobs on {node} keep its CPU cores busy",
+    Obstacle.CORES_BUSY: "{where} has room, but the jobs on {node} keep its CPU cores busy",
     Obstacle.UNPROVEN_ESTIMATE: (
         "its memory is not yet proven, so it keeps away from the older or other user's job on {where}"
     ),
@@ -60,11 +60,11 @@ class _Miss(NamedTuple):
     """What keeps a job off one node."""
 
     obstacle: Obstacle
-    available: int  # how much there is of what the job lacks
+    available: tuple[int, ...]  # how much there is of what the job lacks
     node: Node
     gpu: Gpu | None = None
 
-    def closeness(self) -> tuple[Obstacle, int]:
+    def closeness(self) -> tuple[Obstacle, tuple[int, ...]]:
         """Return a sort key that is higher where the job comes closer to starting."""
         return self.obstacle, self.available
 
@@ -106,8 +106,8 @@ class Reasons:
             advice = f"`gpuqueue update {waiting.head} --time-limit {most}` lets it start"
             return f"asks for {asked}, and the lab's longest time limit is {most}; {advice}", Obstacle.UNAVAILABLE
         if waiting.is_capped():
-            text = f"its batch runs {plural(waiting.batch_running, 'job')}; --max-running is {waiting.max_running}"
-            return text, None
+            running = plural(waiting.batch_running, "job")
+            return f"its batch runs {running}; --max-running is {need.request.max_running}", None
         if place := multinode.place_all_ranks(self.board, need):
             return self._why_not_yet(place), None
         if victims := self._victims(waiting):
@@ -146,10 +146,10 @@ class Reasons:
         """Explain the wait of a job on N nodes, by the obstacle on the Nth best node."""
         request, limit = need.request, self.snapshot.gpu_limit(need.request.user)
         wanted = f"needs {request.ranks} nodes"
-        names = {node.name for node in nodes if not request.nodes or node.name in request.nodes}
+        names = {node.name for node in nodes if not request.node_names or node.name in request.node_names}
         if len(names) < request.ranks:
-            has = "of those that --node names, the lab has" if request.nodes else "the lab has"
-            return f"{wanted}; {has} {len(names)}", Obstacle.TOO_FEW
+            has = "of those that --node names, the lab has" if request.node_names else "the lab has"
+            return f"{wanted}; {has} {len(names)}", Obstacle.TOO_FEW_GPUS
         if limit is not None and request.gpus * request.ranks > limit:
             text = f"needs {request.gpus * request.ranks} GPUs; the lab's limit is {limit} {self._limit_scope(need)}"
             return text, Obstacle.UNAVAILABLE
@@ -163,7 +163,7 @@ class Reasons:
         # Of several workers with one node name, the closest counts.
         closest = list({miss.node.name: miss for miss in sorted(misses, key=_Miss.closeness)}.values())
         if not 0 < (missing := request.ranks - len(with_room)) <= len(closest):
-            return f"{wanted}; those with room share their GPUs", Obstacle.TOO_FEW
+            return f"{wanted}; those with room share their GPUs", Obstacle.TOO_FEW_GPUS
         obstacle, _, node, gpu = sorted(closest, key=_Miss.closeness)[-missing]
         text = f"{wanted}, and has room on {len(with_room) or 'none'}: {self._describe(need, obstacle, node, gpu)}"
         return text, obstacle
@@ -202,14 +202,14 @@ class Reasons:
     def _closest_miss(self, need: Need, node: Node) -> _Miss:
         """Return what keeps the job off this node. For a job on N GPUs, that is the obstacle on the Nth best."""
         if not need.request.gpus:
-            on_node = fit.node_obstacle(need, node) or Obstacle.CPU_SLOTS
-            return _Miss(on_node, _available(on_node, node), node)
+            on_node = fit.node_obstacle(need, node) or Obstacle.HOST_RESERVED
+            return _Miss(on_node, _available(need, on_node, node), node)
         if len(node.gpus) < need.request.gpus:
-            on_node = fit.node_mismatch(need.request, node) or Obstacle.TOO_FEW
-            return _Miss(on_node, _available(on_node, node), node)
+            on_node = fit.node_mismatch(need.request, node) or Obstacle.TOO_FEW_GPUS
+            return _Miss(on_node, _available(need, on_node, node), node)
         found = list(zip(self.board.obstacles(need, node), node.gpus, strict=True))
         blocked = sorted(
-            (_Miss(obstacle, _available(obstacle, node, gpu), node, gpu) for obstacle, gpu in found if obstacle),
+            (_Miss(obstacle, _available(need, obstacle, node, gpu), node, gpu) for obstacle, gpu in found if obstacle),
             key=_Miss.closeness,
             reverse=True,
         )
@@ -218,7 +218,7 @@ class Reasons:
             return blocked[missing - 1]
         # Enough GPUs are open, but they are of different models, or together they exceed the GPU limit.
         over = self.board.over_limit(need.request.user, [gpu for obstacle, gpu in found if not obstacle])
-        return blocked[0] if blocked and not over else _Miss(Obstacle.LIMIT, 0, node)
+        return blocked[0] if blocked and not over else _Miss(Obstacle.LIMIT, (0,), node)
 
     def _probes_for(self, need: Need) -> str:
         """Return a phrase that names the running probe which this job waits for."""
@@ -231,7 +231,8 @@ class Reasons:
     def _describe(self, need: Need, obstacle: Obstacle, node: Node, gpu: Gpu | None) -> str:
         """Fill in the obstacle's text for this job, node and GPU."""
         request, gpu = need.request, gpu or Gpu(0, "")
-        ram_mib = host.ram_wanted_mib(need, node)
+        resource = _resource_at_issue(need, node)
+        amount = host.wanted_amount(resource, need, node)
         larger = request.larger_than_mib >= need.min_card_mib
         where, limit_s = f"{node.name}:{gpu.index}", need.waiting.time_limit_s
         drained, order = (node.name, node.drain) if fit.node_drains_soon(need, node) else (where, gpu.drain)
@@ -239,7 +240,7 @@ class Reasons:
         return texts[obstacle].format(
             gpus=plural(request.gpus, "GPU"),
             offered=len(node.gpus),
-            nodes=" or ".join(request.nodes),
+            nodes=" or ".join(request.node_names),
             user=request.user,
             avoid=", ".join(request.avoided_nodes),
             devices=" or ".join(map(str, request.devices)),
@@ -257,13 +258,11 @@ class Reasons:
             whose=self._limit_scope(need),
             held=len(self.board.share(request.user).jobs_on),
             sole="needs a GPU to itself" if need.whole else "GPUs in exclusive compute mode take one job",
-            cores=plural(host.cores_wanted(request, node), "core"),
-            cores_offered=node.cpus,
-            cores_free=max(0, node.cpu_slots),
-            ram_size=format_size(ram_mib),
-            ram_offered=format_size(node.ram_mib or 0),
-            ram_wanted=f"; needs {format_size(ram_mib)}" if ram_mib else "",
-            ram=format_size(max(0, node.ram_room_mib or 0)),
+            resource=resource.label,
+            amount=resource.describe(amount),
+            amount_needed=f"; needs {resource.figure(amount)}" if amount else "",
+            amount_offered=resource.figure(node.offered[resource.key]),
+            amount_free=resource.figure(max(0, node.free[resource.key])),
             wanted=format_size(fit.required_room_mib(need, gpu)) + (" to be measured in" if need.mib is None else ""),
             room=format_size(gpu.room_mib * 10 // 1024 * 102.4),  # rounded down, so a job of that size fits
             probes=self._probes_for(need) if obstacle is Obstacle.PROBE_RUNNING else "",
@@ -272,14 +271,19 @@ class Reasons:
         )
 
 
-def _available(obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> int:
-    """Return how much the node or GPU has of the resource that the obstacle is about."""
-    amounts = {
-        Obstacle.TOO_FEW_CORES: node.cpus,
-        Obstacle.TOO_LITTLE_RAM: node.ram_mib,
-        Obstacle.TOO_FEW: len(node.gpus),
-        Obstacle.TOO_SMALL: gpu and gpu.total_mib,
-        Obstacle.RAM: node.ram_room_mib,
-        Obstacle.CPU_SLOTS: node.cpu_slots,
-    }
-    return amounts.get(obstacle, gpu and gpu.room_mib) or 0
+def _resource_at_issue(need: Need, node: Node) -> Resource:
+    """Return the resource that an obstacle of the node's host is about."""
+    return host.beyond_offer(need.request, node) or host.shortage(need, node) or CPUS
+
+
+def _available(need: Need, obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> tuple[int, ...]:
+    """Return how much the node or GPU has of what the obstacle is about, for comparing two with the same obstacle."""
+    if obstacle in (Obstacle.SMALL_HOST, Obstacle.HOST_LOW, Obstacle.HOST_RESERVED):
+        resource = _resource_at_issue(need, node)
+        amounts = node.offered if obstacle is Obstacle.SMALL_HOST else node.free
+        return RESOURCES.index(resource), amounts[resource.key]  # amounts of different resources do not compare
+    if obstacle is Obstacle.TOO_FEW_GPUS:
+        return (len(node.gpus),)
+    if not gpu:
+        return (0,)
+    return (gpu.total_mib or 0 if obstacle is Obstacle.TOO_SMALL else gpu.room_mib,)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.relatives import Program, estimate_for, family_of, probes_wanted
 from gpuqueue.model.jobs import Queue
-from gpuqueue.model.nodes import MAX_RUNNING, Node
+from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import PREEMPT_AFTER_S
 
 UNKNOWN = Estimate()
@@ -37,18 +37,12 @@ class Waiting:
     gave_way: bool = False  # its first job was preempted, and has not run since
     family: str = ""  # shared by the kinds that may learn from each other, while its own has no estimate
     probes_wanted: int = 0  # once this many probes run in its family, it may need none of its own
-    time_limit_s: float | None = None  # its first job's time limit; read only if a limit or a drain depends on it
-    batch_running: int = 0  # how many jobs of its batch run; read only if it has `max_running`
-
-    @property
-    def max_running(self) -> int | None:
-        """Return how many jobs of its batch may run at once, if there is such a limit."""
-        values = (feature.value for feature in self.queue.request.features if feature.name == MAX_RUNNING)
-        return next((value for value in values if isinstance(value, int)), None)
+    time_limit_s: float | None = None  # its first job's time limit, or else the lab's default
+    batch_running: int = 0  # how many jobs of its batch run
 
     def is_capped(self, planned: int = 0) -> bool:
         """Return whether its batch is at its `--max-running` limit, once `planned` more jobs have started."""
-        return (most := self.max_running) is not None and self.batch_running + planned >= most
+        return (most := self.queue.request.max_running) is not None and self.batch_running + planned >= most
 
     def informed_by(self, program: Program) -> "Waiting":
         """Return the queue with an estimate inferred from its program's other kinds, if its own kind has none."""

@@ -14,7 +14,7 @@ from gpuqueue.errors import Unreachable
 
 # A write is on disk before it is acknowledged, and nothing is ever evicted.
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "save": "", "maxmemory-policy": "noeviction"}
-MOST_SOCKET_BYTES = 107
+MAX_SOCKET_BYTES = 107
 START_TIMEOUT_S = 20  # not counting the time that Redis says it is loading
 PING_TIMEOUT_S = 1
 LEAVING_S = 0.5  # time for Redis to notice connections that have just been closed
@@ -127,7 +127,7 @@ def _private_folder() -> Path:
 
 
 def _socket_path(folder: Path) -> Path:
-    if len(os.fsencode(folder / "socket")) <= MOST_SOCKET_BYTES:
+    if len(os.fsencode(folder / "socket")) <= MAX_SOCKET_BYTES:
         return folder / "socket"
     import hashlib
 

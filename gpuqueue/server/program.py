@@ -12,7 +12,7 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.server.data_format import REDIS, VALKEY, ServerRelease, mismatch
 
 PROGRAMS = ("redis-server", "valkey-server")
-LEAST_VERSION = (6, 2)
+MIN_VERSION = (6, 2)
 CHANNEL = "conda-forge"
 PACKAGE = "valkey-server"
 FETCH_TIMEOUT_S = 300
@@ -44,7 +44,7 @@ def _choose(data: Path | None) -> tuple[str, ServerRelease] | None:
     fetched = [str(prefix / "bin" / PACKAGE)] if ((prefix := _fetched_prefix()) / "complete").exists() else []
     first = None
     for path in [*filter(None, map(shutil.which, PROGRAMS)), *fetched]:
-        if (release := _release(path)).version >= LEAST_VERSION:
+        if (release := _release(path)).version >= MIN_VERSION:
             if not (data and mismatch(data, release)):
                 return os.path.abspath(path), release
             first = first or (os.path.abspath(path), release)

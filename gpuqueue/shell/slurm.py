@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.options import whole_number
+from gpuqueue.model.parsers import whole_number
 from gpuqueue.shell.comments import option_words
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.programs import word_set

@@ -64,7 +64,7 @@ def claim(
         placement=codec.dumps(placement),
         redis_run=redis_run,
         ranks=waiting.queue.request.ranks,
-        max_running=waiting.max_running,
+        max_running=waiting.queue.request.max_running,
         stagger_ms=math.ceil(waiting.queue.request.stagger_s * 1000),
         mem=mem_mib,
         source=source,

@@ -4,7 +4,7 @@ from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model.units import format_size
 from gpuqueue.store.connection import Full, Store, pairs
 
-LEAST_VERSION = (6, 2)
+MIN_VERSION = (6, 2)
 NEARLY_FULL = 0.9
 
 
@@ -27,7 +27,7 @@ def check_room(store: Store) -> None:
 def warnings(store: Store) -> list[str]:
     """Return a warning for each way in which this Redis may lose or refuse jobs, with its cure."""
     found, facts = [], info(store)
-    if tuple(int(part) for part in facts["redis_version"].split(".")[:2]) < LEAST_VERSION:
+    if tuple(int(part) for part in facts["redis_version"].split(".")[:2]) < MIN_VERSION:
         found.append(f"Redis {facts['redis_version']} is too old. Use 6.2 or later.")
     if facts.get("maxmemory_policy", "noeviction") != "noeviction":
         found.append("this Redis may evict jobs when it is full. Set `maxmemory-policy noeviction`.")

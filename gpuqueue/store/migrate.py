@@ -10,7 +10,7 @@ point, and several may work at once. No other script runs until that key is gone
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +30,8 @@ ENDED = ("succeeded", "failed", "cancelled")
 STATES = ("queued", "held", "running", *ENDED)
 JOB_FIELDS = ("state", "origin", "attempt", "run", "reason", "exit_code", "finished", "placements", "so_far")
 DROPPED_FIELDS = ("worker", "node", "ranks", "cancel", "failing", "stop", "stop_run", "stop_detail")
+
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError)  # what converting a damaged record raises
 
 Command = Sequence[object]
 Document = dict[str, Any]  # a JSON object
@@ -145,7 +147,7 @@ def _workers(read: _Reader) -> Iterator[Command]:
         for job_id, rank in (dict.fromkeys(job_ids, "0") | ranks).items():
             yield "HSET", f"gq:running:{worker}", job_id, rank
         if worker in known:
-            yield "HSET", f"gq:node:{worker}", "advert", _json(_advert(_object(advert)))
+            yield "HSET", f"gq:node:{worker}", "advert", _converted(advert, _advert)
         elif ranks:
             yield from _forgotten_worker(read, worker, ranks)
 
@@ -160,7 +162,14 @@ def _forgotten_worker(read: _Reader, worker: str, ranks: Mapping[str, str]) -> I
 
 
 def _advert(advert: Document) -> Document:
-    return advert
+    """Cores and host memory had fields of their own. The first release said only how much of them was free."""
+    free = {"cpus": advert.pop("cpu_slots", 1), "ram_mib": advert.pop("ram_room_mib", 0)}
+    offered = {key: advert.pop(key, max(0, amount)) for key, amount in free.items()}
+    for gpu in advert.get("gpus", ()):
+        gpu["claims"] = [with_resources(claim) for claim in gpu.get("claims", ())]
+    advert.pop("fixed_attempts", None)
+    advert.pop("features", None)
+    return advert | {"offered": offered, "free": free}
 
 
 # Jobs, with their queues
@@ -168,15 +177,13 @@ def _advert(advert: Document) -> Document:
 
 def _next_jobs(read: _Reader) -> tuple[list[Command], str | None]:
     """Return the changes to the next jobs by id, and the step after this one."""
-    found = read(
-        [("ZRANGEBYSCORE", f"gq:state:{s}", f"({read.step}", "+inf", "LIMIT", 0, JOBS_PER_STEP) for s in STATES]
-    )
-    if not (ids := sorted(int(job_id) for some in found for job_id in some)[:JOBS_PER_STEP]):
+    after = (f"({read.step}", "+inf", "LIMIT", 0, JOBS_PER_STEP)
+    by_state = read([("ZRANGEBYSCORE", f"gq:state:{state}", *after) for state in STATES])
+    if not (ids := sorted(int(job_id) for some in by_state for job_id in some)[:JOBS_PER_STEP]):
         return [], None
     names = JOB_FIELDS + DROPPED_FIELDS
-    envelopes, *rows = read(
-        [("MGET", *(f"gq:spec:{n}" for n in ids)), *(("HMGET", f"rq:job:{n}", *names) for n in ids)]
-    )
+    rows = read([("HMGET", f"rq:job:{job_id}", *names) for job_id in ids])
+    (envelopes,) = read([("MGET", *(f"gq:spec:{job_id}" for job_id in ids))])
     jobs = {
         job_id: {name: value for name, value in zip(names, row, strict=True) if value is not None}
         for job_id, row in zip(ids, rows, strict=True)
@@ -195,6 +202,10 @@ def _next_jobs(read: _Reader) -> tuple[list[Command], str | None]:
 
 def _job(job_id: int, job: Mapping[str, str], spec: Document) -> Iterator[Command]:
     fields = {"kind": spec.get("kind"), "time_limit": spec.get("time_limit_s"), **_stop_request(job)}
+    if "placements" in job:
+        fields["placements"] = _converted(job["placements"], lambda old: list(map(with_resources, old)))
+    if "so_far" in job:
+        fields["so_far"] = _converted(job["so_far"], with_placements)
     if dropped := [name for name in DROPPED_FIELDS if name in job]:
         yield "HDEL", f"rq:job:{job_id}", *dropped
     if values := [part for name, value in fields.items() if value for part in (name, str(value))]:
@@ -204,7 +215,7 @@ def _job(job_id: int, job: Mapping[str, str], spec: Document) -> Iterator[Comman
         yield "ZADD", "gq:lately_ended", job.get("finished", 0), job_id
     if job["state"] == "succeeded" and "reason" in job:
         yield "ZADD", "gq:remarks", job_id, job_id
-    elif job["attempt"] not in ("0", "1") or job["state"] != "succeeded":
+    elif job["attempt"] != "0":
         yield "ZREM", "gq:remarks", job_id
 
 
@@ -223,15 +234,17 @@ def _stop_request(job: Mapping[str, str]) -> Document:
 
 def _attempts(read: _Reader, jobs: Mapping[int, Mapping[str, str]]) -> Iterator[Command]:
     """An ended attempt held its own samples, or none, and `gq:samples:ID` was a text with those of the latest."""
-    replies = read([line for n in jobs for line in (("LRANGE", f"gq:attempts:{n}", 0, -1), ("GET", f"gq:samples:{n}"))])
-    for (job_id, job), texts, latest_samples in zip(jobs.items(), replies[::2], replies[1::2], strict=True):
+    lists = read([("LRANGE", f"gq:attempts:{job_id}", 0, -1) for job_id in jobs])
+    latest = read([("GET", f"gq:samples:{job_id}") for job_id in jobs])
+    for (job_id, job), texts, latest_samples in zip(jobs.items(), lists, latest, strict=True):
         samples = {}
         for index, text in enumerate(texts):
-            if attempt := _object(text):
+            with suppress(*DAMAGE):
+                attempt = with_placements(json.loads(text))
                 if own := attempt.pop("samples", None):
                     samples[str(attempt["number"])] = _json(own)
                 attempt.setdefault("outcome", _outcome(attempt, job))
-                yield "LSET", f"gq:attempts:{job_id}", index, _json(_attempt(attempt))
+                yield "LSET", f"gq:attempts:{job_id}", index, _json(attempt)
         if latest_samples:
             samples.setdefault(job["attempt"], latest_samples)
             yield "DEL", f"gq:samples:{job_id}"
@@ -250,35 +263,31 @@ def _outcome(attempt: Document, job: Mapping[str, str]) -> str:
     return "succeeded" if attempt.get("exit_code") == 0 else "cancelled"
 
 
-def _attempt(attempt: Document) -> Document:
-    return attempt
-
-
 def _ended_ranks(read: _Reader, ids: Sequence[int]) -> Iterator[Command]:
     """Convert the reports of the ranks that have ended while others of their job still run."""
     for job_id, stored in zip(ids, read.hashes([f"gq:ended_ranks:{n}" for n in ids]), strict=True):
         for rank in filter(str.isdigit, stored):
-            report = json.loads(stored[rank])
-            attempt = json.loads(report["attempt"])
-            attempt.pop("samples", None)  # the report has them too
-            report["attempt"] = _json(_attempt(attempt))
-            report["usage"] = {
-                day["day"]: {
-                    "gpu": day["gpu_s"],
-                    "mem": day["mib_s"],
-                    "cpus": day["core_s"],
-                    "ram_mib": day["ram_mib_s"],
-                }
-                for day in report["usage"]
-            }
-            yield "HSET", f"gq:ended_ranks:{job_id}", rank, json.dumps(report, ensure_ascii=False)
+            yield "HSET", f"gq:ended_ranks:{job_id}", rank, _converted(stored[rank], _report, ensure_ascii=False)
+
+
+def _report(report: Document) -> Document:
+    attempt = with_placements(json.loads(report["attempt"]))
+    attempt.pop("samples", None)  # the report has them too
+    names = {"gpu": "gpu_s", "mem": "mib_s", "cpus": "core_s", "ram_mib": "ram_mib_s"}
+    usage = {day["day"]: {new: day[old] for new, old in names.items()} for day in report["usage"]}
+    if queue := report.get("queue"):
+        queue["doc"] = _converted(queue["doc"], converted_queue)
+    return report | {"attempt": _json(attempt), "usage": usage}
 
 
 def _queues(read: _Reader, names: Sequence[str], ids: Sequence[int]) -> Iterator[Command]:
     """Convert the queues of these jobs. A queue keeps its name and its lane, which only identify it."""
-    replies = read([line for q in names for line in (("HGET", f"gq:queue:{q}", "doc"), ("LINDEX", f"rq:queue:{q}", 0))])
-    for name, _doc, head in zip(names, replies[::2], replies[1::2], strict=True):
-        if head and ids[0] <= int(head) <= ids[-1]:  # so that it is done once
+    docs = read([("HGET", f"gq:queue:{name}", "doc") for name in names])
+    heads = read([("LINDEX", f"rq:queue:{name}", 0) for name in names])
+    for name, doc, head in zip(names, docs, heads, strict=True):
+        if doc:
+            yield "HSET", f"gq:queue:{name}", "doc", _converted(doc, converted_queue)
+        if head and ids[0] <= int(head) <= ids[-1]:  # so that it is sorted once
             yield from _sorted_queue(read, name)
 
 
@@ -291,9 +300,57 @@ def _sorted_queue(read: _Reader, name: str) -> Iterator[Command]:
             yield "RPUSH", f"rq:queue:{name}", *in_order[start : start + VALUES_PER_COMMAND]
 
 
+# Shapes that a worker's records have too
+
+
+def with_resources(old: Document) -> Document:
+    """Return a placement or a claim with its cores and host memory under `resources`."""
+    resources = {key: amount for key in ("cpus", "ram_mib") if (amount := old.get(key))}
+    kept = {name: value for name, value in old.items() if name not in ("cpus", "ram_mib")}
+    return kept | {"resources": resources} if resources else kept
+
+
+def with_placements(attempt: Document) -> Document:
+    return attempt | {"placements": [with_resources(placement) for placement in attempt["placements"]]}
+
+
+def converted_queue(queue: Document) -> Document:
+    """Return a queue whose request has a field for each option.
+
+    Some were *features*: in Redis a list after the name of the pool, and in a worker's record a field. Those without a
+    value only repeated the job's spec. A queue that is converted already stays as it is.
+    """
+    request = dict(queue["request"])
+    pool, bracket, rest = request.pop("pool", "").partition("[")
+    features = json.loads(bracket + rest) if bracket else request.pop("features", [])
+    values = {feature["name"]: feature.get("value") for feature in features}
+    resources = {"cpus": values.get("cpus"), "ram_mib": values.get("ram")}
+    wished = {"cpus": request.pop("wished_cpus", 0), "ram_mib": request.pop("wished_ram_mib", 0)}
+    fields = {
+        "pool": pool,
+        "node_names": request.pop("nodes", None),
+        "ranks": values.get("nodes"),
+        "max_running": values.get("max-running"),
+        "resources": _without_empty(resources),
+        "wished": _without_empty(wished),
+    }
+    return queue | {"request": request | _without_empty(fields)}
+
+
+def _without_empty(fields: Document) -> Document:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _converted(text: str, convert: Callable[[Any], object], ensure_ascii: bool = True) -> str:
+    """Return a JSON text with its value converted. A damaged one stays as it is, and must not stop the migration."""
+    with suppress(*DAMAGE):
+        return json.dumps(convert(json.loads(text)), separators=(",", ":"), ensure_ascii=ensure_ascii)
+    return text
+
+
 def _object(text: str | None) -> Document:
-    """Return the JSON object in the text. A damaged one gives an empty object, and is left as it is."""
-    with suppress(ValueError, TypeError):
+    """Return the JSON object in the text, or an empty one if the text is damaged."""
+    with suppress(*DAMAGE):
         return dict(json.loads(text or ""))
     return {}
 

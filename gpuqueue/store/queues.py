@@ -1,9 +1,8 @@
 """Reads the queues, and stores the estimates that their jobs are placed by."""
 
 import hashlib
-import json
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +10,7 @@ from gpuqueue.memory import relatives
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.relatives import Program
 from gpuqueue.model import codec
-from gpuqueue.model.jobs import Feature, Queue, Request
+from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.signature import Signature
 from gpuqueue.model.text import printable
@@ -59,26 +58,8 @@ def _lane(request: Request) -> str:
     return _digest(codec.dumps(request))
 
 
-def _as_stored(request: Request) -> Request:
-    """Move the features into the pool's name, where the first release, which knows nothing of features, keeps them.
-
-    Its workers leave a queue whose pool is not theirs, and it preserves the pool when it rewrites a queue.
-    """
-    if not request.features:
-        return request
-    return replace(request, pool=request.pool + codec.dumps(request.features), features=())
-
-
-def _from_stored(request: Request) -> Request:
-    pool, bracket, rest = request.pool.partition("[")
-    if not bracket:
-        return request
-    return replace(request, pool=pool, features=tuple(codec.build(Feature, one) for one in json.loads(bracket + rest)))
-
-
 def definition(queue: Queue) -> dict[str, Any]:
     """Return a queue in the form that the Lua scripts take."""
-    queue = replace(queue, request=_as_stored(queue.request))
     doc = codec.dumps(queue)
     name = f"batch{queue.batch}-{_digest(doc)}"
     fields = {"name": name, "doc": doc, "lane": _lane(queue.request), "kind": queue.kind, "batch": queue.batch}
@@ -89,11 +70,7 @@ def definition(queue: Queue) -> dict[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _parse(doc: str) -> Queue:
-    try:
-        queue = codec.loads(Queue, doc)
-        return replace(queue, request=_from_stored(queue.request))
-    except codec.ERRORS:
-        return Queue(0, Request("", pool=DAMAGED))  # no worker takes from it
+    return codec.loads_or(Queue(0, Request("", pool=DAMAGED)), doc)  # no worker takes from that one
 
 
 def _estimate(text: str) -> Estimate:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from gpuqueue.model.jobs import Attempt
+from gpuqueue.model.resources import NO_RESOURCES, RAM, RESOURCES, Resources
 from gpuqueue.store.connection import Store, pairs
 
 DAY_S = 86400
@@ -17,11 +18,11 @@ def by_day(attempt: Attempt) -> dict[int, dict[str, float]]:
     at its peak.
     """
     gpus = sum(len(placement.devices) for placement in attempt.placements)
+    peak = Resources({RAM.key: attempt.peak_ram_mib or 0})
     amounts = {
         GPUS: gpus,
         GPU_MEMORY: gpus * (attempt.mem_mib or attempt.peak_mib or 0),
-        "cpus": sum(placement.cpus for placement in attempt.placements),
-        "ram_mib": sum(placement.ram_mib or attempt.peak_ram_mib or 0 for placement in attempt.placements),
+        **sum((placement.resources.or_else(peak) for placement in attempt.placements), NO_RESOURCES),
     }
     if not any(amounts.values()):
         return {}
@@ -41,3 +42,9 @@ def read(store: Store, days: range) -> dict[str, Counter[str]]:
             name, _, user = field.partition(":")
             sums[user][name] += round(float(value))
     return sums
+
+
+def in_hours(sums: Counter[str]) -> dict[str, float]:
+    """Return one user's sums as the fields of `usage --json`, with memory in GiB."""
+    hours = {"gpu_hours": sums[GPUS] / 3600, "gib_hours": sums[GPU_MEMORY] / 3600 / 1024}
+    return hours | {one.usage_field: sums[one.key] / 3600 / (1024 if one.is_size else 1) for one in RESOURCES}

@@ -7,14 +7,14 @@ import time
 
 from gpuqueue.attempts.failures import diagnose
 from gpuqueue.devices.processes import holds_driver
-from gpuqueue.devices.ranking import LEAST_ROOM_MIB
+from gpuqueue.devices.ranking import MIN_ROOM_MIB
 from gpuqueue.model.gpus import MARGIN_MIB
 from tests.gpu.bench import HolderFailed, NotCheckable
 
 BLOCK_MIB = 1024
 SLACK_MIB = 96  # the driver rounds, and a desktop's figure moves
-MOST_RESERVE_MIB = 1024
-MOST_READING_S = 0.25
+MAX_RESERVE_MIB = 1024
+MAX_READING_S = 0.25
 WORKING_UTIL = 20
 IDLE_UTIL = 10
 CHECKS = []
@@ -42,7 +42,7 @@ def a_reading_is_quick(bench):
     began = time.monotonic()
     bench.machine.source.read(bench.index)
     seconds = time.monotonic() - began
-    assert seconds < MOST_READING_S, f"{seconds:.3f} s"
+    assert seconds < MAX_READING_S, f"{seconds:.3f} s"
     return f"{seconds:.3f} s"
 
 
@@ -50,7 +50,7 @@ def a_reading_is_quick(bench):
 def the_driver_keeps_little_memory_for_itself(bench):
     gpu = bench.read()
     kept_mib = gpu.total_mib - gpu.free_mib - sum(process.mem_mib or 0 for process in gpu.processes)
-    assert -SLACK_MIB < kept_mib < MOST_RESERVE_MIB, f"{kept_mib} MiB"
+    assert -SLACK_MIB < kept_mib < MAX_RESERVE_MIB, f"{kept_mib} MiB"
     return f"{kept_mib} MiB"
 
 
@@ -89,7 +89,7 @@ def a_context_is_small(bench):
     free_mib = bench.read().free_mib
     bench.started()
     taken_mib = free_mib - bench.read().free_mib
-    assert taken_mib < LEAST_ROOM_MIB, f"{taken_mib} MiB"
+    assert taken_mib < MIN_ROOM_MIB, f"{taken_mib} MiB"
     return f"{taken_mib} MiB"
 
 
@@ -163,7 +163,7 @@ def the_drivers_figure_is_pytorchs_cache_plus_a_small_context(bench):
     holder = bench.started("Torch")
     holder(f"it.take({BLOCK_MIB})")
     context_mib = bench.held_mib(holder) - holder("it.torch.cuda.memory_reserved()") // 2**20
-    assert 0 <= context_mib < LEAST_ROOM_MIB, f"{context_mib} MiB"
+    assert 0 <= context_mib < MIN_ROOM_MIB, f"{context_mib} MiB"
     return f"{context_mib} MiB"
 
 

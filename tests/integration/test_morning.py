@@ -1,4 +1,4 @@
-"""Finding out what happened overnight, and steering by a filter."""
+"""Finding out what happened overnight, and stored_actions by a filter."""
 
 import csv
 import io
@@ -89,12 +89,12 @@ def test_a_filter_steers_my_jobs_that_ls_would_list(lab, monkeypatch):
 
 @pytest.mark.parametrize("between_read_and_write", [False, True])
 def test_a_job_that_has_changed_since_it_was_seen_is_left_alone(lab, monkeypatch, between_read_and_write):
-    from gpuqueue.store import steering
+    from gpuqueue.store import actions as stored_actions
 
-    worker, apply = ByHand(lab.client), steering.apply
+    worker, apply = ByHand(lab.client), stored_actions.apply
     starts, waits = submit(lab, lines(2))
     if between_read_and_write:
-        monkeypatch.setattr(steering, "apply", lambda *arguments: worker.start_next() and apply(*arguments))
+        monkeypatch.setattr(stored_actions, "apply", lambda *arguments: worker.start_next() and apply(*arguments))
     else:
         worker.start_next()
     assert lab.client.cancel(Selection.as_seen({starts: ["queued"], waits: ["queued"]})) == [waits]

@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.model.options import SETTINGS, Options, parse_settings
-from gpuqueue.model.stored_options import CHANGEABLE, options_of
+from gpuqueue.model.options import DEFAULTS, parse_settings
+from gpuqueue.model.stored_options import STORED, options_of
 from gpuqueue.security import keyring
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.store import batches, jobs, queues, updating
@@ -63,8 +63,7 @@ def opened(worker, job_id, key):
 
 
 def test_every_option_gives_the_same_job_at_submit_in_an_update_a_retry_and_a_copy(lab, worker):
-    assert set(CHANGEABLE) - set(UNUSUAL) == {"after", "remeasure"}, "give the new option a value in UNUSUAL"
-    assert set(SETTINGS) - set(CHANGEABLE) == {"parallel", "snapshot"}, "the new option is not stored with its job"
+    assert set(STORED) == set(UNUSUAL), "give the new option a value in UNUSUAL"
     client, command = lab.client, ["python", "train.py"]
     for options in [{key: value} for key, value in UNUSUAL.items()] + [UNUSUAL]:
         direct, updated, retried, plain = (client.submit(command, **given) for given in (options, {}, {}, {}))
@@ -74,7 +73,7 @@ def test_every_option_gives_the_same_job_at_submit_in_an_update_a_retry_and_a_co
         copies = [client.submit(like=direct), client.submit(like=plain, **options)]
         assert {stored(worker, job.id) for job in (updated, retried, *copies)} == {stored(worker, direct.id)}, options
     spec, queue = stored(worker, direct.id)
-    assert options_of(spec, queue.request, False) == Options(**parse_settings(UNUSUAL))
+    assert options_of(spec, queue.request, False) == DEFAULTS.with_values(parse_settings(UNUSUAL))
     client.update(direct, **dict.fromkeys(UNUSUAL, "none") | {"name": plain.name})
     assert stored(worker, direct.id) == stored(worker, plain.id)
 

@@ -7,6 +7,7 @@ import pytest
 
 from gpuqueue.model import codec
 from gpuqueue.model.jobs import Queue, Request, Spec
+from gpuqueue.model.resources import Resources
 from gpuqueue.security.envelope import Private
 
 
@@ -20,8 +21,8 @@ class Nested:
     request: Request | None = None
 
 
-def test_a_queue_is_written_in_the_text_that_its_name_was_made_from():
-    text = '{"batch":3,"request":{"user":"u","mem_mib":2048,"devices":[0,1],"stagger_s":1.5},"cwd":"/caf\\u00e9"}'
+def test_a_value_is_written_as_ascii_without_its_defaults():
+    text = '{"batch":3,"request":{"mem_mib":2048,"devices":[0,1],"stagger_s":1.5,"user":"u"},"cwd":"/caf\\u00e9"}'
     queue = Queue(3, Request("u", mem_mib=2048, devices=(0, 1), stagger_s=1.5), "/café")
     assert codec.dumps(queue) == text and codec.loads(Queue, text) == queue
 
@@ -31,14 +32,14 @@ def test_a_queue_is_written_in_the_text_that_its_name_was_made_from():
     [
         Spec("echo \udcff", "/\udce9", configs=("\udc80",)),
         Private(env={"\udcff": "\udcfe", "UNSET": None}),
-        Nested(Colour.RED, Request("u", nodes=("a",))),
+        Nested(Colour.RED, Request("u", node_names=("a",), resources=Resources(ram_mib=64, cpus=2))),
     ],
 )
 def test_a_value_comes_back_whole(value):
     assert repr(codec.loads(type(value), codec.dumps(value).encode("ascii"))) == repr(value)
 
 
-def test_a_field_of_a_later_version_is_ignored():
+def test_an_unknown_field_is_ignored():
     assert codec.loads(Request, '{"user":"u","later":[1]}') == Request("u")
 
 

@@ -25,7 +25,7 @@ from gpuqueue.worker.node.lookups import Lookups
 
 CHECK_AGAIN_S = 5
 KEY_AGAIN_S = 2  # how long another user's key is kept, since reading it takes a process
-MOST_HUNG = 128  # the most checks of one user's directories that may hang, as each holds a thread
+MAX_HUNG = 128  # the most checks of one user's directories that may hang, as each holds a thread
 
 
 class Account(NamedTuple):
@@ -103,7 +103,7 @@ class Access:
         """Return why this node leaves some of these queues to others, by `directory_key` or `batch_key`."""
         wanted, users = {directory_key(queue): queue for queue in queues}, {queue.request.user for queue in queues}
         hung = Counter(key.split(":")[1] for key in self._checks.unanswered())
-        checked = {key: queue for key, queue in wanted.items() if hung[queue.request.user] < MOST_HUNG}
+        checked = {key: queue for key, queue in wanted.items() if hung[queue.request.user] < MAX_HUNG}
         self._checks.ask({key: partial(self._check, queue) for key, queue in checked.items()})
         self.read_keys(users)
         known = keys.read(self._store, users)
@@ -139,7 +139,7 @@ class Access:
     def _refusal(self, key: str, queue: Queue, checked: bool) -> str | None:
         user = queue.request.user
         if not (check := self._checks.answer(key)):
-            where = queue.hung_path or queue.cwd if checked else f"{MOST_HUNG} of {user}'s directories"
+            where = queue.hung_path or queue.cwd if checked else f"{MAX_HUNG} of {user}'s directories"
             return f"gets no answer from {where}"
         return check.result() or (None if self._fresh(user) else _no_home(user))
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from gpuqueue.attempts.live import Listing, LiveAttempt
 from gpuqueue.model.gpus import Gpu, Process
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.scheduling import spikes
 from gpuqueue.scheduling.fit import batch_key
 
-MOST_PROCESSES = 32  # per GPU
+MAX_PROCESSES = 32  # per GPU
 ROOM_STEP_MIB = 128
 
 
@@ -32,16 +33,21 @@ def outline(node: Node) -> object:
     """Return the facts of a node whose change may let a waiting job start there."""
     gpus = [(g.room_mib // ROOM_STEP_MIB, len(g.claims), g.busy, g.outsiders, g.state) for g in node.gpus]
     loads = [([claim.util for claim in g.claims], len(spikes.loading(g, time.time()))) for g in node.gpus]
-    return (gpus, loads, node.problem, node.cpu_slots)
+    return (gpus, loads, node.problem, _steady_resources(node))
 
 
 def figures(node: Node | None) -> object:
-    """Return the figures whose change is worth a new advert. Host memory always moves, so it waits for a heartbeat."""
-    return node and (node.gpus, node.problem, node.refusals, node.cpu_slots, node.resumable)
+    """Return the figures whose change is worth a new advert."""
+    return node and (node.gpus, node.problem, node.refusals, _steady_resources(node), node.resumable)
+
+
+def _steady_resources(node: Node) -> list[int]:
+    """Return the free amounts that change only when a job starts or ends. A measured one waits for a heartbeat."""
+    return [node.free[resource.key] for resource in RESOURCES if not resource.is_measured]
 
 
 def _advertised(gpu: Gpu) -> Gpu:
-    largest = sorted(gpu.processes, key=lambda process: -(process.mem_mib or 0))[:MOST_PROCESSES]
+    largest = sorted(gpu.processes, key=lambda process: -(process.mem_mib or 0))[:MAX_PROCESSES]
     return replace(gpu, processes=tuple(map(_without_arguments, largest))) if gpu.processes else gpu
 
 

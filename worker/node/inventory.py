@@ -15,7 +15,7 @@ from gpuqueue.devices.usage import ClaimTracker
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.memory.meter import FULL_UTIL
 from gpuqueue.model.gpus import Claim, Gpu
-from gpuqueue.worker.node.host import HostMemory
+from gpuqueue.worker.node.host_memory import HostMemory
 from gpuqueue.worker.node.monitor import Monitor
 from gpuqueue.worker.node.reservations import Reservations
 

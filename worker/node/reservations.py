@@ -30,7 +30,7 @@ class Reservations:
 
     def folders(self, claim: Claim, uuids: Iterable[str]) -> list[str]:
         """Return the names under which the ledger holds a claim on these GPUs."""
-        return [*uuids, self.host] if claim.cpus or claim.ram_mib else list(uuids)
+        return [*uuids, self.host] if claim.resources else list(uuids)
 
     def add(self, claim: Claim, uuids: Iterable[str]) -> None:
         """Write a new claim. The caller holds the ledger's lock."""

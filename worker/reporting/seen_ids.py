@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.model.units import format_ids
-from gpuqueue.store import batches, jobs, steering
+from gpuqueue.store import actions, batches, jobs
 from gpuqueue.store.connection import Store
 from gpuqueue.store.nodes import HeartbeatReply, LastIds
 from gpuqueue.worker.folder import WorkerFolder
@@ -43,5 +43,5 @@ class SeenIds:
         for batch in batches.reserved_after(self._store, seen_at):
             reused = range(batch.ids.start, min(batch.ids.stop, last_job + 1))
             if reused and (ids := list(jobs.find(self._store, "queued", reused))):
-                steering.apply(self._store, "hold", jobs.read(self._store, ids), batch.user, reason=REUSED)
+                actions.apply(self._store, "hold", jobs.read(self._store, ids), batch.user, reason=REUSED)
                 log.warning("job %s is held: %s", format_ids(ids), REUSED)

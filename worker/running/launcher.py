@@ -16,6 +16,7 @@ from gpuqueue.memory.fingerprint import read_stamp
 from gpuqueue.model import environment, ranks
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.output import output_path
+from gpuqueue.model.resources import CPUS
 from gpuqueue.worker.folder import WorkerFolder, open_fifo
 from gpuqueue.worker.node import network
 from gpuqueue.worker.node.access import Access, Account
@@ -75,8 +76,8 @@ class Launcher:
         env |= {"PWD": attempt.spec.cwd, "GPUQUEUE_NODE_NAME": attempt.placement.node, **self._source.job_env}
         if account:
             env |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
-        if attempt.claim.cpus:
-            env.setdefault("OMP_NUM_THREADS", str(attempt.claim.cpus))
+        if cores := attempt.claim.resources[CPUS.key]:
+            env.setdefault("OMP_NUM_THREADS", str(cores))
         env.pop(DEADLINE, None)  # it belongs to a job that submitted this one
         if attempt.limit_s:
             env[DEADLINE] = str(int(time.time() + attempt.limit_s))

@@ -38,7 +38,7 @@ def rebuild(key: str, job: Record, queue: Queue, gpus: Sequence[Gpu]) -> LiveAtt
     card_mib = min((gpu.total_mib or 0 for gpu in own), default=0)
     whole = job.mem_mib is None or queue.request.whole or queue.request.alone
     anew = Claim(key, job.user, job.mem_mib or card_mib, since=started_at, whole=whole, job=job.id, batch=job.batch)
-    anew = dataclasses.replace(anew, cpus=placement.cpus, ram_mib=placement.ram_mib)
+    anew = dataclasses.replace(anew, resources=placement.resources)
     claim = next((claim for gpu in own for claim in gpu.claims if claim.key == key), anew)
     return LiveAttempt(
         key=key,

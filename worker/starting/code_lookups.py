@@ -15,8 +15,8 @@ from gpuqueue.model.environment import from_stored
 from gpuqueue.store import attempts
 from gpuqueue.store.connection import Store
 
-MOST_UNDER_WAY = 256  # each holds a thread, for as long as its mount hangs
-RETRY_S, MOST_TRIES = 5, 720  # while Redis is away
+MAX_UNDER_WAY = 256  # each holds a thread, for as long as its mount hangs
+RETRY_S, MAX_TRIES = 5, 720  # while Redis is away
 CLOSE_S = 2
 
 
@@ -27,7 +27,7 @@ class CodeLookups:
 
     def start(self, attempt: LiveAttempt) -> None:
         self._under_way = [lookup for lookup in self._under_way if not lookup.done()]
-        if not attempt.spec.snapshot_dir and len(self._under_way) < MOST_UNDER_WAY:
+        if not attempt.spec.snapshot_dir and len(self._under_way) < MAX_UNDER_WAY:
             self._under_way.append(in_background(partial(self._look_up, attempt)))
 
     def close(self) -> None:
@@ -36,7 +36,7 @@ class CodeLookups:
     def _look_up(self, attempt: LiveAttempt) -> None:
         if not (code := self._git(attempt).code()):
             return
-        for _ in range(MOST_TRIES):
+        for _ in range(MAX_TRIES):
             try:
                 attempts.note_code(self._store, attempt.job_id, attempt.token, attempt.attempt, code)
                 return

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Place
-from gpuqueue.scheduling.placement import MOST_PLANNED, decide, has_work_for
+from gpuqueue.scheduling.placement import MAX_PLANNED, decide, has_work_for
 from gpuqueue.scheduling.snapshot import Snapshot
 from gpuqueue.store import drains, gathering, messages, nodes, queues
 from gpuqueue.store.connection import Store
@@ -23,7 +23,7 @@ FRESH_S = 0.1  # the oldest reading that a job is started on
 AGAIN_S = 0.2
 HAND_OVER_S = 2  # how long another node has to take the job that was left to it
 IGNORE_S = 15  # how long a node that has not done so is passed over
-MOST_STARTS = 16  # the most starts in one go; then the loop sees to its other duties
+MAX_STARTS = 16  # the most starts in one go; then the loop sees to its other duties
 EXPLAINED_PAGES = 16  # the advert has the refusals of this many
 
 
@@ -80,7 +80,7 @@ class Dispatcher:
             whole = self._with_others(snapshot, useful)
             self._preempter.plan(whole)
             starts = decide(whole, home).starts
-            if for_others and len(starts) == MOST_PLANNED:  # there may be work for all
+            if for_others and len(starts) == MAX_PLANNED:  # there may be work for all
                 for node in whole.nodes[1:]:
                     messages.tell(self._store, node.id, "look")
             self._gather([place for place in starts if place.peers])
@@ -147,12 +147,12 @@ class Dispatcher:
                 return
 
     def _start_all(self, places: Sequence[Place]) -> bool:
-        for count, place in enumerate(places[:MOST_STARTS]):
+        for count, place in enumerate(places[:MAX_STARTS]):
             if self._refusals.problem or not self._start(place):
                 self._again(AGAIN_S)  # the plan no longer holds
                 return count > 0
             if place.need.request.stagger_s:
                 self._again(place.need.request.stagger_s)
-        if len(places) > MOST_STARTS:
+        if len(places) > MAX_STARTS:
             self._again(0)
         return bool(places)

@@ -4,11 +4,12 @@ import math
 import time
 
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS
 from gpuqueue.scheduling.snapshot import Snapshot
 
 TURN_S = 0.02
 REST_FACTOR = 10  # after a search in vain, the next waits this many times as long as that one took
-LEAST_ROOM_MIB = 512
+MIN_ROOM_MIB = 512
 
 
 class PageSearch:
@@ -37,8 +38,8 @@ class PageSearch:
 def _has_vacancy(snapshot: Snapshot) -> bool:
     node = snapshot.nodes[0]
     wants = {bool(waiting.queue.request.gpus) for waiting in snapshot.waiting}
-    return node.state == "up" and any(_has_gpu_room(node) if gpus else node.cpu_slots > 0 for gpus in wants)
+    return node.state == "up" and any(_has_gpu_room(node) if gpus else node.free[CPUS.key] > 0 for gpus in wants)
 
 
 def _has_gpu_room(node: Node) -> bool:
-    return any(gpu.room_mib >= LEAST_ROOM_MIB and len(gpu.claims) < node.most_jobs_per_gpu for gpu in node.gpus)
+    return any(gpu.room_mib >= MIN_ROOM_MIB and len(gpu.claims) < node.max_jobs_per_gpu for gpu in node.gpus)

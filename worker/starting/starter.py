@@ -21,7 +21,7 @@ from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.access import Access
-from gpuqueue.worker.node.host import with_host_room
+from gpuqueue.worker.node.host import with_free_resources
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.running.attempts import LiveAttempts
@@ -99,23 +99,22 @@ class Starter:
     def reserve(self, place: Place, key: str) -> Claim | None:
         """Write the job's claim to the ledger, and return it. Return None if the place no longer has room."""
         now, need = time.time(), place.need
-        cpus, ram_mib = host.cores(need.request, place.node), host.ram_mib(need.request, place.node)
+        resources = host.reserved(need.request, place.node)
 
         def host_fits() -> bool:
-            if not (cpus or ram_mib):
+            if not resources:
                 return True
-            return not fit.node_full(
-                need, with_host_room(place.node, self._inventory.host_claims, self._live.under_way())
-            )
+            node = with_free_resources(place.node, self._inventory.host_claims, self._live.under_way())
+            return not fit.node_full(need, node)
 
         def claim_on(gpu: Gpu) -> Claim | None:
             if fit.gpu_mismatch(need, gpu) or fit.gpu_full(need, place.node, gpu, now):
                 return None
-            return replace(claim_for(need, gpu, key, now), pid=pid, cpus=cpus, ram_mib=ram_mib)
+            return replace(claim_for(need, gpu, key, now), pid=pid, resources=resources)
 
         try:
             pid, uuids = self._spare.ready(), [gpu.uuid for gpu in place.gpus]
-            bare = Claim(key, need.request.user, 0, pid, now, cpus=cpus, ram_mib=ram_mib)
+            bare = Claim(key, need.request.user, 0, pid, now, resources=resources)
             claim = self._inventory.reserve(bare, uuids, claim_on, host_fits)
             if claim:
                 # Should the reply to the claim be lost, this empty folder proves that nothing was launched.

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MOST_ARGUMENT_BYTES = 100_000
+MAX_ARGUMENT_BYTES = 100_000
 
 
 def become_user(order: dict[str, Any]) -> None:
@@ -51,7 +51,7 @@ class Preparation:
 def spawn(order: dict[str, Any], output: int) -> int:
     """Start bash with no signal blocked or ignored, whatever the worker inherited, and return its process id."""
     prelude, command = os.fsencode(order["prelude"]), os.fsencode(order["command"])
-    if len(command) > MOST_ARGUMENT_BYTES:
+    if len(command) > MAX_ARGUMENT_BYTES:
         prelude, command = prelude + b"\n" + command, b""
     actions: list[tuple[Any, ...]] = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

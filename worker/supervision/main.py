@@ -24,7 +24,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-MOST_FDS = 80
+MAX_FDS = 80
 SLOW_S = 2  # a path that takes longer is named to the user, and is not waited for after a stop
 PATIENCE_S = 60  # a path that takes longer is given up
 SHUTDOWN_S = 5  # a machine that shuts down sends TERM to all its processes within this time
@@ -236,7 +236,7 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     with socket.socket(fileno=os.dup(0)) as line:
-        text, fds, _, _ = socket.recv_fds(line, 1 << 16, MOST_FDS)
+        text, fds, _, _ = socket.recv_fds(line, 1 << 16, MAX_FDS)
         for fd in fds:
             os.set_inheritable(fd, False)
         while more := line.recv(1 << 16):

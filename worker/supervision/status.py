@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 HEADER_BYTES = 2048
 TAIL_BYTES = 64 * 1024
-MOST_TEXT_BYTES = 450  # the most JSON for one text, so that the header always fits
+MAX_TEXT_BYTES = 450  # the most JSON for one text, so that the header always fits
 TOUCH_S = 30  # the file's time says how long a job ran before a power cut
 VERSION = 2  # a status without one is from a supervisor that takes every message for a stop
 
@@ -51,7 +51,7 @@ class Status:
 
 
 def _cut(text: str) -> str:
-    text = text[:MOST_TEXT_BYTES]
-    while len(json.dumps(text)) > MOST_TEXT_BYTES:
+    text = text[:MAX_TEXT_BYTES]
+    while len(json.dumps(text)) > MAX_TEXT_BYTES:
         text = text[:-1]
     return text

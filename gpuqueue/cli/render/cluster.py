@@ -4,11 +4,13 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 
-from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, width_of
+from gpuqueue.cli.render.cutting import MIN_CUT_WIDTH, cut, width_of
 from gpuqueue.cli.render.table import Cell, Column, line, state_colour, table_lines
+from gpuqueue.model.descriptions import free_resources
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Batch, Cluster, Job
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.states import DISPLAY_ORDER, ENDED_STATES, JobState
 from gpuqueue.model.units import format_duration, format_size, plural
 
@@ -28,7 +30,7 @@ def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in DISPLAY_ORDER if counts.get(state)) or "no jobs"
 
 
-SHOWN_RAM_SHARE = 0.75  # a node's host memory is shown once less than this is free
+SHOWN_FREE_SHARE = 0.75  # a measured resource, such as host memory, is worth a line once less than this is free
 
 
 def where(job: Job) -> str:
@@ -43,11 +45,11 @@ def _where_in_short(job: Job, width: int) -> str:
 
 
 def _host(node: Node) -> list[str]:
-    """Return a line on the node's cores and host memory, once jobs have been promised enough of them to matter."""
-    room_mib = max(0, node.ram_room_mib or 0)
-    if not (node.cpus and node.ram_mib) or (node.cpu_slots == node.cpus and room_mib > node.ram_mib * SHOWN_RAM_SHARE):
-        return []
-    return [f"free: {max(0, node.cpu_slots)} of {node.cpus} cores, {gib(room_mib)} of {gib(node.ram_mib)} host memory"]
+    """Return a line on the node's resources, once jobs have been promised enough of them to matter."""
+    for resource in RESOURCES:
+        if node.free[resource.key] < node.offered[resource.key] * (SHOWN_FREE_SHARE if resource.is_measured else 1):
+            return [f"free: {free_resources(node)}"]
+    return []
 
 
 def memory_bar(gpu: Gpu, width: int) -> Cell:
@@ -95,7 +97,7 @@ def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
         Column("MEMORY"),
         Column("FREE", align="r"),
         Column("UTIL", align="r"),
-        Column("JOBS", shrinks_to=LEAST_CUT_WIDTH),
+        Column("JOBS", shrinks_to=MIN_CUT_WIDTH),
     ]
     bar_width = min(BAR_WIDTHS[1], max(BAR_WIDTHS[0], (width - OTHER_COLUMNS_WIDTH) // 3))
     rows: list[list[Cell]] = []
@@ -152,7 +154,7 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
         Column("MEMORY", align="r"),
     ]
     columns += [Column("TIME", align="r"), *[Column("USER", most=max(8, width // 10), names=True)] * many_users]
-    columns += [Column("NAME", shrinks_to=LEAST_CUT_WIDTH, names=True)]
+    columns += [Column("NAME", shrinks_to=MIN_CUT_WIDTH, names=True)]
     rows, last_reason = [], ""
     for job in jobs:
         seconds = "" if job.started_at is None else format_duration((job.finished_at or now) - job.started_at)

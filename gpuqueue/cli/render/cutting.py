@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-LEAST_CUT_WIDTH = 8  # fewer cells of a name or a note say nothing
+MIN_CUT_WIDTH = 8  # fewer cells of a name or a note say nothing
 
 
 def width_of(text: str) -> int:
@@ -34,7 +34,7 @@ def cut_names(names: Iterable[str], width: int) -> dict[str, str]:
 
 def _cut_apart(rests: dict[str, str], width: int) -> dict[str, str]:
     """Return a short form of each name, given what is left of it. Names that look alike lose their common start."""
-    short = {name: cut(rest, width, width // 2 if width >= LEAST_CUT_WIDTH else 0) for name, rest in rests.items()}
+    short = {name: cut(rest, width, width // 2 if width >= MIN_CUT_WIDTH else 0) for name, rest in rests.items()}
     alike = defaultdict(list)
     for name, form in short.items():
         alike[form].append(name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
-from gpuqueue.devices.processes import MOST_COMMAND_CHARS
+from gpuqueue.devices.processes import MAX_COMMAND_CHARS
 from gpuqueue.devices.sensors import Reading, Sensors
 from gpuqueue.errors import InputError
 from gpuqueue.model.gpus import Gpu, Process
@@ -14,7 +14,7 @@ from gpuqueue.model.units import format_ids, plural
 MISSING = "-"
 HIGH_UTIL = 50
 MAX_WIDTH = 1000
-LEAST_TEXT_WIDTH = 10
+MIN_TEXT_WIDTH = 10
 STYLE_PART = re.compile(r"(\|?)([lcr])(?::([0-9]{1,9}))?")  # one column's rule, alignment and width
 
 
@@ -88,7 +88,7 @@ def _styled(titles: Sequence[str], style: str) -> list[Column]:
     columns = []
     for title, (rule, align, width) in zip(titles, parts, strict=True):
         # Only text gives way in a narrow terminal: a figure that wraps is misread.
-        least = LEAST_TEXT_WIDTH if align == "l" and not width else 0
+        least = MIN_TEXT_WIDTH if align == "l" and not width else 0
         columns.append(Column(title, align, int(width or 0), shrinks_to=least, wraps=True, rule_before=bool(rule)))
     return [*columns[:-1], columns[-1]._replace(rule_after=plain.endswith("|"))]
 
@@ -139,7 +139,7 @@ def process_table(gpus: Sequence[Gpu]) -> str:
                 first.user or "?",
                 _figure(sum(known_mib) if known_mib else None, " MiB"),
                 "" if first.job is None else str(first.job),
-                shorten(first.command or "?", MOST_COMMAND_CHARS),
+                shorten(first.command or "?", MAX_COMMAND_CHARS),
             ]
         )
     return _table(_styled(["PID", "GPUs", "User", "Memory", "Job", "Command"], "rllrrl"), rows) if rows else ""

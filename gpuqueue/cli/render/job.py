@@ -9,10 +9,11 @@ from gpuqueue.cli.common import folded
 from gpuqueue.cli.render.cluster import where
 from gpuqueue.cli.render.table import paint, state_colour
 from gpuqueue.local.checkout import code_version
-from gpuqueue.model.descriptions import memory_source
+from gpuqueue.model.descriptions import host_use, memory_source
 from gpuqueue.model.jobs import Attempt, Batch, Job
+from gpuqueue.model.resources import RAM
 from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_duration, format_ids, format_size, plural
+from gpuqueue.model.units import format_duration, format_ids, format_size
 
 LABEL_WIDTH = 11
 PROSE = ("Reason", "Attempts")
@@ -45,9 +46,8 @@ def _memory(job: Job) -> str:
 
 
 def _host(job: Job) -> str:
-    parts = [plural(job.cpus, "core")] if job.cpus else []
-    parts += [f"{format_size(job.ram_mib)} reserved"] if job.ram_mib else []
-    return ", ".join(parts + ([f"peak {format_size(job.peak_ram_mib)}"] if job.peak_ram_mib else []))
+    texts = host_use(job)
+    return ", ".join(texts[one] if one is RAM else one.describe(job.resources[one.key]) for one in texts)
 
 
 def _attempt(attempt: Attempt) -> str:

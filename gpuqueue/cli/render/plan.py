@@ -17,10 +17,9 @@ def print_plan(submission: Submission) -> None:
             submission.names[number - 1],
             f"line {step.line}" if step.line else "",
             plural(options.gpus, "GPU") if options.gpus else "CPU",
-            format_size(options.mem) if options.mem and options.gpus else "",
-            plural(cpus, "core") if (cpus := options.cpus or options.wished_cpus) else "",
-            f"{format_size(ram_mib)} of host memory" if (ram_mib := options.ram or options.wished_ram) else "",
-            f"on each of {options.nodes} nodes" if options.nodes > 1 else "",
+            format_size(options.mem_mib) if options.mem_mib and options.gpus else "",
+            *options.resources.or_else(options.wished).describe(),
+            f"on each of {options.ranks} nodes" if options.ranks > 1 else "",
             f"in {step.cwd}" if step.cwd != here else "",
         ]
         first, *more = map(printable, step.command.split("\n"))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import click
 
-from gpuqueue.cli.render.cutting import LEAST_CUT_WIDTH, cut, cut_names, width_of
+from gpuqueue.cli.render.cutting import MIN_CUT_WIDTH, cut, cut_names, width_of
 from gpuqueue.model.states import STATE_INFO, JobState
 from gpuqueue.model.text import printable
 
@@ -80,7 +80,7 @@ def table_lines(
         stacks = [_cell_lines(*parts) for parts in zip(row, widths, columns, strict=False)]
         block = [template.format(*map(_fill, parts, widths, columns)) for parts in zip_longest(*stacks, fillvalue=())]
         for note in row[len(columns) :]:
-            block += [" " * indent + text for text in _note_lines(note, max(LEAST_CUT_WIDTH, width - indent))]
+            block += [" " * indent + text for text in _note_lines(note, max(MIN_CUT_WIDTH, width - indent))]
         blocks.append(block)
     if "|" in template:
         rule = [template.format(*("-" * n for n in widths)).replace(" ", "-").replace("|", "+")]
@@ -134,7 +134,7 @@ def _fill(pieces: Pieces, width: int, column: Column) -> str:
     painted = ""
     for text, colour in pieces:
         # A column that gives way holds names, and like names often differ only at their ends.
-        keeps_end = column.shrinks_to and not painted and width >= 2 * LEAST_CUT_WIDTH
+        keeps_end = column.shrinks_to and not painted and width >= 2 * MIN_CUT_WIDTH
         text = cut(text, width, width // 2 if keeps_end else 0)
         painted += paint(text, colour)
         width -= width_of(text)

@@ -11,7 +11,7 @@ from gpuqueue.integrations.slurm import CLUSTER, PARTITION
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import format_tasks, parse_signal
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
-from gpuqueue.model.options import one_of
+from gpuqueue.model.parsers import one_of
 from gpuqueue.shell.slurm import (
     GPU_FLAGS,
     parse_array,

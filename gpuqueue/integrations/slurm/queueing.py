@@ -25,7 +25,7 @@ from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.options import MOST_NAME_CHARS, whole_number
+from gpuqueue.model.parsers import MAX_NAME_CHARS, whole_number
 from gpuqueue.model.text import shorten
 from gpuqueue.model.units import plural, spans_of
 from gpuqueue.planner.plan import Plan, Step
@@ -110,7 +110,7 @@ def submit(
     # The job's command reads as what was typed. It calls this function, which uses only the task's index.
     runner = shlex.join([sys.executable, "-Pm", f"{__package__}.runner"]) + ' "$1"' * bool(allocation.array)
     prelude = f"{program}() {{ exec {runner}; }}"
-    shown, name = _shown(words, env), shorten(allocation.name, MOST_NAME_CHARS - 10)
+    shown, name = _shown(words, env), shorten(allocation.name, MAX_NAME_CHARS - 10)
     measured_as = _command_to_measure_as(order, code, cwd, env) if allocation.gpus else ""
     first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=measured_as)
     if waits.succeed:

@@ -15,6 +15,7 @@ from gpuqueue.client.select import Selection
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
+from gpuqueue.model.resources import CPUS, RAM
 from gpuqueue.model.states import OPEN_STATES, STATE_INFO, STATES, JobState, Phase
 from gpuqueue.model.stops import StopReason
 
@@ -91,8 +92,8 @@ class Row:
         if self._labelled:
             return self._labelled
         options = self._job.options()
-        nodes, cpus = options.nodes, options.cpus or 1
-        return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, options.ram)
+        nodes, cpus = options.ranks, options.resources[CPUS.key] or 1
+        return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, options.resources.get(RAM.key))
 
     @property
     def name(self) -> str:

@@ -14,6 +14,7 @@ from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, 
 from gpuqueue.integrations.slurm.sinfo import node_uses
 from gpuqueue.integrations.slurm.squeue import MIN_JOB_AGE_S, NULL, end_of, gres_of
 from gpuqueue.integrations.slurm.terminal import Arguments, split_list
+from gpuqueue.model.resources import RAM
 from gpuqueue.model.states import RELEASE, REQUEUE, UPDATE, WAITING_STATES
 from gpuqueue.model.text import printable
 
@@ -180,7 +181,7 @@ def _describe_nodes(words: Sequence[str]) -> list[Paragraph]:
             {"CPUAlloc": use.used_cpus, "CPUTot": use.cpus},
             {"Gres": use.gres},
             {"NodeHostName": use.node.host},
-            {"RealMemory": use.node.ram_mib or 0},
+            {"RealMemory": use.node.offered[RAM.key]},
             {"State": use.state.upper()},
             {"Partitions": PARTITION},
             {"Reason": use.node.problem} if use.node.problem else {},

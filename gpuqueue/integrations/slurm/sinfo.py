@@ -12,6 +12,7 @@ from gpuqueue.integrations.slurm.notation import expand_names
 from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import Arguments
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import CPUS, RAM
 from gpuqueue.model.states import ACTIVE_STATES
 
 USUAL = "%9P %.5a %.10l %.6D %.6t %N"
@@ -30,7 +31,7 @@ class NodeUse(NamedTuple):
 
     @property
     def cpus(self) -> int:
-        return self.node.cpus or 0
+        return self.node.offered[CPUS.key]
 
     @property
     def state(self) -> str:
@@ -85,7 +86,7 @@ FIELDS: Sequence[Field[Sequence[NodeUse]]] = (
     Field("T", "statelong", "STATE", lambda uses: uses[0].state if uses else "n/a"),
     Field("t", "statecompact", "STATE", lambda uses: SHORT_STATES.get(uses[0].state, uses[0].state) if uses else "n/a"),
     Field("c", "cpus", "CPUS", lambda uses: uses[0].cpus if uses else 0),
-    Field("m", "memory", "MEMORY", lambda uses: (uses[0].node.ram_mib or 0) if uses else 0),
+    Field("m", "memory", "MEMORY", lambda uses: uses[0].node.offered[RAM.key] if uses else 0),
     Field("G", "gres", "GRES", lambda uses: uses[0].gres if uses else "(null)"),
     Field("E", "reason", "REASON", lambda uses: (uses and uses[0].node.problem) or "none"),
 )

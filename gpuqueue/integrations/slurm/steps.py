@@ -18,7 +18,7 @@ from gpuqueue.integrations.slurm.options import Flags
 from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.tasks import StepRequest, StepTasks
 from gpuqueue.integrations.slurm.terminal import say
-from gpuqueue.model.options import whole_number
+from gpuqueue.model.parsers import whole_number
 from gpuqueue.remote.streams import Streams
 from gpuqueue.remote.terminal import raw_terminal, terminal_size
 from gpuqueue.remote.threads import start_thread

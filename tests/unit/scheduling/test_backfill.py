@@ -26,9 +26,11 @@ def test_only_a_users_front_job_gets_a_reservation():
     assert starts(cluster, jobs(1, 14), LARGE, LIGHT) == ["20@a:0"]
 
 
-@pytest.mark.parametrize("hopeless", [jobs(1, 60), jobs(1, 2, nodes=("z",)), jobs(1, 2, gpus=2), jobs(1, 0, gpus=0)])
+@pytest.mark.parametrize(
+    "hopeless", [jobs(1, 60), jobs(1, 2, node_names=("z",)), jobs(1, 2, gpus=2), jobs(1, 0, gpus=0)]
+)
 def test_a_job_that_no_reservation_would_help_does_not_hide_the_next(hopeless):
-    assert starts(node(gpu(24, running(12)), cpu_slots=0), hopeless, LARGE, LIGHT) == []
+    assert starts(node(gpu(24, running(12)), free_cpus=0), hopeless, LARGE, LIGHT) == []
 
 
 @pytest.mark.parametrize("card", [gpu(24, running(2), outside_gib=8), gpu(24, running(2), running(8, batch=None))])
@@ -91,7 +93,7 @@ def test_the_node_with_fewest_gpus_left_to_wait_for_is_reserved():
 def test_a_second_node_is_reserved_only_for_a_multi_gpu_job_that_cannot_reuse_the_first(nodes, expected):
     cluster = [node(gpu(), gpu(24, running(20, user="u4")), name=name) for name in "ab"]
     older = jobs(10, 20, gpus=2, user="u2", batch=2, waited_s=2 * STARVING_S)
-    younger = jobs(11, 20, gpus=2, user="u3", batch=4, waited_s=STARVING_S, nodes=nodes)
+    younger = jobs(11, 20, gpus=2, user="u3", batch=4, waited_s=STARVING_S, node_names=nodes)
     assert starts(cluster, older, younger, LIGHT) == expected
 
 
@@ -118,7 +120,7 @@ def test_a_user_far_over_their_share_gets_no_reservation_against_the_others():
 
 def test_a_node_is_reserved_whole_for_a_job_that_is_short_of_host_memory():
     hungry = jobs(10, measured(2, ram_mib=40 * GIB), batch=2, waited_s=STARVING_S)
-    cluster = [node(gpu(24, running(2)), gpu(), ram_room_mib=20 * GIB), node(gpu(8), name="b", user="u2")]
+    cluster = [node(gpu(24, running(2)), gpu(), free_ram_mib=20 * GIB), node(gpu(8), name="b", user="u2")]
     assert starts(cluster, hungry, LIGHT, THEIRS) == ["30@b:0"]
 
 

@@ -7,11 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.model.jobs import Feature
 from gpuqueue.scheduling.forecast import MAX_ROUNDS, BatchLoad, forecast
 from tests.unit.scheduling.world import NOW, gpu, jobs, measured, node, running, snapshot
-
-ONE_AT_A_TIME = (Feature("max-running", 1),)
 
 
 def forecast_s(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
@@ -59,18 +56,18 @@ def test_a_stagger_is_respected():
 def test_a_batch_at_its_cap_goes_on_as_its_jobs_end():
     cluster, capped = (
         node(gpu(24, running(2, age_s=40))),
-        replace(jobs(1, 2, 3, features=ONE_AT_A_TIME), batch_running=1),
+        replace(jobs(1, 2, 3, max_running=1), batch_running=1),
     )
     assert forecast_s(cluster, capped, job_s=100) == ({1: [60, 160, 260]}, {1: 360})
 
 
 def test_the_end_of_another_batchs_job_does_not_lift_a_cap():
-    cluster, capped = node(gpu(24, running(2, age_s=90))), jobs(1, 2, 3, batch=2, features=ONE_AT_A_TIME)
+    cluster, capped = node(gpu(24, running(2, age_s=90))), jobs(1, 2, 3, batch=2, max_running=1)
     assert forecast_s(cluster, capped, job_s=100) == ({1: [0, 100, 200]}, {1: 10, 2: 300})
 
 
 def test_a_job_with_no_gpu_frees_its_place_under_a_cap():
-    capped = replace(jobs(1, 2, features=ONE_AT_A_TIME), name=1, batch_running=1)
+    capped = replace(jobs(1, 2, max_running=1), name=1, batch_running=1)
     assert forecast(snapshot(node(gpu(24)), capped), {}, {1: BatchLoad(1, 1, 40, 100)}).starts == {1: [NOW + 60]}
 
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpuqueue.model.jobs import Feature
 from gpuqueue.model.nodes import Resumable
+from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, node, running, snapshot, starts
@@ -11,13 +11,13 @@ from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, node, runnin
 
 def host(*gpus, cpus=8, ram_gib=64, free_cpus=None, free_gib=None, **fields):
     gpus = gpus or [gpu() for _ in range(4)]
-    free = {"cpu_slots": cpus if free_cpus is None else free_cpus, "ram_room_mib": (free_gib or ram_gib) * GIB}
-    return node(*gpus, cpus=cpus, ram_mib=ram_gib * GIB, **free, **fields)
+    return node(
+        *gpus, cpus=cpus, ram_mib=ram_gib * GIB, free_cpus=free_cpus, free_ram_mib=free_gib and free_gib * GIB, **fields
+    )
 
 
 def asking(head, cpus=0, ram_gib=0, **fields):
-    features = tuple(Feature(name, value) for name, value in (("cpus", cpus), ("ram", ram_gib * GIB)) if value)
-    return jobs(head, 2, features=features, **fields)
+    return jobs(head, 2, resources=Resources(cpus=cpus, ram_mib=ram_gib * GIB), **fields)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_all_the_host_memory_of_an_empty_node_can_be_asked_for():
 
 
 def test_a_wish_is_capped_to_the_node():
-    greedy = jobs(1, 2, count=3, wished_cpus=96, wished_ram_mib=500 * GIB)
+    greedy = jobs(1, 2, count=3, wished=Resources(cpus=96, ram_mib=500 * GIB))
     assert len(starts(host(free_gib=20), greedy)) == 1
 
 
@@ -70,7 +70,7 @@ def test_a_job_that_lacks_cores_or_host_memory_says_so_in_figures(asked, reason)
 
 
 def test_a_job_that_lacks_only_what_a_resumable_one_holds_may_stop_that():
-    holder = running(20, key="old", job=1, age_s=STARVING_S, cpus=8)
+    holder = running(20, key="old", job=1, age_s=STARVING_S, resources=Resources(cpus=8))
     busy = host(gpu(24, holder), free_cpus=0, resumable=(Resumable("old", 1, holder.since),))
-    urgent = jobs(2, 20, batch=2, priority=1, features=(Feature("cpus", 8),))
+    urgent = jobs(2, 20, batch=2, priority=1, resources=Resources(cpus=8))
     assert [stop.job for stop in preempt(snapshot(busy, urgent)).stops] == [1]

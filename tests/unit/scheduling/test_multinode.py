@@ -4,14 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.model.jobs import Feature
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import MINUTE, NOW, Simulation, gpu, jobs, node, running, snapshot, starts
 
 
 def multinode(head, nodes, size=20, **fields):
-    return jobs(head, size, features=(Feature("nodes", nodes),), **fields)
+    return jobs(head, size, ranks=nodes, **fields)
 
 
 def lab(*busy, **fields):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpuqueue.memory.estimates import Estimate
-from gpuqueue.scheduling.placement import MOST_PLANNED, has_work_for
+from gpuqueue.scheduling.placement import MAX_PLANNED, has_work_for
 from tests.unit.scheduling.world import (
     GIB,
     MINUTE,
@@ -168,11 +168,11 @@ def test_a_gpu_that_two_peoples_workers_offer_is_given_out_once():
 
 
 def test_host_memory_is_counted_as_jobs_are_planned():
-    assert heads(node(gpu(), ram_room_mib=25 * GIB), jobs(1, measured(2, ram_mib=10 * GIB), count=3)) == [1, 1]
+    assert heads(node(gpu(), free_ram_mib=25 * GIB), jobs(1, measured(2, ram_mib=10 * GIB), count=3)) == [1, 1]
 
 
 def test_cpu_jobs_take_cores_and_wait_for_no_gpu():
-    assert starts(node(gpu(24, running(23)), cpu_slots=2), jobs(2, 0, count=5, gpus=0)) == ["2@a:", "2@a:"]
+    assert starts(node(gpu(24, running(23)), free_cpus=2), jobs(2, 0, count=5, gpus=0)) == ["2@a:", "2@a:"]
 
 
 # Several GPUs
@@ -209,7 +209,7 @@ def test_under_a_limit_a_job_takes_the_gpus_that_its_user_already_has():
 def test_a_round_plans_a_bounded_number_of_starts_and_the_deciding_node_first():
     cluster = [node(*[gpu()] * 8, name=f"n{number:02}") for number in range(32)]
     planned = starts(cluster, jobs(1, 2, count=100_000), home="n31")
-    assert len(planned) == MOST_PLANNED and planned[0] == "1@n31:0"
+    assert len(planned) == MAX_PLANNED and planned[0] == "1@n31:0"
 
 
 def test_a_node_has_work_only_if_a_job_fits_on_it():

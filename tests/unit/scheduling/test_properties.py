@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import MARGIN_MIB
+from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.reasons import Reasons
@@ -64,8 +65,8 @@ def any_node(rng, name):
         state=["offline", "draining"],
         jobs_per_gpu=[1, 2, 8],
         avoid_outsiders=[True],
-        ram_room_mib=[-1, 4 * GIB],
-        cpu_slots=[0, 3],
+        free_ram_mib=[-1, 4 * GIB],
+        free_cpus=[0, 3],
     )
     return node(*(any_gpu(rng) for _ in range(rng.randint(1, 4))), name=name, **unusual)
 
@@ -79,7 +80,7 @@ def any_queue(rng, head):
         whole=[True],
         jobs_per_gpu=[1, 2],
         devices=[(0,), (1, 2)],
-        nodes=[("a",), ("b", "c")],
+        node_names=[("a",), ("b", "c")],
         gpu_type=["card 24"],
         avoid=[("a",)],
         larger_than_mib=[12 * GIB],
@@ -109,7 +110,7 @@ def replay(seen, decisions):
 
 
 def may_use(request, one):
-    named = one.name not in request.avoid and (not request.nodes or one.name in request.nodes)
+    named = one.name not in request.avoid and (not request.node_names or one.name in request.node_names)
     return named and one.state == "up" and one.user in (None, request.user)
 
 
@@ -140,7 +141,7 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(rng):
     for place in decisions.starts:
         request = place.need.request
         assert may_use(request, place.node) and len({card.uuid for card in place.gpus}) == request.gpus
-        assert place.node.ram_room_mib > 0
+        assert place.node.free["ram_mib"] > 0
         held[request.user] |= {card.uuid for card in place.gpus}
         assert not place.gpus or len(held[request.user]) <= (seen.max_gpus or 99)
     for place, card, before, _ in replay(seen, decisions):
@@ -156,14 +157,18 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(rng):
     started = Counter(place.need.waiting.head for place in decisions.starts)
     assert all(started[waiting.head] <= waiting.count for waiting in seen.waiting)
     on_cpus = Counter(place.node.id for place in decisions.starts if not place.gpus)
-    assert all(on_cpus[one.id] <= one.cpu_slots for one in seen.nodes)
+    assert all(on_cpus[one.id] <= one.free["cpus"] for one in seen.nodes)
 
 
 @examples(400)
 @given(RANDOMS)
 def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_reserved(rng):
     seen = any_snapshot(rng)
-    seen = replace(seen, max_gpus=None, nodes=[replace(one, ram_room_mib=one.ram_mib) for one in seen.nodes])
+    seen = replace(
+        seen,
+        max_gpus=None,
+        nodes=[replace(one, free=Resources(one.offered, cpus=one.free["cpus"])) for one in seen.nodes],
+    )
     decisions = decide(seen)
     assert all(
         reservation.need.waiting.waited_s >= 30 * MINUTE

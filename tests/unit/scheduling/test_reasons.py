@@ -8,7 +8,7 @@ from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, measured, no
 FREE = node(gpu())
 SMALL = jobs(1, 2)
 NEVER = [
-    (FREE, jobs(1, 2, nodes=("y", "z")), "waits for node y or z, which has no worker"),
+    (FREE, jobs(1, 2, node_names=("y", "z")), "waits for node y or z, which has no worker"),
     (node(gpu(), user="u2"), SMALL, "waits for a worker that may run u1's jobs"),
     (FREE, jobs(1, 2, user="root"), "waits for a worker that may run root's jobs"),
     (FREE, jobs(1, 2, avoid=("a",)), "could not be launched on a; waits for another node"),
@@ -18,7 +18,7 @@ NEVER = [
     (FREE, jobs(1, larger_than_mib=24 * GIB), "needs over 24.0 GiB; the largest GPU has 24.0 GiB"),
     (
         [node(gpu(), gpu(), gpu(), gpu()), node(gpu(), gpu(), name="b")],
-        jobs(1, 2, gpus=3, nodes=("b",)),
+        jobs(1, 2, gpus=3, node_names=("b",)),
         "needs 3 GPUs on one node; the most is 2, on b",
     ),
     (
@@ -91,12 +91,12 @@ FOR_NOW = [
     (node(gpu(24, running(2), busy=True, util=98)), SMALL, "a:0 has room, but its compute is full (98%)"),
     (node(gpu(24, running(2, util=96), util=0)), SMALL, "a:0 has room, but its compute is full (96%)"),
     (
-        node(gpu(24, running(2)), ram_room_mib=3 * GIB),
+        node(gpu(24, running(2)), free_ram_mib=3 * GIB),
         jobs(1, measured(2, ram_mib=8 * GIB)),
         "a is short of host memory (3.0 GiB to spare; needs 8.0 GiB)",
     ),
-    (node(gpu(), ram_room_mib=-5), SMALL, "a is short of host memory (0.0 GiB to spare)"),
-    (node(cpu_slots=0), jobs(1, 0, gpus=0), "needs 1 core; a has 0 free"),
+    (node(gpu(), free_ram_mib=-5), SMALL, "a is short of host memory (0.0 GiB to spare)"),
+    (node(free_cpus=0), jobs(1, 0, gpus=0), "needs 1 core; a has 0 free"),
     (FREE, jobs(1, 2, stagger_s=2, paused_s=1), "its batch starts a job every 2 s"),
     (FREE, SMALL, "there is room; waits for its turn"),
 ]

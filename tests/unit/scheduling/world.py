@@ -8,6 +8,7 @@ from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.resources import Resources
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import UNKNOWN, Share, Snapshot, Waiting
@@ -32,11 +33,13 @@ def gpu(gib=24, *claims, outside_gib=0, **fields):
     return replace(card, **fields)
 
 
-def node(*gpus, name="a", cpus=8, ram_mib=256 * GIB, **fields):
-    """A node whose cores and host memory are all free, unless `fields` say otherwise."""
+def node(*gpus, name="a", cpus=8, ram_mib=256 * GIB, free_cpus=None, free_ram_mib=None, **fields):
+    """A node whose cores and host memory are all free, unless it is told otherwise."""
     cards = tuple(replace(card, index=index, uuid=f"{name}:{index}") for index, card in enumerate(gpus))
-    idle = Node(name, name, None, cards, cpus=cpus, cpu_slots=cpus, ram_mib=ram_mib, ram_room_mib=ram_mib)
-    return replace(idle, **fields)
+    free = Resources(
+        cpus=cpus if free_cpus is None else free_cpus, ram_mib=ram_mib if free_ram_mib is None else free_ram_mib
+    )
+    return replace(Node(name, name, None, cards, offered=Resources(cpus=cpus, ram_mib=ram_mib), free=free), **fields)
 
 
 def measured(gib, **fields):

@@ -44,6 +44,14 @@ local function set_ready(job, is_ready)
   queue_changes[job.origin][tonumber(job.id)] = is_ready
 end
 
+-- Take a job that another program has deleted off the queue, so that it does not hold up those behind it. Returns
+-- whether it was one.
+local function drop_if_deleted(job, queue)
+  if job.origin == queue then return false end
+  set_ready({id = job.id, origin = queue}, false)
+  return true
+end
+
 -- Keep the queue in order of id: take jobs off its nearer end as far as the changes reach, and put them back sorted.
 local function write_queue(name, changes)
   local list, low, high = ready_key(name), math.huge, 0

@@ -6,6 +6,13 @@ local function has_ended(job)
   return job.state and STATES[job.state].ended
 end
 
+-- The state whose index lists the job, or nil.
+local function indexed_state(id)
+  for state in pairs(STATES) do
+    if call('ZSCORE', 'gq:state:' .. state, id) then return state end
+  end
+end
+
 local function move(job, state, fields)
   local old_state = job.state
   if job.status == 'queued' then set_ready(job, false) else leave_registry(job) end

@@ -1,4 +1,4 @@
-"""Cancels, retries, holds, releases and reorders jobs in Redis."""
+"""Runs the script of a user's action, such as cancel or hold, on jobs in Redis."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,9 +28,10 @@ def apply(
     seen: Mapping[int, Collection[str]] | None = None,
     reason: str | None = None,
 ) -> list[int]:
-    """Run cancel, retry, hold, release or priority, and return the jobs whose state did not allow it.
+    """Run the action with this name, and return the jobs whose state did not allow it.
 
-    With `seen`, each job must also be in one of the stored states that it gives for its id. `reason` is for a hold.
+    With `seen`, each job must also be in one of the stored states that it gives for its id. `change` gives a retried
+    job its new request, and `reason` is for a hold.
     """
     refused: list[int] = []
     for chunk in chunks(sorted(records, key=lambda record: record.id, reverse=action in LAST_FIRST)):

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from gpuqueue.worker.node.host import tree_mib
+from gpuqueue.worker.node.host_memory import tree_mib
 
 # Three data loaders share their parent's 100 MiB, and each has 20 of its own.
 LOADERS = """import os, sys

@@ -1,0 +1,76 @@
+"""Parsers for the values of options. Each takes the text as it was typed, and raises `InputError` if it is bad."""
+
+from collections.abc import Callable
+
+from gpuqueue.errors import InputError
+from gpuqueue.model.resources import Resource
+from gpuqueue.model.units import parse_duration, parse_ranges, parse_size
+
+MAX_GPUS = 64
+MAX_NODES = 256
+MAX_COUNT = 4096  # of a resource that is counted, such as cores
+MAX_NAME_CHARS = 200
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            if least <= int(text) <= most:
+                return int(text)
+        except ValueError:
+            pass
+        raise InputError(f"{text!r} is out of range. Give a whole number from {least} to {most}.")
+
+    return parse
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise InputError(f"{text!r} is not known. Choose from {', '.join(choices)}.")
+        return text
+
+    return parse
+
+
+def parse_devices(text: str) -> tuple[int, ...]:
+    spans = parse_ranges([text])
+    if spans[-1].stop > MAX_GPUS:
+        raise InputError(f"{text!r} is out of range. GPU indexes go from 0 to {MAX_GPUS - 1}.")
+    return tuple(index for span in spans for index in span)
+
+
+def parse_limit(text: str) -> float:
+    if not (seconds := parse_duration(text)):
+        raise InputError("a time of 0 would end the job at once. Give a longer one, such as 2h.")
+    return seconds
+
+
+def parse_switch(text: str) -> bool:
+    return one_of("true", "false")(text.lower()) == "true"
+
+
+def parse_node_names(text: str) -> tuple[str, ...]:
+    if not (names := tuple(sorted(set(text.replace(",", " ").split())))):
+        raise InputError("no node is named. Write it as a or a,b.")
+    return names
+
+
+def parse_node_count(text: str) -> int:
+    if text[:1].isalpha():
+        raise InputError(f"{text!r} is not a number of nodes. To choose nodes by name, use --node.")
+    return whole_number(1, MAX_NODES)(text)
+
+
+def parse_name(text: str) -> str:
+    if len(text) > MAX_NAME_CHARS:
+        raise InputError(f"the name is too long. Keep it to {MAX_NAME_CHARS} characters.")
+    return text
+
+
+def parse_ids(text: str) -> tuple[range, ...]:
+    return tuple(parse_ranges([text]))
+
+
+def amount_of(resource: Resource) -> Callable[[str], int]:
+    return parse_size if resource.is_size else whole_number(1, MAX_COUNT)

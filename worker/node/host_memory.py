@@ -1,0 +1,65 @@
+"""Measures how much host memory each job holds."""
+
+import math
+import re
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from gpuqueue.devices.threads import in_background
+from gpuqueue.model.gpus import Claim
+
+PAUSE_S = (0.5, 5)  # between two measurements of a job: when it has just started, and later
+MAX_CPU_SHARE = 0.02  # the share of one core that measuring all jobs may take; a large process is slow to measure
+# Pages of mapped files are left out, since the kernel takes them back when it is short.
+OWN_PAGES = re.compile(rb"^Pss_(?:Anon|Shmem): +(\d+)", re.MULTILINE)
+ALL_PAGES = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)  # Linux before 5.3 gives only this
+
+
+def tree_mib(pid: int) -> int:
+    """Return the host memory of all the descendants of a process. A page that several of them share counts once."""
+    kib = 0
+    with suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(OSError):
+                figures = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes()
+                kib += sum(map(int, OWN_PAGES.findall(figures) or ALL_PAGES.findall(figures)))
+    return kib // 1024
+
+
+def _timed_tree_mib(pid: int) -> tuple[int, float]:
+    return tree_mib(pid), time.thread_time()
+
+
+@dataclass
+class _Watch:
+    due_at: float
+    mib: int = 0
+    pending: Future[tuple[int, float]] | None = None
+
+
+class HostMemory:
+    """Measures each job in a thread, since the kernel makes the reader wait while a process is stuck on a mount."""
+
+    def __init__(self) -> None:
+        self._watches: dict[str, _Watch] = {}
+
+    def held_mib(self, claim: Claim) -> int:
+        """Return the last figure for the claim's processes, and begin the next measurement if it is due."""
+        now = time.monotonic()
+        watch = self._watches.setdefault(claim.key, _Watch(now + PAUSE_S[0]))
+        if watch.pending and watch.pending.done():
+            (watch.mib, cost_s), watch.pending = watch.pending.result(), None
+            pause_s = min(max(PAUSE_S[0], (time.time() - claim.since) / 10), PAUSE_S[1])
+            watch.due_at = now + max(pause_s, cost_s * len(self._watches) / MAX_CPU_SHARE)
+        if claim.pid and now >= watch.due_at:
+            watch.pending, watch.due_at = in_background(partial(_timed_tree_mib, claim.pid)), math.inf
+        return watch.mib
+
+    def forget(self, key: str) -> None:
+        self._watches.pop(key, None)
