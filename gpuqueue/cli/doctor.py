@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from gpuqueue.client.submit import default_options
 from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_size, plural
+from gpuqueue.model.units import format_ids, format_size, plural
 from gpuqueue.security import keyring
 
 LOW_DISK_MIB = 1024
@@ -90,6 +91,16 @@ def _are_apart(one: Node, other: Node) -> bool:
     return one.machine != other.machine or any(uuids.get(gpu.index, gpu.uuid) != gpu.uuid for gpu in other.gpus)
 
 
+def _jobs(client: Client) -> Iterator[Finding]:
+    with suppress(Unreachable):  # the check of Redis has said so
+        if ids := admin.deleted_jobs(client.connection):
+            yield Finding(
+                "problem",
+                f"another program, such as `rq empty`, has deleted job {format_ids(ids, 10)} from Redis. "
+                "`gpuqueue doctor --repair` fails those that had not ended; then submit them again.",
+            )
+
+
 def _driver(client: Client) -> Iterator[Finding]:
     from gpuqueue.devices.ledger import Ledger
     from gpuqueue.devices.nvml import Nvml
@@ -146,6 +157,7 @@ def _key(client: Client) -> Iterator[Finding]:
 CHECKS: dict[str, Callable[[Client], Iterator[Finding]]] = {
     "config": _config,
     "redis": _redis,
+    "jobs": _jobs,
     "driver": _driver,
     "folders": _folders,
     "key": _key,
@@ -153,11 +165,15 @@ CHECKS: dict[str, Callable[[Client], Iterator[Finding]]] = {
 
 
 @click.command()
+@click.option("--repair", is_flag=True, help="First write off the jobs that another program has deleted from Redis.")
 @json_option
 @with_client
-def doctor(client: Client, as_json: bool) -> None:
+def doctor(client: Client, repair: bool, as_json: bool) -> None:
     """Check Redis, the driver, versions and folders, and say what to fix."""
     found: list[tuple[str, Finding]] = []
+    if repair and (ids := admin.deleted_jobs(client.connection)):
+        admin.write_off(client.connection, ids)
+        found.append(("jobs", Finding("ok", f"job {format_ids(ids, 10)} is written off")))
     status = 0
     for name, check in CHECKS.items():
         try:
