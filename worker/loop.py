@@ -97,11 +97,11 @@ class Worker:
         self._notifier = Notifier(store, access)
         self._cleanup = Cleanup(store, folder, self._idle.user, timings.keep)
         self._stopping = False
-        self._words = {"sync"}
+        self._messages = {"sync"}
         self._advert: Node | None = None
         self._outline: object = None
         self._beat_at = self._restored_at = -math.inf
-        self._trouble = ""
+        self._redis_error = ""
 
     def join(self) -> None:
         """Make first contact. A worker that has used this Redis before waits for it; a new one reports the error."""
@@ -128,10 +128,10 @@ class Worker:
         try:
             while not self._stopping:
                 self._observe()
-                self.folder.sleep(self._talk_if_possible())
+                self.folder.sleep(self._sync_if_possible())
             with suppress(GpuqueueError):
                 self._observe()
-                if not self._trouble:
+                if not self._redis_error:
                     self._reporter.send_outbox()
                     self._beat(leaving=True)
         finally:
@@ -143,7 +143,7 @@ class Worker:
         idle = host.with_free_resources(self._idle, self.inventory.host_claims, self.live.under_way())
         return advert(
             replace(idle, resumable=self.live.resumable()),
-            map(self._cards.judged, self.inventory.gpus.values()),
+            map(self._cards.with_health, self.inventory.gpus.values()),
             self.live.under_way(),
             problem,
             self._refusals.current(),
@@ -177,29 +177,29 @@ class Worker:
                     return True
         return False
 
-    def _talk_if_possible(self) -> float:
+    def _sync_if_possible(self) -> float:
         """Do all that needs Redis, if it answers, and return how long to sleep."""
         try:
-            self._talk()
+            self._sync()
         except NewerFormat:
             raise
         except GpuqueueError as error:
-            self._words.add("sync")  # a claim may have landed unseen
-            if (trouble := str(error).splitlines()[0]) != self._trouble:
-                log.warning("%s Jobs go on; trying again.", trouble)
-            self._trouble = trouble
+            self._messages.add("sync")  # a claim may have landed unseen
+            if (error_text := str(error).splitlines()[0]) != self._redis_error:
+                log.warning("%s Jobs go on; trying again.", error_text)
+            self._redis_error = error_text
             return RECONNECT_S
-        if self._trouble:
+        if self._redis_error:
             log.info("Redis is back")
-            self._trouble = ""
+            self._redis_error = ""
         due_at = 0 if self.live.outbox else min(self._dispatcher.due_at, self._beat_due_at)
         return min(self.inventory.monitor.poll_s, due_at - time.monotonic())
 
-    def _talk(self) -> None:
-        words = self._words
-        words |= self._inbox.take()
-        if ("sync" in words or time.monotonic() >= self._beat_due_at) and self._beat().jobs_wait:
-            words.add("look")  # some rules turn on the time, and a message may have been lost
+    def _sync(self) -> None:
+        messages = self._messages
+        messages |= self._inbox.take()
+        if ("sync" in messages or time.monotonic() >= self._beat_due_at) and self._beat().jobs_wait:
+            messages.add("look")  # some rules turn on the time, and a message may have been lost
         urgent = self._reporter.send_outbox()
         if self._gatherer.take_news():
             self.inventory.look()
@@ -207,15 +207,15 @@ class Worker:
         self._reporter.send_progress()
         for index in self._inbox.take_reopened():
             self._cards.reopen(index)
-        self._cards.hear_witnesses(self.store)
+        self._cards.close_if_jobs_ran_elsewhere(self.store)
         node = self._node()
         before, self._outline = self._outline, outline(node)
-        prompted = urgent or before != self._outline or bool(words - {"sync"})
-        if self._dispatcher.dispatch(prompted, for_others="dispatch" in words):
+        prompted = urgent or before != self._outline or bool(messages - {"sync"})
+        if self._dispatcher.dispatch(prompted, for_others="dispatch" in messages):
             self.inventory.look()
             self.folder.wake()  # so that what has just started is watched from its first moment
             urgent = True
-        words.clear()
+        messages.clear()
         if urgent or (figures(node) != figures(self._advert) and time.monotonic() - self._beat_at >= ADVERT_EVERY_S):
             with suppress(OSError):
                 self._spare.ready()
@@ -243,7 +243,7 @@ class Worker:
         return reply
 
     def _close(self) -> None:
-        self._inbox.close(redis_answers=not self._trouble)
+        self._inbox.close(redis_answers=not self._redis_error)
         self._cleanup.close()
         self._code_lookups.close()
         self.inventory.monitor.close()

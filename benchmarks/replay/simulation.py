@@ -29,7 +29,7 @@ from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.security.envelope import Context, Private
-from gpuqueue.worker.reporting.circumstances import circumstances
+from gpuqueue.worker.reporting.conditions import conditions_of
 
 SAVE_S, RESUME_S = 60, 120  # the time without work that a resumable job spends at a stop, and after it
 LOOK_AGAIN_S = 600  # some rules turn on the time; a worker looks every few seconds, which would take too long here
@@ -203,7 +203,7 @@ class Simulation:
         attempt, progress = one.attempt, self._progress[one.job.id]
         assert isinstance(attempt.state, Ended)
         ending = attempt.state.ending
-        where = circumstances(attempt, self._nodes() if ending.exit_code else [])
+        where = conditions_of(attempt, self._nodes() if ending.exit_code else [])
         verdict = judge(attempt.job_id, attempt.spec, attempt.queue.request, attempt.tally, ending, where)
         progress.tally, progress.ran_s = verdict.tally, progress.ran_s + ending.seconds
         self._teach(attempt, lessons.of_lack_of_memory(attempt, ending, verdict))

@@ -51,8 +51,8 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    """Where an attempt ran, and what it had there."""
+class RunConditions:
+    """Where an attempt ran, what it had there, and where else its job could go."""
 
     node: str = ""
     other_node: bool = False  # whether another node could take the job
@@ -82,13 +82,13 @@ class Verdict:
     precedence: tuple[Blame, float] | None = None  # among the verdicts of a job's ranks, the lowest holds
 
 
-def judge(job_id: int, spec: Spec, request: Request, tally: Tally, ending: Ending, where: Circumstances) -> Verdict:
+def judge(job_id: int, spec: Spec, request: Request, tally: Tally, ending: Ending, where: RunConditions) -> Verdict:
     """Return what becomes of a job whose attempt has ended."""
     verdict = _by_rule(Verdict(JobState.FAILED, request, tally, reason=ending.detail), job_id, spec, ending, where)
     return replace(verdict, reason="; ".join(filter(None, (verdict.reason, ending.warning))))
 
 
-def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Circumstances) -> Verdict:
+def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: RunConditions) -> Verdict:
     tally = failed.tally
     match ending.how:
         case StopReason.CANCEL:
@@ -118,7 +118,7 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ci
             return _after_error(failed, job_id, spec, ending, where)
 
 
-def _after_error(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Circumstances) -> Verdict:
+def _after_error(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: RunConditions) -> Verdict:
     request = failed.request
     diagnosis = diagnose(ending.tail.decode(errors="replace"), ending.exit_code or 0, shared=not where.alone)
     failed = replace(failed, failure="exit", reason=diagnosis.reason)
@@ -150,7 +150,7 @@ def _after_time_limit(failed: Verdict, job_id: int, spec: Spec) -> Verdict:
     return replace(failed, reason=f"{failed.reason} ({advice})")
 
 
-def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where: Circumstances) -> Verdict | None:
+def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where: RunConditions) -> Verdict | None:
     """Return the verdict that sends the job elsewhere, if its card may be why it failed and there is another."""
     request, tally = failed.request, failed.tally
     if diagnosis.no_kernel and where.other_model and ending.seconds < AUTO_RESTART_S:
@@ -174,7 +174,7 @@ def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where
     )
 
 
-def _after_failed_launch(failed: Verdict, where: Circumstances) -> Verdict:
+def _after_failed_launch(failed: Verdict, where: RunConditions) -> Verdict:
     failed = replace(failed, failure="launch")
     if failed.request.avoided_nodes or not where.other_node:
         return failed
@@ -195,7 +195,7 @@ def _restart(failed: Verdict, job_id: int, spec: Spec, ending: Ending) -> Verdic
     return replace(failed, reason=f"{failed.reason} (not restarted: {why}; run `gpuqueue retry {job_id}`)")
 
 
-def _after_oom(failed: Verdict, diagnosis: Diagnosis, where: Circumstances) -> tuple[Verdict, bool]:
+def _after_oom(failed: Verdict, diagnosis: Diagnosis, where: RunConditions) -> tuple[Verdict, bool]:
     """Return the verdict with the job's next request, and whether another try could succeed."""
     request, tally = failed.request, failed.tally
     if where.alone and where.card_mib >= where.largest_mib:
@@ -212,7 +212,7 @@ def _after_oom(failed: Verdict, diagnosis: Diagnosis, where: Circumstances) -> t
     return _with_more(failed, more_mib, where), tally.ooms < MAX_OOMS
 
 
-def _with_more(failed: Verdict, more_mib: int, where: Circumstances) -> Verdict:
+def _with_more(failed: Verdict, more_mib: int, where: RunConditions) -> Verdict:
     request, tally = failed.request, failed.tally
     request = replace(
         request,

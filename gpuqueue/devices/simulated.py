@@ -150,10 +150,7 @@ def _card(size_mib: int) -> _GpuDescription:
 
 def _load(folder: Path) -> list[_GpuDescription]:
     rows = [line.split(maxsplit=2) for line in (folder / "gpus").read_text().splitlines()]
-    traits = []
-    with suppress(FileNotFoundError):  # the first release wrote none
-        traits = [line.split() for line in (folder / "traits").read_text().splitlines()]
-    traits += [["0", "-1"]] * len(rows)
+    traits = [line.split() for line in (folder / "traits").read_text().splitlines()]
     return [
         _GpuDescription(int(mib), name, int(reserved), int(parent))
         for (_, mib, name), (reserved, parent) in zip(rows, traits, strict=False)

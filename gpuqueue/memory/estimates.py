@@ -38,7 +38,7 @@ class Estimate:
     seconds: float | None = None
     ram_mib: int = 0
     batch: int = 0  # the batch that probed it
-    by_model: tuple[ModelPeaks, ...] = ()  # empty if the first release measured it
+    by_model: tuple[ModelPeaks, ...] = ()  # empty if it is not known on which models they were
     card_share: float = 0  # the share that it seems to take of whatever card it is on
     too_small_mib: int = 0  # the largest card on which it was out of memory alone
     needs_spikes: bool = False  # it was out of memory in its first steps, so a short peak there is need

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from gpuqueue.attempts.live import Listing, LiveAttempt
-from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, Verdict, judge
+from gpuqueue.attempts.outcomes import Cause, Ending, RunConditions, Verdict, judge
 from gpuqueue.attempts.ranks import for_rank
 from gpuqueue.model import codec
 from gpuqueue.model.jobs import Attempt, Placement, Queue
@@ -173,5 +173,5 @@ def finish_lost(store: Store, record: Record, rank: int, detail: str, seen_at: f
     seconds = max(0, seen_at - started_at)
     attempt = Attempt(record.attempt, record.placements, started_at, seconds, mem_mib=record.mem_mib, rank=rank)
     queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
-    verdict = judge(record.id, record.spec, queue.request, record.tally, ending, Circumstances())
+    verdict = judge(record.id, record.spec, queue.request, record.tally, ending, RunConditions())
     finish(store, record.id, rank_key(record.run, rank), queue, verdict, attempt, ending, record.mem_source)

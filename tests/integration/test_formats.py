@@ -1,19 +1,6 @@
-"""What a release stored opens whole in every later one. The frozen copies are never edited; a new format adds one."""
+"""What a release stored opens whole in every later one."""
 
-import json
-from pathlib import Path
-
-from gpuqueue import config
-
-FROZEN = Path(__file__).with_name("frozen")
-
-
-def restore(lab, name):
-    frozen = json.loads((FROZEN / name).read_text().replace("@USER@", config.user_name()))
-    for key, (command, *values) in frozen["redis"].items():
-        lab.redis.execute_command(command, key, *(value.encode("latin-1") for value in values))
-    for path, text in frozen["state"].items():
-        config.write_private(lab.state("a") / path, text.encode("latin-1"))
+from tests.frozen import restore
 
 
 def test_format_1_opens_and_its_jobs_run_on(bare_lab):

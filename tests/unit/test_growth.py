@@ -18,7 +18,7 @@ from gpuqueue.model.jobs import Placement, Queue, Request, Spec, Tally
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
-from gpuqueue.worker.reporting.circumstances import circumstances
+from gpuqueue.worker.reporting.conditions import conditions_of
 
 CARD_MIB = 24000
 
@@ -135,7 +135,7 @@ def test_a_grower_whose_neighbour_ends_while_it_stops_has_not_found_its_card_too
     grower = replace(grower, queue=Queue(1, Request("u"), kind="k"))
     grower, _ = step(step(grower, beside(grower, 15000), 6)[0], Exited(7, 0), 7)
     ending = grower.state.ending
-    verdict = judge(1, grower.spec, grower.queue.request, grower.tally, ending, circumstances(grower, []))
+    verdict = judge(1, grower.spec, grower.queue.request, grower.tally, ending, conditions_of(grower, []))
     assert (verdict.state, verdict.request.larger_than_mib) == ("queued", 0)
     assert lessons.of_lack_of_memory(grower, ending, verdict)(Estimate()).too_small_mib == 0
 
@@ -144,7 +144,7 @@ def test_a_grower_whose_neighbour_ends_while_it_stops_has_not_found_its_card_too
 def test_a_job_counts_as_alone_only_once_it_has_worked_without_its_neighbour(used_mib, util, alone):
     job = side_by_side(4000, 5)[0]["grower"]
     job, _ = step(job, beside(job, used_mib, util=util), 6)
-    assert circumstances(job, []).alone == alone
+    assert conditions_of(job, []).alone == alone
 
 
 def test_the_margin_of_a_probe_that_settles_is_not_taken_from_a_neighbour():

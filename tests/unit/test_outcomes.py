@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, judge
+from gpuqueue.attempts.outcomes import Cause, Ending, RunConditions, judge
 from gpuqueue.memory.estimates import Estimate, Measurement, after_oom, after_sighting, after_success
 from gpuqueue.memory.meter import Meter, is_shared, others_util, own_util
 from gpuqueue.model.gpus import Claim, Gpu, Process
@@ -16,7 +16,7 @@ from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 SPEC, REQUEST = Spec("train", "/"), Request("u")
-SHARED = Circumstances("a", reserved_mib=5000, peak_mib=4000, card_mib=12000, largest_mib=24000)
+SHARED = RunConditions("a", reserved_mib=5000, peak_mib=4000, card_mib=12000, largest_mib=24000)
 
 
 def oom(requested_mib=2000, seconds=5):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpuqueue.attempts import events
 from gpuqueue.attempts.effects import Kill, Launch, PutBack, Release, Report, Resize, Signal
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Running, Stopping
-from gpuqueue.attempts.outcomes import Circumstances, judge
+from gpuqueue.attempts.outcomes import RunConditions, judge
 from gpuqueue.attempts.sampling import MAX_SAMPLES
 from gpuqueue.attempts.step import step
 from gpuqueue.memory.estimates import Estimate
@@ -61,7 +61,7 @@ def last(attempt, *happenings):
 
 
 def verdict(attempt):
-    return judge(7, attempt.spec, attempt.queue.request, attempt.tally, attempt.state.ending, Circumstances())
+    return judge(7, attempt.spec, attempt.queue.request, attempt.tally, attempt.state.ending, RunConditions())
 
 
 REASONS = st.sampled_from(StopReason)

@@ -13,7 +13,7 @@ from gpuqueue.attempts import lessons
 from gpuqueue.attempts.effects import Learn, PutBack, Report, StepAside
 from gpuqueue.attempts.events import Hindrance
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt
-from gpuqueue.attempts.outcomes import Cause, Circumstances, Ending, Verdict, judge
+from gpuqueue.attempts.outcomes import Cause, Ending, RunConditions, Verdict, judge
 from gpuqueue.memory import estimates
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.states import JobState
@@ -23,7 +23,7 @@ from gpuqueue.store.connection import Store
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.cards import CardHealth
 from gpuqueue.worker.node.refusals import Refusals
-from gpuqueue.worker.reporting.circumstances import circumstances
+from gpuqueue.worker.reporting.conditions import conditions_of
 from gpuqueue.worker.running.attempts import LiveAttempts
 
 KEEP_REPORTED_S, MAX_REPORTED = 600, 200  # outcomes are kept for a while, in case Redis loses its last writes
@@ -43,8 +43,8 @@ class Reporter:
 
     def send_outbox(self) -> bool:
         """Return whether there was anything to send. What Redis does not take stays for the next time."""
-        letters = sorted(self._live.outbox, key=lambda letter: self._live[letter[0]].attempt)
-        for key, message in letters:
+        entries = sorted(self._live.outbox, key=lambda entry: self._live[entry[0]].attempt)
+        for key, message in entries:
             match message:
                 case Learn():
                     self._learn(self._live[key])
@@ -55,7 +55,7 @@ class Reporter:
                 case StepAside():
                     self._step_aside(self._live[key], message)
             self._live.outbox.pop((key, message), None)
-        return bool(letters)
+        return bool(entries)
 
     def send_progress(self) -> None:
         now = time.monotonic()
@@ -100,7 +100,7 @@ class Reporter:
         ending, kind = attempt.state.ending, attempt.queue.kind
         log_dir = self._folder.log_dir(attempt.token, attempt.job_id, attempt.attempt)
         troubled = ending.how is Cause.LAUNCH or (ending.how is Cause.EXIT and ending.exit_code)
-        where = circumstances(attempt, nodes.read(self._store).nodes if troubled else [])
+        where = conditions_of(attempt, nodes.read(self._store).nodes if troubled else [])
         verdict = judge(attempt.job_id, attempt.spec, attempt.queue.request, attempt.tally, ending, where)
         # What changes where the job goes next is learnt before it is queued again. Learning it twice does no harm.
         if lesson := lessons.of_lack_of_memory(attempt, ending, verdict):
@@ -155,7 +155,7 @@ class Reporter:
         self._live.remove(key)
         self._told.pop(key, None)
 
-    def _note(self, attempt: LiveAttempt, verdict: Verdict, where: Circumstances) -> None:
+    def _note(self, attempt: LiveAttempt, verdict: Verdict, where: RunConditions) -> None:
         place = attempt.placement
         outcome: str = "is queued again" if verdict.state == JobState.QUEUED else verdict.state
         if attempt.has_peers:

@@ -74,7 +74,7 @@ class LiveAttempts:
         del self._attempts[key]
         self._saved.pop(key, None)
         self._links.pop(key, SupervisorLink()).close()
-        self.outbox = {letter: None for letter in self.outbox if letter[0] != key}
+        self.outbox = {entry: None for entry in self.outbox if entry[0] != key}
 
     def poll(self) -> list[LiveAttempt]:
         """Apply what the supervisors say, and return the attempts that have just come to their end."""

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.attempts.live import LiveAttempt
-from gpuqueue.attempts.outcomes import Circumstances
+from gpuqueue.attempts.outcomes import RunConditions
 from gpuqueue.model.gpus import box_mib
 from gpuqueue.model.jobs import CARD, MODEL
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import fit
 
 
-def circumstances(attempt: LiveAttempt, nodes: Sequence[Node]) -> Circumstances:
+def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node]) -> RunConditions:
     request, place = attempt.queue.request, attempt.placement
     open_nodes = [node for node in nodes if not fit.node_closed(attempt.queue, node)]
     needed_mib = max(1, request.mem_mib or 0, attempt.meter.peak_mib, attempt.known.peak_mib)
@@ -26,7 +26,7 @@ def circumstances(attempt: LiveAttempt, nodes: Sequence[Node]) -> Circumstances:
         )
         return len({node.name for node in large}) >= request.ranks
 
-    return Circumstances(
+    return RunConditions(
         node=place.node,
         other_node=fits_without(place.node),
         reserved_mib=attempt.claim.reserved_mib,
