@@ -1,4 +1,7 @@
-"""Cancels, retries, holds and releases jobs for the page. An order names each job and the states that the user saw."""
+"""Cancels, retries, holds and releases jobs for the page.
+
+A request names each job with the state in which the user saw it, so that a job that has changed since is left alone.
+"""
 
 from collections import Counter
 from typing import Any
@@ -12,11 +15,11 @@ from gpuqueue.model.units import format_ids, parse_ranges
 
 MAX_JOBS = 1_000_000
 MAX_RANGES_SHOWN = 12
-FORM = 'send {"seen": {"queued": "7,12-40"}}: the ids of the jobs, by the states in which they were seen.'
+EXPECTED_BODY = 'send {"seen": {"queued": "7,12-40"}}: the ids of the jobs, by the states in which they were seen.'
 
 
 class OthersJobs(GpuqueueError):
-    """The order reaches jobs of other users, and was not forced."""
+    """The request names jobs of other users, and was not forced."""
 
     def __init__(self, owners: list[str]) -> None:
         super().__init__("these jobs are someone else's; nothing was changed.")
@@ -24,7 +27,7 @@ class OthersJobs(GpuqueueError):
 
 
 def preview(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
-    """Return what an action by filter would touch, for the user to confirm, and the order that then does it."""
+    """Return what an action by filter would touch, for the user to confirm, and the request that then does it."""
     found = actions.targets(client.connection, action, wanted)
     return {
         "counts": Counter(found.values()),
@@ -34,11 +37,11 @@ def preview(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
     }
 
 
-def carry_out(client: Client, action: Action, order: object) -> dict[str, Any]:
-    """Act on those jobs of an order that are as the user saw them, and say which those were and which not."""
-    if not isinstance(order, dict):
-        raise InputError(FORM)
-    seen, force = _seen(order.get("seen")), order.get("force") is True
+def apply(client: Client, action: Action, body: object) -> dict[str, Any]:
+    """Act on the jobs that are still as the user saw them. Return which were changed, and which were left alone."""
+    if not isinstance(body, dict):
+        raise InputError(EXPECTED_BODY)
+    seen, force = _parse_seen(body.get("seen")), body.get("force") is True
     # Asked even of root, who needs no --force on the command line: anyone with the token may be at the page.
     if not force and (owners := actions.other_owners(client.connection, list(seen))):
         raise OthersJobs(owners)
@@ -49,14 +52,14 @@ def carry_out(client: Client, action: Action, order: object) -> dict[str, Any]:
     return {"count": len(done), "ids": format_ids(done, MAX_RANGES_SHOWN), "left": format_ids(left, MAX_RANGES_SHOWN)}
 
 
-def _seen(given: object) -> dict[int, list[str]]:
+def _parse_seen(given: object) -> dict[int, list[str]]:
     if not isinstance(given, dict) or not given:
-        raise InputError(FORM)
+        raise InputError(EXPECTED_BODY)
     seen: dict[int, list[str]] = {}
     for names, ids in given.items():
         states = names.split(",")
         if not isinstance(ids, str) or not set(states) <= set(STATES):
-            raise InputError(FORM)
+            raise InputError(EXPECTED_BODY)
         for span in parse_ranges([ids]):
             if len(seen) + len(span) > MAX_JOBS:
                 raise InputError(f"one action takes at most {MAX_JOBS:,} jobs.")
@@ -68,5 +71,5 @@ def _why_not(client: Client, job_id: int, states: list[str]) -> str:
     for job in View(client.connection).read([job_id], max_after=0):
         if job.state not in states:
             return f"job {job.id} has changed since you saw it, and is now in the state {job.state}"
-        return f"job {job.id} stays {job.state}" + f": {job.reason}" * bool(job.reason)
+        return f"job {job.id} stays {job.state}" + (f": {job.reason}" if job.reason else "")
     return f"job {job_id} is gone"

@@ -16,48 +16,48 @@ from gpuqueue.model.spreadsheet import jobs_csv
 from gpuqueue.model.states import ACTIONS
 
 MAX_LISTED = 1000
-MAX_REQUEST_BYTES = 1024**2  # an order lists the ids of its jobs
+MAX_REQUEST_BYTES = 1024**2  # an action lists the ids of its jobs
 ACTION = f"<any({', '.join(name for name, action in ACTIONS.items() if action.has_button)}):action>"
 # The first class that fits decides.
 STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, GpuqueueError: 409}
 
 
-def _whole(name: str, value: object) -> int:
+def _whole_number(name: str, value: object) -> int:
     if not re.fullmatch(r"\d{1,15}", str(value), re.ASCII):
         raise InputError(f"{name} must be a whole number.")
     return int(str(value))
 
 
 def _number(name: str, default: int) -> int:
-    return _whole(name, request.args.get(name, default))
+    return _whole_number(name, request.args.get(name, default))
 
 
 def _filter() -> Filter:
     state, user, batch, node, text, since = (
         request.args.get(name, "").strip() or None for name in ("state", "user", "batch", "node", "text", "since")
     )
-    return Filter.parse(state, user, _whole("batch", batch) if batch else None, node, text, since)
+    return Filter(state, user, _whole_number("batch", batch) if batch else None, node, text, since)
 
 
 def _for_page(document: documents.Document) -> Response:
-    return jsonify(documents.harmless(document))
+    return jsonify(documents.printable_json(document))
 
 
 def _saved_as(name: str) -> dict[str, str]:
     return {"Content-Disposition": f"attachment; filename={name}"}
 
 
-def _refuse(error: GpuqueueError) -> Response:
+def _error_response(error: GpuqueueError) -> Response:
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    more = {"owners": error.owners} if isinstance(error, actions.OthersJobs) else {}
-    return problem(documents.harmless(str(error)), status, **documents.harmless(more))
+    fields = {"owners": error.owners} if isinstance(error, actions.OthersJobs) else {}
+    return problem(documents.printable_json(str(error)), status, **documents.printable_json(fields))
 
 
 def create_app(client: Client, token: str) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.json.sort_keys = False  # type: ignore[attr-defined]
-    app.register_error_handler(GpuqueueError, _refuse)
+    app.register_error_handler(GpuqueueError, _error_response)
     app.register_error_handler(HTTPException, lambda error: problem(error.description, error.code))
     Guard(token).protect(app)
 
@@ -111,7 +111,7 @@ def create_app(client: Client, token: str) -> Flask:
             "Log-Start": part.start,
             "Log-Next": part.next,
             "Log-Complete": int(part.complete),
-            "Log-Note": quote(documents.harmless(part.note)),
+            "Log-Note": quote(documents.printable_json(part.note)),
         }
         return Response(part.data, mimetype="text/plain", headers={name: str(fact) for name, fact in facts.items()})
 
@@ -126,6 +126,6 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.post(f"/internal/{ACTION}")
     def steer(action: str) -> Response:
-        return jsonify(actions.carry_out(client, ACTIONS[action], request.get_json()))
+        return jsonify(actions.apply(client, ACTIONS[action], request.get_json()))
 
     return app

@@ -44,16 +44,16 @@ NO_ROOM = {
 Document = dict[str, Any]
 
 
-def harmless(value: Any) -> Any:
-    """Return the value with the characters spelled out that would hide or reorder its texts on the page."""
+def printable_json(value: Any) -> Any:
+    """Return a JSON value with control characters in its strings escaped, since they could hide or reorder text."""
     if isinstance(value, str):
         return "\n".join(map(printable, value.split("\n")))
     if isinstance(value, dict):
-        return {key: harmless(item) for key, item in value.items()}
-    return list(map(harmless, value)) if isinstance(value, list | tuple) else value
+        return {key: printable_json(item) for key, item in value.items()}
+    return list(map(printable_json, value)) if isinstance(value, list | tuple) else value
 
 
-def _why_none(room: Room) -> str:
+def _why_no_room(room: Room) -> str:
     if room.kept_for is not None:
         return f"kept for job {room.kept_for}"
     return NO_ROOM.get(room.obstacle, room.obstacle.name.lower().replace("_", " ")) if room.obstacle else ""
@@ -72,7 +72,7 @@ def _gpu(gpu: Gpu, room: Room, unknown: Sequence[tuple[Job, Sequence[int]]]) -> 
         "split": parts._asdict() if parts else None,
         "in_use": not is_idle(gpu),
         "my_room_mib": room.mib,
-        "why_no_room": _why_none(room),
+        "why_no_room": _why_no_room(room),
         "jobs": [
             {"id": c.job, "user": c.user, "used_mib": c.used_mib, "reserved_mib": c.reserved_mib}
             for c in sorted(gpu.claims, key=lambda claim: claim.since)
@@ -193,4 +193,5 @@ def download(client: Client, job_id: str, attempt: int, rank: int = 0) -> tuple[
         except GpuqueueError as error:
             yield f"\n[gpuqueue: the download broke off here: {str(error).splitlines()[0]}]\n".encode()
 
-    return f"job-{job.id}.{attempt}{f'.rank{rank}' * bool(rank)}{'.end-only' * bool(notes)}.log", content()
+    parts = [f"job-{job.id}", str(attempt), f"rank{rank}" if rank else "", "end-only" if notes else "", "log"]
+    return ".".join(filter(None, parts)), content()

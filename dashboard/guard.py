@@ -83,12 +83,12 @@ class Guard:
         return text.isascii() and self._signer(purpose).validate(text, max_age_s)
 
     def _sign_in(self) -> Response:
-        """Answer the token with a new sign-in, and a sign-in with itself, so that none lasts longer than it should."""
+        """Exchange the token for a new sign-in. An existing sign-in comes back unchanged, so it cannot renew itself."""
         sign_in = self._signer("sign-in").sign("page").decode() if self._has_token() else _bearer()
         return jsonify(sign_in=sign_in, user=config.user_name())
 
     def _ticket(self) -> Response:
-        """Give out what opens one download for a few minutes, since a link can send no header."""
+        """Return a short-lived ticket for one download, since a link cannot send the Authorization header."""
         return jsonify(ticket=self._signer(f"ticket /internal/{request.args['path']}").sign("link").decode())
 
 

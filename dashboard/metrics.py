@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -110,6 +110,4 @@ class _ClusterCollector(Collector):
 
 
 def exposition(client: Client) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_ClusterCollector(client))
-    return generate_latest(registry)
+    return generate_latest(_ClusterCollector(client))

@@ -20,8 +20,8 @@ class Between(click.ParamType):  # type: ignore[type-arg]  # generic only in lat
 
     name = "n"
 
-    def __init__(self, least: int, most: int = 10**9) -> None:
-        self._range = click.IntRange(least, most)
+    def __init__(self, minimum: int, maximum: int = 10**9) -> None:
+        self._range = click.IntRange(minimum, maximum)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         return int(self._range.convert(value, param, ctx))

@@ -8,25 +8,22 @@ import signal
 import socket
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import Between, say, tls_options, with_client
+from gpuqueue.client import Client
 from gpuqueue.errors import InputError, Refused, Unreachable
 from gpuqueue.security.lab_url import bracketed
+from gpuqueue.server.certificate import Certificate
 from gpuqueue.server.listening import listen, own_name
-
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
-    from gpuqueue.server.certificate import Certificate
 
 TOKEN_VARIABLE = "GPUQUEUE_DASHBOARD_TOKEN"
 
 
-def _announce(listener: socket.socket, made_token: str | None, certificate: "Certificate | None") -> None:
+def _announce(listener: socket.socket, made_token: str | None, certificate: Certificate | None) -> None:
     bound, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(bound)
     host = own_name() if address.is_unspecified else bracketed(bound)
@@ -51,16 +48,13 @@ def _announce(listener: socket.socket, made_token: str | None, certificate: "Cer
 @click.option("--port", default=8750, type=Between(0, 65535), metavar="N", help="Default 8750; 0 is any.")
 @tls_options("Speak plain HTTP beyond loopback too, for a proxy that has TLS.")
 @with_client
-def dashboard(
-    client: "Client", bind: str, port: int, tls_cert: Path | None, tls_key: Path | None, no_tls: bool
-) -> None:
+def dashboard(client: Client, bind: str, port: int, tls_cert: Path | None, tls_key: Path | None, no_tls: bool) -> None:
     """Watch the cluster in a browser, and serve its metrics.
 
     The link that it prints holds a new token. Set GPUQUEUE_DASHBOARD_TOKEN to keep one across restarts.
     """
     from gpuqueue.dashboard.app import create_app
     from gpuqueue.dashboard.serving import serve
-    from gpuqueue.server.certificate import Certificate
 
     certificate = Certificate.given(tls_cert, tls_key, no_tls)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()

@@ -184,7 +184,8 @@ def doctor(client: Client, repair: bool, as_json: bool) -> None:
             status = max(status, error.exit_status)
     if as_json:
         print_json({"checks": [{"name": name, **finding._asdict()} for name, finding in found]})
-    for name, (level, text) in [] if as_json else found:
-        lines = "\n".join(folded(f"{level:8} {name:8} {printable(text)}", sys.stdout, indent=18))
-        click.echo(paint(level, COLOURS[level]) + lines.removeprefix(level))
+    else:
+        for name, (level, text) in found:
+            lines = "\n".join(folded(f"{level:8} {name:8} {printable(text)}", sys.stdout, indent=18))
+            click.echo(paint(level, COLOURS[level]) + lines.removeprefix(level))
     sys.exit(status or any(finding.level == "problem" for _, finding in found))

@@ -2,16 +2,17 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpuqueue.cli.common import Between, filter_options, json_option, print_json, say, with_client
+from gpuqueue.cli.render.cluster import cluster_lines
+from gpuqueue.cli.render.table import terminal_width
+from gpuqueue.client import Client, jobs
 from gpuqueue.errors import InputError
+from gpuqueue.model.descriptions import format_options, webhook_notes
 from gpuqueue.model.states import JobState
-
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
 
 # Only colours and the sequences of progress bars pass. Others could retitle a terminal, or type into it.
 UNSAFE_ESCAPES = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\x0f]")
@@ -23,7 +24,7 @@ UNSAFE_ESCAPES = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print the jobs as CSV, for a spreadsheet.")
 @with_client
-def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: Any) -> None:
+def ls(client: Client, whole: bool, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """List nodes, GPUs and jobs."""
     if as_json and as_csv:
         raise InputError("--json and --csv are two forms of one list.\nGive one of the two.")
@@ -37,9 +38,6 @@ def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: An
         if cluster.truncated:
             say(f"Note: the list is cut to {len(cluster.jobs)} jobs; --all gives the rest.")
     else:
-        from gpuqueue.cli.render.cluster import cluster_lines
-        from gpuqueue.cli.render.table import terminal_width
-
         click.echo("\n".join(cluster_lines(cluster, terminal_width())))
 
 
@@ -47,11 +45,9 @@ def ls(client: "Client", whole: bool, as_json: bool, as_csv: bool, **filters: An
 @click.argument("job_id", metavar="ID")
 @json_option
 @with_client
-def show(client: "Client", job_id: str, as_json: bool) -> None:
+def show(client: Client, job_id: str, as_json: bool) -> None:
     """Describe one job: where it runs, its memory, and why it waits or failed."""
     from gpuqueue.cli.render.job import code_changes, job_lines
-    from gpuqueue.client import jobs
-    from gpuqueue.model.descriptions import format_options, webhook_notes
 
     job = client.job(job_id)
     batches = jobs.read_batches(client.connection, [job.batch])
@@ -71,7 +67,7 @@ def show(client: "Client", job_id: str, as_json: bool) -> None:
 @click.option("--attempt", metavar="N", type=int, help="An earlier attempt, from 1.")
 @click.option("--rank", metavar="N", type=int, default=0, help="That node's output, for a job across nodes. Default 0.")
 @with_client
-def logs(client: "Client", job_id: str, follow: bool, tail: int | None, attempt: int | None, rank: int) -> None:
+def logs(client: Client, job_id: str, follow: bool, tail: int | None, attempt: int | None, rank: int) -> None:
     """Print a job's output, from any machine."""
     from gpuqueue.attempts.redirections import error_files
     from gpuqueue.client.logs import stream

@@ -35,30 +35,30 @@ def kill_gpu(which: str, all_users: bool, yes: bool, url: str | None) -> None:
         raise InputError("only root may pass --all-users. Leave it out to end your own processes.")
     with Machine() as machine:
         gpus = [gpu for gpu, _ in machine.survey()]
-    of_jobs = {claim.key: claim for gpu in gpus for claim in gpu.claims if claim.job is not None}
+    job_claims = {claim.key: claim for gpu in gpus for claim in gpu.claims if claim.job is not None}
     # A job may have strayed onto a GPU that it was not given. Killing its process there would only restart it.
     gpus = [
-        replace(gpu, processes=ClaimTracker().attach(gpu, list(of_jobs.values())).processes)
+        replace(gpu, processes=ClaimTracker().attach(gpu, list(job_claims.values())).processes)
         for gpu in (gpus if indexes is None else by_index(gpus, indexes))
     ]
     me, where = config.user_name(), f"GPU {format_ids(gpu.index for gpu in gpus)}"
     here = {claim.key for gpu in gpus for claim in gpu.claims} | {p.claim for gpu in gpus for p in gpu.processes}
-    jobs = {key: claim for key, claim in of_jobs.items() if key in here and (all_users or claim.user == me)}
+    jobs = {key: claim for key, claim in job_claims.items() if key in here and (all_users or claim.user == me)}
 
-    def doomed(process: Process) -> bool:
-        if process.claim in of_jobs:
+    def is_target(process: Process) -> bool:
+        if process.claim in job_claims:
             return process.claim in jobs
         return not process.graphics and process.user is not None and (all_users or process.user == me)
 
     everything = {process.pid: process for gpu in gpus for process in gpu.processes}
     # Found before the question: by the time of the answer, a pid may belong to another process.
-    by_hand = _find([pid for pid, process in everything.items() if doomed(process) and process.claim not in jobs])
-    if spared := [pid for pid, process in everything.items() if process.user and not doomed(process)]:
+    by_hand = _find([pid for pid, process in everything.items() if is_target(process) and process.claim not in jobs])
+    if spared := [pid for pid, process in everything.items() if process.user and not is_target(process)]:
         say(f"Sparing {plural(len(spared), 'process')} of other people or of the desktop.")
-    failures = _out_of_reach(gpus, jobs)
+    failures = _unseen_process_errors(gpus, jobs)
 
     if by_hand or jobs:
-        if table := process_table([replace(gpu, processes=tuple(filter(doomed, gpu.processes))) for gpu in gpus]):
+        if table := process_table([replace(gpu, processes=tuple(filter(is_target, gpu.processes))) for gpu in gpus]):
             click.echo(table)
         for claim in jobs.values():
             click.echo(f"Job {claim.job}, of {printable(claim.user)}, will be cancelled.")
@@ -87,7 +87,7 @@ def _find(pids: Sequence[int]) -> list[psutil.Process]:
     return found
 
 
-def _out_of_reach(gpus: Sequence[Gpu], jobs: dict[str, Claim]) -> list[str]:
+def _unseen_process_errors(gpus: Sequence[Gpu], jobs: dict[str, Claim]) -> list[str]:
     """Return a message for each GPU that may have processes which cannot be seen from here."""
     failures = []
     for gpu in gpus:

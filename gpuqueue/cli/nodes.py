@@ -41,10 +41,10 @@ def drain(client: Client, target: str, reason: str, at: str | None, force: bool)
 def resume(client: Client, target: str, force: bool) -> None:
     """Start jobs again on a drained node or GPU, or on a GPU that was closed because it failed launches."""
     admin.resume(client.connection, target, force)
-    node, still = target.partition(":")[0], admin.drain_orders(client.connection)
-    blocked = node in still and not still[node].left_s
-    click.echo(f"{target} takes jobs again{f' once {node} does' * blocked}.")
-    for name, order in still.items():
+    node, drains = target.partition(":")[0], admin.drain_orders(client.connection)
+    condition = f" once {node} does" if node in drains and not drains[node].left_s else ""
+    click.echo(f"{target} takes jobs again{condition}.")
+    for name, order in drains.items():
         if name.partition(":")[0] == node and node in (target, name):
             say(f"Note: {name} {order.describe('is still drained')}. `gpuqueue resume {name}` lifts that.")
 

@@ -50,7 +50,7 @@ def pick(select: str | None, count: int | None, mem: str | None, export: bool, c
         _hold_for(shell_pid, taken)
         click.echo("\n".join(f"export {name}={shlex.quote(value)};" for name, value in taken.environ.items()))
     else:
-        _become(command, taken)
+        _exec(command, taken)
 
 
 def _overview(picker: Picker, choose: Choice, must_fit: bool) -> str:
@@ -80,8 +80,8 @@ def _ask(picker: Picker) -> Pick:
             say(str(error))
 
 
-def _become(command: tuple[str, ...], taken: Pick) -> NoReturn:
-    """Replace this process with the command, which so holds the GPUs, gets the signals and gives the exit status."""
+def _exec(command: tuple[str, ...], taken: Pick) -> NoReturn:
+    """Replace this process with the command, so that it holds the GPUs, gets the signals and sets the exit status."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that would be inherited
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -97,7 +97,9 @@ def _calling_shell() -> int:
     A subshell or a wrapper may stand in between. Those write to the same pipe as this process, and the shell does not.
     """
     ours = os.readlink("/proc/self/fd/1")
-    for ancestor in psutil.Process().parents() if ours.startswith("pipe:") else ():
+    if not ours.startswith("pipe:"):
+        return os.getppid()
+    for ancestor in psutil.Process().parents():
         with suppress(OSError):
             if os.readlink(f"/proc/{ancestor.pid}/fd/1") == ours:
                 continue

@@ -20,7 +20,7 @@ from gpuqueue.cli.common import say
 from gpuqueue.cli.render.cluster import job_lines, node_lines
 from gpuqueue.cli.render.progress import show_progress
 from gpuqueue.cli.render.table import terminal_width
-from gpuqueue.cli.wait import conclude
+from gpuqueue.cli.wait import print_summary
 from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, simulate_option, simulated_sizes
 from gpuqueue.client import Client, actions, admin, select
 from gpuqueue.client.submit import publish
@@ -38,14 +38,15 @@ MAX_JOBS_LISTED = 20  # at the end of a run
 T = TypeVar("T")
 
 
-def _hang_up(*_: object) -> None:
+def _discard_output(*_: object) -> None:
     """Discard all further output. The terminal has gone, as when SSH drops, but the remaining jobs must still start."""
     for fd in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
 
 
 @contextmanager
-def _serving(client: Client, worker: Worker) -> Iterator[None]:
+def _worker_running(client: Client, worker: Worker) -> Iterator[None]:
+    """Run the worker in a thread. If it fails, interrupt the main thread, and raise its error there."""
     failure: list[BaseException] = []
 
     def serve() -> None:
@@ -85,7 +86,7 @@ def _stop(client: Client, batch: Batch, simulate: str | None) -> None:
     say(f"Stopped, with {done} of {len(batch.ids)} jobs done. To run the rest: {again}")
 
 
-def _with_or_without_terminal(action: Callable[[], T]) -> T:
+def _despite_hangup(action: Callable[[], T]) -> T:
     """Call the action, and call it again without output if the terminal or pipe has gone without a signal."""
     while True:
         try:
@@ -93,22 +94,22 @@ def _with_or_without_terminal(action: Callable[[], T]) -> T:
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EIO):
                 raise
-            _hang_up()
+            _discard_output()
 
 
-def _conclude(client: Client, batch: Batch, last: Progress, as_json: bool) -> bool:
+def _print_results(client: Client, batch: Batch, last: Progress, as_json: bool) -> bool:
     if len(batch.ids) <= MAX_JOBS_LISTED:
         cluster = client.cluster(batch=batch.id, limit=None)
         quiet = [replace(job, reason="") for job in cluster.jobs]  # the summary gives each cause once
         click.echo("\n".join([*job_lines(quiet, cluster.now, terminal_width()), ""]), err=as_json)
-    return conclude(client, [batch.ids], last, to_stderr=as_json)
+    return print_summary(client, [batch.ids], last, to_stderr=as_json)
 
 
-def _picture(client: Client, batch: Batch, width: int, height: int) -> list[str]:
+def _live_view(client: Client, batch: Batch, width: int, height: int) -> list[str]:
     with suppress(GpuqueueError):
         cluster = client.cluster(state=JobState.RUNNING, batch=batch.id, limit=max(1, height))
-        gpus = node_lines(cluster.nodes, width)
-        return [*[*gpus, "", *job_lines(cluster.jobs, cluster.now, width)][: max(0, height)], ""]
+        lines = [*node_lines(cluster.nodes, width), "", *job_lines(cluster.jobs, cluster.now, width)]
+        return [*lines[: max(0, height)], ""]
     return []
 
 
@@ -126,46 +127,46 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
     if arguments["dry_run"]:
         submitting.show_dry_run(submitting.prepare(client, before_evaluating=lambda: None, **arguments), as_json)
         return
-    signal.signal(signal.SIGHUP, _hang_up)
+    signal.signal(signal.SIGHUP, _discard_output)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     log_to_terminal(logging.WARNING)
     with ExitStack() as stack:
         stack.callback(server.stop_private_if_unused)
         stack.callback(client.connection.close)  # first, so that the private Redis is seen to be unused
         if resume is not None:
-            batch = _earlier_run(client, resume, arguments["file"] or arguments["words"] or arguments["like"])
+            batch = _earlier_run(client, resume, arguments)
             pool = batch.pool
         workers: list[Worker] = []
 
-        def make_worker() -> None:
+        def create_worker() -> None:
             workers.append(_worker(client, pool, sizes_mib, arguments))
 
         if resume is None:
-            submission = submitting.prepare(client, before_evaluating=make_worker, pool=pool, **arguments)
+            submission = submitting.prepare(client, before_evaluating=create_worker, pool=pool, **arguments)
         else:
-            make_worker()
-        stack.enter_context(_serving(client, workers[0]))
+            create_worker()
+        stack.enter_context(_worker_running(client, workers[0]))
         if resume is None:
             receipt = publish(client.connection, submission)
-            _with_or_without_terminal(partial(submitting.announce, receipt, to_stderr=True))
+            _despite_hangup(partial(submitting.announce, receipt, to_stderr=True))
             batch = select.one_batch(client.connection, receipt.batch)
         else:
             _apply_to_batch(client, RETRY, batch)
         try:
-            last = _with_or_without_terminal(
-                lambda: show_progress(watch_local_run(client.connection, batch), partial(_picture, client, batch))
+            last = _despite_hangup(
+                lambda: show_progress(watch_local_run(client.connection, batch), partial(_live_view, client, batch))
             )
         except KeyboardInterrupt:
             _stop(client, batch, simulate)
             raise
-        succeeded = _with_or_without_terminal(partial(_conclude, client, batch, last, as_json))
+        succeeded = _despite_hangup(partial(_print_results, client, batch, last, as_json))
         if as_json:
             submitting.print_batch_json(client, batch.id, batch.ids)
     sys.exit(0 if succeeded else 1)
 
 
-def _earlier_run(client: Client, number: int, more: object) -> Batch:
-    if more:
+def _earlier_run(client: Client, number: int, arguments: Mapping[str, Any]) -> Batch:
+    if arguments["file"] or arguments["words"] or arguments["like"]:
         raise InputError("--resume runs a batch as it was queued.\nLeave out the script or command.")
     if not (batch := select.one_batch(client.connection, number)).pool:
         raise InputError(f"batch {number} came from `submit`, not from `run`.\nUse `gpuqueue retry --batch {number}`.")

@@ -4,17 +4,16 @@ import sys
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import Between, say, say_notes, tls_options
-
-if TYPE_CHECKING:
-    from gpuqueue.security.lab_url import LabUrl
-    from gpuqueue.security.seal import Key
-    from gpuqueue.server.lab import LabServer, Started
+from gpuqueue.client import joining
+from gpuqueue.security.lab_url import LabUrl
+from gpuqueue.security.seal import Key
+from gpuqueue.server.certificate import Certificate
+from gpuqueue.server.lab import LabServer, Started
 
 
 @click.command()
@@ -32,9 +31,6 @@ def server(
     bind: str, port: int, folder: Path | None, tls_cert: Path | None, tls_key: Path | None, no_tls: bool
 ) -> None:
     """Run the lab's Redis in the foreground: durable, with TLS and passwords of its own."""
-    from gpuqueue.server.certificate import Certificate
-    from gpuqueue.server.lab import LabServer
-
     certificate = Certificate.given(tls_cert, tls_key, no_tls)
     lab = LabServer(folder or config.state_dir() / "server", bind, port, not no_tls, certificate)
 
@@ -45,9 +41,7 @@ def server(
     lab.run(lambda started: _announce(lab, started), warn)
 
 
-def _announce(lab: "LabServer", started: "Started") -> None:
-    from gpuqueue.client import joining
-
+def _announce(lab: LabServer, started: Started) -> None:
     how = "with TLS" if lab.tls else "without TLS"
     say(f"Redis listens on {lab.bind} port {lab.port}, {how}, and keeps its data in {lab.folder}.")
     if started.has_new_passwords:
@@ -63,7 +57,7 @@ def _announce(lab: "LabServer", started: "Started") -> None:
         say("`gpuqueue invite --me` for your own machines, and `gpuqueue invite` for a colleague's.")
 
 
-def _show_lines(url: "LabUrl", key: "Key | None") -> None:
+def _show_lines(url: LabUrl, key: Key | None) -> None:
     if key:
         say("\nOn your other machines, run `gpuqueue connect` and paste this. It holds your key, so keep it secret:")
         click.echo(replace(url, key=key.export()), err=True)

@@ -12,27 +12,25 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
 import psutil
 
 from gpuqueue import config
 from gpuqueue.cli.common import Between, say, with_client
+from gpuqueue.client import Client
 from gpuqueue.devices.processes import end
 from gpuqueue.errors import GpuqueueError, InputError, Unreachable
 from gpuqueue.local import placeholder
+from gpuqueue.model.jobs import Job
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_duration
 
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
-    from gpuqueue.model.jobs import Job
-
 POLL_S = 0.2
 EXPLAIN_EVERY_S = 10
-ATTACH_PATIENCE_S = 20  # the ssh line can be quicker than the placeholder, whose Python may load from NFS
+ATTACH_TIMEOUT_S = 20  # the ssh line can be quicker than the placeholder, whose Python may load from NFS
 PR_SET_PDEATHSIG = 1
 Attachment = tuple[socket.socket, dict[str, str]]  # the link to the job's placeholder, and the job's variables
 
@@ -45,7 +43,7 @@ Attachment = tuple[socket.socket, dict[str, str]]  # the link to the job's place
 @click.option("--gpu-type", metavar="TEXT", help=SETTINGS["gpu_type"].help)
 @click.option("--attach", "ticket", metavar="TICKET", hidden=True)
 @with_client
-def shell(client: "Client", ticket: str | None, **options: Any) -> None:
+def shell(client: Client, ticket: str | None, **options: Any) -> None:
     """Wait in the queue for a GPU, and start $SHELL on it. Leaving the shell frees the GPU."""
     program = os.environ.get("SHELL") or "/bin/sh"
     if not shutil.which(program):
@@ -73,7 +71,7 @@ def shell(client: "Client", ticket: str | None, **options: Any) -> None:
     click.echo(shlex.join(["ssh", "-t", str(found.host), there]))
 
 
-def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Attachment | Job":
+def _wait_for_turn(client: Client, job: Job, ticket: str) -> Attachment | Job:
     """Wait until the job starts. Attach to it if it runs on this machine, and otherwise return it."""
     told, told_at = "", time.monotonic() - EXPLAIN_EVERY_S
     while True:
@@ -106,8 +104,8 @@ def _wait_for_turn(client: "Client", job: "Job", ticket: str) -> "Attachment | J
 def _attach(ticket: str) -> Attachment:
     if attachment := placeholder.attach(ticket):
         return attachment
-    say(f"Waiting up to {format_duration(ATTACH_PATIENCE_S)} for the shell's job to start here.")
-    deadline = time.monotonic() + ATTACH_PATIENCE_S
+    say(f"Waiting up to {format_duration(ATTACH_TIMEOUT_S)} for the shell's job to start here.")
+    deadline = time.monotonic() + ATTACH_TIMEOUT_S
     while time.monotonic() < deadline:
         time.sleep(POLL_S / 2)
         if attachment := placeholder.attach(ticket):

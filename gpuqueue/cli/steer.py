@@ -1,19 +1,17 @@
 """`gpuqueue cancel`, `retry`, `requeue`, `update`, `hold`, `release` and `priority`."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import batch_option, json_option, print_json, say, search_option, state_option, with_client
+from gpuqueue.client import Client, actions, select, wait
 from gpuqueue.errors import InputError, WaitTimeout
 from gpuqueue.model.options import SETTINGS, Until
 from gpuqueue.model.states import ACTIVE_STATES, CANCEL, HOLD, RELEASE, RETRY, UPDATE, Action, JobState
 from gpuqueue.model.units import format_ids, plural, spans_of
-
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
 
 FILTERS = {"state": "--state", "user": "--user", "text": "--search"}
 CANCEL_WAIT_S = 2  # most jobs end on TERM by then, and `ls` shows it
@@ -25,8 +23,8 @@ def action_options(command: Callable[..., None]) -> Callable[..., None]:
     return click.argument("ids", nargs=-1)(batch_option(force(json_option(with_client(command)))))
 
 
-def by_filter(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that choose jobs as they do for `ls`."""
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --state, --user and --search, which choose jobs as they do for `ls`."""
     user = click.option("--user", metavar="U", help="This user's jobs. The other filters alone choose among mine.")
     return state_option(user(search_option(command)))
 
@@ -43,20 +41,18 @@ def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _apply(client: "Client", action: Action, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
+def _apply(client: Client, action: Action, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
     """Apply an action to the jobs that were named or, with a filter, to those of them that `ls` would list."""
     act: Callable[..., list[int]] = getattr(client, action.name)
     filters = {name: options.pop(name) for name in FILTERS}
     if all(value is None for value in filters.values()):
         return act(ids, batch=batch, **options)
-    from gpuqueue.client import actions, select
-
     for name, value in filters.items():
         if value is not None and not value.replace(",", " ").strip():  # as from a variable that is not set
             raise InputError(f"{FILTERS[name]} is empty, so nothing was changed.\nGive it a value, or leave it out.")
     spans = select.resolve(client.connection, ids, batch).spans
     user = filters["user"] or (None if spans else config.user_name())
-    wanted = select.Filter.parse(filters["state"], user, text=filters["text"])
+    wanted = select.Filter(filters["state"], user, text=filters["text"])
     targets = actions.targets(client.connection, action, wanted)
     found = [job_id for job_id in targets if not spans or any(job_id in span for span in spans)]
     if not found:
@@ -75,17 +71,16 @@ def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool)
     if as_json:
         print_json({"ids": list(done)})
     else:
-        click.echo(f"{verb} {plural(len(done), 'job')}{': ' * bool(done)}{format_ids(done, 10)}.")
+        listed = f": {format_ids(done, 10)}" if done else ""
+        click.echo(f"{verb} {plural(len(done), 'job')}{listed}.")
 
 
 @click.command()
-@by_filter
+@filter_options
 @action_options
-def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
+def cancel(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
     """End jobs: 7, 12-40, --batch B or a filter. A running job's processes get TERM, then KILL."""
-    from gpuqueue.client import wait
-
-    done = _apply(client, CANCEL, ids, **which)
+    done = _apply(client, CANCEL, ids, **options)
     try:
         wait.until_ended(client.connection, spans_of(done), CANCEL_WAIT_S)
     except WaitTimeout:
@@ -96,26 +91,26 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) ->
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the failed ones; with no id, all of mine.")
 @changeable_options
-@by_filter
+@filter_options
 @action_options
-def retry(client: "Client", ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **rest: Any) -> None:
+def retry(client: Client, ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **options: Any) -> None:
     """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded.
 
     They keep their options, except those that are given here, as for `update`.
     """
     if failed:
-        if rest["state"] is not None:
+        if options["state"] is not None:
             raise InputError("--failed is short for --state failed.\nGive one of the two.")
-        rest["state"] = JobState.FAILED
-    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, **rest), () if failed else ids, as_json)
+        options["state"] = JobState.FAILED
+    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, **options), () if failed else ids, as_json)
 
 
 @click.command()
 @click.option("--node", metavar="NODE", help="The resumable jobs on this drained node.")
 @action_options
-def requeue(client: "Client", ids: Sequence[str], node: str | None, as_json: bool, **which: Any) -> None:
+def requeue(client: Client, ids: Sequence[str], node: str | None, as_json: bool, **options: Any) -> None:
     """Stop running jobs, with their --signal and --grace, and queue them again. It uses up no retry."""
-    done = client.requeue(ids, node=node, **which)
+    done = client.requeue(ids, node=node, **options)
     if skipped := {int(word) for word in ids if word.isdigit()} - set(done):
         say(f"Note: job {format_ids(skipped, 10)} is not running, or is being cancelled; see `gpuqueue ls`")
     if node and (staying := {job.id for job in client.jobs(state=",".join(ACTIVE_STATES), node=node)} - set(done)):
@@ -131,7 +126,7 @@ def requeue(client: "Client", ids: Sequence[str], node: str | None, as_json: boo
 @click.command()
 @changeable_options
 @action_options
-def update(client: "Client", ids: Sequence[str], batch: int | None, force: bool, as_json: bool, **options: Any) -> None:
+def update(client: Client, ids: Sequence[str], batch: int | None, force: bool, as_json: bool, **options: Any) -> None:
     """Change the options of waiting jobs. Of a running job, its limits and --resumable can change.
 
     The value `none` gives an option its default again.
@@ -145,24 +140,24 @@ def update(client: "Client", ids: Sequence[str], batch: int | None, force: bool,
 
 
 @click.command()
-@by_filter
+@filter_options
 @action_options
-def hold(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
+def hold(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
     """Keep waiting jobs from starting, until `release`."""
-    _report(HOLD.past_tense, _apply(client, HOLD, ids, **which), ids, as_json)
+    _report(HOLD.past_tense, _apply(client, HOLD, ids, **options), ids, as_json)
 
 
 @click.command()
-@by_filter
+@filter_options
 @action_options
-def release(client: "Client", ids: Sequence[str], as_json: bool, **which: Any) -> None:
+def release(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
     """Let held jobs start."""
-    _report(RELEASE.past_tense, _apply(client, RELEASE, ids, **which), ids, as_json)
+    _report(RELEASE.past_tense, _apply(client, RELEASE, ids, **options), ids, as_json)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
 @click.argument("number", metavar="N", type=int)
 @action_options
-def priority(client: "Client", number: int, ids: Sequence[str], as_json: bool, **which: Any) -> None:
+def priority(client: Client, number: int, ids: Sequence[str], as_json: bool, **options: Any) -> None:
     """Reorder my waiting jobs. Higher goes first; the default is 0."""
-    _report(f"Gave priority {number} to", client.set_priority(number, ids, **which), ids, as_json)
+    _report(f"Gave priority {number} to", client.set_priority(number, ids, **options), ids, as_json)

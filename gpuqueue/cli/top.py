@@ -12,22 +12,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpuqueue.cli.common import filter_options, with_client
 from gpuqueue.cli.render.cluster import by_urgency, cluster_lines, job_lines, node_lines, summary_lines
 from gpuqueue.cli.render.table import line, terminal_width
+from gpuqueue.client import Client
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.jobs import Cluster
 
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
-
 REFRESH_S = 1
-REST_FACTOR = 5  # a slow read, such as a filter over 100,000 jobs, is repeated less often
+PAUSE_FACTOR = 5  # a slow read, such as a filter over 100,000 jobs, is repeated less often
 POLL_S = 0.1
 MAX_JOBS = 100  # the jobs to read, unless the terminal has more rows than that
 ENTER, LEAVE = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"  # own screen, no cursor, no wrapping
@@ -47,21 +45,22 @@ class Screen:
     """What `top` shows: the last reading of the cluster, and how far the user has scrolled."""
 
     cluster: Cluster
-    trouble: str = ""  # why the latest read failed, if it did
+    error: str = ""  # why the latest read failed, if it did
     first: int = 0  # the line that it is scrolled to
     page: int = 1  # the number of lines that scroll
 
     def lines(self, width: int, height: int) -> list[str]:
         cluster = self.cluster
         listed = job_lines(by_urgency(cluster.jobs), cluster.now, width)
-        cut = [line([("The list is cut; `gpuqueue ls --all` is whole.", "dim")], width)] * cluster.truncated
-        body = [*node_lines(cluster.nodes, width), "", *listed, *cut]
-        summary = summary_lines(cluster, width, most_batches=height // 8)
+        if cluster.truncated:
+            listed.append(line([("The list is cut; `gpuqueue ls --all` is whole.", "dim")], width))
+        body = [*node_lines(cluster.nodes, width), "", *listed]
+        summary = summary_lines(cluster, width, max_batches=height // 8)
         self.page = max(1, height - len(summary) - 2)
         self.first = max(0, min(self.first, len(body) - self.page))
         seen = time.strftime("%H:%M:%S", time.localtime(cluster.now))
         keys = "q quits" + (", j and k scroll" if len(body) > self.page else "")
-        status = (f"As of {seen}: {self.trouble}", "red") if self.trouble else (f"{seen}  {keys}", "dim")
+        status = (f"As of {seen}: {self.error}", "red") if self.error else (f"{seen}  {keys}", "dim")
         shown = body[self.first : self.first + self.page]
         return [*shown, *[""] * (self.page - len(shown) + 1), *summary, line([status], width)][-height:]
 
@@ -89,12 +88,12 @@ def _size() -> tuple[int, int]:
     return width or 80, height or 24
 
 
-def _read_again(read: Callable[[], Cluster], rest_s: float) -> tuple[Cluster | GpuqueueError, float]:
-    """Rest, then read the cluster. Return it or the error, and the seconds to rest before the next read."""
-    time.sleep(rest_s)
+def _read_again(read: Callable[[], Cluster], pause_s: float) -> tuple[Cluster | GpuqueueError, float]:
+    """Pause, then read the cluster. Return it or the error, and the seconds to pause before the next read."""
+    time.sleep(pause_s)
     began = time.monotonic()
     try:
-        return read(), max(REFRESH_S, REST_FACTOR * (time.monotonic() - began))
+        return read(), max(REFRESH_S, PAUSE_FACTOR * (time.monotonic() - began))
     except GpuqueueError as error:
         return error, REFRESH_S
 
@@ -104,12 +103,12 @@ def _watch(read: Callable[[], Cluster], screen: Screen, keyboard: int) -> None:
     reading, drawn_at_size = in_background(partial(_read_again, read, REFRESH_S)), None
     while True:
         if reading.done():
-            found, rest_s = reading.result()
+            found, pause_s = reading.result()
             if isinstance(found, Cluster):
-                screen.cluster, screen.trouble = found, ""
+                screen.cluster, screen.error = found, ""
             else:
-                screen.trouble = str(found).splitlines()[0]
-            reading, drawn_at_size = in_background(partial(_read_again, read, rest_s)), None
+                screen.error = str(found).splitlines()[0]
+            reading, drawn_at_size = in_background(partial(_read_again, read, pause_s)), None
         if drawn_at_size != (size := _size()):
             rows = enumerate(screen.lines(*size), 1)
             click.echo("".join(f"\x1b[{row}H\x1b[K{text}" for row, text in rows), nl=False)
@@ -125,7 +124,7 @@ def _watch(read: Callable[[], Cluster], screen: Screen, keyboard: int) -> None:
 @click.command()
 @filter_options
 @with_client
-def top(client: "Client", **filters: Any) -> None:
+def top(client: Client, **filters: Any) -> None:
     """Watch the cluster in the terminal: `ls`, live. q quits. With no terminal it prints once."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         click.echo("\n".join(cluster_lines(client.cluster(**filters), terminal_width())))

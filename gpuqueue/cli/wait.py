@@ -2,31 +2,25 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from gpuqueue.cli.common import batch_option, folded, json_option, print_json, say, with_client
+from gpuqueue.cli.render.progress import show_progress
+from gpuqueue.cli.render.summary import summary_lines
+from gpuqueue.client import Client, select
+from gpuqueue.client.wait import Progress, mark_reported, unreported_batches, watch
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import merge_ranges, parse_duration
 
-if TYPE_CHECKING:
-    from gpuqueue.client import Client
-    from gpuqueue.client.wait import Progress
 
-
-def follow(client: "Client", spans: Sequence[range], timeout_s: float | None, to_stderr: bool = False) -> bool:
+def follow(client: Client, spans: Sequence[range], timeout_s: float | None, to_stderr: bool = False) -> bool:
     """Show progress until the jobs end, then a summary. Return whether all succeeded."""
-    from gpuqueue.cli.render.progress import show_progress
-    from gpuqueue.client.wait import watch
-
-    return conclude(client, spans, show_progress(watch(client.connection, spans, timeout_s)), to_stderr)
+    return print_summary(client, spans, show_progress(watch(client.connection, spans, timeout_s)), to_stderr)
 
 
-def conclude(client: "Client", spans: Sequence[range], last: "Progress", to_stderr: bool) -> bool:
+def print_summary(client: Client, spans: Sequence[range], last: Progress, to_stderr: bool) -> bool:
     """Print the summary of jobs that have ended. Return whether all succeeded."""
-    from gpuqueue.cli.render.summary import summary_lines
-
     lines = summary_lines(client, spans, last.counts)
     click.echo("\n".join(part for text in lines for part in folded(text, sys.stdout, 4)), err=to_stderr)
     return last.counts[JobState.SUCCEEDED] == last.total
@@ -38,14 +32,11 @@ def conclude(client: "Client", spans: Sequence[range], last: "Progress", to_stde
 @click.option("--timeout", metavar="S", help="Give up after this long, with exit status 124.")
 @json_option
 @with_client
-def wait(client: "Client", ids: Sequence[str], batch: int | None, timeout: str | None, as_json: bool) -> None:
+def wait(client: Client, ids: Sequence[str], batch: int | None, timeout: str | None, as_json: bool) -> None:
     """Wait until jobs end, and exit with 1 unless all succeeded.
 
     With no id: all of mine, but for those that an earlier such wait has reported.
     """
-    from gpuqueue.client import select
-    from gpuqueue.client.wait import mark_reported, unreported_batches
-
     timeout_s = None if timeout is None else parse_duration(timeout)
     mine = [] if ids or batch else unreported_batches(client.connection)
     spans = select.resolve(client.connection, ids, batch).spans or merge_ranges(found.ids for found in mine)

@@ -5,12 +5,14 @@ import os
 import re
 import signal
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import click
 
 from gpuqueue import config
 from gpuqueue.cli.common import Between, given_url, url_option
+from gpuqueue.client import Client, admin
+from gpuqueue.devices.source import Source
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU
 from gpuqueue.model.options import DEFAULTS, parse_settings
@@ -18,11 +20,9 @@ from gpuqueue.model.parsers import MAX_GPUS, parse_devices
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, format_size, parse_size, plural
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from gpuqueue.devices.source import Source
+from gpuqueue.worker.folder import WorkerFolder, worker_dir
+from gpuqueue.worker.loop import Worker, WorkerSettings
+from gpuqueue.worker.node.network import resolved
 
 NODE_NAME = r"[A-Za-z0-9][\w.-]{0,62}"
 
@@ -36,7 +36,7 @@ def simulated_sizes(text: str | None) -> list[int]:
     return sizes
 
 
-def open_source(folder: "Path", sizes_mib: Sequence[int]) -> "Source":
+def open_source(folder: Path, sizes_mib: Sequence[int]) -> Source:
     if sizes_mib:
         from gpuqueue.devices.simulated import Simulated
 
@@ -51,7 +51,7 @@ def shell_devices(simulated_mib: Sequence[int]) -> str | None:
     return None if simulated_mib else os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
-class OneLine(logging.Formatter):
+class OneLineFormatter(logging.Formatter):
     """Formats each log record as one safe line, since jobs' names and errors are other people's text."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -60,7 +60,7 @@ class OneLine(logging.Formatter):
 
 def log_to_terminal(level: int) -> logging.Logger:
     handler = logging.StreamHandler()
-    handler.setFormatter(OneLine("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(OneLineFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     log = logging.getLogger("gpuqueue.worker")
     log.addHandler(handler)
     log.setLevel(level)
@@ -108,11 +108,6 @@ def worker(
 
     Jobs go on when the worker stops, and it picks them up again when it is started under the same name.
     """
-    from gpuqueue.client import Client, admin
-    from gpuqueue.worker.folder import WorkerFolder, worker_dir
-    from gpuqueue.worker.loop import Worker, WorkerSettings
-    from gpuqueue.worker.node.network import resolved
-
     name = config.host_name() if name is None else name
     if not re.fullmatch(NODE_NAME, name, re.ASCII):
         raise InputError(f"{name!r} cannot name a node.\nGive a --name of up to 63 letters, digits, '.', '_' and '-'.")

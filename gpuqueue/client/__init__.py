@@ -138,7 +138,7 @@ class Client:
         limit: int | None = LIST_LIMIT,
     ) -> Cluster:
         """Return what `ls` shows. `state` may name several states, with commas, and `text` is its `--search`."""
-        return jobs.View(self.connection).cluster(Filter.parse(state, user, batch, node, text, since), limit)
+        return jobs.View(self.connection).cluster(Filter(state, user, batch, node, text, since), limit)
 
     def jobs(
         self,

@@ -29,8 +29,7 @@ def apply(
 
     It is an error if no job allowed it, unless the user saw them in a list: then they have only changed since.
     """
-    records = candidates(store, action, selection)
-    check_owner(action.name, records, force)
+    records = candidates(store, action, selection, force)
     refused = set(stored_actions.apply(store, action.name, records, config.user_name(), change, selection.seen))
     allowed = [record for record in records if record.id not in refused]
     if not allowed and selection.seen is None:
@@ -38,22 +37,22 @@ def apply(
     return [record.id for record in allowed if record.state not in action.also_marks or record.id in selection.named]
 
 
-def candidates(store: Store, action: Action, selection: Selection) -> list[Record]:
-    """Return the jobs to try an action on: those named one by one, and those of the ranges that it applies to."""
+def candidates(store: Store, action: Action, selection: Selection, force: bool, verb: str = "") -> list[Record]:
+    """Return the jobs to try an action on: those named one by one, and those of the ranges that it applies to.
+
+    Raise if any is someone else's, unless this is root or it is forced. `verb` names the action in that error.
+    """
     spans = [span for span in selection.spans if not selection.named.issuperset(span)]
     in_ranges = select.existing(store, spans, stored_states(action.states + action.also_marks))
     records = jobs.read(store, sorted(selection.named.union(in_ranges)))
-    return [record for record in records if selection.seen is None or record.state in selection.seen[record.id]]
-
-
-def check_owner(verb: str, records: Sequence[Record], force: bool) -> None:
-    """Raise if any of the jobs is someone else's, unless this is root or it is forced."""
+    records = [record for record in records if selection.seen is None or record.state in selection.seen[record.id]]
     user = config.user_name()
     if not force and os.getuid() != 0 and (others := [record for record in records if record.user != user]):
         raise GpuqueueError(
             f"job {format_ids((record.id for record in others), 5)} belongs to {others[0].user}; nothing was changed.\n"
-            f"Pass --force to {verb} it anyway; that is recorded on the job."
+            f"Pass --force to {verb or action.name} it anyway; that is recorded on the job."
         )
+    return records
 
 
 def refusal(store: Store, action: Action, refused: Sequence[int]) -> GpuqueueError:
@@ -97,7 +96,7 @@ def targets(store: Store, action: Action, wanted: Filter) -> dict[int, str]:
     """Return the state of each job that passes the filter and that the action would change, by its id."""
     view, states = View(store), target_states(action, wanted)
     view.finder(wanted)  # refuses a bad filter, even if no state is left
-    return dict(view.finder(replace(wanted, states=states)).everything()) if states else {}
+    return dict(view.finder(replace(wanted, state=",".join(states))).everything()) if states else {}
 
 
 def other_owners(store: Store, ids: Sequence[int]) -> list[str]:
@@ -114,7 +113,7 @@ def tell_rank(store: Store, record: Record, rank: int, message: str) -> bool:
 
 
 def listen_as_rank(store: Store, record: Record, rank: int) -> Iterator[str]:
-    """Yield "sync", and then what `tell_rank` sends. It raises when the connection ends."""
+    """Yield "sync" once it is listening, and then each message of `tell_rank`. Raise when the connection ends."""
     return messages.listen(store, _inbox(record, rank), lambda: False)
 
 

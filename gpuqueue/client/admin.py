@@ -1,4 +1,4 @@
-"""Runs the lab: its limits, drains, dead nodes, old batches, usage, and the health of its Redis."""
+"""Administers the lab: its limits, drains, dead nodes, old batches, usage, and the health of its Redis."""
 
 import ipaddress
 import json
@@ -155,7 +155,7 @@ def delete_old_runs(store: Store, age_s: float) -> None:
 
 
 def usage(store: Store, period_s: float) -> dict[str, dict[str, float]]:
-    """Return each user's hours over whole days (UTC) up to today, running jobs included, the largest user first."""
+    """Return each user's hours of use over whole days (UTC), running jobs included. The heaviest user is first."""
     now = batches.redis_time(store)
     today = int(now // stored_usage.DAY_S)
     days = range(today + 1 - min(stored_usage.KEEP_DAYS, max(1, math.ceil(period_s / stored_usage.DAY_S))), today + 1)
@@ -171,7 +171,7 @@ def usage(store: Store, period_s: float) -> dict[str, dict[str, float]]:
 
 
 def redis_name(store: Store) -> str:
-    """Return the words that name this Redis to its user. They hold no password."""
+    """Return a name for this Redis in messages, without its password."""
     return "your private Redis" if store.private else f"Redis at {store.address}"
 
 

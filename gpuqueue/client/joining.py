@@ -1,4 +1,4 @@
-"""Brings people and machines into a lab: the line that `invite` prints, and what `connect` does with it."""
+"""Makes the invitation that `invite` prints, and joins a lab with it for `connect`."""
 
 import re
 from contextlib import closing, suppress

@@ -46,8 +46,8 @@ class KeyInUse(NamedTuple):
 def ensure(store: Store, is_newcomer: bool = False) -> KeyInUse:
     """Return this user's key. Make it if they have none, and finish sealing their stored jobs if that is due.
 
-    Raise `WrongKey` if the lab knows another. An unsealed job in the name of a newcomer, or in a lab that has sealed
-    jobs from its start, is someone else's work, and gets no seal.
+    Raise `WrongKey` if the lab knows another. Unsealed jobs get a seal only if they can be this user's own: not if the
+    user is new to the lab, and not if the lab has always sealed its jobs. Someone else must have written those.
     """
     if store.private:
         return _ensure_private(store)

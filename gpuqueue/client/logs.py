@@ -30,12 +30,13 @@ class LogReader:
     """Reads the output of one rank of one attempt, and remembers how far it has come."""
 
     def __init__(self, store: Store, attempt: int, offset: int = 0, lines: int | None = None, rank: int = 0) -> None:
-        self.rank = rank
-        self.store, self.attempt, self.offset, self.lines = store, attempt, offset, lines
+        self.store, self.attempt, self.rank = store, attempt, rank
+        self.offset = offset
+        self.lines = lines  # if set, the first read gives only this many of the last lines
         self.began_at = offset  # where in the log the first piece began
 
     def pieces(self, record: Record, notice: Callable[[str], None]) -> Iterator[bytes]:
-        """Yield what has been written since the last call. Raises `NotServed` if it is out of reach."""
+        """Yield what has been written since the last call. Raises `LogUnavailable` if it is out of reach."""
         if self.lines:
             yield self._last_lines(record, self.lines, notice)
         else:
@@ -44,8 +45,8 @@ class LogReader:
     def _last_lines(self, record: Record, count: int, notice: Callable[[str], None]) -> bytes:
         """Return the log's last lines as a terminal would leave them.
 
-        A worker counts newlines. Bars that move the cursor up write many for one line, so more may have to be asked
-        for.
+        The worker counts newlines, but a progress bar that moves the cursor up writes many for each line on the screen.
+        So this asks for more and more, until it has enough lines or the whole log.
         """
         asked, read_before = count, -1
         while True:
@@ -62,9 +63,9 @@ class LogReader:
         ended = jobs.attempts(self.store, record.id)
         past = next((attempt for attempt in ended if attempt.number == self.attempt), None)
         if not past and (record.attempt != self.attempt or not record.placements):
-            raise NotServed(f"Redis has no record of attempt {self.attempt}.\nIts log is on the node that ran it.")
+            raise LogUnavailable(f"Redis has no record of attempt {self.attempt}.\nIts log is on the node that ran it.")
         if self.rank >= len(placements := (past or record).placements):
-            raise NotServed(f"attempt {self.attempt} had no rank {self.rank}.\nSee `gpuqueue show {record.id}`.")
+            raise LogUnavailable(f"attempt {self.attempt} had no rank {self.rank}.\nSee `gpuqueue show {record.id}`.")
         placement = placements[self.rank]
         end = None
         with messages.conversation(self.store, placement.worker) as ask:
@@ -80,7 +81,7 @@ class LogReader:
                 return
         lost = f"{placement.node} does not answer for this log, or no longer has it"
         if not past or past != ended[-1] or past.rank != self.rank or self.offset:
-            raise NotServed(f"{lost}.\nTry again when its worker is up.")
+            raise LogUnavailable(f"{lost}.\nTry again when its worker is up.")
         if tail := jobs.tail(self.store, record.id):
             notice(f"{lost}; this is the end of it")
         yield b"" if self.lines == 0 else tail
@@ -101,7 +102,7 @@ class LogReader:
         return None
 
 
-class NotServed(GpuqueueError):
+class LogUnavailable(GpuqueueError):
     """Neither the worker nor this machine's disk has the log for now."""
 
 
@@ -117,7 +118,7 @@ def stream(
 ) -> Iterator[bytes]:
     """Yield an attempt's output, or its last `lines`, and call `notice` with each remark about it.
 
-    Following rides out outages, and goes on to later attempts unless one is named.
+    With `follow` it waits through outages of Redis, and goes on to later attempts unless one is named.
     """
     record = select.one_job(store, job)
     _check_exists(store, record, attempt, rank)
@@ -147,7 +148,7 @@ def _stream(
             try:
                 if started:
                     yield from log.pieces(record, notice)
-            except NotServed as error:
+            except LogUnavailable as error:
                 give_up_at = min(give_up_at, time.monotonic() + WORKER_WAIT_S) if over else math.inf
                 if follow and time.monotonic() < give_up_at:
                     time.sleep(POLL_S)

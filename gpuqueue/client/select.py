@@ -126,25 +126,16 @@ def _no_such_job(span: range) -> InputError:
 class Filter:
     """The conditions that a job must meet to be listed. A field that is left out lets every job pass."""
 
-    states: Sequence[str] = ()
+    state: str | None = None  # several are separated by commas
     user: str | None = None
     batch: int | None = None
     node: str | None = None
     text: str | None = None
     since: str | None = None
 
-    @classmethod
-    def parse(
-        cls,
-        state: str | None = None,
-        user: str | None = None,
-        batch: int | None = None,
-        node: str | None = None,
-        text: str | None = None,
-        since: str | None = None,
-    ) -> "Filter":
-        """Return the filter for these options, where `state` may name several states with commas."""
-        return cls(state.lower().replace(",", " ").split() if state else (), user, batch, node, text, since)
+    @property
+    def states(self) -> list[str]:
+        return (self.state or "").lower().replace(",", " ").split()
 
 
 class Search:
@@ -237,7 +228,7 @@ class JobFinder:
             yield from ((job_id, chunk[job_id]) for job_id in self._matching(self._search, chunk))
 
     def _matching(self, search: Search, states: dict[int, JobState]) -> list[int]:
-        """Return the jobs that hold the words. A reason that many jobs share is worked out for only one of them."""
+        """Return the jobs that match the search. A reason that many jobs share is worked out only once."""
         found = jobs.words(self._store, list(states))
         keys = {job.id: _reason_key(job, states[job.id]) for job in found if not search.matches(job.id, job.text)}
         unexplained = {key: job_id for job_id, key in keys.items() if key and key not in self._reasons}
@@ -251,7 +242,7 @@ class JobFinder:
 
 
 def _reason_key(job: Words, state: str) -> str:
-    """Return a key that is equal for jobs with one reason, or "" if the job's reason is among its stored words."""
+    """Return a key that jobs with the same reason share, or "" if the reason is stored and so has been searched."""
     if state == JobState.QUEUED:
         return job.waits_in
     return f"job {job.id}" if state in ACTIVE_STATES else ""

@@ -137,7 +137,7 @@ def unsuccessful(store: Store, spans: Sequence[range]) -> list[Record]:
 
 
 def remarks(store: Store, spans: Sequence[range]) -> tuple[dict[str, list[int]], list[int]]:
-    """Return the ids of the jobs that have a reason although they succeeded: by reason, and those too many to read."""
+    """Return the jobs that succeeded with a warning: their ids by warning, and the ids of any beyond the limit."""
     ids = jobs.with_remarks(store, spans)
     by_reason: dict[str, list[int]] = {}
     for record in jobs.read(store, ids[:MAX_REMARKS_READ]):

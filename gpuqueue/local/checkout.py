@@ -2,16 +2,11 @@
 
 import hashlib
 import os
-import subprocess
-import time
 from pathlib import Path
 
+from gpuqueue.local.git import Git, GitError
+
 TIMEOUT_S = 2
-# Plumbing only: `git diff` and `git status` refresh the index, and a commit made meanwhile would find it locked.
-QUESTIONS = (
-    ("rev-parse", "--verify", "HEAD"),
-    ("diff-index", "--patch", "--full-index", "--ignore-submodules", "HEAD", "--"),
-)
 
 
 def code_version(cwd: str) -> str | None:
@@ -19,21 +14,11 @@ def code_version(cwd: str) -> str | None:
     folder = Path(os.path.realpath(cwd))
     if not any(os.path.exists(parent / ".git") for parent in (folder, *folder.parents)):
         return None
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    deadline = time.monotonic() + TIMEOUT_S
-    digest = hashlib.sha256()
+    git = Git(str(folder), timeout_s=TIMEOUT_S)
     try:
-        for question in QUESTIONS:
-            done = subprocess.run(
-                ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *question],
-                cwd=folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=deadline - time.monotonic(),
-                check=True,
-            )
-            digest.update(done.stdout)
-    except (OSError, subprocess.SubprocessError):
+        # Plumbing only: `git diff` and `git status` refresh the index, and a commit made meanwhile would fail.
+        commit = git.ask("rev-parse", "--verify", "HEAD")
+        edits = git.ask("diff-index", "--patch", "--full-index", "--ignore-submodules", "HEAD", "--")
+    except GitError:
         return None
-    return digest.hexdigest()[:12]
+    return hashlib.sha256(os.fsencode(commit + edits)).hexdigest()[:12]

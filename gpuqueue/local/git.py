@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuqueue.errors import GpuqueueError
@@ -34,6 +34,7 @@ class Git:
     folder: str
     env: Mapping[str, str] = field(default_factory=_own_env)
     as_user: Mapping[str, Any] = field(default_factory=dict)  # from `config.as_user`
+    timeout_s: float = TIMEOUT_S
 
     def ask(self, *words: str, given: str = "") -> str:
         try:
@@ -42,12 +43,12 @@ class Git:
                 env=self.env,
                 input=os.fsencode(given),
                 capture_output=True,
-                timeout=TIMEOUT_S,
+                timeout=self.timeout_s,
                 start_new_session=True,
                 **self.as_user,
             )
         except subprocess.TimeoutExpired:
-            raise GitError(f"git gave no answer in {TIMEOUT_S} s") from None
+            raise GitError(f"git gave no answer in {self.timeout_s} s") from None
         except (OSError, ValueError) as error:
             raise GitError(f"cannot run git: {error}") from None
         if done.returncode:
@@ -70,12 +71,11 @@ class Git:
         except GitError:
             return None
         try:
-            edits = Git(root, self.env, self.as_user)._edits()
+            edits = replace(self, folder=root)._edits()
         except GitError:
             return f"{commit[:HASH_CHARS]}+unknown"
-        return commit[:HASH_CHARS] + (
-            f"+{hashlib.sha256(os.fsencode(edits)).hexdigest()[:HASH_CHARS]}" if edits else ""
-        )
+        suffix = f"+{hashlib.sha256(os.fsencode(edits)).hexdigest()[:HASH_CHARS]}" if edits else ""
+        return commit[:HASH_CHARS] + suffix
 
     def _edits(self) -> str:
         submodules = ("--submodule=diff", "--ignore-submodules=untracked")

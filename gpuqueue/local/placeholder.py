@@ -45,12 +45,12 @@ def hold(ticket: str, within_s: float = ATTACH_WITHIN_S) -> None:
 
 
 def _accept(ticket: str, deadline: float) -> socket.socket | None:
-    with socket.socket(socket.AF_UNIX) as door, suppress(TimeoutError):
-        door.bind(_address(ticket))
-        door.listen()
+    with socket.socket(socket.AF_UNIX) as listener, suppress(TimeoutError):
+        listener.bind(_address(ticket))
+        listener.listen()
         while (left_s := deadline - time.monotonic()) > 0:
-            door.settimeout(left_s)
-            link = door.accept()[0]
+            listener.settimeout(left_s)
+            link = listener.accept()[0]
             if _is_own(link):
                 return link
             link.close()

@@ -84,6 +84,12 @@ def test_filters_combine(lab):
     assert ids(text="SEED 2") == [2] and plain.id in ids(text="größe") and ids(text="emy") == [odd.id]
 
 
+def test_a_priority_of_none_is_refused(lab):
+    job = lab.client.submit(["true"])
+    with pytest.raises(InputError, match="--priority"):
+        lab.client.set_priority(None, job)
+
+
 def test_a_range_or_a_batch_never_reruns_a_success(lab):
     worker = ByHand(lab.client)
     lab.client.submit_script(SWEEP.format(3), mem="1G")

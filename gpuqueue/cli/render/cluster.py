@@ -16,10 +16,11 @@ from gpuqueue.model.units import format_duration, format_size, plural
 
 BAR_WIDTHS = (6, 30)  # the least and the most; a memory bar takes a third of what the other columns leave
 OTHER_COLUMNS_WIDTH = 38
-MAKERS_WORDS = re.compile(r"^(NVIDIA |GeForce |Tesla )+")
-BEFORE_PROFILE = re.compile(r"^.* (?=MIG )")
+BRAND_PREFIX = re.compile(r"^(NVIDIA |GeForce |Tesla )+")
+MIG_CARD_PREFIX = re.compile(r"^.* (?=MIG )")
 BATCH_NAME_WIDTH = 24
 JOB_COLUMNS_WIDTH = 46  # about the width of the columns before a job's name
+SHOWN_FREE_SHARE = 0.75  # a measured resource, such as host memory, is worth a line once less than this is free
 
 
 def gib(mib: float | None) -> str:
@@ -28,9 +29,6 @@ def gib(mib: float | None) -> str:
 
 def counts_text(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in DISPLAY_ORDER if counts.get(state)) or "no jobs"
-
-
-SHOWN_FREE_SHARE = 0.75  # a measured resource, such as host memory, is worth a line once less than this is free
 
 
 def where(job: Job) -> str:
@@ -44,12 +42,18 @@ def _where_in_short(job: Job, width: int) -> str:
     return f"{job.node}+{job.nodes - 1}" if job.node else f"{job.nodes} nodes"
 
 
-def _host(node: Node) -> list[str]:
-    """Return a line on the node's resources, once jobs have been promised enough of them to matter."""
-    for resource in RESOURCES:
-        if node.free[resource.key] < node.offered[resource.key] * (SHOWN_FREE_SHARE if resource.is_measured else 1):
-            return [f"free: {free_resources(node)}"]
-    return []
+def _node_notes(node: Node) -> list[Cell]:
+    """Return why the node refuses jobs, and its free resources once jobs have been promised enough to matter."""
+    warnings = [f"stepped aside: {node.problem}"] if node.problem else []
+    if node.drain:
+        warnings.append(node.drain.describe("draining"))
+    notes: list[Cell] = [[(text, "yellow")] for text in [*warnings, *node.refusals.values()][:3]]
+    if any(
+        node.free[resource.key] < node.offered[resource.key] * (SHOWN_FREE_SHARE if resource.is_measured else 1)
+        for resource in RESOURCES
+    ):
+        notes.append([(f"free: {free_resources(node)}", "dim")])
+    return notes
 
 
 def memory_bar(gpu: Gpu, width: int) -> Cell:
@@ -84,16 +88,29 @@ def _users(gpu: Gpu) -> Cell:
 
 def _model(gpu: Gpu) -> str:
     """Return the part of a GPU's name that tells it from others. For a MIG slice, that is its profile."""
-    return (MAKERS_WORDS if gpu.parent is None else BEFORE_PROFILE).sub("", gpu.name)
+    return (BRAND_PREFIX if gpu.parent is None else MIG_CARD_PREFIX).sub("", gpu.name)
+
+
+def _gpu_row(gpu: Gpu, is_offline: bool, bar_width: int) -> list[Cell]:
+    row: list[Cell] = ["", str(gpu.index), _model(gpu)]
+    if is_offline:
+        row += [[("offline", "red")], "", "", ""]
+    else:
+        row += [memory_bar(gpu, bar_width), gib(gpu.free_mib), "-" if gpu.util is None else f"{gpu.util}%", _users(gpu)]
+    if gpu.drain:
+        row.append([(f"GPU {gpu.index} {gpu.drain.describe('is drained')}", "yellow")])
+    if gpu.problem and not gpu.sliced and not is_offline:
+        row.append([(gpu.problem, "red")])
+    return row
 
 
 def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
     if not nodes:
         return [line("No worker yet. Start one on each GPU server with `gpuqueue worker`.", width)]
     columns = [
-        Column("NODE", most=max(12, width // 6), names=True),
+        Column("NODE", max_width=max(12, width // 6), has_names=True),
         Column("GPU"),
-        Column("MODEL", most=max(14, width // 6)),
+        Column("MODEL", max_width=max(14, width // 6)),
         Column("MEMORY"),
         Column("FREE", align="r"),
         Column("UTIL", align="r"),
@@ -102,27 +119,11 @@ def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
     bar_width = min(BAR_WIDTHS[1], max(BAR_WIDTHS[0], (width - OTHER_COLUMNS_WIDTH) // 3))
     rows: list[list[Cell]] = []
     for node in nodes:
-        first = len(rows)
-        for gpu in node.gpus:
-            figures = [
-                memory_bar(gpu, bar_width),
-                gib(gpu.free_mib),
-                "-" if gpu.util is None else f"{gpu.util}%",
-                _users(gpu),
-            ]
-            if node.state == "offline":
-                figures = [[("offline", "red")], "", "", ""]
-            rows.append(["", str(gpu.index), _model(gpu), *figures])
-            rows[-1] += [[(f"GPU {gpu.index} {gpu.drain.describe('is drained')}", "yellow")]] if gpu.drain else []
-            if gpu.problem and not gpu.sliced and node.state != "offline":
-                rows[-1].append([(gpu.problem, "red")])
-        if len(rows) == first:
-            rows.append([""] * len(columns))
-        rows[first][0] = node.name
-        notes = [f"stepped aside: {node.problem}"] if node.problem else []
-        notes += [node.drain.describe("draining")] if node.drain else []
-        rows[-1] += [[(note, "yellow")] for note in (*notes, *node.refusals.values())[:3] if node.state != "offline"]
-        rows[-1] += [[(note, "dim")] for note in _host(node) if node.state != "offline"]
+        own = [_gpu_row(gpu, node.state == "offline", bar_width) for gpu in node.gpus] or [[""] * len(columns)]
+        own[0][0] = node.name
+        if node.state != "offline":
+            own[-1] += _node_notes(node)
+        rows += own
     return table_lines(columns, rows, width)
 
 
@@ -138,10 +139,9 @@ def by_urgency(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _memory(job: Job) -> str:
-    held_mib = job.used_mib if job.state == JobState.RUNNING else job.peak_mib if job.state in ENDED_STATES else None
-    if job.state == JobState.RUNNING and held_mib is not None and job.mem_mib:
-        return f"{held_mib / 1024:.1f}/{gib(job.mem_mib)}"
-    mib = held_mib if job.state in ENDED_STATES else held_mib or job.mem_mib
+    if job.state == JobState.RUNNING and job.used_mib is not None and job.mem_mib:
+        return f"{job.used_mib / 1024:.1f}/{gib(job.mem_mib)}"
+    mib = job.peak_mib if job.state in ENDED_STATES else job.used_mib or job.mem_mib
     return gib(mib) if mib else ""
 
 
@@ -150,11 +150,14 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
     columns = [
         Column("ID", align="r"),
         Column("STATE"),
-        Column("WHERE", most=where_width, names=True),
+        Column("WHERE", max_width=where_width, has_names=True),
         Column("MEMORY", align="r"),
     ]
-    columns += [Column("TIME", align="r"), *[Column("USER", most=max(8, width // 10), names=True)] * many_users]
-    columns += [Column("NAME", shrinks_to=MIN_CUT_WIDTH, names=True)]
+    columns += [
+        Column("TIME", align="r"),
+        *[Column("USER", max_width=max(8, width // 10), has_names=True)] * many_users,
+    ]
+    columns += [Column("NAME", shrinks_to=MIN_CUT_WIDTH, has_names=True)]
     rows, last_reason = [], ""
     for job in jobs:
         seconds = "" if job.started_at is None else format_duration((job.finished_at or now) - job.started_at)
@@ -165,7 +168,9 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
         reason = "" if is_repeat or job.state == JobState.HELD else job.reason
         beside = width_of(job.name + reason) + JOB_COLUMNS_WIDTH + 12 * many_users < width
         row.append([(job.name, None), (f"  {reason}" if reason and beside else "", "dim")])
-        rows.append(row + [[(reason, "dim")]] * bool(reason and not beside))
+        if reason and not beside:
+            row.append([(reason, "dim")])
+        rows.append(row)
         last_reason = job.reason
     return table_lines(columns, rows, width) if rows else []
 
@@ -185,14 +190,14 @@ def batch_line(batch: Batch, now: float, width: int) -> str:
     return line(text + (f", {expected(batch.expected_finish_at - now)}" if batch.expected_finish_at else ""), width)
 
 
-def summary_lines(cluster: Cluster, width: int, most_batches: int = 5) -> list[str]:
+def summary_lines(cluster: Cluster, width: int, max_batches: int = 5) -> list[str]:
     """Return the progress of batches that have several jobs or a forecast, and then the count of all jobs."""
     shown = [batch for batch in cluster.batches if len(batch.ids) > 1 or batch.expected_finish_at]
-    lines = [batch_line(batch, cluster.now, width) for batch in shown[:most_batches]]
+    lines = [batch_line(batch, cluster.now, width) for batch in shown[:max_batches]]
     return [*lines, line(counts_text(cluster.counts), width)]
 
 
-def rule_lines(cluster: Cluster, width: int) -> list[str]:
+def limit_lines(cluster: Cluster, width: int) -> list[str]:
     """Return the lab's limits, if it has any."""
     limits = cluster.limits
     parts = [f"{plural(limits.max_gpus, 'GPU')} per user"] if limits.max_gpus else []
@@ -205,11 +210,6 @@ def cluster_lines(cluster: Cluster, width: int) -> list[str]:
     jobs = job_lines(by_urgency(cluster.jobs), cluster.now, width)
     if cluster.truncated:
         jobs.append(line([(f"The list is cut to {len(cluster.jobs)} jobs; --all shows the rest.", "dim")], width))
-    return [
-        *node_lines(cluster.nodes, width),
-        *rule_lines(cluster, width),
-        "",
-        *jobs,
-        *[""] * bool(jobs),
-        *summary_lines(cluster, width),
-    ]
+    if jobs:
+        jobs.append("")
+    return [*node_lines(cluster.nodes, width), *limit_lines(cluster, width), "", *jobs, *summary_lines(cluster, width)]

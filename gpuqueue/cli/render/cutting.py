@@ -18,7 +18,7 @@ def width_of(text: str) -> int:
 
 
 def cut(text: str, width: int, end_width: int = 0) -> str:
-    """Shorten a text to the width with an ellipsis, after which its last `end_width` cells still stand."""
+    """Shorten a text to the width with an ellipsis. Its last `end_width` cells are kept, after the ellipsis."""
     if width_of(text) <= width:
         return text
     from rich.cells import set_cell_size
@@ -29,10 +29,10 @@ def cut(text: str, width: int, end_width: int = 0) -> str:
 
 def cut_names(names: Iterable[str], width: int) -> dict[str, str]:
     """Return a short form of each name that is too wide. It keeps both ends, unless it would then equal another's."""
-    return _cut_apart({name: name for name in names if width_of(name) > width}, width)
+    return _cut_distinctly({name: name for name in names if width_of(name) > width}, width)
 
 
-def _cut_apart(rests: dict[str, str], width: int) -> dict[str, str]:
+def _cut_distinctly(rests: dict[str, str], width: int) -> dict[str, str]:
     """Return a short form of each name, given what is left of it. Names that look alike lose their common start."""
     short = {name: cut(rest, width, width // 2 if width >= MIN_CUT_WIDTH else 0) for name, rest in rests.items()}
     alike = defaultdict(list)
@@ -43,5 +43,5 @@ def _cut_apart(rests: dict[str, str], width: int) -> dict[str, str]:
         word = re.search(r"[^\s/]*\Z", shared[-width:])  # the word in which they differ stays whole, if it is short
         dropped = len(shared) - (len(word[0]) if word and len(word[0]) < width // 2 - 2 else 0)
         if dropped > 1:
-            short |= _cut_apart({name: "…" + rests[name][dropped:] for name in names}, width)
+            short |= _cut_distinctly({name: "…" + rests[name][dropped:] for name in names}, width)
     return short

@@ -16,7 +16,7 @@ from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, format_ids, format_size
 
 LABEL_WIDTH = 11
-PROSE = ("Reason", "Attempts")
+FOLDED_FIELDS = ("Reason", "Attempts")
 
 
 def code_changes(batches: Sequence[Batch]) -> list[str]:
@@ -35,6 +35,11 @@ def code_changes(batches: Sequence[Batch]) -> list[str]:
 
 def _when(moment: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)) if moment else ""
+
+
+def _gpus(job: Job) -> str:
+    count = f"{job.gpus} on each of {job.nodes} nodes" if job.nodes > 1 else str(job.gpus)
+    return f"{count}, on {where(job)}" if job.node else count
 
 
 def _memory(job: Job) -> str:
@@ -72,7 +77,7 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Batch": str(job.batch),
         "Priority": str(job.priority or ""),
         "After": format_ids(job.after, 10),
-        "GPUs": f"{job.gpus}{f' on each of {job.nodes} nodes' * (job.nodes > 1)}{', on ' * bool(job.node)}{where(job)}",
+        "GPUs": _gpus(job),
         "Memory": _memory(job),
         "Host": _host(job),
         "Compute": "" if job.util is None else f"{job.util}% on average",
@@ -83,15 +88,13 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Started": _when(job.started_at),
         "Ended": _when(job.finished_at) + ran,
         "Forced": job.forced or "",
-        "Attempts": "\n".join(_attempt(attempt) for attempt in attempts)
-        if job.attempts > 1 or not job.finished_at
-        else "",
+        "Attempts": "\n".join(map(_attempt, attempts)) if job.attempts > 1 or not job.finished_at else "",
     }
     lines = [f"Job {job.id}: {paint(job.state, state_colour(job.state))}{f' ({job.failure})' if job.failure else ''}"]
     for label, value in fields.items():
         for number, text in enumerate(value.split("\n") if value else []):
             # A command or a path stays whole, to be copied.
             whole = f"{'' if number else label:{LABEL_WIDTH}}{printable(text)}"
-            first, *more = folded(whole, sys.stdout, LABEL_WIDTH) if label in PROSE else [whole]
+            first, *more = folded(whole, sys.stdout, LABEL_WIDTH) if label in FOLDED_FIELDS else [whole]
             lines += [paint(first[:LABEL_WIDTH], "dim") + paint(first[LABEL_WIDTH:], None), *more]
     return lines

@@ -12,7 +12,7 @@ from gpuqueue.model.text import printable
 
 PLAIN_EVERY_S = 10  # the time between two lines of progress, where there is no terminal
 
-Picture = Callable[[int, int], list[str]]  # lines to show above the bar, for a width and a height
+LiveView = Callable[[int, int], list[str]]  # lines to show above the bar, for a width and a height
 
 
 def _status(progress: Progress) -> str:
@@ -20,9 +20,9 @@ def _status(progress: Progress) -> str:
     return "; ".join([counts_text(progress.counts), *left])
 
 
-def show_progress(updates: Iterable[Progress], picture: Picture | None = None) -> Progress:
+def show_progress(updates: Iterable[Progress], view: LiveView | None = None) -> Progress:
     """Show each update on standard error, as a live bar if that is a terminal, and return the last one."""
-    return _live(updates, picture) if sys.stderr.isatty() else _plain(updates)
+    return _live(updates, view) if sys.stderr.isatty() else _plain(updates)
 
 
 def _plain(updates: Iterable[Progress]) -> Progress:
@@ -34,7 +34,7 @@ def _plain(updates: Iterable[Progress]) -> Progress:
     return progress
 
 
-def _live(updates: Iterable[Progress], picture: Picture | None) -> Progress:
+def _live(updates: Iterable[Progress], view: LiveView | None) -> Progress:
     from rich.console import Console, Group
     from rich.live import Live
     from rich.progress_bar import ProgressBar
@@ -50,7 +50,7 @@ def _live(updates: Iterable[Progress], picture: Picture | None) -> Progress:
             bar.add_row(
                 ProgressBar(progress.total, ended, width=12), f"{ended:,}/{progress.total:,}", _status(progress)
             )
-            above = [Text.from_ansi(text) for text in picture(console.width, console.height - 4)] if picture else []
+            above = [Text.from_ansi(text) for text in view(console.width, console.height - 4)] if view else []
             below = [Text(printable(progress.note), style="yellow")] if progress.note else []
             with suppress(OSError):  # the terminal may have gone
                 live.update(Group(*above, bar, *below), refresh=True)

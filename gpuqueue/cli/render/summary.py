@@ -41,7 +41,7 @@ def summary_lines(client: Client, spans: Sequence[range], counts: Mapping[str, i
 
 
 def _remark_lines(client: Client, spans: Sequence[range]) -> list[str]:
-    """Return a line for each reason that jobs have although they succeeded."""
+    """Return a line for each warning that successful jobs were left with."""
     by_reason, unread = wait.remarks(client.connection, spans)
     groups = list(by_reason.items())
     lines = [

@@ -30,9 +30,9 @@ class Column(NamedTuple):
     title: str
     align: str = "l"  # l, c or r
     width: int = 0  # by default, that of the widest text
-    most: int = 0  # the width beyond which text is cut
+    max_width: int = 0  # the width beyond which text is cut
     shrinks_to: int = 0  # if the terminal is too narrow, such columns give way first
-    names: bool = False  # its texts are cut where they are alike, so that they can be told apart
+    has_names: bool = False  # long texts lose the part that they share, so that they can still be told apart
     wraps: bool = False  # text that is too wide goes on in the next line, and is never cut
     rule_before: bool = False
     rule_after: bool = False  # only for the last column
@@ -71,7 +71,7 @@ def table_lines(
     gaps = [" | " if column.rule_before else "  " for column in columns]
     template = "{}".join([*gaps, " |" * columns[-1].rule_after]).lstrip()
     widths = _widths(columns, cells, width - len(template.replace("{}", "")))
-    for index in (index for index, column in enumerate(columns) if column.names):
+    for index in (index for index, column in enumerate(columns) if column.has_names):
         short = cut_names((row[index][0][0] for row in cells[heading:] if row[index]), widths[index])
         for row in cells[heading:]:
             row[index] = [(short.get(text, text), colour) for text, colour in row[index][:1]] + [*row[index][1:]]
@@ -105,13 +105,13 @@ def _widths(columns: Sequence[Column], cells: Sequence[Sequence[Pieces]], room: 
     widths = []
     for index, column in enumerate(columns):
         widest = max(sum(width_of(text) for text, _ in row[index]) for row in cells)
-        most = column.most or (widest if column.wraps else room)
-        widths.append(column.width or max(1, min(widest, most)))
+        max_width = column.max_width or (widest if column.wraps else room)
+        widths.append(column.width or max(1, min(widest, max_width)))
     for _ in range(sum(widths) - room):
-        willing = [i for i, column in enumerate(columns) if column.shrinks_to and widths[i] > column.shrinks_to]
+        shrinkable = [i for i, column in enumerate(columns) if column.shrinks_to and widths[i] > column.shrinks_to]
         forced = [i for i, column in enumerate(columns) if not column.wraps and widths[i] > 1]
-        if willing or forced:
-            widths[max(willing or forced, key=widths.__getitem__)] -= 1
+        if shrinkable or forced:
+            widths[max(shrinkable or forced, key=widths.__getitem__)] -= 1
     return widths
 
 

@@ -63,6 +63,10 @@ class Allocation:
         """Return the cores that it has on each node."""
         return self.tasks_per_node[0] * self.cpus_per_task
 
+    @property
+    def total_cpus(self) -> int:
+        return self.cpus * self.nodes
+
 
 @dataclass(frozen=True)
 class Order:

@@ -8,7 +8,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.text import printable
 
 T = TypeVar("T")
-USUAL_WIDTH = 20  # the default width of a field of `--Format`
+DEFAULT_WIDTH = 20  # of a field of `--Format`
 
 
 class Field(NamedTuple, Generic[T]):
@@ -25,12 +25,12 @@ class PlacedField(NamedTuple, Generic[T]):
 
     field: Field[T]
     width: int
-    to_the_right: bool
+    aligns_right: bool
     suffix: str
 
     def cell(self, value: object) -> str:
         text = printable(str(value))[: self.width or None]
-        return (text.rjust(self.width) if self.to_the_right else text.ljust(self.width)) + self.suffix
+        return (text.rjust(self.width) if self.aligns_right else text.ljust(self.width)) + self.suffix
 
 
 def columns_of(fields: Sequence[Field[T]], letters: str, names: str | None) -> list[PlacedField[T]]:
@@ -40,7 +40,7 @@ def columns_of(fields: Sequence[Field[T]], letters: str, names: str | None) -> l
         specs = re.findall(r"([^,:]+)(:?)(\.?)(\d{0,4})([^,]*)", names)
         return [
             PlacedField(
-                _known(by_name, name.strip().lower()), int(width or (0 if colon else USUAL_WIDTH)), bool(dot), suffix
+                _known(by_name, name.strip().lower()), int(width or (0 if colon else DEFAULT_WIDTH)), bool(dot), suffix
             )
             for name, colon, dot, width, suffix in specs
         ]

@@ -65,8 +65,8 @@ class JobSite:
             return file.tell() - 1
 
     @contextmanager
-    def listing(self, pid: int) -> Iterator[None]:
-        """List a task for as long as it runs. The lock shows that the entry is not left over."""
+    def registered_task(self, pid: int) -> Iterator[None]:
+        """Have `task_pids` include this task while it runs. A lock tells a live entry from one that a crash left."""
         with ExitStack() as stack:
             with suppress(OSError):
                 fcntl.flock(stack.enter_context(open(path := self._path(f"task.{pid}"), "w")), fcntl.LOCK_EX)
@@ -99,7 +99,7 @@ class JobSite:
         yield []
 
     def note_errors(self, text: bytes) -> None:
-        """Keep what a failed task has said in a file of its own. The queue reads the cause of a failure from it."""
+        """Save a failed task's last errors. The runner copies them to the log, where the queue looks for the cause."""
         with suppress(OSError):
             self._path("errors").write_bytes(text)
 

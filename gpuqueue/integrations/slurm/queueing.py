@@ -37,9 +37,9 @@ MAX_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
 MAX_SHOWN_CHARS = 1000
 # A script with this runs a pickled function, so its text says nothing of its memory. It also reports an attempt's
 # error as final, so no figure from another task is tried on it.
-HIDES_ITS_WORK = re.compile(r"submitit\.core\._submit")
+RUNS_PICKLED_CALL = re.compile(r"submitit\.core\._submit")
 # A script with this is handed new work all its life.
-TAKES_ANY_WORK = re.compile(r"distributed\.cli\.dask_worker|dask[-_ ](?:cuda[-_ ])?worker|\bray start\b")
+RUNS_TASK_SERVER = re.compile(r"distributed\.cli\.dask_worker|dask[-_ ](?:cuda[-_ ])?worker|\bray start\b")
 
 
 @dataclass
@@ -101,7 +101,7 @@ def submit(
     if len(packed := order.pack()) > MAX_ORDER_CHARS:
         raise InputError("the script and its arguments are too long.\nMove the long part to a file that it calls.")
     code = order.script or shlex.join(words)
-    if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or TAKES_ANY_WORK.search(code)):
+    if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or RUNS_TASK_SERVER.search(code)):
         options["exclusive"] = True
     flags.account_for_the_rest()
     waits = read_dependencies(RowFinder(client), allocation)
@@ -115,20 +115,16 @@ def submit(
     first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=measured_as)
     if waits.succeed:
         first = replace(first, options={**own_options, "after": tuple(spans_of(waits.succeed))})
-    steps = [
-        replace(
-            first,
-            command=f"{program} --array={task} {shown}",
-            name=f"{name}_{task}",
-            # As an option's number, the index may prove harmless. What is then inferred for a task is provisional.
-            measured_as=measured_as
-            and f"{measured_as}{'-' if HIDES_ITS_WORK.search(code) else ' --array-task '}{task}",
-            options={**own_options, "after": tuple(spans_of(waits.succeed + waits.by_task[task]))}
-            if task in waits.by_task
-            else first.options,
-        )
-        for task in read_tasks(allocation.array)
-    ]
+    steps = []
+    for task in read_tasks(allocation.array):
+        step = replace(first, command=f"{program} --array={task} {shown}", name=f"{name}_{task}")
+        if measured_as:
+            # Written as an option, the index lets tasks share an estimate once it has proved not to affect memory.
+            separator = "-" if RUNS_PICKLED_CALL.search(code) else " --array-task "
+            step = replace(step, measured_as=f"{measured_as}{separator}{task}")
+        if task in waits.by_task:
+            step = replace(step, options={**own_options, "after": tuple(spans_of(waits.succeed + waits.by_task[task]))})
+        steps.append(step)
     plan = Plan(steps or [first], label=allocation.label, after_any=sorted(set(waits.end)))
     env |= {ORDER_VARIABLE: packed, QUEUE_VARIABLE: queue_locator(client)}
     receipt = publish(client.connection, Submission(plan, check_options(options), env, name))
@@ -157,7 +153,7 @@ def _shown(words: Sequence[str], env: Mapping[str, str]) -> str:
 
 def _command_to_measure_as(order: Order, code: str, cwd: str, env: Mapping[str, str]) -> str:
     """Return the command that the job's kind is worked out from."""
-    if HIDES_ITS_WORK.search(code):
+    if RUNS_PICKLED_CALL.search(code):
         return f"sbatch call-{os.urandom(6).hex()}"
     if not order.script:
         return code

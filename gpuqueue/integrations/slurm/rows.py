@@ -4,8 +4,9 @@ import os
 import pwd
 import re
 import time
+from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 
 from gpuqueue import config
@@ -50,7 +51,7 @@ def uid_of(user: str) -> str:
 
 
 def parse_states(words: Sequence[str]) -> set[str]:
-    """Return the long names of states that are given by those or by their codes."""
+    """Return the long names of these states, which may also be given by codes such as PD."""
     names = {code: name for name, code in CODES.items()}
     states = {names.get(word.upper(), word.upper()) for word in words}
     if unknown := states - {"ALL", *CODES}:
@@ -63,8 +64,8 @@ class Row:
 
     def __init__(self, job: StoredJob) -> None:
         self._job, self.record, self.id = job, job.record, job.record.id
-        self._labelled = _allocation_in(job.label)
-        tasks = _tasks_in(self._labelled.array) if self._labelled else []
+        self._slurm_allocation = _allocation_in(job.label)  # None unless it came from `sbatch` or `srun`
+        tasks = _tasks_in(self._slurm_allocation.array) if self._slurm_allocation else []
         self.array_id = job.batch_ids[-1] if tasks else None  # as in Slurm, that of the task that starts last
         self.task = tasks[self.id - job.batch_ids[0]] if tasks else None
         self.waiting_tasks: list[int] = []
@@ -76,7 +77,11 @@ class Row:
         if record.stop is StopReason.CANCEL:
             return "COMPLETING"
         # The queue cancels such a job, but revives it if the other one is run again. Slurm calls that waiting.
-        if record.failure == "dependency" and self._labelled and not self._labelled.kill_on_invalid_dependency:
+        if (
+            record.failure == "dependency"
+            and self._slurm_allocation
+            and not self._slurm_allocation.kill_on_invalid_dependency
+        ):
             return "PENDING"
         own = JobState(record.state)
         state = SLURM_STATES.get(own) or SLURM_STATES[STATE_INFO[own].phase]
@@ -85,19 +90,19 @@ class Row:
     @property
     def has_runner(self) -> bool:
         """Return whether it came from `sbatch` or `srun`."""
-        return self._labelled is not None
+        return self._slurm_allocation is not None
 
     @cached_property
     def allocation(self) -> Allocation:
-        if self._labelled:
-            return self._labelled
+        if self._slurm_allocation:
+            return self._slurm_allocation
         options = self._job.options()
         nodes, cpus = options.ranks, options.resources[CPUS.key] or 1
         return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, options.resources.get(RAM.key))
 
     @property
     def name(self) -> str:
-        return self._labelled.name if self._labelled else self.record.spec.name
+        return self._slurm_allocation.name if self._slurm_allocation else self.record.spec.name
 
     @property
     def task_text(self) -> str:
@@ -125,12 +130,12 @@ class Row:
         return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
 
     @property
-    def exit_code(self) -> tuple[int, int]:
-        """Return the status, and the signal that ended it. Shells report a signal as 128 more than its number."""
+    def exit_code(self) -> str:
+        """Return STATUS:SIGNAL, as Slurm prints it. Shells report a signal as 128 more than its number."""
         if self.state != "FAILED":
-            return 0, 0
+            return "0:0"
         code = self.record.exit_code or 1
-        return (0, code - 128) if 128 < code <= 128 + 64 else (code, 0)
+        return f"0:{code - 128}" if 128 < code <= 128 + 64 else f"{code}:0"
 
     @property
     def nodes(self) -> list[str]:
@@ -159,7 +164,7 @@ class Row:
 
 
 def fold_waiting(rows: Iterable[Row]) -> list[Row]:
-    """Return the rows with one for the tasks of each array that wait for their first start for the same reason."""
+    """Merge into one row the tasks of an array that have never started and wait for the same reason."""
     folded: list[Row] = []
     first: dict[tuple[int | None, str], Row] = {}
     for row in rows:
@@ -169,6 +174,20 @@ def fold_waiting(rows: Iterable[Row]) -> list[Row]:
                 continue
         folded.append(row)
     return folded
+
+
+def matching(rows: Iterable[Row], states: Collection[str], users: Collection[str], asked: Namespace) -> list[Row]:
+    """Return the rows that pass the filters of `squeue` or `scancel`. An empty filter lets every row pass."""
+    return [
+        row
+        for row in rows
+        if (not states or row.state in states)
+        and (not users or row.record.user in users)
+        and (not asked.name or row.name in asked.name)
+        and (not asked.partition or row.allocation.partition in asked.partition)
+        and (not asked.account or row.allocation.account in asked.account)
+        and (not asked.nodelist or set(row.nodes) & set(asked.nodelist))
+    ]
 
 
 def check_owner(rows: Iterable[Row]) -> None:

@@ -17,14 +17,14 @@ from gpuqueue.integrations.slurm.rows import Row, RowFinder, fold_waiting, parse
 from gpuqueue.integrations.slurm.terminal import Arguments, say, split_list
 from gpuqueue.model.text import printable
 
-USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
+DEFAULT_FORMAT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 BRIEF = "JobID,State,ExitCode"
 SECONDS_PER = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 DAYS_AHEAD = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
 
 
-class Heading(NamedTuple):
-    """A field of `sacct`. A negative width puts it to the left."""
+class SacctField(NamedTuple):
+    """A field of `sacct`. A negative width aligns it to the left."""
 
     width: int
     value: Callable[[Row], object] | None  # None if the queue does not record it
@@ -42,12 +42,8 @@ def _was_stopped(row: Row) -> bool:
     return row.state in ("CANCELLED", "COMPLETING", "TIMEOUT")
 
 
-def _exit_code(row: Row) -> str:
-    return "{}:{}".format(*row.exit_code)
-
-
 def _cpus(row: Row) -> int:
-    return row.allocation.cpus * row.allocation.nodes
+    return row.allocation.total_cpus
 
 
 def _resources(row: Row) -> str:
@@ -62,65 +58,56 @@ def _blank(_: Row) -> str:
 
 
 FIELDS = {
-    "JobID": Heading(-12, lambda row: row.shown_id, lambda row: f"{row.shown_id}.batch"),
-    "JobIDRaw": Heading(-12, lambda row: row.raw_id, lambda row: f"{row.id}.batch"),
-    "JobName": Heading(10, lambda row: row.name, lambda _: "batch"),
-    "State": Heading(10, _state, lambda row: "CANCELLED" if _was_stopped(row) else row.state),
-    "ExitCode": Heading(8, _exit_code, lambda row: "0:15" if _was_stopped(row) else _exit_code(row)),
-    "Reason": Heading(22, lambda row: row.reason if row.state == "PENDING" else "None", _blank),
-    "User": Heading(9, lambda row: row.record.user, _blank),
-    "UID": Heading(6, lambda row: uid_of(row.record.user), _blank),
-    "Partition": Heading(10, lambda row: row.allocation.partition, _blank),
-    "Account": Heading(10, lambda row: row.allocation.account),
-    "QOS": Heading(10, lambda row: row.allocation.qos, _blank),
-    "Comment": Heading(14, lambda row: row.allocation.comment, _blank),
-    "WCKey": Heading(10, lambda row: row.allocation.wckey, _blank),
-    "Cluster": Heading(10, lambda _: CLUSTER),
-    "NodeList": Heading(15, lambda row: ",".join(row.nodes) or "None assigned", lambda row: "".join(row.nodes[:1])),
-    "NNodes": Heading(8, lambda row: row.allocation.nodes, lambda _: 1),
-    "AllocNodes": Heading(10, lambda row: len(row.nodes), lambda _: 1),
-    "NTasks": Heading(8, _blank, lambda _: 1),
-    "AllocCPUS": Heading(10, _cpus, lambda row: row.allocation.cpus),
-    "NCPUS": Heading(10, _cpus, lambda row: row.allocation.cpus),
-    "ReqCPUS": Heading(8, _cpus, lambda row: row.allocation.cpus),
-    "ReqMem": Heading(10, lambda row: format_memory(row.allocation.ram_mib), _blank),
-    "AllocTRES": Heading(10, lambda row: _resources(row) if row.nodes else ""),
-    "ReqTRES": Heading(10, _resources, _blank),
-    "Submit": Heading(19, lambda row: format_moment(row.record.submitted_at)),
-    "Start": Heading(19, lambda row: format_moment(row.started_at)),
-    "End": Heading(19, lambda row: format_moment(row.ended_at)),
-    "Elapsed": Heading(10, lambda row: format_span(row.elapsed_s)),
-    "ElapsedRaw": Heading(10, lambda row: int(row.elapsed_s)),
-    "CPUTime": Heading(10, lambda row: format_span(int(row.elapsed_s) * _cpus(row))),
-    "Timelimit": Heading(10, lambda row: format_span(row.record.spec.time_limit_s), _blank),
-    "WorkDir": Heading(20, lambda row: row.record.spec.cwd, _blank),
+    "JobID": SacctField(-12, lambda row: row.shown_id, lambda row: f"{row.shown_id}.batch"),
+    "JobIDRaw": SacctField(-12, lambda row: row.raw_id, lambda row: f"{row.id}.batch"),
+    "JobName": SacctField(10, lambda row: row.name, lambda _: "batch"),
+    "State": SacctField(10, _state, lambda row: "CANCELLED" if _was_stopped(row) else row.state),
+    "ExitCode": SacctField(8, lambda row: row.exit_code, lambda row: "0:15" if _was_stopped(row) else row.exit_code),
+    "Reason": SacctField(22, lambda row: row.reason if row.state == "PENDING" else "None", _blank),
+    "User": SacctField(9, lambda row: row.record.user, _blank),
+    "UID": SacctField(6, lambda row: uid_of(row.record.user), _blank),
+    "Partition": SacctField(10, lambda row: row.allocation.partition, _blank),
+    "Account": SacctField(10, lambda row: row.allocation.account),
+    "QOS": SacctField(10, lambda row: row.allocation.qos, _blank),
+    "Comment": SacctField(14, lambda row: row.allocation.comment, _blank),
+    "WCKey": SacctField(10, lambda row: row.allocation.wckey, _blank),
+    "Cluster": SacctField(10, lambda _: CLUSTER),
+    "NodeList": SacctField(15, lambda row: ",".join(row.nodes) or "None assigned", lambda row: "".join(row.nodes[:1])),
+    "NNodes": SacctField(8, lambda row: row.allocation.nodes, lambda _: 1),
+    "AllocNodes": SacctField(10, lambda row: len(row.nodes), lambda _: 1),
+    "NTasks": SacctField(8, _blank, lambda _: 1),
+    "AllocCPUS": SacctField(10, _cpus, lambda row: row.allocation.cpus),
+    "NCPUS": SacctField(10, _cpus, lambda row: row.allocation.cpus),
+    "ReqCPUS": SacctField(8, _cpus, lambda row: row.allocation.cpus),
+    "ReqMem": SacctField(10, lambda row: format_memory(row.allocation.ram_mib), _blank),
+    "AllocTRES": SacctField(10, lambda row: _resources(row) if row.nodes else ""),
+    "ReqTRES": SacctField(10, _resources, _blank),
+    "Submit": SacctField(19, lambda row: format_moment(row.record.submitted_at)),
+    "Start": SacctField(19, lambda row: format_moment(row.started_at)),
+    "End": SacctField(19, lambda row: format_moment(row.ended_at)),
+    "Elapsed": SacctField(10, lambda row: format_span(row.elapsed_s)),
+    "ElapsedRaw": SacctField(10, lambda row: int(row.elapsed_s)),
+    "CPUTime": SacctField(10, lambda row: format_span(int(row.elapsed_s) * _cpus(row))),
+    "Timelimit": SacctField(10, lambda row: format_span(row.record.spec.time_limit_s), _blank),
+    "WorkDir": SacctField(20, lambda row: row.record.spec.cwd, _blank),
     **dict.fromkeys(
         ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "TotalCPU", "AveCPU", "UserCPU", "SystemCPU", "MaxDiskRead"),
-        Heading(10, None),
+        SacctField(10, None),
     ),
 }
 
 
 def main(words: Sequence[str]) -> int:
     parser = Arguments(f"List jobs that run or have run. The fields are {', '.join(FIELDS)}.")
-    for flags in (
-        "-X --allocations",
-        "-n --noheader",
-        "-p --parsable",
-        "-P --parsable2",
-        "-b --brief",
-        "-a --allusers",
-    ):
-        parser.switch(*flags.split())
-    for flags in ("-j --jobs", "-u --user --uid", "--name", "-s --state", "-o --format --fields"):
-        parser.names(*flags.split())
-    parser.switch("--array")
+    parser.switches("-n --noheader", "-p --parsable", "-P --parsable2", "-b --brief")
+    parser.switches("-X --allocations", "-a --allusers", "--array")
+    parser.lists("-j --jobs", "-u --user --uid", "--name", "-s --state", "-o --format --fields")
     parser.add_argument("-S", "--starttime")
     parser.add_argument("-E", "--endtime")
     parser.add_argument("--delimiter", default="|")
     asked = parser.read(words)
-    usual = BRIEF if asked.brief else os.environ.get("SACCT_FORMAT", USUAL)
-    columns = [_column(spec) for spec in asked.format or split_list(usual)]
+    default = BRIEF if asked.brief else os.environ.get("SACCT_FORMAT", DEFAULT_FORMAT)
+    columns = [_column(spec) for spec in asked.format or split_list(default)]
     if unrecorded := [name for name, _ in columns if not FIELDS[name].value]:
         say(f"warning: gpuqueue does not record {', '.join(unrecorded)}")
 

@@ -10,19 +10,25 @@ from gpuqueue.client import Client, actions
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.notation import expand_names, parse_signal
-from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, as_seen, check_owner, parse_states
+from gpuqueue.integrations.slurm.rows import (
+    OPEN_SLURM_STATES,
+    Row,
+    RowFinder,
+    as_seen,
+    check_owner,
+    matching,
+    parse_states,
+)
 from gpuqueue.integrations.slurm.terminal import Arguments, split_list
 from gpuqueue.model.states import ACTIVE_STATES, CANCEL
 
-PATIENCE_S, POLL_S = 30, 0.1  # a job that has just started does not listen yet
+LISTEN_TIMEOUT_S, POLL_S = 30, 0.1  # a job that has just started does not listen yet
 
 
 def main(words: Sequence[str]) -> int:
     parser = Arguments("End jobs, or signal their tasks (or with -b their scripts, or with -f both).")
-    for flags in ("-b --batch", "-f --full", "-Q --quiet", "--me"):
-        parser.switch(*flags.split())
-    for flags in ("-u --user", "-n --name --jobname", "-t --state", "-p --partition", "-A --account"):
-        parser.names(*flags.split())
+    parser.switches("-b --batch", "-f --full", "-Q --quiet", "--me")
+    parser.lists("-u --user", "-n --name --jobname", "-t --state", "-p --partition", "-A --account")
     parser.add_argument("-w", "--nodelist", type=expand_names, default=[])
     parser.add_argument("-s", "--signal")
     parser.add_argument("jobs", nargs="*")
@@ -32,17 +38,8 @@ def main(words: Sequence[str]) -> int:
     if not any((ids, users, asked.name, asked.state, asked.partition, asked.account, asked.nodelist)):
         raise InputError("No job identification provided")
     number, states, client = parse_signal(asked.signal or "KILL"), parse_states(asked.state), connect()
-    rows = [
-        row
-        for row in (RowFinder(client).named(ids) if ids else RowFinder(client).open(users or [config.user_name()]))
-        if row.state in OPEN_SLURM_STATES
-        and (not states or row.state in states)
-        and (not users or row.record.user in users)
-        and (not asked.name or row.name in asked.name)
-        and (not asked.partition or row.allocation.partition in asked.partition)
-        and (not asked.account or row.allocation.account in asked.account)
-        and (not asked.nodelist or set(row.nodes) & set(asked.nodelist))
-    ]
+    found = RowFinder(client).named(ids) if ids else RowFinder(client).open(users or [config.user_name()])
+    rows = [row for row in matching(found, states, users, asked) if row.state in OPEN_SLURM_STATES]
     check_owner(rows)
     if number == signal.SIGKILL:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a job may cancel itself among others
@@ -60,7 +57,7 @@ def main(words: Sequence[str]) -> int:
 def _send(client: Client, row: Row, message: dict[str, object]) -> None:
     if not row.has_runner:
         raise InputError(f"job {row.id} did not come from sbatch or srun, so it takes no signal.\nCancel it instead.")
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + LISTEN_TIMEOUT_S
     for rank, node in enumerate(row.nodes):
         while not actions.tell_rank(client.connection, row.record, rank, json.dumps(message)):
             if not any(now.record.state in ACTIVE_STATES for now in RowFinder(client).read([row.id])):

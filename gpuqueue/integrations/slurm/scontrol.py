@@ -26,8 +26,7 @@ def main(words: Sequence[str]) -> int:
     parser = Arguments(
         f"The commands are {', '.join(ACTIONS)}, and show with {', '.join(SUBJECTS)}, config or hostnames."
     )
-    parser.switch("-o", "--oneliner")
-    parser.switch("-d", "--details")
+    parser.switches("-o --oneliner", "-d --details")
     parser.add_argument("words", nargs="+")
     asked = parser.read(words)
     action, *rest = asked.words
@@ -143,19 +142,14 @@ def _describe_job(row: Row, why: str) -> Paragraph:
         {"UserId": f"{record.user}({uid_of(record.user)})"},
         {"Account": has.account or NULL, "QOS": has.qos or NULL},
         {"JobState": row.state, "Reason": row.reason, "Dependency": has.dependency or NULL},
-        {"Restarts": row.restarts, "BatchFlag": int(has.is_batch), "ExitCode": "{}:{}".format(*row.exit_code)},
+        {"Restarts": row.restarts, "BatchFlag": int(has.is_batch), "ExitCode": row.exit_code},
         {"RunTime": format_span(row.elapsed_s), "TimeLimit": format_span(record.spec.time_limit_s)},
         {"SubmitTime": format_moment(record.submitted_at)},
         {"StartTime": format_moment(row.started_at), "EndTime": format_moment(end_of(row))},
         {"Partition": has.partition},
         {"NodeList": ",".join(row.nodes)},
         {"BatchHost": row.nodes[0]} if row.nodes else {},
-        {
-            "NumNodes": has.nodes,
-            "NumCPUs": has.cpus * has.nodes,
-            "NumTasks": has.ntasks,
-            "CPUs/Task": has.cpus_per_task,
-        },
+        {"NumNodes": has.nodes, "NumCPUs": has.total_cpus, "NumTasks": has.ntasks, "CPUs/Task": has.cpus_per_task},
         {"MinCPUsNode": has.cpus, "MinMemoryNode": format_memory(has.ram_mib)},
         {"Command": has.script_path or NULL},
         {"WorkDir": record.spec.cwd},

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import subprocess
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,14 +12,15 @@ from pathlib import Path
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.integrations.slurm.allocation import Order
 from gpuqueue.integrations.slurm.job_site import JobSite
+from gpuqueue.remote.threads import start_thread
 
 LISTEN_AFTER_S = 1  # a job that is over by then never pays for a connection to Redis
 RECONNECT_S = 3
-LOOK_AGAIN_S = 30  # for a time limit that `update` has changed
+RECHECK_LIMIT_S = 30  # for a time limit that `update` has changed
 POLL_S = 0.2
-# Slurm looks at time limits only about once a minute. For that long, a warning waits for a handler, not to kill a
-# program that is still loading.
-YOUNG_S = 60
+# Slurm checks time limits only about once a minute. For that long, a warning is held back until the program has a
+# handler for it, since it would kill a program that is still loading.
+STARTUP_S = 60
 
 
 class Signals:
@@ -34,10 +34,10 @@ class Signals:
 
     def start(self, site: JobSite) -> None:
         self._site = site
-        threading.Thread(target=self._listen, daemon=True).start()
+        start_thread(self._listen)
         if self._order.signal:
-            threading.Thread(target=self._follow_limit, daemon=True).start()
-            threading.Thread(target=self._warn, daemon=True).start()
+            start_thread(self._follow_limit)
+            start_thread(self._warn)
 
     def _pids(self, script: bool, tasks: bool) -> list[int]:
         of_script = [self.script.pid] if script and self.script and self.script.returncode is None else []
@@ -50,8 +50,8 @@ class Signals:
             due_at = self.deadline - (order.signal_lead_s if order.signal_lead_s < limit_s + 1 else limit_s / 2)
             if now >= due_at and warned_of != self.deadline:
                 pids = self._pids(order.signal_to_script, not order.signal_to_script)
-                is_young = now - self._started_at < min(YOUNG_S, limit_s - 1)
-                if not is_young or (pids and all(_handles(pid, order.signal) for pid in pids)):
+                is_starting = now - self._started_at < min(STARTUP_S, limit_s - 1)
+                if not is_starting or (pids and all(_handles(pid, order.signal) for pid in pids)):
                     _send(pids, order.signal)
                     warned_of = self.deadline
             time.sleep(POLL_S if now >= due_at - 2 and warned_of != self.deadline else 2)
@@ -68,7 +68,7 @@ class Signals:
                 for job in jobs.read_stored(connect().connection, [self._job_id]):
                     if (limit_s := job.record.spec.time_limit_s) != known_s:
                         self.deadline, known_s = self._started_at + (limit_s or math.inf), limit_s
-            time.sleep(LOOK_AGAIN_S)
+            time.sleep(RECHECK_LIMIT_S)
 
     def _listen(self) -> None:
         time.sleep(LISTEN_AFTER_S)

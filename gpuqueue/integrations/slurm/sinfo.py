@@ -15,7 +15,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, RAM
 from gpuqueue.model.states import ACTIVE_STATES
 
-USUAL = "%9P %.5a %.10l %.6D %.6t %N"
+DEFAULT_FORMAT = "%9P %.5a %.10l %.6D %.6t %N"
 SUMMARY = "%9P %.5a %.10l %.16F %N"
 BY_NODE = "%{width}N %.6D %.9P %6t"
 BY_NODE_LONG = "%{width}N %.6D %.9P %.11T %4c %.8m %12G %20E"
@@ -94,10 +94,8 @@ FIELDS: Sequence[Field[Sequence[NodeUse]]] = (
 
 def main(words: Sequence[str]) -> int:
     parser = Arguments("List nodes. -o takes the letters " + "".join(field.letter for field in FIELDS))
-    for flags in ("-h --noheader", "-N --Node", "-l --long", "-s --summarize", "-a --all", "-e --exact"):
-        parser.switch(*flags.split())
-    parser.names("-p", "--partition")
-    parser.names("-t", "--states")
+    parser.switches("-h --noheader", "-N --Node", "-l --long", "-s --summarize", "-a --all", "-e --exact")
+    parser.lists("-p --partition", "-t --states")
     parser.add_argument("-n", "--nodes", type=expand_names, default=[])
     parser.add_argument("-o", "--format")
     parser.add_argument("-O", "--Format")
@@ -110,8 +108,8 @@ def main(words: Sequence[str]) -> int:
         and (not states or states & {use.state, SHORT_STATES.get(use.state)})
     ]
     by_node = (BY_NODE_LONG if asked.long else BY_NODE).format(width=max([8, *(len(u.node.name) for u in uses)]) + 1)
-    usual = by_node if asked.Node or asked.long else SUMMARY if asked.summarize else USUAL
-    columns = columns_of(FIELDS, asked.format or usual, asked.Format)
+    default = by_node if asked.Node or asked.long else SUMMARY if asked.summarize else DEFAULT_FORMAT
+    columns = columns_of(FIELDS, asked.format or default, asked.Format)
     lines: dict[object, list[NodeUse]] = {}
     for use in uses:
         alike = tuple(column.field.value([use]) for column in columns if column.field.letter not in ADDED_UP)

@@ -16,13 +16,14 @@ from gpuqueue.integrations.slurm.rows import (
     Row,
     RowFinder,
     fold_waiting,
+    matching,
     parse_states,
     uid_of,
 )
 from gpuqueue.integrations.slurm.terminal import Arguments
 
 MIN_JOB_AGE_S = 86400  # how long a job that has ended is still listed
-USUAL = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
+DEFAULT_FORMAT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 NULL = "(null)"
 
@@ -67,7 +68,7 @@ FIELDS: Sequence[Field[Row]] = (
     Field("S", "starttime", "START_TIME", lambda row: format_moment(row.started_at, "N/A")),
     Field("e", "endtime", "END_TIME", lambda row: format_moment(end_of(row), "N/A")),
     Field("D", "numnodes", "NODES", lambda row: row.allocation.nodes),
-    Field("C", "numcpus", "CPUS", lambda row: row.allocation.cpus * row.allocation.nodes),
+    Field("C", "numcpus", "CPUS", lambda row: row.allocation.total_cpus),
     Field("c", "mincpus", "MIN_CPUS", lambda row: row.allocation.cpus),
     Field("", "numtasks", "TASKS", lambda row: row.allocation.ntasks),
     Field("m", "minmemory", "MIN_MEMORY", lambda row: format_memory(row.allocation.ram_mib)),
@@ -86,47 +87,36 @@ FIELDS: Sequence[Field[Row]] = (
 
 def main(words: Sequence[str]) -> int:
     parser = Arguments("List jobs. -o takes the letters " + "".join(field.letter for field in FIELDS))
-    for flags in ("-h --noheader", "-l --long", "-r --array", "-a --all", "--me"):
-        parser.switch(*flags.split())
-    for flags in ("-j --jobs", "-u --users --user", "-n --name", "-t --states", "-p --partition", "-A --account"):
-        parser.names(*flags.split())
-    parser.names("-S", "--sort")
+    parser.switches("-h --noheader", "-l --long", "-r --array", "-a --all", "--me")
+    parser.lists("-j --jobs", "-u --users --user", "-n --name", "-t --states", "-p --partition", "-A --account")
+    parser.lists("-S --sort")
     parser.add_argument("-w", "--nodelist", type=expand_names, default=[])
     parser.add_argument("-o", "--format")
     parser.add_argument("-O", "--Format")
     asked = parser.read(words)
-    usual = LONG if asked.long else os.environ.get("SQUEUE_FORMAT", USUAL)
-    columns = columns_of(FIELDS, asked.format or usual, asked.Format)
+    default = LONG if asked.long else os.environ.get("SQUEUE_FORMAT", DEFAULT_FORMAT)
+    columns = columns_of(FIELDS, asked.format or default, asked.Format)
     states, queue = parse_states(asked.states) or set(OPEN_SLURM_STATES), RowFinder(connect())
     users = [config.user_name(int(user)) if user.isdecimal() else user for user in asked.users]
     users += [config.user_name()] * asked.me
     if asked.jobs:
         if not (rows := queue.named(asked.jobs)) and len(asked.jobs) == 1:
             raise InputError("Invalid job id specified")
+    elif states <= set(OPEN_SLURM_STATES):
+        rows = queue.open(users)
     else:
-        rows = (
-            queue.open(users) if states <= set(OPEN_SLURM_STATES) else queue.since(time.time() - MIN_JOB_AGE_S, users)
-        )
-    rows = [
-        row
-        for row in rows
-        if row.state in states
-        and (not users or row.record.user in users)
-        and (not asked.name or row.name in asked.name)
-        and (not asked.partition or row.allocation.partition in asked.partition)
-        and (not asked.account or row.allocation.account in asked.account)
-        and (not asked.nodelist or set(row.nodes) & set(asked.nodelist))
-    ]
+        rows = queue.since(time.time() - MIN_JOB_AGE_S, users)
+    rows = matching(rows, states, users, asked)
     rows = sorted(rows if asked.array else fold_waiting(rows), key=lambda row: list(CODES).index(row.state))
     for key in reversed(asked.sort):
         value = columns_of(FIELDS, f"%{key.lstrip('+-')}", None)[1].field.value
-        rows.sort(key=lambda row: _naturally(str(value(row))), reverse=key.startswith("-"))
+        rows.sort(key=lambda row: _natural_sort_key(str(value(row))), reverse=key.startswith("-"))
     if asked.long and not asked.noheader:
         print(time.ctime())
     print_columns(columns, rows, not asked.noheader)
     return 0
 
 
-def _naturally(text: str) -> list[object]:
+def _natural_sort_key(text: str) -> list[object]:
     """Return a key that sorts 9 before 10, and 59:00 before 1:00:00."""
     return [text.count(":"), re.sub(r"\d+", lambda number: number[0].zfill(12), text)]

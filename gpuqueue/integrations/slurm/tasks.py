@@ -94,7 +94,7 @@ class StepTasks:
         with ExitStack() as stack:
             task_streams = self._buffer_lines(task, streams, stack) if self.request.by_lines else streams
             process = self._processes.start(task, self._environment(task, devices), task_streams)
-            with self._site.listing(process.pid):
+            with self._site.registered_task(process.pid):
                 status = process.wait()
         if status and (tail := self._outputs.tail(streams.error)):
             self._site.note_errors(tail)

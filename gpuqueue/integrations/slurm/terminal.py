@@ -33,12 +33,15 @@ class Arguments(argparse.ArgumentParser):
         self.add_argument("-V", "--version", action="version", version=VERSION)
         self.add_argument("-M", "--clusters", choices=("all", CLUSTER))
 
-    def switch(self, *flags: str) -> None:
-        self.add_argument(*flags, action="store_true")
+    def switches(self, *options: str) -> None:
+        """Add options that take no value. Each is given as its flags, such as "-h --noheader"."""
+        for flags in options:
+            self.add_argument(*flags.split(), action="store_true")
 
-    def names(self, *flags: str) -> None:
-        """Add an option whose values are separated by commas, and add up."""
-        self.add_argument(*flags, action="extend", type=split_list, default=[], metavar="A,B")
+    def lists(self, *options: str) -> None:
+        """Add options whose values are separated by commas, and add up if the option is repeated."""
+        for flags in options:
+            self.add_argument(*flags.split(), action="extend", type=split_list, default=[], metavar="A,B")
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
         """Return the options. As for getopt, the word after one that takes a value is that value, as in `-S -t`."""
