@@ -37,10 +37,7 @@ class HydraLauncher(Launcher):
     """Queues the runs that a sweeper asks for, and waits for them."""
 
     def __init__(self, folder: str | None = None, **_: Any) -> None:
-        """Keep the `folder` option.
-
-        The others are read from each run's own config, since they may differ between runs.
-        """
+        """Keep `folder`. The other options may differ between runs, so they are read from each run's config."""
         self._folder = folder
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
@@ -123,10 +120,7 @@ def _run(context: HydraContext, task: TaskFunction, state: Any, config: DictConf
 
     @wraps(task)
     def without_exit(task_config: DictConfig) -> Any:
-        """Call the task, and turn `sys.exit` into a result or an error.
-
-        Hydra would raise it again and end the sweep.
-        """
+        """Call the task, and turn `sys.exit` into a result or an error, or it would end the whole sweep."""
         try:
             return task(task_config)
         except SystemExit as stop:

@@ -1,4 +1,4 @@
-"""Turns the options of `sbatch` and `srun` into an allocation. Each is carried out, warned of, or refused."""
+"""Turns the options of `sbatch` and `srun` into an allocation. No option is ignored silently."""
 
 import math
 import os
@@ -25,10 +25,11 @@ from gpuqueue.shell.slurm import (
 
 T = TypeVar("T")
 
-# Without these, something other than what was meant would run, or it would run too early.
+# Ignoring these would run something other than what was meant, or run it too early. The last four are supported in
+# some commands, and refused in the others.
 REFUSED = """--bcast --begin --container --container-image --container-mounts --deadline --epilog --export-file --gid
     --het-group --hold --immediate --multi-prog --nodefile --ntasks-per-gpu --prolog --task-epilog --task-prolog
-    --test-only --uid --array --wrap --jobid --dependency""".split()  # noqa: SIM905  # the last four, where not read
+    --test-only --uid --array --wrap --jobid --dependency""".split()  # noqa: SIM905
 # Values that ask for what happens anyway.
 DEFAULT_VALUES = {
     "--partition": (PARTITION,),
@@ -41,13 +42,13 @@ DEFAULT_VALUES = {
     "--wait-all-nodes": ("0", "1"),
     "--whole": ("",),
 }
-# What `--export=NONE` keeps, in place of the login that Slurm goes through.
+# `--export=NONE` keeps these. Slurm would get them from a login shell.
 LOGIN_VARIABLES = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TERM")
 KEPT_PREFIXES = ("SLURM_", "SLURMD_", "GPUQUEUE_", "CUDA_")
 
 
 class Flags:
-    """A command's options by their long names. It notes which have been read, so that the rest can be named."""
+    """A command's options by their long names. Reading one, even with `in`, keeps it out of `check_unread`."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
         if unknown := unknown_flags(given):
@@ -55,8 +56,11 @@ class Flags:
         self.given, self._unread = dict(given), dict(given)
 
     def __contains__(self, flag: str) -> bool:
-        self._unread.pop(flag, None)
+        self.mark_read(flag)
         return flag in self.given
+
+    def mark_read(self, flag: str) -> None:
+        self._unread.pop(flag, None)
 
     def text(self, flag: str) -> str:
         return self.read(flag, str) or ""
@@ -71,8 +75,8 @@ class Flags:
         except InputError as error:
             raise UsageError(f"Invalid {flag} specification: {error}") from None
 
-    def account_for_the_rest(self) -> None:
-        """Refuse or name the options that nothing has read."""
+    def check_unread(self) -> None:
+        """Refuse each option that nothing has read or, if the job can do without it, warn that it has no effect."""
         rest = [flag for flag, value in self._unread.items() if value not in DEFAULT_VALUES.get(flag, ())]
         if refused := [flag for flag in rest if flag in REFUSED]:
             raise InputError(f"{refused[0]} is not supported here, so nothing was started.\nLeave it out; {SEE_DOCS}")
@@ -137,10 +141,10 @@ def read_allocation(flags: Flags, name: str, script_path: str | None) -> tuple[A
     )
     shares = {"--mem": 1, "--mem-per-cpu": (cpus or 1) * tasks_per_node, "--mem-per-gpu": gpus or 0}
     ram_mib = max((flags.read(flag, parse_memory) or 0) * times for flag, times in shares.items())
-    array, array_limit, usual_output = "", 0, ""
+    array, array_limit, default_output = "", 0, ""
     if script_path is not None:
         array, array_limit = _read_array(flags)
-        usual_output = "slurm-%A_%a.out" if array else "slurm-%j.out"
+        default_output = "slurm-%A_%a.out" if array else "slurm-%j.out"
     allocation = Allocation(
         name=flags.text("--job-name") or name,
         nodes=nodes,
@@ -161,7 +165,7 @@ def read_allocation(flags: Flags, name: str, script_path: str | None) -> tuple[A
         kill_on_invalid_dependency=flags.read("--kill-on-invalid-dep", one_of("yes", "no")) == "yes",
         script_path=script_path or "",
         is_batch=script_path is not None,
-        output=flags.text("--output") or usual_output,
+        output=flags.text("--output") or default_output,
         error=flags.text("--error"),
         input=flags.text("--input"),
         append=appends(flags) or False,

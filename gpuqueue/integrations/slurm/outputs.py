@@ -17,28 +17,28 @@ class Outputs:
     def __init__(self, cwd: str, append: bool) -> None:
         self._cwd, self._append = cwd, append
         self._fds: dict[str, int] = {}
-        self._sizes: dict[int, tuple[str, int]] = {}  # each one's path, and its size when it was opened
+        self._opened: dict[int, tuple[str, int]] = {}  # each one's path, and its size when it was opened
 
     def open(self, pattern: str, values: Mapping[str, object]) -> int:
         path = os.devnull if pattern == "none" else os.path.join(self._cwd, file_name(pattern, values))
         if path not in self._fds:
             try:
-                # Tools make a folder that has the job's id only once they know that, and a job here may be quicker.
+                # Tools make a folder named after the job's id only after the submit, and the job may start sooner.
                 if re.search(r"%\d*[jJA]", os.path.dirname(pattern)):
                     os.makedirs(os.path.dirname(path), exist_ok=True)
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if self._append else os.O_TRUNC)
                 self._fds[path] = fd = os.open(path, flags, 0o666)
             except OSError as error:
                 raise GpuqueueError(f"cannot write output to {path}: {error.strerror}") from None
-            self._sizes[fd] = (path, os.fstat(fd).st_size)
+            self._opened[fd] = (path, os.fstat(fd).st_size)
         return self._fds[path]
 
     def path(self, fd: int) -> str:
-        return self._sizes[fd][0]
+        return self._opened[fd][0]
 
     def tail(self, fd: int) -> bytes:
         """Return the end of what has been written to one of these files since it was opened."""
-        path, before = self._sizes.get(fd, ("", 0))
+        path, before = self._opened.get(fd, ("", 0))
         if os.path.isfile(path):
             with suppress(OSError), open(path, "rb") as file:
                 file.seek(max(before, os.fstat(fd).st_size - TAIL_BYTES))

@@ -103,7 +103,7 @@ def submit(
     code = order.script or shlex.join(words)
     if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or RUNS_TASK_SERVER.search(code)):
         options["exclusive"] = True
-    flags.account_for_the_rest()
+    flags.check_unread()
     waits = read_dependencies(RowFinder(client), allocation)
 
     program = "sbatch" if allocation.is_batch else "srun"

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from gpuqueue import config
 from gpuqueue.client import Client, jobs
@@ -57,6 +58,16 @@ def parse_states(words: Sequence[str]) -> set[str]:
     if unknown := states - {"ALL", *CODES}:
         raise InputError(f"Invalid job state specified: {min(unknown)}\nChoose from {', '.join(CODES)}.")
     return set(CODES) if "ALL" in states else states
+
+
+class ExitCode(NamedTuple):
+    """A job's exit status, or the signal that ended it."""
+
+    status: int = 0
+    signal: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.status}:{self.signal}"
 
 
 class Row:
@@ -130,12 +141,12 @@ class Row:
         return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
 
     @property
-    def exit_code(self) -> str:
-        """Return STATUS:SIGNAL, as Slurm prints it. Shells report a signal as 128 more than its number."""
+    def exit_code(self) -> ExitCode:
         if self.state != "FAILED":
-            return "0:0"
+            return ExitCode()
         code = self.record.exit_code or 1
-        return f"0:{code - 128}" if 128 < code <= 128 + 64 else f"{code}:0"
+        is_signal = 128 < code <= 128 + 64  # shells report a signal as 128 more than its number
+        return ExitCode(signal=code - 128) if is_signal else ExitCode(status=code)
 
     @property
     def nodes(self) -> list[str]:

@@ -135,10 +135,7 @@ class Runner:
         return status if status >= 0 else 128 - status
 
     def _on_sigterm(self, *_: object) -> None:
-        """Record that the queue is ending the job.
-
-        Its other processes get their own TERM, and the runner waits for them.
-        """
+        """Record that the queue is ending the job. Its other processes get their own TERM, so wait for them."""
         if not self.site:
             sys.exit(128 + signal.SIGTERM)
         self.site.mark_ending()

@@ -17,14 +17,8 @@ from gpuqueue.shell.slurm import OPTION_NAMES, directives, split_flags
 
 MAX_SCRIPT_BYTES = 4 * 1024**2
 OWN_OPTIONS = re.compile(r"^#\s*gpuqueue:(.*)", re.MULTILINE)
-SBATCH_ONLY = (
-    "gpus",
-    "nodes",
-    "cpus",
-    "ram",
-    "after",
-    "signal",
-)  # the runner must know these, so only Slurm's options set them
+# The runner must know these, so only Slurm's options may set them.
+SBATCH_ONLY = ("gpus", "nodes", "cpus", "ram", "after", "signal")
 # Each SBATCH_ variable is named after its option, but for these.
 VARIABLE_NAMES = {"timelimit": "time", "array-inx": "array", "mem-per-node": "mem"}
 
@@ -43,7 +37,8 @@ def main(words: Sequence[str]) -> int:
         script, name, shown = _read_script(rest[:1]), os.path.basename(rest[0]) if rest else "sbatch", list(rest)
     flags = Flags(_script_flags(script, name) | _environment_flags() | given)
     allocation, gpu_model = read_allocation(flags, name, os.path.abspath(rest[0]) if rest else "")
-    parsable, quiet, waits, _ = (flag in flags for flag in ("--parsable", "--quiet", "--wait", "--wrap"))
+    parsable, quiet, waits = "--parsable" in flags, "--quiet" in flags, "--wait" in flags
+    flags.mark_read("--wrap")
     client = connect()
     ids, _ = submit(
         client, flags, allocation, gpu_model, shown, _own_options(script), script=script, arguments=rest[1:]
@@ -53,7 +48,7 @@ def main(words: Sequence[str]) -> int:
     if not waits:
         return 0
     client.wait(ids)
-    return max(row.exit_code[0] or row.state != "COMPLETED" for row in RowFinder(client).read(ids))
+    return max(row.exit_code.status or row.state != "COMPLETED" for row in RowFinder(client).read(ids))
 
 
 def _read_script(paths: Sequence[str]) -> str:

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from gpuqueue.remote.task_client import RemoteTasks
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-NOTICE_S = 0.5  # time for the runner to mark the job as ending, when both have had the same TERM
-QUIET_S = 2  # a job that starts sooner is not said to wait
+TERM_DELAY_S = 0.5  # time for the runner to mark the job as ending, when both have had the same TERM
+REPORT_WAIT_AFTER_S = 2  # a job that starts sooner gets no message about waiting
 SETTLE_S = 5  # time for the queue to record the job's end, so that a `sacct` after this shows it
 
 
@@ -44,10 +44,10 @@ def main(words: Sequence[str]) -> int:
 
 def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     if flags.given.get("--jobid") == site.env["SLURM_JOB_ID"]:
-        flags.text("--jobid")
+        flags.mark_read("--jobid")
     plan = StepPlan(flags, command, site.allocation, os.environ.get("SLURM_GPUS_PER_TASK", ""), is_job=False)
     env = exported(flags)
-    flags.account_for_the_rest()
+    flags.check_unread()
     # Only what the script has changed is passed on, since each node has its own GPUs and rank.
     changes = {name: env.get(name) for name in {*env, *site.env} if env.get(name) != site.env.get(name)}
     names, step = [peer["name"] for peer in site.peers], site.next_step()
@@ -66,7 +66,7 @@ def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     def forward_signal(number: int, _: object) -> None:
         """Send a signal on to the tasks, unless they have had it. A second TERM or Ctrl-C could interrupt a save."""
         if number == signal.SIGTERM:
-            time.sleep(NOTICE_S)
+            time.sleep(TERM_DELAY_S)
         if site.is_ending:
             return
         for tasks in tasks_by_node.values():
@@ -152,12 +152,12 @@ class _WaitReporter:
 
     def __init__(self, client: "Client", job_id: int, is_quiet: bool) -> None:
         self._client, self._job_id, self._is_quiet = client, job_id, is_quiet
-        self._next_check_at, self.has_reported = time.monotonic() + QUIET_S, False
+        self._next_check_at, self.has_reported = time.monotonic() + REPORT_WAIT_AFTER_S, False
 
     def check(self) -> None:
         if time.monotonic() < self._next_check_at:
             return
-        self._next_check_at = time.monotonic() + QUIET_S
+        self._next_check_at = time.monotonic() + REPORT_WAIT_AFTER_S
         with suppress(Unreachable):
             job = self._client.job(self._job_id)
             if job.finished_at is not None:

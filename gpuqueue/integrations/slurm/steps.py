@@ -32,22 +32,22 @@ FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGQ
 
 
 class StepPlan:
-    """What the options of `srun` ask of a job's nodes."""
+    """The tasks that one `srun` runs on each of a job's nodes, worked out from its options."""
 
     def __init__(self, flags: Flags, words: Sequence[str], job: Allocation, gpus_per_task: str, is_job: bool) -> None:
         """Read the options. `gpus_per_task` is the job's own. With `is_job`, the step gets all that the job has."""
         self.job, self.shape = job, (job.nodes, job.ntasks, None) if is_job else options.read_shape(flags)
-        self.only = None if is_job else flags.read("--nodelist", expand_names)
-        self.skipped = [] if is_job else flags.read("--exclude", expand_names) or []
-        self.first = flags.read("--relative", whole_number(0, 10**5)) or 0
+        self.nodelist = None if is_job else flags.read("--nodelist", expand_names)
+        self.excluded = [] if is_job else flags.read("--exclude", expand_names) or []
+        self.first_node = flags.read("--relative", whole_number(0, 10**5)) or 0
         self.nodes, self.tasks = self._count()
         self.cpus_per_task = flags.read("--cpus-per-task", parse_count)
-        each = math.ceil(self.tasks / self.nodes)
-        gpus = None if is_job else options.read_gpus(flags, self.nodes, each)[1]
+        tasks_per_node = math.ceil(self.tasks / self.nodes)
+        gpus = None if is_job else options.read_gpus(flags, self.nodes, tasks_per_node)[1]
         asked = parse_gpus("--gpus-per-task", flags.text("--gpus-per-task") or (gpus_per_task if gpus is None else ""))
         per_task = asked.number if asked else 0
-        gpus = per_task * each if gpus is None and per_task else gpus
-        cpus, overlap = each * (self.cpus_per_task or 1), "--overlap" in flags
+        gpus = per_task * tasks_per_node if gpus is None and per_task else gpus
+        cpus, overlap = tasks_per_node * (self.cpus_per_task or 1), "--overlap" in flags
         if (gpus or 0) > job.gpus:
             raise InputError(f"Unable to create step: it needs {gpus} GPUs on a node, and the job has {job.gpus}")
         # Slurm gives an exclusive job all of its nodes' cores.
@@ -80,20 +80,22 @@ class StepPlan:
         )
 
     def _count(self) -> tuple[int, int]:
-        """Return the nodes and the tasks. What no option says is as in the job."""
-        job, (nodes, tasks, each) = self.job, self.shape
-        available = len(self.only) if self.only else job.nodes - len(self.skipped) - self.first
+        """Return the numbers of nodes and of tasks. Where no option gives them, they are the job's."""
+        job, (nodes, tasks, tasks_per_node) = self.job, self.shape
+        available = len(self.nodelist) if self.nodelist else job.nodes - len(self.excluded) - self.first_node
         nodes = nodes or min(available, tasks or available)
         if not 0 < nodes <= job.nodes:
             raise InputError(f"Unable to create step: Only allocated {job.nodes} nodes asked for {nodes}")
-        return nodes, tasks or (nodes * each if each else sum(job.tasks_per_node[:nodes]))
+        return nodes, tasks or (nodes * tasks_per_node if tasks_per_node else sum(job.tasks_per_node[:nodes]))
 
     def requests(self, step: int, names: Sequence[str], env: Mapping[str, str | None]) -> dict[int, StepRequest]:
         """Return the request for each node that has tasks, by its rank in the job."""
-        ranks = [rank for rank, name in enumerate(names) if name in (self.only or names) and name not in self.skipped]
+        ranks = [
+            rank for rank, name in enumerate(names) if name in (self.nodelist or names) and name not in self.excluded
+        ]
         # Steps that each keep a part of the job to themselves take the nodes in turn.
         turn = step * self.nodes % max(1, len(ranks)) if self.request.cpus or self.request.gpus else 0
-        ranks = sorted((ranks[turn:] + ranks[:turn])[self.first :][: self.nodes])
+        ranks = sorted((ranks[turn:] + ranks[:turn])[self.first_node :][: self.nodes])
         if len(ranks) < self.nodes:
             raise InputError(f"Unable to create step: the job's nodes are {','.join(names)}")
         counts = spread(self.tasks, self.nodes)
