@@ -60,11 +60,13 @@ class ByHand:
         ready = self.ready()
         return self.claim(ready[min(ready)]) if ready else None
 
-    def finish(self, job_id, state="succeeded", seconds=1, reason=""):
+    def finish(self, job_id, state="succeeded", seconds=1, reason="", samples=()):
         key, queue, record = self.claims[job_id]
         verdict = Verdict(state, queue.request, Tally(), "exit" if state == "failed" else None, reason)
         attempt = Attempt(record.attempt, (self.placement,), record.started_at, seconds, int(state != "succeeded"))
-        return attempts.finish(self.store, job_id, key, queue, verdict, attempt, Ending(Cause.EXIT, seconds))
+        return attempts.finish(
+            self.store, job_id, key, queue, verdict, replace(attempt, samples=samples), Ending(Cause.EXIT, seconds)
+        )
 
     def states(self, ids):
         return [record.state for record in jobs.read(self.store, ids)]

@@ -30,7 +30,7 @@ class RankCall:
 
 
 def rank_key(run: str, rank: int) -> str:
-    """Return the key of one rank of the attempt `run`. lua/lib/ranks.lua has the same rule."""
+    """Return the key of one rank of the attempt `run`. lua/lib/attempts.lua has the same rule."""
     return f"{run}-{rank}" if rank else run
 
 

@@ -159,7 +159,7 @@ def finish(
         peak=attempt.peak_mib,
         samples=codec.dumps(attempt.samples) if attempt.samples else None,
         precedence=verdict.precedence,
-        tail_of=attempt.rank,
+        tail_of=attempt.rank,  # the rank whose last output is kept, if this report decides
         usage=used,
         keep_usage_s=usage.KEEP_DAYS * usage.DAY_S,
     )

@@ -23,7 +23,6 @@ from gpuqueue.store import scripts
 
 FIRST_STEP = "lab"  # each later one is named by the last job id that is done
 JOBS_PER_STEP = 500
-VALUES_PER_COMMAND = 1000
 USAGE_DAYS = 401
 LATELY_ENDED = 2000
 ENDED = ("succeeded", "failed", "cancelled")
@@ -48,12 +47,13 @@ class _StepTaken(Exception):
     """Another process has written the step that this one was reading for."""
 
 
-def upgrade(client: redis.Redis, by_force: bool) -> None:
-    """Return when the data is in today's format. Unless `by_force`, refuse to begin while an older worker is up."""
+def upgrade(client: redis.Redis, replaces_older_workers: bool) -> None:
+    """Return when the data is in today's format. While older workers are up, begin only to replace them."""
     # Format 1 got its number from the first job or worker, and a lab may have set its limits before either.
     if not client.exists("gq:format") and not client.hexists("gq:limits", "implied"):
         return
-    if adverts := _script(client, "migration_lock", _LockReply, by_force=by_force, first_step=FIRST_STEP).adverts:
+    lock = {"replaces_older_workers": replaces_older_workers, "first_step": FIRST_STEP}
+    if adverts := _script(client, "migration_lock", _LockReply, **lock).adverts:
         names = ", ".join(sorted({printable(json.loads(advert)["name"]) for advert in adverts})[:10])
         raise GpuqueueError(
             f"this lab still runs an older gpuqueue, on {names}; nothing was changed.\n"
@@ -64,7 +64,9 @@ def upgrade(client: redis.Redis, by_force: bool) -> None:
         with suppress(_StepTaken):
             reader = _Reader(client, str(step))
             commands, next_step = (list(_lab(reader)), "0") if step == FIRST_STEP else _next_jobs(reader)
-            _script(client, "migration_step", bool, step=step, commands=commands, next_step=next_step)
+            # Redis cannot undo half a script, so it must get no argument that it would refuse.
+            texts = [list(map(str, command)) for command in commands]
+            _script(client, "migration_step", bool, step=step, commands=texts, next_step=next_step)
 
 
 def _script(client: redis.Redis, name: str, reply_type: type[scripts.T], **arguments: object) -> scripts.T:
@@ -105,7 +107,7 @@ def _lab(read: _Reader) -> Iterator[Command]:
 
 
 def _limits(read: _Reader) -> Iterator[Command]:
-    """The longest time limit was repeated as the default one, and `implied` said so."""
+    """Drop a default time limit that was only a copy of the longest one. The field `implied` marked such a copy."""
     (limits,) = read.hashes(["gq:limits"])
     if "implied" in limits and limits["implied"] == limits.get("time_limit"):
         yield "HDEL", "gq:limits", "time_limit"
@@ -146,9 +148,9 @@ def _workers(read: _Reader) -> Iterator[Command]:
         yield "DEL", f"gq:running:{worker}", f"gq:ranks:{worker}", f"gq:called:{worker}"
         for job_id, rank in (dict.fromkeys(job_ids, "0") | ranks).items():
             yield "HSET", f"gq:running:{worker}", job_id, rank
-        if worker in known:
+        if advert:
             yield "HSET", f"gq:node:{worker}", "advert", _converted(advert, _advert)
-        elif ranks:
+        elif ranks and worker not in known:
             yield from _forgotten_worker(read, worker, ranks)
 
 
@@ -193,9 +195,9 @@ def _next_jobs(read: _Reader) -> tuple[list[Command], str | None]:
     for job_id, envelope in zip(ids, envelopes, strict=True):
         if job_id in jobs:
             commands += _job(job_id, jobs[job_id], _object((envelope or "").partition("\n")[0]))
-    commands += _attempts(read, {job_id: job for job_id, job in jobs.items() if job["attempt"] != "0"})
+    commands += _attempts(read, jobs)
     commands += _ended_ranks(read, [job_id for job_id, job in jobs.items() if "ranks" in job])
-    commands += _queues(read, sorted({job["origin"] for job in jobs.values()}), ids)
+    commands += _queues(read, sorted({job["origin"] for job in jobs.values()}))
     commands.append(("ZREMRANGEBYRANK", "gq:lately_ended", 0, -LATELY_ENDED - 1))
     return commands, str(ids[-1])
 
@@ -234,11 +236,13 @@ def _stop_request(job: Mapping[str, str]) -> Document:
 
 def _attempts(read: _Reader, jobs: Mapping[int, Mapping[str, str]]) -> Iterator[Command]:
     """An ended attempt held its own samples, or none, and `gq:samples:ID` was a text with those of the latest."""
-    lists = read([("LRANGE", f"gq:attempts:{job_id}", 0, -1) for job_id in jobs])
-    latest = read([("GET", f"gq:samples:{job_id}") for job_id in jobs])
-    for (job_id, job), texts, latest_samples in zip(jobs.items(), lists, latest, strict=True):
+    started = [job_id for job_id, job in jobs.items() if job["attempt"] != "0"]
+    ended = dict(zip(started, read([("LRANGE", f"gq:attempts:{job_id}", 0, -1) for job_id in started]), strict=True))
+    # A job that was put back before its launch counts no attempt, and may have samples all the same.
+    (latest,) = read([("MGET", *(f"gq:samples:{job_id}" for job_id in jobs))]) if jobs else [[]]
+    for (job_id, job), latest_samples in zip(jobs.items(), latest, strict=True):
         samples = {}
-        for index, text in enumerate(texts):
+        for index, text in enumerate(ended.get(job_id, ())):
             with suppress(*DAMAGE):
                 attempt = with_placements(json.loads(text))
                 if own := attempt.pop("samples", None):
@@ -280,24 +284,11 @@ def _report(report: Document) -> Document:
     return report | {"attempt": _json(attempt), "usage": usage}
 
 
-def _queues(read: _Reader, names: Sequence[str], ids: Sequence[int]) -> Iterator[Command]:
-    """Convert the queues of these jobs. A queue keeps its name and its lane, which only identify it."""
-    docs = read([("HGET", f"gq:queue:{name}", "doc") for name in names])
-    heads = read([("LINDEX", f"rq:queue:{name}", 0) for name in names])
-    for name, doc, head in zip(names, docs, heads, strict=True):
+def _queues(read: _Reader, names: Sequence[str]) -> Iterator[Command]:
+    """Convert these queues. Each keeps its name and its lane, which only identify it."""
+    for name, doc in zip(names, read([("HGET", f"gq:queue:{name}", "doc") for name in names]), strict=True):
         if doc:
             yield "HSET", f"gq:queue:{name}", "doc", _converted(doc, converted_queue)
-        if head and ids[0] <= int(head) <= ids[-1]:  # so that it is sorted once
-            yield from _sorted_queue(read, name)
-
-
-def _sorted_queue(read: _Reader, name: str) -> Iterator[Command]:
-    """The first release put a job back at either end of its queue. Today a queue is in order of id."""
-    (ids,) = read([("LRANGE", f"rq:queue:{name}", 0, -1)])
-    if (in_order := sorted(ids, key=int)) != ids:
-        yield "DEL", f"rq:queue:{name}"
-        for start in range(0, len(ids), VALUES_PER_COMMAND):
-            yield "RPUSH", f"rq:queue:{name}", *in_order[start : start + VALUES_PER_COMMAND]
 
 
 # Shapes that a worker's records have too

@@ -46,7 +46,7 @@ class _WaitingReply:
     shares: dict[str, Share] = field(default_factory=dict)
     limits: dict[str, str] = field(default_factory=dict)
     drains: dict[str, str] = field(default_factory=dict)
-    is_cut: bool = False
+    is_cut: bool = False  # some lane has more queues than one page
 
 
 def _digest(text: str) -> str:

@@ -16,7 +16,7 @@ FORMAT = 2  # of the data in Redis; migrate.py brings older data up to it
 MAX_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
 LUA = Path(__file__).parent / "lua"
 # The files of lua/lib/. Each uses only those before it.
-LIBRARY = ("basics", "rq", "queues", "states", "attempts", "gathering", "dependencies", "rules", "actions", "conclude")
+LIBRARY = "basics rq workers queues states attempts gathering dependencies rules actions conclude"
 
 T = TypeVar("T")
 
@@ -63,4 +63,4 @@ def _library() -> str:
         },
     }
     lines = [f"local {name} = cjson.decode('{json.dumps(value)}')" for name, value in constants.items()]
-    return "\n".join([*lines, *((LUA / "lib" / f"{part}.lua").read_text() for part in LIBRARY)])
+    return "\n".join([*lines, *((LUA / "lib" / f"{part}.lua").read_text() for part in LIBRARY.split())])

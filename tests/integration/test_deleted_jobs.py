@@ -46,3 +46,11 @@ def test_a_repair_fails_deleted_jobs_and_frees_what_they_held(lab):
     assert jobs[2].reason == "another program deleted it from Redis"
     assert not problems(lab) and not lab.redis.keys("gq:share:*") and not lab.redis.keys("gq:running:*")
     assert worker.start_next() in (None, "gone") and not worker.ready()
+
+
+def test_a_job_that_rq_requeues_makes_no_other_start_twice(lab):
+    worker, (failed, *others) = ByHand(lab.client), submit(lab, lines(4))
+    worker.finish(worker.start_next(), "failed")
+    (queue,) = rq.Queue.all(lab.redis, serializer=JSONSerializer)
+    queue.failed_job_registry.requeue(str(failed))
+    assert list(iter(worker.start_next, None)) == [*others, "gone"]

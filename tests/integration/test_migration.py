@@ -11,7 +11,8 @@ import pytest
 
 from gpuqueue import Client, GpuqueueError
 from gpuqueue.client import admin
-from gpuqueue.store import jobs, migrate, queues, scripts
+from gpuqueue.store import jobs, migrate, scripts
+from tests.by_hand import ByHand
 from tests.frozen import restore
 from tests.lab import until
 from tests.release import RELEASES, Release
@@ -50,9 +51,7 @@ def migrated(old):
 
 
 @pytest.mark.parametrize("steps", range(1, 7))
-def test_a_migration_that_is_broken_off_is_finished_by_the_next_program(
-    old, migrated, monkeypatch, steps
-):
+def test_a_migration_that_is_broken_off_is_finished_by_the_next_program(old, migrated, monkeypatch, steps):
     def run_then_die(*arguments):
         result = run(*arguments)
         if next(calls) == steps:
@@ -103,10 +102,12 @@ def test_only_the_nodes_in_the_old_set_stay_drained(old):
     assert {name: order.reason for name, order in orders.items()} == {"a": "fan \\udcff", "b": ""}
 
 
-def test_a_queue_that_is_out_of_order_is_sorted(old):
-    name = old.redis.hget("rq:job:5", "origin").decode()
-    old.redis.lpush(f"rq:queue:{name}", 6)
-    assert queues.first_jobs(old.client.connection, {name: 2}) == {name: [5, 6]}
+def test_a_job_that_was_put_back_with_samples_can_run_to_its_end(old):
+    old.redis.set("gq:samples:5", "[[0.0,100,2048]]")
+    worker = ByHand(old.client, "b")
+    old.redis.delete("gq:awaited")
+    assert worker.finish(worker.start_next(), samples=((0, 200, 2048),))
+    assert old.client.attempts(5)[0].samples == ((0, 200, 2048),)
 
 
 @pytest.mark.parametrize(
@@ -137,12 +138,16 @@ def test_damaged_and_deleted_records_do_not_stop_the_migration(old):
     old.redis.hset(f"gq:queue:{queue}", "doc", "[1")
     old.redis.lset("gq:attempts:1", 0, json.dumps({"number": 1}))
     old.redis.set("gq:spec:2", "not JSON")
-    old.redis.delete("rq:job:3")
+    old.redis.delete("rq:job:3", f"gq:node:{WORKER}")
     assert [job.id for job in old.client.jobs()] == [1, 2, 4, 5, 6, 7]
 
 
-def test_a_client_does_not_begin_while_an_older_worker_is_up(old):
-    old.redis.zadd("gq:beats", {WORKER: old.redis.time()[0] + 3600})
+@pytest.mark.parametrize("seen_s_ago", [0, 7200], ids=["it is heard", "Redis itself was away"])
+def test_a_client_does_not_begin_while_an_older_worker_is_up(old, seen_s_ago):
+    seen_at = old.redis.time()[0] - seen_s_ago
+    old.redis.hset("gq:meta", "last_beat", seen_at)
+    old.redis.hset(f"gq:node:{WORKER}", "seen", seen_at)
+    old.redis.zadd("gq:beats", {WORKER: seen_at + 3600})
     before = contents(old)
     with pytest.raises(GpuqueueError, match="still runs an older gpuqueue, on a"):
         old.client.jobs()

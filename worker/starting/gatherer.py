@@ -10,6 +10,7 @@ from gpuqueue.model.gpus import Claim
 from gpuqueue.model.jobs import Placement
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.ranks import RankCall, is_loopback, rank_of
+from gpuqueue.model.stops import StopReason
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.snapshot import Snapshot
@@ -85,7 +86,8 @@ class Gatherer:
     def launch_late(self, job: Record, key: str, node: Node) -> None:
         """Launch a rank whose job started after its reservation had ended, or else end the whole attempt."""
         rank = rank_of(job.run, key)
-        held = None if job.stop else self._reserve(key, job.queue_name, job.placements, rank, node)
+        is_doomed = job.stop in (StopReason.CANCEL, StopReason.PEER)
+        held = None if is_doomed else self._reserve(key, job.queue_name, job.placements, rank, node)
         if held:
             with ExitStack() as undo:
                 undo.callback(self._free, held)

@@ -34,7 +34,7 @@ NOTED_SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 class Supervisor:
     def __init__(self, order: dict[str, Any], fds: list[int]) -> None:
         self.order = order
-        self.segment_bytes = order["segment_bytes"]
+        self.segment_bytes = order["segment_bytes"]  # read now, so that an order that lacks it launches nothing
         # The others are only held: the job's ledger entries and its port.
         status, self.messages, self.wake, self.log_folder, *_ = fds
         self.status = Status(status)

@@ -1,16 +1,5 @@
 -- Every worker's advert, and the jobs of those that have gone silent.
-local workers, beats = {}, call('ZRANGE', 'gq:beats', 0, -1, 'WITHSCORES')
-local meta, uptime_s = read_hash('gq:meta'), redis_uptime_s()
-local has_restarted = meta.redis_run ~= redis_run_id()
-for i = 1, #beats, 2 do
-  local id, due_at = beats[i], tonumber(beats[i + 1])
-  local advert, seen_at = unpack(call('HMGET', 'gq:node:' .. id, 'advert', 'seen'))
-  -- The time that Redis itself was away is not held against a worker that was up until then.
-  local is_excused = call('SISMEMBER', 'gq:awaited', id) == 1
-    or (has_restarted and due_at > tonumber(meta.last_beat) and uptime_s < due_at - seen_at)
-  local is_silent = due_at <= now and not is_excused
-  workers[#workers + 1] = {
-    advert = advert, seen_at = seen_at, is_silent = is_silent, job_ids = is_silent and call('HKEYS', 'gq:running:' .. id)}
-end
+local workers = read_workers()
+for _, worker in ipairs(workers) do worker.job_ids = worker.is_silent and call('HKEYS', 'gq:running:' .. worker.id) end
 return {now = now, workers = workers, awaited = call('SCARD', 'gq:awaited'), drains = read_hash('gq:drains'),
         limits = read_hash('gq:limits')}

@@ -6,9 +6,9 @@ for _, row in ipairs(args.rows) do
   if (call('GET', key) or '') == old then
     call('SET', key, new)
     if args.keep_s then call('EXPIRE', key, args.keep_s) end
-    wake_a_worker = args.wake
   else
     stale[#stale + 1] = key
   end
 end
+wake_a_worker = args.wake and #stale < #args.rows
 return {stale = stale}

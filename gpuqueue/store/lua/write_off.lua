@@ -11,6 +11,7 @@ for _, id in ipairs(args.ids) do
       batch = args.batch, user = user, token = 'deleted', attempt = 0, state = state, status = 'deferred', origin = queue,
       closed = ended and '1', bad = ended and state ~= 'succeeded' and '1'})
     move(job, ended and state or 'failed', {origin = queue, reason = args.reason, failure = not ended and 'launch'})
+    call('DEL', 'gq:samples:' .. id)
     update_dependents(id)
     if state == 'running' then
       some_ran = true

@@ -19,7 +19,7 @@ local now = clock[1] + clock[2] / 1e6
 -- What `conclude` must see to at the script's end.
 local touched_batches = {}
 local reopened_batches = {} -- those with a gate that had let its waiters through, and no longer does
-local queue_changes = {} -- by queue and job id: whether the job is now in the queue
+local queue_changes = {} -- by queue and job id: whether the queue's list has the job, and whether it should
 local wake_a_worker = false
 local has_backlog = false
 

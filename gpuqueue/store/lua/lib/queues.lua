@@ -40,14 +40,16 @@ end
 
 -- A list is slow to change in its middle, so each queue is written once, at the end of the script.
 local function set_ready(job, is_ready)
-  queue_changes[job.origin] = queue_changes[job.origin] or {}
-  queue_changes[job.origin][tonumber(job.id)] = is_ready
+  local changes, id = queue_changes[job.origin] or {}, tonumber(job.id)
+  changes[id] = changes[id] or {is_listed = not is_ready}
+  changes[id].is_ready = is_ready
+  queue_changes[job.origin] = changes
 end
 
--- Take a job that another program has deleted off the queue, so that it does not hold up those behind it. Returns
--- whether it was one.
-local function drop_if_deleted(job, queue)
-  if job.origin == queue then return false end
+-- Take a job off the queue that does not belong there, since another program has deleted it or put it there. It must
+-- neither start nor hold up those behind it. Returns whether it was one.
+local function drop_if_stray(job, queue)
+  if job.state == 'queued' and job.origin == queue then return false end
   set_ready({id = job.id, origin = queue}, false)
   return true
 end
@@ -62,11 +64,13 @@ local function write_queue(name, changes)
   local ids = {}
   if reach > 0 then
     for _, text in ipairs(call(at_front and 'LPOP' or 'RPOP', list, reach)) do
-      if changes[tonumber(text)] == nil then ids[#ids + 1] = tonumber(text) end
+      local id = tonumber(text)
+      if changes[id] then changes[id].is_listed = false else ids[#ids + 1] = id end
     end
   end
-  for id, is_ready in pairs(changes) do
-    if is_ready then ids[#ids + 1] = id end
+  for id, change in pairs(changes) do
+    if change.is_listed then call('LREM', list, 1, id) end -- another program, such as `rq requeue`, has broken the order
+    if change.is_ready then ids[#ids + 1] = id end
   end
   table.sort(ids, at_front and function(one, other) return one > other end or nil)
   call_with(at_front and 'LPUSH' or 'RPUSH', list, ids)
