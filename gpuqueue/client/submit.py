@@ -339,7 +339,7 @@ def _new_jobs(
             **known_fields[id(options)] | {"name": name},
         )
         if snapshot:
-            step, spec = snapshot.turned(step, spec)
+            step, spec = snapshot.apply_to(step, spec)
         gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
         envelope = envelopes.pack_job(job_id, spec, _private_part(submission, step))
         yield NewJob(job_id, spec, known_queues[key], gates, envelope)

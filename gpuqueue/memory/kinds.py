@@ -6,6 +6,7 @@ When in doubt a setting counts: a kind too many costs one probe, a kind too few 
 import functools
 import re
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 
 from gpuqueue.shell import flags, programs
 from gpuqueue.shell.tokens import split_commands, strip_quotes
@@ -73,7 +74,7 @@ def settings(words: Iterable[str]) -> tuple[Setting, ...]:
             found.append([name] if value is None else [name, value])
             current = found[-1] if is_flag else plain
     # The sort is stable: of two values for one name, the last wins.
-    return tuple(sorted(filter(None, map(_reduced, found)), key=lambda setting: setting[0]))
+    return tuple(sorted(filter(None, map(_reduced, found)), key=itemgetter(0)))
 
 
 def variables(env: Mapping[str, str], changes: Mapping[str, str | None]) -> list[Setting]:

@@ -12,7 +12,7 @@ from gpuqueue.shell.location import Location
 from gpuqueue.shell.programs import KEYWORDS
 from gpuqueue.shell.tokens import BARE_CHAR
 
-BARE_WORDS = re.compile(rf"{BARE_CHAR}+(?:\0{BARE_CHAR}+)*")  # words joined by NUL, none of which needs quotes
+BARE_WORDS = re.compile(rf"{BARE_CHAR}++(?:\0{BARE_CHAR}++)*+")  # words joined by NUL, none of which needs quotes
 
 
 class Redirect(NamedTuple):

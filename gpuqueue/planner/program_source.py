@@ -14,6 +14,7 @@ from gpuqueue.shell import launchers
 MAX_SOURCE_BYTES = 2**18
 MAX_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
+HYDRA_ARGUMENT = re.compile(r"\0(?:hydra[./]|--multirun)")  # in words that each follow a NUL
 IMPORT = re.compile(r"^(?:from|import) +(\w[\w.]*)", re.MULTILINE)
 SETS_DEVICES = re.compile(r"""^[^#\n]*environ\[['"]CUDA_VISIBLE_DEVICES['"]\] *= *([^=#\n][^#\n]*)""", re.MULTILINE)
 LITERAL = re.compile(r"""['"][-\d, ]*['"]\s*""")
@@ -81,7 +82,7 @@ class ProgramSources:
                 key = (command.cwd or cwd, word if word.endswith(".py") else word.replace(".", "/") + ".py")
                 source = self.known[key] = self.known.get(key) or _source(*key)
                 break
-        if any(word.startswith(("hydra.", "hydra/", "--multirun")) for word in command.words):
+        if HYDRA_ARGUMENT.search("\0".join(["", *command.words])):
             return replace(source, frameworks=source.frameworks | {"hydra"})
         return source
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 SINGLE_QUOTED = r"'[^']*+'"
 DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*+"'
 QUOTED_OR_ESCAPED = rf"{SINGLE_QUOTED}|{DOUBLE_QUOTED}|\\."
-BARE_CHAR = r"[\w@%+=:,./-]"  # a character that needs no quotes
+BARE_CHAR = r"[a-z0-9\w@%+=:,./-]"  # a character that needs no quotes; `re` tests the ranges sooner than \w
 
 _SUBSTITUTION = r"\$\((?:[^()]|\([^()]*+\))*+\)"  # with at most one more level of parentheses inside
 _WORD = rf"""(?:[^\s'"\\$<>|&;()]++|{QUOTED_OR_ESCAPED}|{_SUBSTITUTION}|['"$])++"""

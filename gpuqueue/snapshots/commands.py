@@ -95,8 +95,8 @@ def refuse_escapes(text: str, script: str = "") -> None:
             )
 
 
-def turned(step: Step, folder: str, copies: Copies) -> Step:
-    """Return the step as it runs on a snapshot. It is the same if it has been turned to that one before."""
+def on_snapshot(step: Step, folder: str, copies: Copies) -> Step:
+    """Return the step as it runs on a snapshot. A step that already runs on that one is unchanged."""
     prelude = _keeping_hook(step.prelude.replace(PRELUDE, "")) + PRELUDE
     command = _keeping_hook(_pointed(step.command, step.cwd, copies))
     return replace(step, command=command, prelude=prelude, env={**step.env, VARIABLE: f"{folder}/{TREE}"})

@@ -37,9 +37,9 @@ class StoredSnapshot:
         self.copies = Copies(f"{folder}/{CHECKOUT}", self.tree)
         self._stamp = cache(self._stamp_for_copy)
 
-    def turned(self, step: Step, spec: Spec) -> tuple[Step, Spec]:
+    def apply_to(self, step: Step, spec: Spec) -> tuple[Step, Spec]:
         """Return a job as it runs on this snapshot."""
-        step = commands.turned(step, self.folder, self.copies)
+        step = commands.on_snapshot(step, self.folder, self.copies)
         configs = tuple(filter(None, map(self._stamp, spec.configs)))
         command, tree = to_stored(step.command), to_stored(self.tree)
         return step, replace(spec, command=command, snapshot_dir=tree, code=self.code, configs=configs)

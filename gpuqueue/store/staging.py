@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, groupby, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model.jobs import Queue, Spec
@@ -15,7 +15,7 @@ from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, queues
-from gpuqueue.store.connection import CHUNK, Full, Store, chunks
+from gpuqueue.store.connection import Full, Store, chunks
 
 AFTER = "--after"  # the reason of the gates that this option makes
 PUBLISH_TRIES = 5
@@ -33,8 +33,7 @@ class NewGate:
     needs_success: bool
 
 
-@dataclass(frozen=True)
-class NewJob:
+class NewJob(NamedTuple):
     id: int
     spec: Spec
     queue: Queue
@@ -101,7 +100,7 @@ class Staging:
                 "Redis lost the batch while it was being written. Nothing was queued.\nSubmit it again."
             )
 
-    def publish(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
+    def publish(self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob]) -> None:
         """Queue all of the jobs or none."""
         try:
             self._write(context, gates, jobs)
@@ -117,7 +116,7 @@ class Staging:
             if self.store.script("abandon", bool, batch=self.batch, token=self.token):
                 batches.erase(self.store, self.batch)
 
-    def _write(self, context: str, gates: Sequence[NewGate], jobs: Iterable[NewJob]) -> None:
+    def _write(self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob]) -> None:
         self._stage(context=context)
         for numbers in chunks(range(len(gates))):
             self._stage(gates=[self._gate(number, gates[number]) for number in numbers])
@@ -125,10 +124,11 @@ class Staging:
         while some := list(islice(links, LINKS_PER_STEP)):
             self._stage(links=some)
         shared = {"user": self.user, "token": self.token, "batch": self.batch, "state": JobState.QUEUED}
-        shared_fields = [*_flat(self._rq_fields() | shared), "attempt", 0]
-        rest = iter(jobs)
-        while part := list(islice(rest, CHUNK)):
-            self._stage(shared=shared_fields, **self._grouped(part))
+        # As text, or Redis would format each number again for every job.
+        shared_fields = [*map(str, _flat(self._rq_fields() | shared)), "attempt", "0"]
+        for part in chunks(jobs):
+            envelopes = "".join(f"{job.envelope}\0" for job in part)  # JSON would escape every quote in them
+            self._stage(shared=shared_fields, raw=envelopes.encode(), **self._grouped(part))
 
     def _grouped(self, jobs: Sequence[NewJob]) -> dict[str, Any]:
         """Return the jobs as stage.lua takes them: in groups of like neighbours, and with their new queues."""
@@ -145,7 +145,7 @@ class Staging:
                     "queue": self._queue_names[queue],
                     "needs": needs,
                     "fields": _flat(copied | {"needs": " ".join(needs)}),
-                    "jobs": [(job.id, description(job.spec.name), job.envelope) for job in alike],
+                    "jobs": [(str(job.id), description(job.spec.name)) for job in alike],
                 }
             )
         return {"queues": new_queues, "groups": groups}

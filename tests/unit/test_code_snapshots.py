@@ -51,7 +51,7 @@ class Submit:
         steps = [Step(step, str(cwd)) if isinstance(step, str) else step for step in steps]
         plan = PlanSnapshots(steps, [True] * len(steps), {})
         stored, self.leases = plan.store(config.user_name(), "queue", set)
-        self.steps = [commands.turned(step, s.folder, s.copies) for step, s in zip(steps, stored, strict=True)]
+        self.steps = [commands.on_snapshot(step, s.folder, s.copies) for step, s in zip(steps, stored, strict=True)]
         self.tree, self.notes = Path(stored[0].tree), plan.notes
 
     def run(self, code=0, **env):

@@ -44,14 +44,18 @@ class FileOrder:
                     self.readers[written.rstrip("/")].append(index)
         replaced = paths.replaced(job) if writes else []
         for path in writes:
-            readers = [other for other in dict.fromkeys(self.readers.pop(path, ())) if other != index]
-            if readers := [n for n in readers if path in replaced or not self._has_own_part(n, path, job)]:
+            if path in self.readers and (readers := self._readers_before(path, index, path in replaced)):
                 yield Gate(tuple(readers), f"overwrites {paths.shown(path, job.cwd)}, which is read first", False)
-            if earlier := sorted(set(self._before_writing(path, index, path in replaced)) - {index}):
-                yield Gate(tuple(earlier), f"writes to {paths.shown(path, job.cwd)} next", False)
+            if earlier := set(self._before_writing(path, index, path in replaced)) - {index}:
+                yield Gate(tuple(sorted(earlier)), f"writes to {paths.shown(path, job.cwd)} next", False)
         if writes:
             self.writers.add(index, writes, job.cwd)
             self.inputs[index] = reads
+
+    def _readers_before(self, path: str, index: int, empties: bool) -> list[int]:
+        """Return the jobs that must have read the file before this one writes it, and forget them."""
+        readers = [other for other in dict.fromkeys(self.readers.pop(path)) if other != index]
+        return [other for other in readers if empties or not self._has_own_part(other, path, self.jobs[index])]
 
     def _has_own_part(self, index: int, folder: str, job: Draft) -> bool:
         """Return whether a reader's settings point it at another job's files in the folder, and not at this job's."""

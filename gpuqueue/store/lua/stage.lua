@@ -17,14 +17,23 @@ for _, link in ipairs(args.links or {}) do
 end
 
 -- The jobs of a group differ only in their id, name and envelope, so all else is sent once.
+-- ARGV[2] holds the envelopes in the same order, each ended by a NUL.
+local envelope_start = 1
+local function next_envelope()
+  local nul = string.find(ARGV[2], '\0', envelope_start, true)
+  local envelope = string.sub(ARGV[2], envelope_start, nul - 1)
+  envelope_start = nul + 1
+  return envelope
+end
+
 for _, group in ipairs(args.groups or {}) do
   local ids, status = {}, #group.needs > 0 and 'deferred' or 'queued'
   local fields = {'origin', group.queue, 'status', status, unpack(args.shared)}
   for _, value in ipairs(group.fields) do fields[#fields + 1] = value end
   for i, row in ipairs(group.jobs) do
-    local id, description, envelope = unpack(row)
+    local id, description = unpack(row)
     ids[i] = id
-    call('SET', 'gq:spec:' .. id, envelope)
+    call('SET', 'gq:spec:' .. id, next_envelope())
     call('HSET', job_key(id), 'description', description, unpack(fields))
     if status == 'deferred' then enter_registry({id = id, status = status, origin = group.queue}) end
   end
