@@ -1,8 +1,11 @@
 """`gpuqueue submit`, and the options that it shares with `run`."""
 
+import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -133,6 +136,17 @@ def announce(receipt: "Receipt", to_stderr: bool) -> None:
     click.echo(f"Queued {what} as batch {receipt.batch}.", err=to_stderr)
 
 
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """Spare a submit the search for garbage among its many objects, which are all in use until it ends."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or the search would only be put off
+        gc.enable()
+
+
 @click.command(context_settings=WORDS_AFTER_OPTIONS)
 @job_options
 @with_client
@@ -147,11 +161,12 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     from gpuqueue.client import keys
     from gpuqueue.client.submit import publish
 
-    submission = prepare(client, before_evaluating=lambda: keys.check(client.connection), **arguments)
+    plan = partial(prepare, client, before_evaluating=lambda: keys.check(client.connection), **arguments)
     if arguments["dry_run"]:
-        show_dry_run(submission, as_json)
+        show_dry_run(plan(), as_json)
         return
-    receipt = publish(client.connection, submission)
+    with _garbage_collector_paused():
+        receipt = publish(client.connection, plan())
     if as_json and not wait:
         say_notes(receipt.notes)
     else:

@@ -278,7 +278,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
         notes.append("several jobs append to one --output file; put {id} in it to give each its own")
     jobs = list(_new_jobs(submission, staging, envelopes, kinds, snapshots, shared_outputs, gate_of_after))
     if plan.after_any:
-        jobs = [replace(job, gates=(*job.gates, len(gates) - 1)) for job in jobs]
+        jobs = [job._replace(gates=(*job.gates, len(gates) - 1)) for job in jobs]
     # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
     notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
     staging.publish(envelopes.pack_context(context), gates, jobs)

@@ -57,15 +57,18 @@ class GpuAssigner:
         is_notable = any(text in code for text in NOTABLE_TEXTS)
         for command in roles.launches_in(job):
             source = self.sources.of(command, job.cwd)
-            hints |= {"stagger": STAGGER_S} if source.names_folder_by_time else {}
             count = job.hints.get("gpus")
             if is_notable:
+                source = source.launched_with(command.words)
                 count = _stated_count(command, source, count)
                 stated = job.options.get("gpus", self.given)
                 words, chosen = _with_own_gpus(command.words, source, count if stated is None else stated)
                 count = chosen if count is None else count
-                filled |= {tuple(command.words): words} if words != list(command.words) else {}
+                if words != list(command.words):
+                    filled[tuple(command.words)] = words
                 warn_of_flags(replace(command, words=words), job.place, source, count, self.notes)
+            if source.names_folder_by_time:
+                hints["stagger"] = STAGGER_S
             if source.assigned and not (
                 source.is_variable and GPU_VARIABLE in " ".join(filled.get(tuple(command.words), command.words))
             ):

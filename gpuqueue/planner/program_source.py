@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +15,6 @@ from gpuqueue.shell import launchers
 MAX_SOURCE_BYTES = 2**18
 MAX_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
-HYDRA_ARGUMENT = re.compile(r"\0(?:hydra[./]|--multirun)")  # in words that each follow a NUL
 IMPORT = re.compile(r"^(?:from|import) +(\w[\w.]*)", re.MULTILINE)
 SETS_DEVICES = re.compile(r"""^[^#\n]*environ\[['"]CUDA_VISIBLE_DEVICES['"]\] *= *([^=#\n][^#\n]*)""", re.MULTILINE)
 LITERAL = re.compile(r"""['"][-\d, ]*['"]\s*""")
@@ -49,6 +49,12 @@ class ProgramSource:
         first = ARGUMENT.search(self.text)
         return not first or bool(SUBCOMMANDS.search(self.text) or VERB_NAME.search(first[1] or first[2]))
 
+    def launched_with(self, words: Sequence[str]) -> "ProgramSource":
+        """Return it with what its arguments add: Hydra's own show that it uses Hydra."""
+        if any(word.startswith(("hydra.", "hydra/", "--multirun")) for word in words):
+            return replace(self, frameworks=self.frameworks | {"hydra"})
+        return self
+
     def copies(self, flag: str) -> bool:
         """Return whether it sets CUDA_VISIBLE_DEVICES from this flag."""
         return any(re.search(rf"\b{_attribute(flag)}\b", expression) for expression in self.assigned)
@@ -76,15 +82,13 @@ class ProgramSources:
         self.known: dict[tuple[str, str], ProgramSource] = {}
 
     def of(self, command: Command, cwd: str) -> ProgramSource:
-        source = UNKNOWN
         for before, word in itertools.pairwise(["", *command.words]):
             if word.endswith(".py") or (before == "-m" and not launchers.LAUNCHER_MODULE.fullmatch(word)):
                 key = (command.cwd or cwd, word if word.endswith(".py") else word.replace(".", "/") + ".py")
-                source = self.known[key] = self.known.get(key) or _source(*key)
-                break
-        if HYDRA_ARGUMENT.search("\0".join(["", *command.words])):
-            return replace(source, frameworks=source.frameworks | {"hydra"})
-        return source
+                if key not in self.known:
+                    self.known[key] = _source(*key)
+                return self.known[key]
+        return UNKNOWN
 
 
 def _source(cwd: str, name: str) -> ProgramSource:
