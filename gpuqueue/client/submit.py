@@ -319,6 +319,7 @@ def _new_jobs(
     """Yield the jobs as Redis stores them. What follows from options that many share is worked out once."""
     known_queues: dict[tuple[int, str, str, bool], Queue] = {}
     known_fields: dict[int, dict[str, Any]] = {}
+    set_up, private = None, Private()
     rows = zip(staging.ids, submission.plan.steps, submission.options, submission.names, kinds, snapshots, strict=True)
     for job_id, step, options, name, kind, snapshot in rows:
         by_estimate = options.mem_mib is None
@@ -341,8 +342,9 @@ def _new_jobs(
         if snapshot:
             step, spec = snapshot.apply_to(step, spec)
         gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
-        envelope = envelopes.pack_job(job_id, spec, _private_part(submission, step))
-        yield NewJob(job_id, spec, known_queues[key], gates, envelope)
+        if (step.prelude, step.env) != set_up:  # neighbours mostly have the same
+            set_up, private = (step.prelude, step.env), _private_part(submission, step)
+        yield NewJob(job_id, spec, known_queues[key], gates, envelopes.pack_job(job_id, spec, private))
 
 
 def _private_part(submission: Submission, step: Step) -> Private:

@@ -19,7 +19,6 @@ from gpuqueue.shell.launchers import unwrap
 NOT_A_PATH = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|none|null|yes|no|", re.IGNORECASE)
 LOG_FILE = re.compile(r"(?<![a-z])logs?(?![a-z])|\.(?:out|err)$|^/dev/", re.IGNORECASE)
 APPEND_FLAG = re.compile(r"-\w*a\w*|--append")
-GLOB = re.compile(r"[*?]")
 URL_FILE = re.compile(r"(?:\w+://|git@).*/([^/?]+?)(?:\.git)?(?:\?.*)?")
 
 
@@ -102,14 +101,13 @@ def _named_files(command: Command) -> FileUse:
     writes = outputs(command)
     if role is Role.LAUNCH:
         for flag, value in (*command.assigns, *flag_values(command.words)):
-            if (
-                flag
-                and is_output(flag)
-                and (is_output(flag, follow_up=True) or not task_of(command.words).is_follow_up)
-            ):
-                writes += [] if NOT_A_PATH.fullmatch(value) else [value]
+            if is_output(flag) and (is_output(flag, follow_up=True) or not task_of(command.words).is_follow_up):
+                if not NOT_A_PATH.fullmatch(value):
+                    writes.append(value)
+            elif "," in value or " " in value:
+                reads += [value, *re.split("[, ]", value)]
             else:
-                reads += [value, *re.split("[, ]", value)] if "," in value or " " in value else [value]
+                reads.append(value)
     elif role is not Role.PRINT:
         name, *rest = unwrap(command.words)
         files = [word for word in rest if not word.startswith("-")]
@@ -146,7 +144,7 @@ class Writers:
         for written in _covering(path):
             if written in self.at:
                 yield written, self.at[written]
-        if GLOB.search(path):
+        if "*" in path or "?" in path:
             if matched := self._matching(path):
                 yield path, matched
         elif path in self.under and path != cwd and path not in parents(cwd):  # noqa: SIM102
@@ -154,7 +152,7 @@ class Writers:
                 yield path + "/", self.under[path]
 
     def _matching(self, pattern: str) -> list[int]:
-        folder = next((folder for folder in parents(pattern) if not GLOB.search(folder)), "")
+        folder = next((folder for folder in parents(pattern) if "*" not in folder and "?" not in folder), "")
         seen, found = self.matched.get(pattern, (0, []))
         paths, depth = self.inside.get(folder, []), pattern.count("/")
         for position in range(seen, len(paths)):

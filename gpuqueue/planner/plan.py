@@ -17,7 +17,7 @@ class Gate:
         return hash((self.members[0], self.members[-1], len(self.members), self.reason))  # the members may be many
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     """One job. It runs as `bash -o pipefail -c`, on the prelude, a newline and the command."""
 

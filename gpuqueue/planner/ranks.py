@@ -70,9 +70,9 @@ def assign_nodes(job: Draft, given: int | None, gpus: int | None, notes: Notes) 
     hints = {name: value for name, value in job.hints.items() if name not in (IN_SRUN, SLURM_NODES, SLURM_GPUS)}
     of_srun = job.hints.get(SLURM_NODES) if IN_SRUN in job.hints else None
     count = job.options.get("nodes", given) or of_srun
-    launches = []
-    if (count or 1) > 1 or NOTABLE.search(str(job)):
-        launches = [LauncherWords.of(command.words) for command in roles.launches_in(job)]
+    commands, launches = roles.launches_in(job), []
+    if (count or 1) > 1 or any(NOTABLE.search(" ".join(command.words)) for command in commands):
+        launches = [LauncherWords.of(command.words) for command in commands]
         for launch in launches:
             count = _node_count(job, launch.flags, count, notes)
         _warn_of_programs(job, launches, count or 1, notes)

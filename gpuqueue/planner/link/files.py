@@ -36,21 +36,22 @@ class FileOrder:
 
     def _gates(self, index: int, job: Draft) -> Iterator[Gate]:
         reads, writes = paths.access(job)
-        for path in reads if self.writers.at else ():
+        for path in reads:
             for written, writers in self.writers.find(path, job.cwd, writes):
                 # What the writer of a folder was itself told to read there is an input, such as a config file.
                 if written == path or written not in writes or path not in self.inputs[writers[-1]]:
                     yield self._reading(written, writers, index)
                     self.readers[written.rstrip("/")].append(index)
-        replaced = paths.replaced(job) if writes else []
+        if not writes:
+            return
+        replaced = paths.replaced(job)
         for path in writes:
             if path in self.readers and (readers := self._readers_before(path, index, path in replaced)):
                 yield Gate(tuple(readers), f"overwrites {paths.shown(path, job.cwd)}, which is read first", False)
             if earlier := set(self._before_writing(path, index, path in replaced)) - {index}:
                 yield Gate(tuple(sorted(earlier)), f"writes to {paths.shown(path, job.cwd)} next", False)
-        if writes:
-            self.writers.add(index, writes, job.cwd)
-            self.inputs[index] = reads
+        self.writers.add(index, writes, job.cwd)
+        self.inputs[index] = reads
 
     def _readers_before(self, path: str, index: int, empties: bool) -> list[int]:
         """Return the jobs that must have read the file before this one writes it, and forget them."""

@@ -75,6 +75,8 @@ class Linker:
 
     def _numbered(self, gates: Sequence[Gate]) -> tuple[int, ...]:
         """Return the gates' numbers, with each job in only one of them. Equal lists are worked out once."""
+        if not gates:
+            return ()
         key = tuple(map(id, gates))
         if key not in self._numbers:
             kept: list[Gate] = []

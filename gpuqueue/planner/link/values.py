@@ -58,6 +58,8 @@ class Values:
 
     def gates(self) -> dict[int, list[Gate]]:
         """Return the gates of each launch that has any."""
+        if not self.given:
+            return {}
         ties = list(self._ties())
         # Values that go both ways between two options are choices from one list, as with --source and --target.
         ways = {way for uses in {(tie.earlier, tie.later) for _, tie in ties} for way in _ways(*uses)}
@@ -71,7 +73,7 @@ class Values:
                 reason = printable("{} names what was {} above".format(*(shorten(option, 40) for option in options)))
                 gates[index].append(Gate(tie.members, reason, True))
                 tied[index] |= tie.later
-        for index, gate in self._unclaimed_models(tied) if self.given else ():
+        for index, gate in self._unclaimed_models(tied):
             gates[index].append(gate)
         return gates
 
@@ -127,13 +129,16 @@ def _loads(option: str, value: str) -> bool:
     return bool(LOADS.match(f"{option} {value}")) and not _is_output(option)
 
 
+@lru_cache(maxsize=4096)
 def _is_output(option: str) -> bool:
     return is_output(option.partition(" ")[0])
 
 
 def _given(job: Draft, varying: set[str]) -> Iterator[tuple[str, str]]:
     """Yield (option, value). A word without a flag of its own has its position after the last flag as its option."""
-    yield from ((name, value) for name, value in job.env.items() if value and name in varying)
+    for name, setting in job.env.items():
+        if setting and name in varying:
+            yield name, setting
     for command in roles.launches_in(job):
         program, last, position = program_name(command.words), "", 0
         for flag, value in (*command.assigns, *flag_values(unwrap(command.words)[1:])):
