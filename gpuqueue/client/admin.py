@@ -97,18 +97,18 @@ def _resolve_target(roster: nodes.Roster, target: str) -> tuple[list[Node], list
 
 def stranded_jobs(store: Store, name: str) -> list[int]:
     """Return the ids of the jobs that a node's offline workers were running."""
-    return sorted({job_id for node in _offline_workers(store, name) for job_id in nodes.running_ranks(store, node.id)})
+    return sorted({job_id for node in _offline_workers(store, name) for job_id in nodes.running_jobs(store, node.id)})
 
 
 def forget_node(store: Store, name: str) -> list[int]:
     """Settle the jobs of a node's offline workers as lost, drop the workers, and return the jobs' ids."""
     detail, settled = f"{name} was given up by {config.user_name()}", []
     for node in _offline_workers(store, name):
-        ranks = nodes.running_ranks(store, node.id)
-        for record in jobs.read(store, list(ranks)):
-            if record.state == JobState.RUNNING and record.placements[ranks[record.id]].worker == node.id:
-                attempts.finish_lost(store, record, ranks[record.id], detail, node.seen_at)
-                settled.append(record.id)
+        for record in jobs.read(store, nodes.running_jobs(store, node.id)):
+            for rank, placement in enumerate(record.placements):
+                if placement.worker == node.id:
+                    attempts.finish_lost(store, record, rank, detail, node.seen_at)
+            settled.append(record.id)
         forget_worker(store, node.id)
     store.catch_up()
     return sorted(settled)

@@ -251,6 +251,7 @@ class View:
             mem_mib, mem_source = need.mib, need.source
         placements = () if waits else record.placements
         placement = placements[0] if placements else None
+        resources: Mapping[str, Any] = placement.resources if placement else request.asked
         latest = record.latest
         members = chain.from_iterable(span for gate in gates for span in gate.members)
         return Job(
@@ -260,7 +261,7 @@ class View:
             user=record.user,
             command=record.spec.command,
             cwd=record.spec.cwd,
-            state=state,
+            state=state.value,
             reason=self._reason(record, state, waiting, gates),
             failure=record.failure,
             exit_code=None if waits else record.exit_code,
@@ -284,10 +285,10 @@ class View:
             log_path=f"{latest.log_dir}/0.log" if latest and latest.log_dir and not latest.rank else None,
             nodes=request.ranks,
             places=[{"node": one.node, "devices": list(one.devices)} for one in placements],
-            resources=placement.resources if placement else request.resources.or_else(request.wished),
             peak_ram_mib=latest.peak_ram_mib if latest else None,
             code=record.code(0 if waits else record.attempt),
             snapshot=record.spec.snapshot_dir or None,
+            **resources,
         )
 
     def _reason(self, record: Record, state: str, waiting: Waiting, gates: Sequence[GateState]) -> str:

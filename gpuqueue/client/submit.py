@@ -164,16 +164,16 @@ class Submission:
                 user=self.user,
                 command=step.command,
                 cwd=step.cwd,
-                state=JobState.QUEUED,
+                state=JobState.QUEUED.value,
                 reason="; ".join(self.plan.gates[gate].reason for gate in step.after),
                 priority=options.priority,
                 after=sorted({member for gate in step.after for member in gates[gate]}),
                 gpus=options.gpus,
                 nodes=options.ranks,
-                resources=options.resources.or_else(options.wished),
                 mem_mib=options.mem_mib if options.gpus else None,
                 mem_source="declared" if options.mem_mib and options.gpus else None,
                 code=self.snapshots.code(index),
+                **cast(Mapping[str, Any], options.asked),
             )
             for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
         ]

@@ -108,9 +108,9 @@ def _wait_for_workers(store: Store, running: Sequence[Record]) -> set[int]:
     while unconfirmed:
         for now in jobs.read(store, list(unconfirmed)):
             before = unconfirmed[now.id]
-            if now.run == before.run and now.heard > before.revision:
-                if now.unheeded:
-                    raise _not_taken([now.id], now.unheeded)
+            if now.run == before.run and now.confirmed_revision > before.revision:
+                if now.update_problem:
+                    raise _not_taken([now.id], now.update_problem)
             elif now.run != before.run or now.state not in ACTIVE_STATES:
                 missed.add(now.id)
             else:

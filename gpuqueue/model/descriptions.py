@@ -31,7 +31,7 @@ def host_use(job: Job) -> dict[Resource, str]:
     """Return what the job has of each resource of its hosts, such as `4` or `8.0 GiB reserved, peak 1.2 GiB`."""
     texts = {}
     for resource in RESOURCES:
-        amount, peak = job.resources[resource.key], job.peak_ram_mib if resource is RAM else None
+        amount, peak = getattr(job, resource.key), job.peak_ram_mib if resource is RAM else None
         parts = [resource.figure(amount) + " reserved" * resource.is_size] if amount else []
         parts += [f"peak {resource.figure(peak)}"] if peak else []
         if parts:

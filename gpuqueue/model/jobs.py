@@ -1,15 +1,14 @@
 """Jobs and batches as plain values. Times are Unix seconds by Redis's clock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import PlacementOptions, RunOptions
-from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resources
+from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.model.rules import Limits
 from gpuqueue.model.signature import Signature
-from gpuqueue.model.states import JobState
 
 CARD, MODEL = "card:", "model:"  # no node's name has a colon
 
@@ -120,7 +119,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Job:
-    """A job as it was when it was read."""
+    """A job as it was when it was read. Users' programs get this class, and its fields are those of its JSON."""
 
     id: int
     batch: int
@@ -128,7 +127,7 @@ class Job:
     user: str
     command: str
     cwd: str
-    state: JobState
+    state: str  # the text of a `JobState`, so that any serializer takes it
     reason: str = ""
     failure: str | None = None
     exit_code: int | None = None
@@ -155,27 +154,13 @@ class Job:
     log_path: str | None = None  # where its log is, on its node
     nodes: int = 1  # `gpus` and the figures of cores and memory are for each of them
     places: Sequence[Mapping[str, Any]] = ()  # the `node` and `devices` of each rank
-    resources: Resources = NO_RESOURCES  # what it has reserved, or asks for
+    # What it has reserved, or asks for, in a field for each resource:
+    cpus: int | None = None
+    ram_mib: int | None = None
     peak_ram_mib: int | None = None
 
-    @property
-    def cpus(self) -> int | None:
-        return self.resources.get(CPUS.key)
-
-    @property
-    def ram_mib(self) -> int | None:
-        return self.resources.get(RAM.key)
-
     def to_json(self) -> dict[str, Any]:
-        values = vars(self) | self.resources
-        return {name: values.get(name) for name in JOB_FIELDS}
-
-
-def _json_names(name: str) -> list[str]:
-    return [resource.key for resource in RESOURCES] if name == "resources" else [name]
-
-
-JOB_FIELDS = [name for one in fields(Job) for name in _json_names(one.name)]  # of its JSON, in order
+        return dict(vars(self))
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,11 @@ class PlacementOptions:
         of_batch=True,
     )
 
+    @property
+    def asked(self) -> Resources:
+        """Return the resources that it needs, or else wishes for."""
+        return self.resources.or_else(self.wished)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:

@@ -1,8 +1,8 @@
 """The resources of a host that jobs reserve, such as cores. They are reserved and not enforced.
 
 A row of RESOURCES gives a resource its options for `submit` and `worker`, its place in the scheduler's checks, and its
-figures in `ls`, `show`, `usage`, the page and the metrics. `worker/node/host.py` says how much of it a machine has.
-GPU memory is not among them: it is measured, and belongs to a card.
+figures in `ls`, `show`, `usage`, the page and the metrics. `worker/node/host.py` says how much of it a machine has,
+and `Job` has a field named by its key. GPU memory is not among them, since it belongs to a card.
 """
 
 from collections.abc import Iterable, Mapping

@@ -5,8 +5,9 @@ import io
 import json
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import fields
 
-from gpuqueue.model.jobs import JOB_FIELDS, Job
+from gpuqueue.model.jobs import Job
 from gpuqueue.model.text import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -27,6 +28,6 @@ def jobs_csv(jobs: Sequence[Job]) -> bytes:
     out = io.StringIO()
     # Text is always quoted, or a spreadsheet that splits at semicolons could find a formula within a cell.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC)
-    out.write(",".join(JOB_FIELDS) + writer.dialect.lineterminator)
+    out.write(",".join(field.name for field in fields(Job)) + writer.dialect.lineterminator)
     writer.writerows(map(_cell, job.to_json().values()) for job in jobs)
     return out.getvalue().encode()

@@ -13,7 +13,7 @@ EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has fre
 
 def asks(request: Request) -> bool:
     """Return whether the job reserves any resource, by an option or by an `#SBATCH` line."""
-    return bool(request.resources or request.wished)
+    return bool(request.asked)
 
 
 def _reserved_amount(key: str, request: Request, node: Node) -> int:
@@ -22,7 +22,7 @@ def _reserved_amount(key: str, request: Request, node: Node) -> int:
 
 def reserved(request: Request, node: Node) -> Resources:
     """Return what the job reserves on this node. A wish is capped to the node's offer."""
-    return Resources({key: _reserved_amount(key, request, node) for key in {*request.resources, *request.wished}})
+    return Resources({key: _reserved_amount(key, request, node) for key in request.asked})
 
 
 def wanted_amount(resource: Resource, need: Need, node: Node) -> int:

@@ -27,7 +27,7 @@ def redis_time(store: Store) -> float:
 
 
 def _batch(number: int, fields: Mapping[str, str], ended: str | None) -> Batch:
-    counts: dict[str, int] = {state: int(fields.get(state, 0)) for state in STATES}
+    counts = {state.value: int(fields.get(state, 0)) for state in STATES}
     return Batch(
         id=number,
         user=fields["user"],

@@ -63,8 +63,8 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
     stop: StopReason | None = None  # why its running attempt has been asked to stop
     stop_detail: str = ""
     revision: int = 0  # how often it has been updated
-    heard: int = 0  # the last update that its workers have read
-    unheeded: str = ""  # why that one was not followed
+    confirmed_revision: int = _stored_as("heard", 0)  # the last update that its workers have answered
+    update_problem: str = _stored_as("unheeded", "")  # why they could not follow that one
     # The properties below read these.
     _needs: str = _stored_as("needs", "")
     _spec: str = _stored_as("spec", "")

@@ -100,9 +100,9 @@ def beat(store: Store, node: Node, reported_to: str, leaving: bool = False, seen
     )
 
 
-def running_ranks(store: Store, worker: str) -> dict[int, int]:
-    """Return the rank that a worker runs of each of its jobs, by the job's id."""
-    return {int(job_id): int(rank) for job_id, rank in store.read_hash(f"gq:running:{worker}").items()}
+def running_jobs(store: Store, worker: str) -> list[int]:
+    """Return the ids of the jobs of which a worker runs a rank."""
+    return [int(job_id) for job_id in store.command("HKEYS", f"gq:running:{worker}")]
 
 
 def forget(store: Store, worker: str) -> bool:

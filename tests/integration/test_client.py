@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 
 import gpuqueue
 from gpuqueue import Client, GpuqueueError, InputError, Unreachable, WaitTimeout
+from gpuqueue.model.resources import RESOURCES
 from tests.by_hand import ByHand
 
 SWEEP = "for seed in $(seq 1 {}); do python train.py --seed $seed; done\n"
@@ -23,6 +25,8 @@ def test_a_job_has_the_documented_fields(lab):
     assert (job.state, job.priority, job.name, job.cwd) == ("queued", 3, "mine", str(lab.work))
     assert lab.json("show", job.id) == json.loads(json.dumps(lab.client.job(job).to_json()))
     assert "gpuqueue worker" in job.reason
+    assert asdict(job) == job.to_json() and type(job.state) is str
+    assert {resource.key for resource in RESOURCES} < asdict(job).keys()
     with pytest.raises(WaitTimeout):
         lab.client.wait(job, timeout=0)
 

@@ -52,7 +52,7 @@ def _memory(job: Job) -> str:
 
 def _host(job: Job) -> str:
     texts = host_use(job)
-    return ", ".join(texts[one] if one is RAM else one.describe(job.resources[one.key]) for one in texts)
+    return ", ".join(texts[one] if one is RAM else one.describe(getattr(job, one.key)) for one in texts)
 
 
 def _attempt(attempt: Attempt) -> str:

@@ -18,7 +18,7 @@ def print_plan(submission: Submission) -> None:
             f"line {step.line}" if step.line else "",
             plural(options.gpus, "GPU") if options.gpus else "CPU",
             format_size(options.mem_mib) if options.mem_mib and options.gpus else "",
-            *options.resources.or_else(options.wished).describe(),
+            *options.asked.describe(),
             f"on each of {options.ranks} nodes" if options.ranks > 1 else "",
             f"in {step.cwd}" if step.cwd != here else "",
         ]

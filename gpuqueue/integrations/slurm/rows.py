@@ -18,7 +18,7 @@ from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
 from gpuqueue.model.resources import CPUS, RAM
-from gpuqueue.model.states import OPEN_STATES, STATE_INFO, STATES, JobState, Phase
+from gpuqueue.model.states import ENDED_STATES, OPEN_STATES, STATE_INFO, STATES, JobState, Phase
 from gpuqueue.model.stops import StopReason
 
 # A job's Slurm state is that of its own state or, if that is not listed, of its phase.
@@ -137,7 +137,7 @@ class Row:
         if self.state != "PENDING":
             return END_REASONS.get(self.state, "None")
         if self.record.state != JobState.QUEUED:
-            return "JobHeldUser" if self.record.state == JobState.HELD else "DependencyNeverSatisfied"
+            return "DependencyNeverSatisfied" if self.record.state in ENDED_STATES else "JobHeldUser"
         return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
 
     @property
