@@ -27,6 +27,11 @@ nodes.beat(store, node, redis_run, leaving=True)
 """
 
 
+def submit(release, count):
+    (release.lab.work / "jobs.sh").write_text("".join(f"python train.py --seed {n}\n" for n in range(count)))
+    release.run("submit", "-f", "jobs.sh", "--mem", "1G", "--cpus", 2, timeout_s=600)
+
+
 def measured(lab, action):
     """Return how long the action took, and the longest that one of its commands took in Redis."""
     lab.redis.slowlog_reset()
@@ -36,21 +41,21 @@ def measured(lab, action):
 
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.migration", description=__doc__)
-parser.add_argument("--jobs", type=int, default=110_000)
-parser.add_argument("--ended", type=int, default=10_000, help="how many of them have run")
+parser.add_argument("--waiting", type=int, default=100_000, help="how many jobs wait")
+parser.add_argument("--ended", type=int, default=10_000, help="how many have run")
 options = parser.parse_args()
 
 with Lab(config="") as lab:
     lab.start_redis(slowlog_log_slower_than=100, slowlog_max_len=100_000)
     release = Release(lab, RELEASES[-1])
-    (lab.work / "jobs.sh").write_text("".join(f"python train.py --seed {n}\n" for n in range(options.jobs)))
-    submit = measured(lab, lambda: release.run("submit", "-f", "jobs.sh", "--mem", "1G", "--cpus", 2, timeout_s=600))
+    submit(release, options.ended)
     release.python(RUN_JOBS.format(count=options.ended))
+    submitting = measured(lab, lambda: submit(release, options.waiting))
     migration = measured(lab, lab.client.check)
     counts = lab.client.cluster().counts
-    assert (counts["succeeded"], counts["queued"]) == (options.ended, options.jobs - options.ended), counts
+    assert (counts["succeeded"], counts["queued"]) == (options.ended, options.waiting), counts
 
 print("| | Time | Longest block of Redis |\n|---|--:|--:|")
-for what, (seconds, block_s) in {"The migration": migration, "The release's submit of those jobs": submit}.items():
+for what, (seconds, block_s) in {"The migration": migration, "Submitting the waiting jobs": submitting}.items():
     print(f"| {what} | {seconds:.1f} s | {block_s * 1000:.0f} ms |")
 sys.exit(migration[1] > MAX_BLOCK_S)

@@ -1,20 +1,20 @@
 """Runs the script of a user's action, such as cancel or hold, on jobs in Redis."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.states import ENDED_STATES
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
+from gpuqueue.store.scripts import Reply
 
 # Those that take jobs out of a queue go last job first, so that none is set free by the ones before it.
 LAST_FIRST = ("cancel", "hold")
 
 
-@dataclass(frozen=True)
-class _ActionReply:
+class _ActionReply(Reply):
     done: int  # how many of the jobs there was time for
     refused: tuple[int, ...] = ()
 

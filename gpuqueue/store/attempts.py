@@ -4,7 +4,7 @@ A worker runs one rank of an attempt, and most attempts have no other.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from gpuqueue.attempts.live import Listing, LiveAttempt
@@ -19,6 +19,7 @@ from gpuqueue.scheduling.snapshot import Waiting
 from gpuqueue.store import batches, queues, usage
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
+from gpuqueue.store.scripts import Reply
 
 KEPT_TAIL_BYTES = 8192
 
@@ -33,8 +34,7 @@ class ClaimOutcome(StrEnum):
     RESTARTED = "restarted"  # Redis has restarted, and has yet to hear what runs
 
 
-@dataclass(frozen=True)
-class ClaimReply:
+class ClaimReply(Reply):
     """Redis's answer to a worker that asks for a job. All but `outcome` is set only if the worker has got one."""
 
     outcome: ClaimOutcome

@@ -1,19 +1,18 @@
 """Finds the jobs that another program, such as `rq empty`, has deleted from Redis, and writes them off."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.model.states import STORED_STATES
 from gpuqueue.store import batches, jobs, queues
 from gpuqueue.store.connection import Store, chunks
+from gpuqueue.store.scripts import Reply
 
 REASON = "another program deleted it from Redis"
 JOBS_PER_STEP = 200
 
 
-@dataclass(frozen=True)
-class _DeletedReply:
+class _DeletedReply(Reply):
     ids: tuple[int, ...] = ()
 
 

@@ -14,6 +14,7 @@ from gpuqueue.model.states import STORED_STATES, WAITING_STATES, JobState
 from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import parse_ranges
 from gpuqueue.store.connection import Store, chunks, to_bytes
+from gpuqueue.store.scripts import Reply
 
 EVERY_ID = range(1, 10**14)
 SCAN_STEP = 2000
@@ -110,27 +111,23 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
         return codec.loads(tuple[Placement, ...], self._placements)
 
 
-@dataclass(frozen=True)
-class _JobsReply:
+class _JobsReply(Reply):
     records: tuple[Record, ...] = ()
 
 
-@dataclass(frozen=True)
-class _FindReply:
+class _FindReply(Reply):
     jobs: tuple[tuple[int, JobState], ...] = ()
     stopped_at: int = 0  # the last id that it looked at, unless it has reached the end
 
 
-@dataclass(frozen=True)
-class _StoredWords:
+class _StoredWords(Reply):
     id: int
     spec: str
     other_words: str
     waits_in: str
 
 
-@dataclass(frozen=True)
-class _WordsReply:
+class _WordsReply(Reply):
     rows: tuple[_StoredWords, ...] = ()
 
 

@@ -20,6 +20,7 @@ import redis
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.text import printable
 from gpuqueue.store import scripts
+from gpuqueue.store.scripts import Reply
 
 FIRST_STEP = "lab"  # each later one is named by the last job id that is done
 JOBS_PER_STEP = 500
@@ -38,8 +39,7 @@ Document = dict[str, Any]  # a JSON object
 log = logging.getLogger("gpuqueue")
 
 
-@dataclass(frozen=True)
-class _LockReply:
+class _LockReply(Reply):
     adverts: tuple[str, ...] = ()  # of the older workers that are still up
 
 

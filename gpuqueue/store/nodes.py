@@ -1,7 +1,9 @@
 """Stores and reads workers' adverts and heartbeats."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import field
 
 from gpuqueue.model import codec
 from gpuqueue.model.nodes import Node
@@ -10,6 +12,7 @@ from gpuqueue.model.rules import DrainOrder, Limits
 from gpuqueue.model.stops import StopRequest
 from gpuqueue.store import drains, limits
 from gpuqueue.store.connection import Store
+from gpuqueue.store.scripts import Reply
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,7 @@ class LastIds(NamedTuple):
 NO_IDS = LastIds()
 
 
-@dataclass(frozen=True)
-class HeartbeatReply:
+class HeartbeatReply(Reply):
     """Redis's answer to a worker's heartbeat."""
 
     redis_run: str  # changes when Redis restarts
@@ -50,16 +52,14 @@ class HeartbeatReply:
     call: RankCall | None = None  # a request to reserve for a job across nodes
 
 
-@dataclass(frozen=True)
-class _StoredWorker:
+class _StoredWorker(Reply):
     advert: str
     seen_at: float
     is_silent: bool = False
     job_ids: tuple[int, ...] = ()  # given only if it is silent
 
 
-@dataclass(frozen=True)
-class _NodesReply:
+class _NodesReply(Reply):
     now: float
     awaited: int
     workers: tuple[_StoredWorker, ...] = ()

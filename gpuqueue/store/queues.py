@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+
+from msgspec import field
 
 from gpuqueue.memory import relatives
 from gpuqueue.memory.estimates import Estimate
@@ -17,6 +18,7 @@ from gpuqueue.model.text import printable
 from gpuqueue.scheduling.snapshot import KeptRoom, Share, Snapshot, Waiting
 from gpuqueue.store import drains, limits
 from gpuqueue.store.connection import Store, chunks
+from gpuqueue.store.scripts import Reply
 from gpuqueue.store.swapping import swap
 
 PAGE_SIZE = 64  # queues read per lane; a lane holds the queues with one request
@@ -24,8 +26,7 @@ DAMAGED = "damaged"
 KEEP_ESTIMATES_S = 180 * 86400
 
 
-@dataclass(frozen=True)
-class _StoredQueue:
+class _StoredQueue(Reply):
     name: str
     doc: str  # its `Queue`
     count: int
@@ -39,8 +40,7 @@ class _StoredQueue:
     batch_running: int = 0
 
 
-@dataclass(frozen=True)
-class _WaitingReply:
+class _WaitingReply(Reply):
     now: float
     queues: tuple[_StoredQueue, ...] = ()
     shares: dict[str, Share] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import redis
 
 from gpuqueue.model import codec
@@ -21,6 +22,12 @@ LIBRARY = "basics rq workers queues states attempts gathering dependencies rules
 T = TypeVar("T")
 
 
+class Reply(msgspec.Struct):
+    """The base of the tables that scripts return. A script leaves out a field that is false or empty, so it needs a
+    default. These are no dataclasses, since each of those adds half a millisecond to the start of every command.
+    """
+
+
 class Result(NamedTuple, Generic[T]):
     reply: T
     has_backlog: bool  # the script has left work for later calls
@@ -29,8 +36,7 @@ class Result(NamedTuple, Generic[T]):
 def run(client: redis.Redis, name: str, reply_type: type[T], arguments: Mapping[str, object], raw: bytes) -> Result[T]:
     """Run lua/NAME.lua. It sees the arguments that are not None in `args`, and `raw` as ARGV[2].
 
-    A script returns a word, a number, a boolean, or a table with the fields of `reply_type`. It leaves out the fields
-    that are false or empty, so those need defaults.
+    A script returns a word, a number, a boolean, or a table with the fields of a `Reply`.
     """
     given = {key: value for key, value in arguments.items() if value is not None}
     document = json.dumps(given | {"max_calls": MAX_CALLS}, ensure_ascii=False)

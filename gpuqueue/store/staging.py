@@ -16,6 +16,7 @@ from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, queues
 from gpuqueue.store.connection import Full, Store, chunks
+from gpuqueue.store.scripts import Reply
 
 AFTER = "--after"  # the reason of the gates that this option makes
 PUBLISH_TRIES = 5
@@ -41,8 +42,7 @@ class NewJob(NamedTuple):
     envelope: str
 
 
-@dataclass(frozen=True)
-class _ReserveReply:
+class _ReserveReply(Reply):
     batch: int = 0
     first_id: int = 0
     must_wait: bool = False  # Redis has just started, and workers have yet to say which ids they have seen

@@ -1,13 +1,12 @@
 """Compare-and-swap, for values that several processes read, change and write back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpuqueue.store.connection import Store
+from gpuqueue.store.scripts import Reply
 
 
-@dataclass(frozen=True)
-class _SwapReply:
+class _SwapReply(Reply):
     stale: frozenset[str] = frozenset()
 
 

@@ -10,6 +10,7 @@ from gpuqueue.model.units import format_ids
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
+from gpuqueue.store.scripts import Reply
 from gpuqueue.store.staging import AFTER, LINKS_PER_STEP, copied_from_spec, description
 
 
@@ -25,8 +26,7 @@ class JobChange:
     gates: Sequence[str] | None = None
 
 
-@dataclass(frozen=True)
-class _UpdateReply:
+class _UpdateReply(Reply):
     stale: frozenset[int] = frozenset()  # the jobs that were left alone
 
 

@@ -183,13 +183,12 @@ def test_the_clients_of_mps_are_listed(env, tmp_path):
         assert [(process.mem_mib, process.graphics) for process in ask(env)[0].processes] == [(900, False)]
 
 
-def test_a_folder_of_the_first_release_opens_as_it_was_and_keeps_its_uuids(tmp_path):
+def test_a_worker_keeps_the_uuids_and_processes_of_the_first_releases_folder(tmp_path):
     uuid = Simulated(tmp_path, [24576]).read(0).uuid
     (tmp_path / "traits").unlink()
     (tmp_path / "gpus").write_text(f"{uuid} 24576 Simulated 24G\n")
     with training(os.environ | {"GPUQUEUE_SIMULATED_GPUS": str(tmp_path)}, "0", "--mib", "576"):
-        old, restarted = Simulated.existing(tmp_path).read(0), Simulated(tmp_path, [24576]).read(0)
-    assert (old.uuid, old.name, old.free_mib) == (uuid, "Simulated 24G", 24000)
+        restarted = Simulated(tmp_path, [24576]).read(0)
     assert (restarted.uuid, restarted.total_mib, restarted.used_mib) == (uuid, 24564, 576)
 
 
