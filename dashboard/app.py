@@ -11,7 +11,7 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import actions, documents, metrics
 from gpuqueue.dashboard.guard import Guard, problem
-from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Unreachable
+from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, OlderWorkers, Unreachable
 from gpuqueue.model.spreadsheet import jobs_csv
 from gpuqueue.model.states import ACTIONS
 
@@ -19,7 +19,7 @@ MAX_LISTED = 1000
 MAX_REQUEST_BYTES = 1024**2  # an action lists the ids of its jobs
 ACTION = f"<any({', '.join(name for name, action in ACTIONS.items() if action.has_button)}):action>"
 # The first class that fits decides.
-STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, GpuqueueError: 409}
+STATUSES = {InputError: 400, Unreachable: 503, NewerFormat: 503, OlderWorkers: 503, GpuqueueError: 409}
 
 
 def _whole_number(name: str, value: object) -> int:

@@ -27,6 +27,10 @@ class NewerFormat(GpuqueueError):
     """Redis holds data that only a newer gpuqueue can read."""
 
 
+class OlderWorkers(GpuqueueError):
+    """Redis holds data of an older gpuqueue, whose workers are still up, so it may not be migrated yet."""
+
+
 class JobFailed(GpuqueueError):
     """A call's job ended without a result, and without an exception that can be raised here."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuqueue import config
 from gpuqueue.client import keys
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
+from gpuqueue.errors import GpuqueueError, InputError, OlderWorkers, Unreachable
 from gpuqueue.model.units import plural
 from gpuqueue.security import keyring
 from gpuqueue.security.lab_url import DAMAGED, MEMBER_ACCOUNT, LabUrl
@@ -54,7 +54,7 @@ def reach(line: str) -> LabUrl:
 
 def _answering(url: LabUrl) -> LabUrl:
     with closing(Store(str(url))) as store:
-        store.command("PING")
+        store.ping()
     return url
 
 
@@ -75,7 +75,7 @@ def join(url: LabUrl, local_url: LabUrl | None = None) -> Joined:
                     f"the lab holds {plural(count, 'job')} in your name with no seal, or that of a replaced key. "
                     "No worker runs those. If they are yours, run `gpuqueue key --reseal`."
                 )
-        except (SealError, Unreachable) as error:  # looking at the queue needs no key
+        except (SealError, Unreachable, OlderWorkers) as error:  # the URL is of use without a key
             key, notes = None, [*notes, str(error)]
     return Joined(config.save({"url": str(url.without_key())}), key, notes)
 

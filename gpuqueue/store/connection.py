@@ -177,6 +177,13 @@ class Store:
             cure = "If it speaks TLS, its URL starts with rediss://. Get it from `gpuqueue invite` there."
         return Unreachable(f"cannot reach Redis at {self.address} ({cause}).\n{cure}")
 
+    def ping(self) -> None:
+        """Raise unless Redis answers. It looks at no data, so it works in a lab that is yet to be upgraded."""
+        try:
+            self._quick.ping()
+        except redis.RedisError as error:
+            raise self._explain(error) from None
+
     def command(self, *words: object) -> Any:
         with self.session() as client:
             return client.execute_command(*words)

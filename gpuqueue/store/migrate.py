@@ -17,7 +17,7 @@ from typing import Any
 
 import redis
 
-from gpuqueue.errors import GpuqueueError
+from gpuqueue.errors import OlderWorkers
 from gpuqueue.model.text import printable
 from gpuqueue.store import scripts
 from gpuqueue.store.scripts import Reply
@@ -55,7 +55,7 @@ def upgrade(client: redis.Redis, replaces_older_workers: bool) -> None:
     lock = {"replaces_older_workers": replaces_older_workers, "first_step": FIRST_STEP}
     if adverts := _script(client, "migration_lock", _LockReply, **lock).adverts:
         names = ", ".join(sorted({printable(json.loads(advert)["name"]) for advert in adverts})[:10])
-        raise GpuqueueError(
+        raise OlderWorkers(
             f"this lab still runs an older gpuqueue, on {names}; nothing was changed.\n"
             "Upgrade gpuqueue there and restart the workers, which ends no job. Until then, use the lab's version here."
         )

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpuqueue import Client, GpuqueueError
-from gpuqueue.client import admin
+from gpuqueue.client import admin, joining
 from gpuqueue.store import jobs, migrate, scripts
 from tests.by_hand import ByHand
 from tests.frozen import restore
@@ -151,6 +151,7 @@ def test_a_client_does_not_begin_while_an_older_worker_is_up(old, seen_s_ago):
     before = contents(old)
     with pytest.raises(GpuqueueError, match="still runs an older gpuqueue, on a"):
         old.client.jobs()
+    assert joining.reach(old.url)  # `install` needs this to replace that worker
     assert contents(old) == before
 
 

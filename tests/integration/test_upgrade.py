@@ -234,3 +234,19 @@ def test_a_worker_of_today_locks_older_programs_out_and_their_jobs_go_on(lab, re
     lab.add("old")
     job.end()
     assert outcomes(lab, 1) == [("succeeded", 1)]
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_the_server_can_be_upgraded_first_while_older_workers_run(bare_lab, commit):
+    lab, release = bare_lab, Release(bare_lab, commit)
+    old_server, job = lab.serve(env=release.env), Gated(lab)
+    release.add("a")
+    release.run("submit", "--mem", "1G", "--", *job.command)
+    job.started()
+    old_server.terminate()
+    old_server.wait()
+    server = lab.serve()
+    until(lambda: "still runs an older gpuqueue, on a" in lab.log("head"))
+    upgrade(lab)
+    job.end()
+    assert outcomes(lab, 1) == [("succeeded", 1)] and server.poll() is None
