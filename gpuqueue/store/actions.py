@@ -38,9 +38,7 @@ def apply(
         moves = {}
         if change:
             for name, waiting in queues.by_name(store, {record.queue_name for record in chunk}).items():
-                request = change(waiting.queue.request)
-                kind = waiting.queue.kind if request.mem_mib is None else ""
-                moves[name] = queues.definition(replace(waiting.queue, request=request, kind=kind))
+                moves[name] = queues.definition(replace(waiting.queue, request=change(waiting.queue.request)))
         ids = [record.id for record in chunk]
         ended = {record.id: True for record in chunk if record.state in ENDED_STATES}
         states = {job_id: dict.fromkeys(seen[job_id], True) for job_id in ids} if seen else None

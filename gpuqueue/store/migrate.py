@@ -123,7 +123,7 @@ def _drains(read: _Reader) -> Iterator[Command]:
     yield "DEL", "gq:drained", "gq:drains"
     for name, order in orders.items():
         kept = {"reason": printable(order.get("reason", "")), "at": order.get("at")}
-        yield "HSET", "gq:drains", name, _json({field: value for field, value in kept.items() if value})
+        yield "HSET", "gq:drains", name, _json(_without_empty(kept))
 
 
 def _usage(read: _Reader) -> Iterator[Command]:

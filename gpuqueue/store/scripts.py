@@ -1,11 +1,10 @@
 """Runs the Lua scripts in lua/, and reads their replies."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 import redis
@@ -40,20 +39,13 @@ def run(client: redis.Redis, name: str, reply_type: type[T], arguments: Mapping[
     """
     given = {key: value for key, value in arguments.items() if value is not None}
     document = json.dumps(given | {"max_calls": MAX_CALLS}, ensure_ascii=False)
-    source, sha = _script(name)
-    try:
-        text: Any = client.evalsha(sha, 0, document, raw)
-    except redis.exceptions.NoScriptError:
-        text = client.eval(source, 0, document, raw)
-    result = json.loads(text)
+    result = json.loads(client.register_script(_source(name))(args=(document, raw)))
     return Result(codec.build(reply_type, result["reply"]), result["has_backlog"])
 
 
 @cache
-def _script(name: str) -> tuple[str, str]:
-    """Return a script's whole source, and the hash under which Redis caches it."""
-    source = f"{_library()}\nreturn conclude((function()\n{(LUA / f'{name}.lua').read_text()}\nend)())"
-    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+def _source(name: str) -> str:
+    return f"{_library()}\nreturn conclude((function()\n{(LUA / f'{name}.lua').read_text()}\nend)())"
 
 
 @cache

@@ -27,7 +27,7 @@ for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):
     if not {"__main__", "dashboard", "deploy", "install", "integrations"} & set(module.name.split(".")):
         importlib.import_module(module.name)
 for script in scripts.LUA.glob("*.lua"):
-    scripts._script(script.stem)
+    scripts._source(script.stem)
 account = pwd.getpwnam(sys.argv.pop(1))
 os.initgroups(account.pw_name, account.pw_gid), os.setgid(account.pw_gid), os.setuid(account.pw_uid)
 gpuqueue.cli.main(prog_name="gpuqueue")

@@ -23,7 +23,7 @@ for i, row in ipairs(args.rows) do
       write_job(job, {kind = row.kind or false, time_limit = row.time_limit or false})
     end
     write_job(job, {revision = row.revision + 1, description = row.description, needs = row.needs})
-    if args.forced and job.user ~= args.user then write_job(job, {forced = args.forced}) end
+    if job.user ~= args.user then write_job(job, {forced = args.forced}) end
     if row.queue ~= job.origin then
       move(job, job.state, {origin = define_queue(args.queues[row.queue]), status = job.status, finished = job.finished})
     end
