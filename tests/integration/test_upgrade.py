@@ -48,6 +48,13 @@ def upgrade(lab, *flags):
         until(lambda node=node: "offers" in lab.log(node).partition("stopped;")[2], what=f"{node} to join")
 
 
+def running_job(release, *flags):
+    """Submit a job with the release, and return it once it has started."""
+    job = Gated(release.lab)
+    release.run("submit", *flags, "--", *job.command)
+    return job.started()
+
+
 def outcomes(lab, ids):
     return [(job.state, job.attempts) for job in lab.client.wait(ids, timeout=60)]
 
@@ -97,9 +104,7 @@ def test_attempts_samples_and_estimates_are_kept(lab, release):
 
 def test_a_cancel_that_no_worker_has_seen_is_carried_out(lab, release):
     release.add("a")
-    job = Gated(lab)
-    release.run("submit", "--mem", "1G", "--", *job.command)
-    job.started()
+    running_job(release, "--mem", "1G")
     lab.end_worker("a")
     release.run("cancel", 1)
     upgrade(lab)
@@ -109,9 +114,7 @@ def test_a_cancel_that_no_worker_has_seen_is_carried_out(lab, release):
 def test_a_supervisor_of_the_first_release_is_sent_no_message(lab, first):
     """It would take one for a stop. Both an update and a deleted ledger entry call for a message."""
     first.add("a")
-    job = Gated(lab)
-    first.run("submit", "--mem", "1G", "--time-limit", "1h", "--", *job.command)
-    job.started()
+    job = running_job(first, "--mem", "1G", "--time-limit", "1h")
     upgrade(lab)
     assert "older gpuqueue" in lab.run("update", 1, "--time-limit", "2h", code=None).stderr
     (entry,) = lab.state("a").glob("workers/a/gpus/**/GPU-*/*")
@@ -134,9 +137,7 @@ def test_a_snapshot_job_runs_its_code_with_its_options(lab, second):
 
 def test_a_running_job_keeps_its_cores_and_host_memory(lab, second):
     second.add("a", None, "--cpus=4")
-    job = Gated(lab)
-    second.run("submit", "--gpus", 0, "--cpus", 3, "--ram", "64M", "--", *job.command)
-    job.started()
+    job = running_job(second, "--gpus", 0, "--cpus", 3, "--ram", "64M")
     second.run("submit", "--gpus", 0, "--cpus", 2, "--", "true")
     upgrade(lab, "--cpus=4")
     until(lambda: "cores" in lab.client.job(2).reason)
@@ -200,9 +201,7 @@ def test_limits_drains_and_usage_are_kept(lab, second):
 def test_a_copy_of_a_releases_state_folder_joins_as_a_new_node(lab, release):
     """A disk image copies the folder. The first release's does not say which machine it is from."""
     release.add("a")
-    job = Gated(lab)
-    release.run("submit", "--mem", "20G", "--", *job.command)
-    job.started()
+    job = running_job(release, "--mem", "20G")
     lab.end_worker("a")
     lab.state("b").mkdir()
     subprocess.run(["cp", "-a", lab.state("a") / "workers", lab.state("b")], check=True)
@@ -224,9 +223,8 @@ def test_a_client_leaves_the_data_alone_while_an_older_worker_is_up(lab, release
 
 
 def test_a_worker_of_today_locks_older_programs_out_and_their_jobs_go_on(lab, release):
-    old_worker, job = release.add("old"), Gated(lab)
-    release.run("submit", "--mem", "1G", "--", *job.command)
-    job.started()
+    old_worker = release.add("old")
+    job = running_job(release, "--mem", "1G")
     lab.start_worker("new")
     assert old_worker.wait(30) == 1 and "newer gpuqueue" in lab.log("old")
     assert "newer gpuqueue" in release.run("submit", "--", "true", code=1).stderr
@@ -239,10 +237,9 @@ def test_a_worker_of_today_locks_older_programs_out_and_their_jobs_go_on(lab, re
 @pytest.mark.parametrize("commit", RELEASES)
 def test_the_server_can_be_upgraded_first_while_older_workers_run(bare_lab, commit):
     lab, release = bare_lab, Release(bare_lab, commit)
-    old_server, job = lab.serve(env=release.env), Gated(lab)
+    old_server = lab.serve(env=release.env)
     release.add("a")
-    release.run("submit", "--mem", "1G", "--", *job.command)
-    job.started()
+    job = running_job(release, "--mem", "1G")
     old_server.terminate()
     old_server.wait()
     server = lab.serve()

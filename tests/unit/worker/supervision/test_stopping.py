@@ -5,18 +5,9 @@ import signal
 import pytest
 
 from tests.lab import alive
+from tests.saver import SAVES_ON_TERM
 
-# It prints as it saves, and exits with 0, as frameworks do. It saves only once the test has let it.
-SAVER = """import os, signal, sys, time
-def save(*_):
-    open('told', 'w').close()
-    while not os.path.exists('go'):
-        print('saving', flush=True)
-        time.sleep(0.02)
-    print('saved', flush=True)
-    open('saved', 'w').close()
-    sys.exit(0)
-signal.signal(signal.SIGTERM, save)
+SAVER = f"""{SAVES_ON_TERM}
 open('up', 'w').close()
 time.sleep(600)
 """
