@@ -131,6 +131,7 @@ class Draft:
     background: bool = False
     frames: tuple[Frame, ...] = ()  # from the outside in
     from_other_script: bool = False  # such launches are never joined into one job
+    as_typed: bool = False  # a line of `--lines`: its parts are that line, and its one command holds all its words
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))

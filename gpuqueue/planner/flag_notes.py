@@ -8,7 +8,8 @@ from gpuqueue.planner.commands import Command
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource
 from gpuqueue.shell import launchers
-from gpuqueue.shell.flags import PORT_FLAG, flag_values
+from gpuqueue.shell.arguments import without_text
+from gpuqueue.shell.flags import GPU_VARIABLE, PORT_FLAG, flag_values
 from gpuqueue.shell.launchers import split_launcher, unwrap
 from gpuqueue.shell.location import Location
 
@@ -30,7 +31,7 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
     def warn(what: str, text: str) -> None:
         notes.add(text, place, f"`{shorten(what, 50)}` {text}")
 
-    words = unwrap(command.words)
+    words = without_text(unwrap(command.words))
     tool, own = split_launcher(words)
     launcher = dict(flag_values(words[1:own]))
     for flag, value in (*command.assigns, *flag_values(words)):
@@ -42,8 +43,8 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
                 f"{tool} --gpus {value}",
                 """escapes the queue's choice. Write --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"".""",
             )
-        elif "CUDA_VISIBLE_DEVICES=" in f"{flag}={value}" and "$" not in value:
-            warn("CUDA_VISIBLE_DEVICES", "inside a command overrides the queue's choice of GPUs. Drop it.")
+        elif tool in launchers.ALL_CONTAINERS and f"{GPU_VARIABLE}=" in f"{flag}={value}" and "$" not in value:
+            warn(GPU_VARIABLE, "inside a container overrides the queue's choice of GPUs. Drop it.")
     if gpus is None and (tool == "deepspeed" or any("multi_gpu" in flag or "nproc" in flag for flag in launcher)):
         warn(tool, "takes all the GPUs that it sees, and a job sees one unless you pass --gpus N.")
     is_sweep = "hydra" in source.frameworks or any("," in word and "=" in word for word in words)

@@ -2,17 +2,19 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpuqueue.model.parsers import MAX_GPUS
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft
+from gpuqueue.planner.cuda_devices import device_indexes, renumber_devices
+from gpuqueue.planner.editing import with_words
 from gpuqueue.planner.flag_notes import warn_of_flags
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource, ProgramSources
-from gpuqueue.planner.quoting import Code, Template, concat, quote, substitute, variable
+from gpuqueue.shell.arguments import without_text
 from gpuqueue.shell.flags import (
     CPU_ONLY_SETTING,
     GPU_COUNT_FLAG,
@@ -25,7 +27,6 @@ from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 
 STAGGER_S = 2
 INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
-CUDA_INDEX = re.compile(r"(?<![\w/])cuda:(\d{1,3}(?:,\d{1,3})*)(?![\w.-])")
 # A command that holds none of these, in any case, needs no closer look. This is much quicker than a pattern.
 NOTABLE_TEXTS = (
     *("gpu", "cpu", "cuda", "device", "nproc", "processes", "nnodes", "world", "port", "rdzv", "url"),
@@ -36,10 +37,8 @@ NOTABLE_TEXTS = (
 class GpuChoice(NamedTuple):
     """A flag's value that names GPUs by their indexes."""
 
-    flag: str
     start: int  # the position of the word that holds it
     end: int
-    prefix: str  # what stands before the value in that word, as in `--gpu=`
     indexes: list[int]
 
 
@@ -69,11 +68,6 @@ class GpuAssigner:
                 warn_of_flags(replace(command, words=words), job.place, source, count, self.notes)
             if source.names_folder_by_time:
                 hints["stagger"] = STAGGER_S
-            if source.assigned and not (
-                source.is_variable and GPU_VARIABLE in " ".join(filled.get(tuple(command.words), command.words))
-            ):
-                cause = f"the program sets {GPU_VARIABLE} itself, so it may leave the GPUs that it is given."
-                self.notes.add("program's choice", job.place, f"{cause} Drop that line.")
             counts.append(count)
         if known := [count for count in counts if count is not None]:
             hints["gpus"] = max(*known, int(len(known) < len(counts)))
@@ -87,26 +81,9 @@ class GpuAssigner:
         return replace(job, hints=hints) if hints != job.hints else job
 
 
-def with_words(job: Draft, filled: Mapping[tuple[str, ...], list[str]]) -> Draft:
-    """Return the job with new words for some of its commands, given by their old ones."""
-
-    def edited(part: str | Command) -> str | Command:
-        if isinstance(part, Command):
-            return replace(part, words=filled.get(tuple(part.words), part.words))
-        for old, new in filled.items():  # a line of --lines, which is kept as it was typed
-            pairs = zip(["", *new], old, new, strict=False) if len(old) == len(new) else ()
-            for before, was, now in (pair for pair in pairs if pair[1] != pair[2]):
-                typed = rf"""({re.escape(before)}['"]?\s+)(?:{re.escape(was)}|(['"]){re.escape(was)}\2)(?!\S)"""
-                part = re.sub(typed, r"\g<1>" + quote(now).replace("\\", r"\\"), part)
-        return part
-
-    commands = [replace(c, words=filled.get(tuple(c.words), c.words)) for c in job.commands]
-    return replace(job, parts=list(map(edited, job.parts)), commands=commands)
-
-
 def _stated_count(command: Command, source: ProgramSource, count: int | None) -> int | None:
     """Return the number of GPUs that the command's flags state, or else `count`."""
-    words = unwrap(command.words)
+    words = without_text(unwrap(command.words))
     tool, own = split_launcher(words)
     launcher = launcher_flags(tool)
     for flag, value in flag_values(words[1:own]):
@@ -114,12 +91,11 @@ def _stated_count(command: Command, source: ProgramSource, count: int | None) ->
             return int(value[:9])
         if flag in launcher.gpu_list_flags and value != "all":
             count = value.count(",") + 1
-    text = " ".join(words)
-    if CPU_ONLY_SETTING.search(text) and not CUDA_INDEX.search(text):
+    if CPU_ONLY_SETTING.search(" ".join(words)) and not device_indexes(command.words):
         return 0
     for flag, value in (*command.assigns, *flag_values(words)):
         is_count = GPU_COUNT_FLAG.fullmatch(flag) or (source.is_lightning and GPU_LIST_FLAG.fullmatch(flag))
-        if is_count and value.isdecimal() and not source.copies(flag):
+        if is_count and value.isdecimal():
             count = int(value[:9]) or count
     return count
 
@@ -129,8 +105,8 @@ def _with_own_gpus(given: Sequence[str], source: ProgramSource, count: int | Non
     words = list(given)
     start = len(words) - len(unwrap(words))
     tool, own = split_launcher(words[start:])
-    choices = list(_gpu_choices(words, start + own, source))
-    named = {int(n) for word in words for listed in CUDA_INDEX.findall(word) for n in listed.split(",")}
+    choices = list(_gpu_choices(without_text(words), start + own, source))
+    named = device_indexes(words)
     named.update(index for choice in choices for index in choice.indexes)
     gpus = len(named) if count is None else count
     if not gpus and named:
@@ -141,17 +117,9 @@ def _with_own_gpus(given: Sequence[str], source: ProgramSource, count: int | Non
     def renumbered(word: str) -> str:
         return re.sub(r"\d+(?=[\d, \]]*$)", lambda match: str(new[int(match[0])]), word)
 
-    copied = [choice for choice in choices if source.copies(choice.flag)] or (choices if source.is_variable else [])
-    for choice in reversed(choices):
-        span = words[choice.start : choice.end]
-        if choice in copied and len(span) > 1:
-            span = [Template(Code(f"${{{GPU_VARIABLE}//,/ }}", GPU_VARIABLE))]
-        elif choice in copied:
-            span = [concat(choice.prefix, variable(GPU_VARIABLE))]
-        else:
-            span = list(map(renumbered, span))
-        words[choice.start : choice.end] = span
-    words = [substitute(word, CUDA_INDEX, lambda match: renumbered(match[0])) for word in words]
+    for choice in choices:
+        words[choice.start : choice.end] = map(renumbered, words[choice.start : choice.end])
+    words = renumber_devices(words, new)
     for position in reversed(range(start, start + own)):
         flag, has_value, _ = words[position].partition("=")
         if flag in launcher_flags(tool).overriding_flags:
@@ -164,7 +132,9 @@ def _gpu_choices(words: Sequence[str], start: int, source: ProgramSource) -> Ite
         flag, has_value, value = words[position].partition("=")
         if not has_value and (not flag.startswith("-") or not (value := "".join(words[position + 1 : position + 2]))):
             continue
-        is_list = GPU_LIST_FLAG.fullmatch(flag) and (not value.isdecimal() or source.copies(flag))
+        if flag == GPU_VARIABLE:  # as an argument, this is the program's to read
+            continue
+        is_list = GPU_LIST_FLAG.fullmatch(flag) and not value.isdecimal()
         if (
             INDEXES.fullmatch(value)
             and (is_list or GPU_INDEX_FLAG.fullmatch(flag))
@@ -174,7 +144,7 @@ def _gpu_choices(words: Sequence[str], start: int, source: ProgramSource) -> Ite
             more = [] if has_value else list(itertools.takewhile(INDEXES.fullmatch, words[first + 1 :]))
             more = more if flag.endswith(("s", "list")) else []
             indexes = [int(n) for n in re.findall(r"\d+", " ".join([value, *more]))]
-            yield GpuChoice(flag, first, first + 1 + len(more), flag + "=" if has_value else "", indexes)
+            yield GpuChoice(first, first + 1 + len(more), indexes)
 
 
 def take_gpu_choice(command: Command) -> tuple[Command, str | None]:

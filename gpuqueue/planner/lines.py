@@ -12,10 +12,12 @@ from gpuqueue.planner.sweeps import FIELD, Sweep
 from gpuqueue.shell.flags import GPU_VARIABLE
 from gpuqueue.shell.launchers import unwrap
 from gpuqueue.shell.location import Location
+from gpuqueue.shell.programs import EXPORTING_BUILTINS
 from gpuqueue.shell.tokens import BARE_CHAR, SINGLE_QUOTED, split_words, unquote
 
 if TYPE_CHECKING:
     from gpuqueue.shell.parser import Parser
+    from gpuqueue.shell.tree import Simple, Word
 
 # The lines that skip bash, because they mean just what they look like. Most long scripts hold only the first form.
 PYTHON = r"(?:python[\d.]*|torchrun)"
@@ -101,7 +103,8 @@ def _job_as_typed(line: str, place: Location, cwd: str, notes: Notes, sweep: Swe
     line, gpus = _without_gpu_choice(line, parser)
     command = command_of(split_words(line))  # the whole line as one command, which is enough for names and hints
     commands = [replace(command, words=unwrap(command.words))]
-    job = Draft(_with_fields(line, sweep), commands, place, cwd, options=parser.options.get(place.line, {}))
+    options = parser.options.get(place.line, {})
+    job = Draft(_with_fields(line, sweep), commands, place, cwd, options=options, as_typed=True)
     hint_gpu_count(job, gpus, notes)
     return job
 
@@ -109,8 +112,8 @@ def _job_as_typed(line: str, place: Location, cwd: str, notes: Notes, sweep: Swe
 def _without_gpu_choice(line: str, parser: "Parser") -> tuple[str, str | None]:
     """Return the parsed line without its settings of CUDA_VISIBLE_DEVICES, and the longest of their values."""
     prefix = f"{GPU_VARIABLE}="
-    words = [word for command in parser.simple_commands() for word in command.assigns + command.words]
-    settings = sorted((word.span for word in words if word.text.startswith(prefix)), reverse=True)
+    words = [word for command in parser.simple_commands() for word in _environment_words(command)]
+    settings = sorted((word.span for word in words if unquote(word.text).startswith(prefix)), reverse=True)
     values: list[str] = []
     for start, end in settings:
         values.insert(0, unquote(line[start:end]).removeprefix(prefix))
@@ -119,6 +122,14 @@ def _without_gpu_choice(line: str, parser: "Parser") -> tuple[str, str | None]:
             before = re.sub(r"\bexport +$", "", before) + "true "
         line = before + after
     return line, max(values, key=len, default=None)
+
+
+def _environment_words(command: "Simple") -> list["Word"]:
+    """Return the words that can set a variable: all of an `export`, or else those before the program's name."""
+    if command.name in EXPORTING_BUILTINS:
+        return command.assigns + command.words
+    program = unwrap([unquote(word.text) for word in command.words])
+    return command.assigns + command.words[: len(command.words) - len(program)]
 
 
 def _with_fields(line: str, sweep: Sweep) -> Parts:

@@ -13,11 +13,7 @@ from gpuqueue.planner.commands import Command
 from gpuqueue.shell import launchers
 
 MAX_SOURCE_BYTES = 2**18
-MAX_MODULES = 40  # the most modules that are read, of those that a program imports from beside it
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
-IMPORT = re.compile(r"^(?:from|import) +(\w[\w.]*)", re.MULTILINE)
-SETS_DEVICES = re.compile(r"""^[^#\n]*environ\[['"]CUDA_VISIBLE_DEVICES['"]\] *= *([^=#\n][^#\n]*)""", re.MULTILINE)
-LITERAL = re.compile(r"""['"][-\d, ]*['"]\s*""")
 ARGUMENT = re.compile(r"""(?:add_|click\.)argument\(\s*['"](\w+)['"]|(\w+) *= *(?:\w+\()?sys\.argv\[1\]""")
 SUBCOMMANDS = re.compile(r"add_subparsers|\.group\(")
 VERB_NAME = re.compile(r"mode|command|cmd|action|task|stage|phase|step|op\w*|func\w*|job|what")
@@ -28,7 +24,6 @@ SWITCH_NAMES = ("cuda", "gpu")
 class ProgramSource:
     text: str = ""
     frameworks: frozenset[str] = frozenset()
-    assigned: tuple[str, ...] = ()  # the expressions that it assigns to CUDA_VISIBLE_DEVICES
 
     @property
     def names_folder_by_time(self) -> bool:
@@ -37,11 +32,6 @@ class ProgramSource:
     @property
     def is_lightning(self) -> bool:
         return bool(self.frameworks - {"hydra"})
-
-    @property
-    def is_variable(self) -> bool:
-        """Return whether it sets CUDA_VISIBLE_DEVICES to something that it is told."""
-        return not all(map(LITERAL.fullmatch, self.assigned))
 
     @cached_property
     def has_subcommands(self) -> bool:
@@ -55,13 +45,9 @@ class ProgramSource:
             return replace(self, frameworks=self.frameworks | {"hydra"})
         return self
 
-    def copies(self, flag: str) -> bool:
-        """Return whether it sets CUDA_VISIBLE_DEVICES from this flag."""
-        return any(re.search(rf"\b{_attribute(flag)}\b", expression) for expression in self.assigned)
-
     def is_switch(self, flag: str) -> bool:
         """Return whether `--cuda 1` or `--gpu 1` means yes, so that 0 would send the work to the CPU."""
-        if (name := _attribute(flag)) not in SWITCH_NAMES or self.copies(flag):
+        if (name := _attribute(flag)) not in SWITCH_NAMES:
             return False
         if re.search(rf"(?:cuda:|set_device\(|device\().*\.{name}\b(?![.(])", self.text):
             return False
@@ -92,12 +78,8 @@ class ProgramSources:
 
 
 def _source(cwd: str, name: str) -> ProgramSource:
-    text = _read(path := paths.absolute(cwd, name))
-    assigned = SETS_DEVICES.findall(text)
-    for module in IMPORT.findall(text)[:MAX_MODULES] if not assigned else ():
-        inner = _read(os.path.join(os.path.dirname(path), module.replace(".", "/") + ".py"))
-        assigned += SETS_DEVICES.findall(inner.partition("\nif __name__")[0])
-    return ProgramSource(text, frozenset(FRAMEWORK.findall(text)), tuple(assigned))
+    text = _read(paths.absolute(cwd, name))
+    return ProgramSource(text, frozenset(FRAMEWORK.findall(text)))
 
 
 def _read(path: str) -> str:

@@ -10,11 +10,12 @@ from gpuqueue.model.ranks import NODE_RANK, STANDALONE
 from gpuqueue.model.units import plural
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Draft
-from gpuqueue.planner.gpus import with_words
+from gpuqueue.planner.editing import with_words
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import concat, quote, variable
 from gpuqueue.planner.slurm import IN_SRUN, SLURM_GPUS, SLURM_NODES
 from gpuqueue.shell import launchers, programs
+from gpuqueue.shell.arguments import without_text
 from gpuqueue.shell.flags import NODE_COUNT_FLAG, flag_values
 
 # The flags that the queue fills in, and the variable that each is given.
@@ -40,7 +41,7 @@ class LauncherWords(NamedTuple):
 
     @classmethod
     def of(cls, words: Sequence[str]) -> "LauncherWords":
-        for position, word in enumerate(words):
+        for position, word in enumerate(without_text(words)):
             if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool := programs.basename(word)):
                 start = position + 1 + (list(words[position + 1 : position + 2]) == ["launch"])
                 return cls(

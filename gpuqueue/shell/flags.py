@@ -21,6 +21,11 @@ MODEL_FOLDER_FLAG = re.compile(r"(?:\w+_)?(?:checkpoints?|ckpt|model|train|snaps
 
 # These are matched as typed.
 RUN_NAME_FLAG = re.compile(r"(?:^|run|exp|experiment|wandb|job)[-_.]?(?:name|id|tag)$", re.IGNORECASE)
+TEXT_FLAG = re.compile(  # its value is free text, even if that is one word
+    r"[-+]*(?:\S*[-_.])?(?:prompt|query|question|instruction|caption|message|note|comment|description|title|tag)s?"
+    r"|[-+]*(?:text|(?:(?:run|exp|experiment|wandb|job)[-_.]?)?name)",
+    re.IGNORECASE,
+)
 PORT_FLAG = re.compile(r"-*(?:master[-_]port|main[-_]process[-_]port|rdzv[-_]endpoint|dist[-_]url|port)", re.IGNORECASE)
 NODE_COUNT_FLAG = re.compile(r"[-+]*(?:.*\.)?(?:num[-_]nodes|nnodes)", re.IGNORECASE)
 GPU_COUNT_FLAG = re.compile(

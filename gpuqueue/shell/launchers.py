@@ -70,8 +70,9 @@ LAUNCHERS = {
 LAUNCHER_MODULE = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed\..*|paddle\.distributed\..*")
 KALDI_RUNNERS = dict.fromkeys(("run.pl", "queue.pl", "slurm.pl"), Launcher(gpu_count_flags=word_set("--gpu")))
 CONTAINERS = word_set("docker podman")
+ALL_CONTAINERS = CONTAINERS | word_set("singularity apptainer")  # these two have no `--gpus` of their own
 # These run a command that stands somewhere among their words.
-COMMAND_RUNNERS = CONTAINERS.union(KALDI_RUNNERS, word_set("singularity apptainer ssh nsys parallel"))
+COMMAND_RUNNERS = ALL_CONTAINERS.union(KALDI_RUNNERS, word_set("ssh nsys parallel"))
 
 # The launchers that can span nodes, and their flags for that. They take `-` as well as the `_` that is written here.
 MULTI_NODE_LAUNCHER = re.compile(r"torchrun|accelerate|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch")

@@ -13,6 +13,7 @@ KEYWORDS = word_set("if then elif else fi for while until do done case esac in s
 STATE_BUILTINS = word_set(  # they change only the shell's own state
     "export local declare typeset readonly unset set shopt shift let read readarray mapfile getopts hash unalias"
 )
+EXPORTING_BUILTINS = word_set("export local declare typeset readonly")
 JUMP_BUILTINS = word_set("exit return break continue")
 FOLDER_BUILTINS = word_set("cd pushd popd")
 LIMIT_BUILTINS = word_set("ulimit umask")
@@ -57,6 +58,7 @@ FILE_READERS = TEST_BUILTINS | word_set(
     """cat ls head tail grep egrep fgrep rg wc sort uniq cut paste awk gawk sed jq yq find du stat diff cmp column tree
     md5sum sha1sum sha256sum shuf rev tac nl comm join file zcat envsubst git less more fold base64"""
 )
+TEXT_TOOLS = word_set("echo printf grep egrep fgrep rg sed awk")  # their arguments are text, never settings
 FILE_WRITERS = word_set("mkdir rm rmdir mv cp ln touch chmod chown chgrp truncate mktemp split install unlink dos2unix")
 WRITE_LAST_ARGUMENT = word_set("cp ln rsync scp install")
 WRITING_FLAGS = {  # with these, a reader writes files too

@@ -24,7 +24,7 @@ _TOKEN = re.compile(
 )
 _QUOTING = re.compile(QUOTED_OR_ESCAPED, re.DOTALL)
 _ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\([$`"\\])|\\\n')
-_NON_BLANK = re.compile(rf"(?:{QUOTED_OR_ESCAPED}|[^ \t\r\n])++", re.DOTALL)
+_NON_BLANK = re.compile(rf"(?:{QUOTED_OR_ESCAPED}|[^ \t\r\n;])++|;+", re.DOTALL)
 
 
 class RawCommand(NamedTuple):
@@ -54,6 +54,11 @@ def split_commands(text: str) -> list[RawCommand]:
 def split_words(text: str) -> list[str]:
     """Split the text at the blanks outside quotes, and unquote each word. Operators such as `&&` stay as words."""
     return [unquote(word) for word in _NON_BLANK.findall(text)]
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Return where each word of `split_words` starts and ends in the text."""
+    return [word.span() for word in _NON_BLANK.finditer(text)]
 
 
 def unquote(word: str) -> str:

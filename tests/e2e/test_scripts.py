@@ -7,6 +7,15 @@ import subprocess
 
 import pytest
 
+# Prints the variable as CUDA would read it, which `os.environ` does not show. Then waits until both folds run.
+COPIES_ITS_FLAG = """import os, sys, time
+os.environ["CUDA_VISIBLE_DEVICES"] = sys.argv[2]
+os.system("printenv CUDA_VISIBLE_DEVICES")
+open(f"started/{sys.argv[4]}", "w").close()
+while len(os.listdir("started")) < 2:
+    time.sleep(0.01)
+"""
+
 
 def outputs(lab, jobs):
     ended = lab.client.wait(jobs, timeout=60)
@@ -16,13 +25,11 @@ def outputs(lab, jobs):
 
 def test_a_program_that_copies_its_flag_runs_on_its_own_card(lab, tmp_path):
     lab.add("a", "24G,24G")
-    (tmp_path / "pins.py").write_text(
-        "import os, sys, time\nos.environ['CUDA_VISIBLE_DEVICES'] = sys.argv[2]\nopen(sys.argv[2], 'w').close()\n"
-        "while len(os.listdir()) < 3:\n    time.sleep(0.01)\n"
-    )
-    script = "for fold in 1 2; do python3 pins.py --gpu 0 --fold $fold; done"
-    outputs(lab, lab.client.submit_script(script, cwd=tmp_path, exclusive=True))
-    assert sorted(os.listdir(tmp_path)) == ["0", "1", "pins.py"]
+    (tmp_path / "pins.py").write_text(COPIES_ITS_FLAG)
+    (tmp_path / "started").mkdir()
+    script = "for fold in 1 2; do python3 pins.py --gpu 3 --fold $fold; done"
+    cards = outputs(lab, lab.client.submit_script(script, cwd=tmp_path, exclusive=True))
+    assert sorted(cards) == ["0\n", "1\n"]
 
 
 def test_a_job_has_its_submitters_limits_and_a_tmpdir(lab, tmp_path):

@@ -30,6 +30,7 @@ from gpuqueue.shell.tree import (
 )
 
 HOLD = "__gq_hold && :; "
+BASH_SOURCE = re.compile(r"(\$\{?#?)BASH_SOURCE\b")
 EVERYWHERE = {"$!": "${__gq_pid}", "${!}": "${__gq_pid}"}
 # The queue sets these for each job, so a launch gets them then, unless the script has set them itself.
 IN_LAUNCHES = EVERYWHERE | {
@@ -213,8 +214,11 @@ class Rewriter:
         return before, " ".join(pieces)
 
     def word(self, word: Word, swaps: Mapping[str, str] = EVERYWHERE) -> str:
-        text = "".join(swaps.get(p, p) if isinstance(p, str) else self._substitution(p) for p in word.parts)
-        return re.sub(r"(\$\{?#?)BASH_SOURCE\b", rf"\1{self.source_variable}", text) if "BASH_S" in text else text
+        text = ""
+        for expands, parts in itertools.groupby(word.parts, _expands):
+            code = "".join(swaps.get(p, p) if isinstance(p, str) else self._substitution(p) for p in parts)
+            text += BASH_SOURCE.sub(rf"\1{self.source_variable}", code) if expands and "BASH_S" in code else code
+        return text
 
     def _substitution(self, substitution: Substitution) -> str:
         body = substitution.body
@@ -278,3 +282,8 @@ class Rewriter:
                 before.append(f"__gq_text={self.word(redirect.target, swaps)} __gq_keep __gq_text && :; ")
             shape.redirects.append((redirect.operator, WordShape() if is_text else slot(redirect.target)))
         return shape
+
+
+def _expands(part: str | Substitution) -> bool:
+    """Return whether bash expands the variables in this part of a word. A substitution's words are rewritten apart."""
+    return isinstance(part, str) and not part.startswith(("'", "$'", "\\"))

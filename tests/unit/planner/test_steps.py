@@ -173,7 +173,8 @@ def test_the_scripts_choice_of_gpus_becomes_a_number(desk, text, gpus):
         ("srun python a.py --launcher=slurm", "torchrun"),
         ("#SBATCH --array=1-4%1\npython a.py", "--sequential"),
         ("python a.py -m lr=1,2", "--sweep"),
-        ("bash -c 'CUDA_VISIBLE_DEVICES=1 python a.py'", "Drop it"),
+        ("docker run -e CUDA_VISIBLE_DEVICES=1 image python a.py", "Drop it"),
+        ("apptainer exec --nv --env CUDA_VISIBLE_DEVICES=1 image.sif python a.py", "Drop it"),
     ],
 )
 def test_a_flag_that_defeats_the_queue_gets_one_note_with_the_cure(desk, line, cure):
@@ -192,35 +193,41 @@ FILLED = {
     "python a.py --gpu -1 --use_gpu 1 --cuda 1": "python a.py --gpu -1 --use_gpu 1 --cuda 1",
     "python switch.py --gpu 1": "python switch.py --gpu 1",
     "python index.py --cuda 1": "python index.py --cuda 0",
-    "python copies.py --gpus 2": 'python copies.py --gpus "$CUDA_VISIBLE_DEVICES"',
-    "python imports.py --device=0": 'python imports.py --device="${CUDA_VISIBLE_DEVICES}"',
+    "python a.py --gpus 3": "python a.py --gpus 3",
     "deepspeed --num_gpus 2 --master_port 1 a.py --num_gpus 2": "deepspeed --master_port 1 a.py --num_gpus 2",
+    "deepspeed -i localhost:4 a.py --gpu 4": "deepspeed a.py --gpu 0",
     "accelerate launch --gpu_ids=2 a.py": "accelerate launch a.py",
     "run.pl --gpu 2 log python a.py": "run.pl --gpu 2 log python a.py",
 }
 
 
+@pytest.mark.parametrize("lines", [False, True])
 @pytest.mark.parametrize(("line", "command"), FILLED.items())
-def test_a_gpu_flag_names_the_jobs_own_card(desk, line, command):
+def test_a_gpu_flag_names_the_jobs_own_card(desk, line, command, lines):
     desk.reset(
         {
             "switch.py": "if args.gpu:\n    model.cuda()\n",
             "index.py": "device = f'cuda:{args.cuda}'\n",
-            "copies.py": "os.environ['CUDA_VISIBLE_DEVICES'] = args.gpus\n",
-            "imports.py": "from tools.cards import select\n",
-            "tools/cards.py": "def select(device):\n    os.environ['CUDA_VISIBLE_DEVICES'] = device\n",
         }
     )
-    assert desk.commands(line) == [command]
+    assert desk.commands(line, lines=lines) == [command]
 
 
 def test_a_gpu_flag_is_filled_in_a_line_that_is_not_evaluated(desk):
-    assert desk.commands("python a.py $x --gpu  3 'cuda:3' > $y", lines=True) == ["python a.py $x --gpu  0 cuda:0 > $y"]
+    line = "python a.py $x --gpu  {0} 'cuda:{0}' --args=\"size=$n,device=cuda:{0}\" > $y; (python b.py -d cuda:{0})"
+    assert desk.commands(line.format(3), lines=True) == [line.format(0)]
 
 
-def test_a_program_that_fixes_its_own_card_gets_a_note(desk):
-    desk.reset({"a.py": "os.environ['CUDA_VISIBLE_DEVICES'] = '3'\n"})
-    assert "sets CUDA_VISIBLE_DEVICES itself" in desk.plan("python a.py").notes[0]
+def test_a_swept_gpu_flag_is_filled_in_a_line_that_is_not_evaluated(desk):
+    line = "timeout 1h python a.py --note 'on {g}' --gpu {g}; ls"
+    assert desk.commands(line, lines=True, sweep={"g": ["3"]}) == ["timeout 1h python a.py --note 'on '3'' --gpu 0; ls"]
+
+
+@pytest.mark.parametrize("line", ["python a.py --gpu 0", "sh -c 'cd .; CUDA_VISIBLE_DEVICES=1 python a.py'"])
+def test_a_program_that_picks_its_own_card_is_queued_as_typed_with_no_note(desk, line):
+    desk.reset({"a.py": "os.environ['CUDA_VISIBLE_DEVICES'] = args.gpu\n"})
+    plan = desk.plan(line)
+    assert (plan.steps[0].command, plan.notes) == (line, [])
 
 
 def test_each_array_task_has_its_own_job_id_and_ignored_options_are_named(desk):

@@ -22,5 +22,4 @@ python a.py --gpu 2 & python b.py &
 # 5. a.py --gpu 0 & python b.py & wait (line 6)
 #    command: python a.py --gpu 0 & python b.py & wait
 # note: jobs.sh, line 3: the queue picks the GPUs, so CUDA_VISIBLE_DEVICES only tells how many a job gets.
-# note: jobs.sh, line 5: `CUDA_VISIBLE_DEVICES` inside a command overrides the queue's choice of GPUs. Drop it.
 # note: jobs.sh, line 6: the queue picks the GPUs, so flags that name one now name the job's own.
