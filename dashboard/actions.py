@@ -6,11 +6,11 @@ A request names each job with the state in which the user saw it, so that a job 
 from collections import Counter
 from typing import Any
 
-from gpuqueue.client import Client, actions
+from gpuqueue.client import Client, actions, update
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.model.states import STATES, Action
+from gpuqueue.model.states import RETRY, STATES, Action
 from gpuqueue.model.units import format_ids, parse_ranges
 
 MAX_JOBS = 1_000_000
@@ -45,11 +45,16 @@ def apply(client: Client, action: Action, body: object) -> dict[str, Any]:
     # Asked even of root, who needs no --force on the command line: anyone with the token may be at the page.
     if not force and (owners := actions.other_owners(client.connection, list(seen))):
         raise OthersJobs(owners)
-    done = getattr(client, action.name)(Selection.as_seen(seen), force=force)
+    notes: list[str] = []
+    if action is RETRY:
+        done = update.retry(client.connection, Selection.as_seen(seen), None, force, {}, False, notes.append)
+    else:
+        done = getattr(client, action.name)(Selection.as_seen(seen), force=force)
     left = sorted(seen.keys() - set(done))
     if not done:
         raise GpuqueueError(f"{_why_not(client, left[0], seen[left[0]])}; nothing was changed.")
-    return {"count": len(done), "ids": format_ids(done, MAX_RANGES_SHOWN), "left": format_ids(left, MAX_RANGES_SHOWN)}
+    ids, left_ids = format_ids(done, MAX_RANGES_SHOWN), format_ids(left, MAX_RANGES_SHOWN)
+    return {"count": len(done), "ids": ids, "left": left_ids} | ({"notes": notes} if notes else {})
 
 
 def _parse_seen(given: object) -> dict[int, list[str]]:

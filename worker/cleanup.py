@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from gpuqueue.devices.threads import in_background
-from gpuqueue.snapshots import leases
 from gpuqueue.store import batches
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.link import SupervisorLink
+from gpuqueue.worker.watch.watcher import Watcher
 
 EVERY_S = 3600
 CLOSE_S = 2
@@ -25,8 +25,9 @@ log = logging.getLogger("gpuqueue.worker")
 
 
 class Cleanup:
-    def __init__(self, store: Store, folder: WorkerFolder, user: str | None, keep_s: float) -> None:
+    def __init__(self, store: Store, folder: WorkerFolder, watcher: Watcher, user: str | None, keep_s: float) -> None:
         self._store, self._folder, self._user, self._keep_s = store, folder, user, keep_s
+        self._watcher = watcher
         self._due_at = -math.inf
         self._under_way: list[Future[None]] = []
 
@@ -46,10 +47,12 @@ class Cleanup:
         wait(self._under_way, CLOSE_S)
 
     def _delete_batches_and_logs(self, in_use: Collection[Path]) -> None:
-        deleted = self._delete_batches()
+        self._delete_batches()
         _logging_errors("logs", partial(self._delete_logs, in_use))
-        for folder in leases.release(deleted):  # last, since a checkout's mount may hang
-            log.info("kept what jobs wrote in the snapshot %s", folder)
+        self.delete_snapshots()
+
+    def delete_snapshots(self) -> None:
+        _logging_errors("snapshots", self._watcher.prune)
 
     def _delete_logs(self, in_use: Collection[Path]) -> None:
         """Delete the old logs of the batches that Redis no longer has. Any other's stay for as long as it does."""
@@ -72,12 +75,12 @@ class Cleanup:
             if attempt_dir not in in_use and _age_s(attempt_dir) > EVERY_S:
                 with closing(SupervisorLink.find(attempt_dir)) as link:
                     if not link.alive:
-                        shutil.rmtree(attempt_dir)
+                        self._folder.remove_attempt(attempt_dir.name)
 
-    def _delete_batches(self) -> list[batches.DeletedBatch]:
+    def _delete_batches(self) -> None:
         old = batches.ended_before(self._store, batches.redis_time(self._store) - self._keep_s)
         # One person's config file must not shorten how long everyone's jobs are kept.
-        return batches.delete(self._store, [batch for batch in old if self._user in (None, batch.user)])
+        batches.delete(self._store, [batch for batch in old if self._user in (None, batch.user)])
 
 
 def _age_s(path: Path) -> float:

@@ -6,10 +6,13 @@ import os
 import re
 import select
 import shutil
+import stat
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from gpuqueue import config
+from gpuqueue.devices.ledger import machine_ledger_dir
 from gpuqueue.errors import GpuqueueError
 
 FORMAT = 2  # migrate.py brings an older folder up to it
@@ -21,6 +24,17 @@ def open_fifo(path: Path) -> int:
     with suppress(FileExistsError):
         os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+def make_passable(folder: Path) -> Path:
+    """Make a folder in which others can reach what is theirs, but cannot list or change anything. Return it."""
+    with suppress(FileExistsError):
+        folder.mkdir()
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
+        raise PermissionError(f"{folder} is not a folder of the worker's own")
+    folder.chmod(0o711)
+    return folder
 
 
 def boot_id() -> str:
@@ -35,6 +49,7 @@ def worker_dir(name: str) -> Path:
 class WorkerFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.attempts, self.logs = path, path / "runs", path / "logs"
+        self.watch = path / "watch"  # what jobs open by path: the library, its records, and snapshots
         self._facts_file = path / "worker.json"
         self._lock = self._take_lock()
         self.facts = self._read_facts()
@@ -81,6 +96,18 @@ class WorkerFolder:
             with suppress(OSError):
                 self._write_facts(self.facts)
 
+    def open_to_jobs(self, multi_user: bool) -> None:
+        """Move `watch` out of the state folder if other users must reach it, or LD_PRELOAD cannot spell its path."""
+        if not multi_user and not re.search(r"[\s:$]", str(self.watch)):
+            return
+        with suppress(KeyError, OSError):
+            self.watch = make_passable(Path(self.facts["watch"]))
+            return
+        beside = machine_ledger_dir().parent  # a local disk that all users see
+        parent = "/var/tmp" if re.search(r"[\s:$]", str(beside)) else beside
+        self.watch = make_passable(Path(tempfile.mkdtemp(prefix=f"gpuqueue-{os.getuid()}-", dir=parent)))
+        self.note(watch=str(self.watch))
+
     def restore(self) -> bool:
         """Make the folder again if someone has deleted it or a part of it. Return whether they had."""
         if all(path.exists() for path in (self._facts_file, self.attempts, self.logs)):
@@ -126,6 +153,13 @@ class WorkerFolder:
 
     def attempt_dir(self, key: str) -> Path:
         return self.attempts / re.sub(r"\W|^$", "-", key)  # it may come from Redis
+
+    def watch_dir(self, key: str) -> Path:
+        return self.watch / "attempts" / self.attempt_dir(key).name
+
+    def remove_attempt(self, key: str) -> None:
+        shutil.rmtree(self.watch_dir(key), ignore_errors=True)
+        shutil.rmtree(self.attempt_dir(key), ignore_errors=True)
 
     def batch_logs(self, token: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{16}", token):  # it comes from Redis

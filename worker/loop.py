@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from gpuqueue import config
 from gpuqueue.devices.source import Source
+from gpuqueue.devices.threads import in_background
 from gpuqueue.devices.visible import offered
 from gpuqueue.errors import GpuqueueError, NewerFormat, Refused, Unreachable
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
@@ -35,10 +36,12 @@ from gpuqueue.worker.reporting.notify import Notifier
 from gpuqueue.worker.reporting.reporter import Reporter
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.launcher import Launcher
+from gpuqueue.worker.running.spare import Spare
 from gpuqueue.worker.running.updates import Updates
 from gpuqueue.worker.starting.dispatcher import Dispatcher
 from gpuqueue.worker.starting.gatherer import Gatherer
 from gpuqueue.worker.starting.starter import Starter
+from gpuqueue.worker.watch.watcher import Watcher
 
 BEATS_PER_TIMEOUT = 6
 ADVERT_EVERY_S = 1  # the least time between two adverts, if only figures have changed
@@ -74,10 +77,12 @@ class Worker:
         self._inbox = Inbox(store, folder)
         self._refusals = refusals = Refusals()
         access = Access(store, self._idle.user, lambda: self._inbox.post("look"))
-        launcher = Launcher(folder, source, access, timings.kill_after)
-        self._spare = launcher.spare
+        folder.open_to_jobs(settings.multi_user)
+        self._spare = Spare()
+        watcher = Watcher(store, folder, self._spare.bash)
+        launcher = Launcher(folder, source, access, self._spare, watcher, timings.kill_after)
         self.inventory = inventory = Inventory(source, indexes, folder.wake)
-        self.live = live = LiveAttempts(folder, inventory, launcher)
+        self.live = live = LiveAttempts(folder, inventory, launcher, watcher)
         self._reporter = Reporter(store, folder, live, refusals, self._cards)
         starter = Starter(store, folder, inventory, live, access, refusals, self._spare)
         self._code_lookups = starter.code_lookups
@@ -95,7 +100,7 @@ class Worker:
         self._key_setup = KeySetup(store, folder, access)
         self._updates = Updates(store, live, access)
         self._notifier = Notifier(store, access)
-        self._cleanup = Cleanup(store, folder, self._idle.user, timings.keep)
+        self._cleanup = Cleanup(store, folder, watcher, self._idle.user, timings.keep)
         self._stopping = False
         self._messages = {"sync"}
         self._advert: Node | None = None
@@ -200,6 +205,8 @@ class Worker:
         messages |= self._inbox.take()
         if ("sync" in messages or time.monotonic() >= self._beat_due_at) and self._beat().jobs_wait:
             messages.add("look")  # some rules turn on the time, and a message may have been lost
+        if "cleaned" in messages:
+            in_background(self._cleanup.delete_snapshots)
         urgent = self._reporter.send_outbox()
         if self._gatherer.take_news():
             self.inventory.look()

@@ -89,7 +89,8 @@ async function act(action, { jobs, filter }) {
     if ((action === "cancel" || count > 1 || filter) && !(await confirmed(`${what}?`, detail, what))) return undefined;
     const reply = await (await send(action, seen))?.json?.();
     const left = reply?.left ? ` Job ${reply.left} had changed or did not allow it, and was left alone.` : "";
-    return reply && notify(`${done} ${named(reply.count, reply.ids)}.${left}`);
+    const notes = (reply?.notes ?? []).map((note) => ` Note: ${note}.`).join("");
+    return reply && notify(`${done} ${named(reply.count, reply.ids)}.${left}${notes}`);
   } catch (error) {
     return notify(error.message, "bad");
   } finally {

@@ -8,7 +8,7 @@ import { closeJob, jobLink, showJobs } from "./route.js";
 import { ACTIVE } from "./states.js";
 import { clock, duration, html, Prose, place, plural, ranFor, State, size, startsAbout } from "./ui.js";
 
-function Facts({ job, now, options, memory_source: source, host_use: hostUse }) {
+function Facts({ job, attempts, now, options, memory_source: source, host_use: hostUse }) {
   const facts = {
     User: job.user,
     Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
@@ -33,6 +33,7 @@ function Facts({ job, now, options, memory_source: source, host_use: hostUse }) 
     Directory: html`<code>${job.cwd}</code>`,
     Code: job.code && html`<code>${job.code}</code>`,
     Snapshot: job.snapshot && html`<code>${job.snapshot}</code>`,
+    Unchecked: job.finished_at && attempts.at(-1)?.unchecked,
     Options: options && html`<code>${options}</code>`,
     Process: job.pid,
     Log: job.log_path && html`<code>${job.log_path}</code>`,

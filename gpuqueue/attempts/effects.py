@@ -13,6 +13,7 @@ class Launch:
 
     context: Context
     private: Private
+    written: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Report:
 
 @dataclass(frozen=True)
 class PutBack:
-    """Return the job to its queue, as if it had never been claimed."""
+    """Return the job to its queue, as if it had never been claimed. One whose code was edited is held."""
 
     hindrance: Hindrance
     detail: str = ""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from gpuqueue.attempts.findings import Findings
 from gpuqueue.attempts.live import Listing
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import Gpu
@@ -19,6 +20,7 @@ class Claimed:
     context: Context
     private: Private
     default_limit_s: float | None = None
+    written: tuple[str, ...] = ()  # the code and config files that earlier jobs and attempts have changed
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Hindrance(Enum):
     DIRECTORY = auto()  # the job's directory is not there
     NO_ANSWER = auto()  # a path hangs
     NODE = auto()  # it could launch no job at all
+    EDITED = auto()  # its code has changed, and it would read the live files
     NONE = auto()  # the worker ended, or the user's key changed, as it launched; the node is sound
 
 
@@ -42,7 +45,7 @@ class NotBegun:
     """The command was not started, through no fault of the job."""
 
     hindrance: Hindrance
-    detail: str = ""  # the path that hangs, or the node's error
+    detail: str = ""  # the path that hangs, the node's error, or what has changed
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,13 @@ class SpecChanged:
 
 
 @dataclass(frozen=True)
+class Watched:
+    """The library's notes on an attempt whose processes have ended have been read."""
+
+    findings: Findings
+
+
+@dataclass(frozen=True)
 class Exited:
     """The supervisor has seen the last of the job's processes end."""
 
@@ -121,6 +131,7 @@ Event = (
     | Announced
     | SpecChanged
     | StopRequest
+    | Watched
     | Exited
     | SupervisorGone
 )

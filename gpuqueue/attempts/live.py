@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gpuqueue.attempts.findings import Findings
 from gpuqueue.attempts.outcomes import LAUNCH_S, Ending
 from gpuqueue.memory.compute import ComputeUse
 from gpuqueue.memory.estimates import Estimate, Inference, Measurement
@@ -113,6 +114,7 @@ class LiveAttempt(AttemptRecord):
     warned: bool = False  # it has had its warning signal
     idle_s: float = 0  # how long it has been seen to hold GPU memory without computing
     pid: int | None = None  # the process id of its command
+    findings: Findings = field(default_factory=Findings)  # once its processes have ended
 
     @property
     def placement(self) -> Placement:
@@ -192,6 +194,8 @@ class LiveAttempt(AttemptRecord):
             log_dir=log_dir,
             util=self.compute.mean,
             pid=self.pid,
+            code=self.spec.code if self.spec.snapshot_root else None,
+            unchecked=self.findings.unchecked,
             peak_ram_mib=self.meter.ram_mib or None,
             rank=self.rank,
             samples=self.samples,

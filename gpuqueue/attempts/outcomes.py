@@ -36,6 +36,7 @@ class Cause(StrEnum):
     EXIT = "exit"
     LAUNCH = "launch"
     LOST = "lost"
+    KILLED = "killed"  # by a signal from outside the queue
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
         case Cause.LOST | StopReason.SHUTDOWN | StopReason.PEER:
             lost = replace(failed, failure="node_lost", tally=replace(tally, losses=tally.losses + 1))
             return _restart(lost, job_id, spec, ending) if tally.losses < MAX_LOSSES else lost
+        case Cause.KILLED:
+            return replace(failed, failure="killed")  # someone wanted it to end, so it is not tried again
         case Cause.EXIT if ending.exit_code == 0:
             return replace(failed, state=JobState.SUCCEEDED)
         case Cause.EXIT:

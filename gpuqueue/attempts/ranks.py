@@ -15,7 +15,7 @@ ECHOES = re.compile(
     re.IGNORECASE,
 )
 # These stops come to all ranks at once, or name their node themselves.
-OF_ONE_RANK = (Cause.EXIT, Cause.LAUNCH, StopReason.OUTGREW, StopReason.IDLE)
+OF_ONE_RANK = (Cause.EXIT, Cause.LAUNCH, Cause.KILLED, StopReason.OUTGREW, StopReason.IDLE)
 
 
 def for_rank(verdict: Verdict, ending: Ending, attempt: Attempt) -> tuple[Verdict, Attempt]:

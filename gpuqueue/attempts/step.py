@@ -21,6 +21,7 @@ from gpuqueue.attempts.events import (
     Claimed,
     Event,
     Exited,
+    Hindrance,
     KindKnown,
     LaunchFailed,
     NotBegun,
@@ -28,6 +29,7 @@ from gpuqueue.attempts.events import (
     SpecChanged,
     Supervised,
     SupervisorGone,
+    Watched,
 )
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Reserved, Running, Stopping, Withdrawn
 from gpuqueue.attempts.outcomes import Cause, Ending
@@ -46,12 +48,14 @@ def step(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
 
 def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
     match attempt.state, event:
-        case Reserved(), Claimed(spec, context, private, default_limit_s):
+        case Reserved(), Claimed(spec, context, private, default_limit_s, written):
             claim, limit_s = replace(attempt.claim, job=attempt.job_id), spec.time_limit_s or default_limit_s
             running = replace(attempt, state=Running(), spec=spec, claim=claim, limit_s=limit_s, sampled_at=now)
-            return running, [Launch(context, private)]
+            return running, [Launch(context, private, written)]
         case Reserved() | Running() | Stopping(), LaunchFailed(detail):
             return _end(attempt, Ending(Cause.LAUNCH, detail=detail))
+        case Running() | Stopping(), NotBegun(Hindrance.EDITED, detail) if attempt.has_peers:
+            return _end(attempt, Ending(Cause.LAUNCH, detail=detail))  # other ranks may have begun, so it is not held
         case Reserved() | Running() | Stopping(), NotBegun(hindrance, detail) if attempt.has_peers:
             # Other ranks may have begun, so the attempt counts, and the rules for a restart apply.
             why = f"{attempt.placement.node} could not begin its rank ({detail or 'it cannot see the directory'})"
@@ -81,11 +85,10 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
         case Running() | Stopping(), StopRequest(reason, detail):
             return _stop(attempt, reason, detail)
 
-        case Running() | Stopping(), Exited(seconds, exit_code, stop_reason, tail, warning, watched):
-            # Frameworks exit 0 on TERM, so after a stop or a warning the code says nothing about the work.
-            how = stop_reason or _asked_stop(attempt) or (StopReason.TIME_LIMIT if attempt.warned else Cause.EXIT)
-            unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not watched)
-            return _end(unsure, Ending(how, seconds, exit_code, _detail(attempt, how), tail, warning))
+        case Running() | Stopping(), Watched(findings):
+            return replace(attempt, findings=findings), []
+        case Running() | Stopping(), Exited() as exited:
+            return _after_exit(attempt, exited)
         case Running() | Stopping(), SupervisorGone(processes_left=True):
             return attempt, [Kill()]  # the job may not run again, nor its memory be promised, until they are gone
         case Running() | Stopping(), SupervisorGone(seconds, stop_reason):
@@ -95,6 +98,17 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
         case Ended(), Sampled(gpus):
             return sampling.with_last_look(attempt, gpus), []
     return attempt, []
+
+
+def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:
+    # Frameworks exit 0 on TERM, so after a stop, a warning or a kill the code says nothing about the work.
+    signal = attempt.findings.killed_by(exited.exit_code)
+    unasked = StopReason.TIME_LIMIT if attempt.warned else Cause.KILLED if signal else Cause.EXIT
+    how = exited.stop_reason or _asked_stop(attempt) or unasked
+    detail = f"killed by a {signal} signal from outside the queue" if how is Cause.KILLED else _detail(attempt, how)
+    warning = "; ".join(filter(None, (exited.warning, *attempt.findings.remarks)))
+    unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not exited.watched)
+    return _end(unsure, Ending(how, exited.seconds, exited.exit_code, detail, exited.tail, warning))
 
 
 def _after_sample(attempt: LiveAttempt, sample: Sampled, now: float) -> Outcome:

@@ -7,12 +7,15 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.text import printable
+
+if TYPE_CHECKING:
+    from gpuqueue.model.options import Option
 
 
 class Between(click.ParamType):  # type: ignore[type-arg]  # generic only in later versions of click
@@ -107,3 +110,12 @@ def confirm(question: str, yes: bool) -> None:
         raise GpuqueueError("nothing was changed: there is no terminal to ask on.\nPass --yes to go ahead.")
     if not click.confirm(question, err=True):
         raise GpuqueueError("nothing was changed.")
+
+
+def job_option(key: str, option: "Option", negatable: bool = True) -> Callable[[Any], Any]:
+    """Return the click option for an option of jobs. A switch that is `negatable` also has a --no- form."""
+    *others, flag = option.flags
+    if not option.metavar and negatable:
+        flag = f"{flag}/--no-{flag[2:]}"
+    form: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+    return click.option(*others, flag, key, default=None, help=option.help, **form)

@@ -7,7 +7,6 @@ from gpuqueue.cli.common import json_option, print_json, with_client
 from gpuqueue.cli.render.table import Column, table_lines, terminal_width
 from gpuqueue.client import Client, admin
 from gpuqueue.model.resources import RESOURCES
-from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, parse_age, parse_duration, plural
 
 
@@ -21,8 +20,7 @@ def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool
     age_s = config.timings().keep if older_than is None else parse_age(older_than)
     old = admin.old_batches(client.connection, age_s, all_users)
     if not dry_run:
-        for folder in admin.clean(client.connection, old):
-            click.echo(f"Kept what jobs wrote in the snapshot {printable(folder)}")
+        admin.clean(client.connection, old)
         admin.delete_old_runs(client.connection, age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")

@@ -16,19 +16,19 @@ import click
 
 from gpuqueue import config, server
 from gpuqueue.cli import submit as submitting
-from gpuqueue.cli.common import say
+from gpuqueue.cli.common import say, say_notes
 from gpuqueue.cli.render.cluster import job_lines, node_lines
 from gpuqueue.cli.render.progress import show_progress
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.cli.wait import print_summary
 from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, simulate_option, simulated_sizes
-from gpuqueue.client import Client, actions, admin, select
+from gpuqueue.client import Client, admin, select
 from gpuqueue.client.submit import publish
 from gpuqueue.client.wait import Progress, until_ended, watch_local_run
 from gpuqueue.errors import GpuqueueError, InputError, WaitTimeout
 from gpuqueue.local import run_folders
 from gpuqueue.model.jobs import Batch
-from gpuqueue.model.states import CANCEL, RETRY, Action, JobState
+from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_size
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.loop import Worker, WorkerSettings
@@ -70,15 +70,18 @@ def _worker_running(client: Client, worker: Worker) -> Iterator[None]:
             raise failure[0]
 
 
-def _apply_to_batch(client: Client, action: Action, batch: Batch) -> None:
-    """Apply an action to those of the batch's jobs that allow it, which may be none."""
+def _retry(client: Client, batch: Batch, same_code: bool) -> None:
+    """Queue those of the batch's jobs again that have not succeeded, which may be none."""
+    from gpuqueue.client import update
+
     with suppress(GpuqueueError):
-        actions.apply(client.connection, action, select.Selection([batch.ids]), force=False)
+        update.retry(client.connection, (), batch.id, False, {}, same_code, lambda text: say_notes([text]))
 
 
 def _stop(client: Client, batch: Batch, simulate: str | None) -> None:
     say("\nStopping the jobs…")
-    _apply_to_batch(client, CANCEL, batch)
+    with suppress(GpuqueueError):  # all may have ended
+        client.cancel(batch=batch.id)
     with suppress(WaitTimeout):
         until_ended(client.connection, [batch.ids], 2 * config.timings().kill_after + 5)
     done = select.one_batch(client.connection, batch.id).counts[JobState.SUCCEEDED]
@@ -151,7 +154,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
             _despite_hangup(partial(submitting.announce, receipt, to_stderr=True))
             batch = select.one_batch(client.connection, receipt.batch)
         else:
-            _apply_to_batch(client, RETRY, batch)
+            _retry(client, batch, arguments["same_code"])
         try:
             last = _despite_hangup(
                 lambda: show_progress(watch_local_run(client.connection, batch), partial(_live_view, client, batch))

@@ -54,7 +54,7 @@ def shell(client: Client, ticket: str | None, **options: Any) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     options |= {"name": "shell", "probe": "live" if options["mem"] else "off", "retries": 0, "restart": "never"}
-    job = client.submit(placeholder.command(ticket), **options)
+    job = client.submit(placeholder.command(ticket), snapshot=False, **options)
     try:
         found = _wait_for_turn(client, job, ticket)
     except KeyboardInterrupt:

@@ -6,7 +6,17 @@ from typing import Any
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import batch_option, json_option, print_json, say, search_option, state_option, with_client
+from gpuqueue.cli.common import (
+    batch_option,
+    job_option,
+    json_option,
+    print_json,
+    say,
+    say_notes,
+    search_option,
+    state_option,
+    with_client,
+)
 from gpuqueue.client import Client, actions, select, wait
 from gpuqueue.errors import InputError, WaitTimeout
 from gpuqueue.model.options import SETTINGS, Until
@@ -30,20 +40,24 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options of `submit` that a stored job can be given. Each switch has a --no- form."""
+    """Add the options of `submit` that a stored job can be given."""
     for key, option in reversed(SETTINGS.items()):
         if option.until is Until.SUBMIT:
             continue
-        flags = option.flags
-        if not option.metavar:
-            flags = (*flags[:-1], f"{flags[-1]}/--no-{flags[-1][2:]}")
-        command = click.option(*flags, key, metavar=option.metavar or None, default=None, help=option.help)(command)
+        command = job_option(key, option)(command)
     return command
 
 
-def _apply(client: Client, action: Action, ids: Sequence[str], batch: int | None, **options: Any) -> list[int]:
+def _apply(
+    client: Client,
+    action: Action,
+    ids: Sequence[str],
+    batch: int | None,
+    act: Callable[..., list[int]] | None = None,
+    **options: Any,
+) -> list[int]:
     """Apply an action to the jobs that were named or, with a filter, to those of them that `ls` would list."""
-    act: Callable[..., list[int]] = getattr(client, action.name)
+    act = act or getattr(client, action.name)
     filters = {name: options.pop(name) for name in FILTERS}
     if all(value is None for value in filters.values()):
         return act(ids, batch=batch, **options)
@@ -63,6 +77,10 @@ def _apply(client: Client, action: Action, ids: Sequence[str], batch: int | None
     if changed := set(found) - set(done):
         say(f"Note: job {format_ids(changed, 10)} changed meanwhile or allows no {action.name}; see `gpuqueue ls`")
     return done
+
+
+def _note(text: str) -> None:
+    say_notes([text])
 
 
 def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool) -> None:
@@ -90,6 +108,7 @@ def cancel(client: Client, ids: Sequence[str], as_json: bool, **options: Any) ->
 
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the failed ones; with no id, all of mine.")
+@click.option("--same-code", is_flag=True, help="Run the code that they were submitted with, not as it is now.")
 @changeable_options
 @filter_options
 @action_options
@@ -98,11 +117,16 @@ def retry(client: Client, ids: Sequence[str], failed: bool, batch: int | None, a
 
     They keep their options, except those that are given here, as for `update`.
     """
+    from gpuqueue.client import update
+
+    def act(ids: select.Ids, force: bool, same_code: bool, batch: int | None = None, **given: Any) -> list[int]:
+        return update.retry(client.connection, ids, batch, force, given, same_code, _note)
+
     if failed:
         if options["state"] is not None:
             raise InputError("--failed is short for --state failed.\nGive one of the two.")
         options["state"] = JobState.FAILED
-    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, **options), () if failed else ids, as_json)
+    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, act, **options), () if failed else ids, as_json)
 
 
 @click.command()
@@ -124,16 +148,19 @@ def requeue(client: Client, ids: Sequence[str], node: str | None, as_json: bool,
 
 
 @click.command()
+@click.option("--new-code", is_flag=True, help="Run the code as it is now, not as it was submitted.")
 @changeable_options
 @action_options
-def update(client: Client, ids: Sequence[str], batch: int | None, force: bool, as_json: bool, **options: Any) -> None:
+def update(
+    client: Client, ids: Sequence[str], batch: int | None, force: bool, new_code: bool, as_json: bool, **options: Any
+) -> None:
     """Change the options of waiting jobs. Of a running job, its limits and --resumable can change.
 
     The value `none` gives an option its default again.
     """
     from gpuqueue.client.update import update as update_jobs
 
-    updated = update_jobs(client.connection, ids, batch, force, options)
+    updated = update_jobs(client.connection, ids, batch, force, options, new_code, _note)
     if updated.left_running:
         say(f"Note: job {format_ids(updated.left_running, 10)} was left as it is: it cannot take that while it runs")
     _report(UPDATE.past_tense, updated.ids, (), as_json)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import json_option, print_json, say_notes, with_client
+from gpuqueue.cli.common import job_option, json_option, print_json, say_notes, with_client
 from gpuqueue.errors import InputError, Unreachable
-from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.options import DEFAULTS, SETTINGS
 from gpuqueue.model.units import format_ids, plural
 
 if TYPE_CHECKING:
@@ -26,14 +26,9 @@ WORDS_AFTER_OPTIONS = {"allow_interspersed_args": False}
 def job_options(command: Callable[..., None]) -> Callable[..., None]:
     decorators = [
         click.option("-f", "--file", metavar="FILE", help="A bash script, or - for standard input. WORDS are its $1…"),
-        *(
-            click.option(*setting.flags, key, metavar=setting.metavar, help=setting.help)
-            if setting.metavar
-            else click.option(*setting.flags, key, is_flag=True, default=None, help=setting.help)
-            for key, setting in SETTINGS.items()
-        ),
-        click.option("--no-snapshot", is_flag=True, help="Run the live code, whatever [defaults] says."),
+        *(job_option(key, setting, negatable=DEFAULTS.value(key) is True) for key, setting in SETTINGS.items()),
         click.option("--like", metavar="ID", help="Repeat this job of mine. WORDS are added, and options overrule."),
+        click.option("--same-code", is_flag=True, help="With --like: run that job's code, not the code as it is now."),
         click.option("--sequential", is_flag=True, help="Run the jobs one after another."),
         click.option("--lines", is_flag=True, help="Take each line as a job, with no evaluation."),
         click.option("--sweep", metavar="KEY=a,b", multiple=True, help="One job per value of {KEY}; several multiply."),
@@ -63,6 +58,7 @@ def prepare(
     client: "Client",
     file: str | None,
     like: str | None,
+    same_code: bool,
     words: Sequence[str],
     sequential: bool,
     lines: bool,
@@ -77,12 +73,13 @@ def prepare(
     from gpuqueue import planner
     from gpuqueue.client.submit import Submission, check_options, copy_of, working_directory
 
-    if settings.pop("no_snapshot", False):
-        settings["snapshot"] = False
+    if same_code and like is None:
+        raise InputError("--same-code is for a copy of a job.\nGive --like ID too.")
     if like is not None:
         if file is not None or lines or sequential:
             raise InputError("--like repeats one job, so it takes no -f, --lines or --sequential.\nDrop one of them.")
-        submission = copy_of(client.connection, like, words, settings, notify, planner.parse_sweeps(sweep), pool)
+        sweeps = planner.parse_sweeps(sweep)
+        submission = copy_of(client.connection, like, words, settings, notify, sweeps, pool, same_code)
         if not dry_run:
             before_evaluating()
         return submission

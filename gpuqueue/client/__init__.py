@@ -4,6 +4,7 @@ The modules beside it hold plain functions that take the connection to Redis fir
 integrations call them with `client.connection`. Those that `ls` does not need are imported when they are first used.
 """
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -18,6 +19,8 @@ from gpuqueue.model.states import CANCEL, HOLD, RELEASE, Action
 from gpuqueue.store.connection import Store
 
 LIST_LIMIT = 50
+
+log = logging.getLogger("gpuqueue")
 
 
 class Client:
@@ -57,6 +60,7 @@ class Client:
         command: Sequence[str] = (),
         *,
         like: Id | None = None,
+        same_code: bool = False,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         notify: str = "",
@@ -64,7 +68,8 @@ class Client:
     ) -> Job:
         """Queue one command, its words kept exactly. `options` are those of `gpuqueue submit`: mem="8G", gpus=2.
 
-        With `like`, it repeats that job with its folder, environment and options, and `command` has words to add.
+        With `like`, it repeats that job with its folder, environment and options, and `command` has words to add. The
+        copy runs the code as it is now or, with `same_code`, that job's.
         """
         from gpuqueue.client import submit
         from gpuqueue.planner import plan_command
@@ -72,11 +77,13 @@ class Client:
         if isinstance(command, str) or (not command and like is None):
             raise InputError("a command is a list of words.\nFor a line of bash, use `submit_script`.")
         words = [str(word) for word in command]
+        if same_code and like is None:
+            raise InputError("`same_code` is for a copy of a job.\nGive `like` too.")
         if like is None:
             return self._plan_and_submit(partial(plan_command, words), words[0], cwd, env, notify, options)[0]
         if cwd is not None or env is not None:
             raise InputError("a copy has its original's folder and environment.\nGive `like` without `cwd` or `env`.")
-        copy = submit.copy_of(self.connection, like, words, options, notify)
+        copy = submit.copy_of(self.connection, like, words, options, notify, same_code=same_code)
         return self.job(submit.publish(self.connection, copy).ids[0])
 
     def submit_script(
@@ -177,17 +184,21 @@ class Client:
         """End jobs, and return the ids that it applied to. A job stays `running` until its processes are gone."""
         return self._apply(CANCEL, ids, batch, force)
 
-    def retry(self, ids: Ids = (), *, batch: int | None = None, force: bool = False, **options: Any) -> list[int]:
-        """Queue ended jobs again, under the same ids. `options` are those of `update`."""
+    def retry(
+        self, ids: Ids = (), *, batch: int | None = None, force: bool = False, same_code: bool = False, **options: Any
+    ) -> list[int]:
+        """Queue ended jobs again, under the same ids and on the code as it is now. `options` are those of `update`."""
         from gpuqueue.client import update
 
-        return update.retry(self.connection, ids, batch, force, options)
+        return update.retry(self.connection, ids, batch, force, options, same_code, _log_note)
 
-    def update(self, ids: Ids = (), *, batch: int | None = None, force: bool = False, **options: Any) -> list[int]:
+    def update(
+        self, ids: Ids = (), *, batch: int | None = None, force: bool = False, new_code: bool = False, **options: Any
+    ) -> list[int]:
         """Change the options of waiting jobs, or the limits of running ones: time_limit="2d". "none" resets one."""
         from gpuqueue.client import update
 
-        return update.update(self.connection, ids, batch, force, options).ids
+        return update.update(self.connection, ids, batch, force, options, new_code, _log_note).ids
 
     def requeue(
         self, ids: Ids = (), *, batch: int | None = None, node: str | None = None, force: bool = False
@@ -211,3 +222,7 @@ class Client:
 
     def _apply(self, action: Action, ids: Ids, batch: int | None, force: bool) -> list[int]:
         return actions.apply(self.connection, action, select.required(self.connection, ids, batch), force)
+
+
+def _log_note(text: str) -> None:
+    log.warning("gpuqueue: %s", text)

@@ -131,12 +131,9 @@ def old_batches(store: Store, age_s: float, everyone: bool) -> list[Batch]:
     return [batch for batch in old if everyone or os.getuid() == 0 or batch.user == config.user_name()]
 
 
-def clean(store: Store, old: Sequence[Batch]) -> list[str]:
-    """Delete the batches with their logs and snapshots. Return the snapshots that stay, as jobs wrote there."""
-    from gpuqueue.snapshots import leases
-
-    removed = batches.delete(store, old)
-    if tokens := [batch.token for batch in removed]:
+def clean(store: Store, old: Sequence[Batch]) -> None:
+    """Delete the batches with their logs and snapshots."""
+    if tokens := batches.delete(store, old):
         for node in nodes.read(store).nodes:
             messages.tell(store, node.id, json.dumps({"clean": tokens}))
         # What a `gpuqueue run` or a stopped worker left on this machine has no worker to hear that.
@@ -145,7 +142,6 @@ def clean(store: Store, old: Sequence[Batch]) -> list[str]:
             for folder in list(config.state_dir().glob(pattern)):
                 if folder.name in gone:
                     shutil.rmtree(folder, ignore_errors=True)
-    return leases.release(removed)
 
 
 def delete_old_runs(store: Store, age_s: float) -> None:

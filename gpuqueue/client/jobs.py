@@ -287,7 +287,7 @@ class View:
             places=[{"node": one.node, "devices": list(one.devices)} for one in placements],
             peak_ram_mib=latest.peak_ram_mib if latest else None,
             code=record.code(0 if waits else record.attempt),
-            snapshot=record.spec.snapshot_dir or None,
+            snapshot=record.spec.snapshot_root or None,
             **resources,
         )
 

@@ -1,18 +1,18 @@
 """Queues jobs. Every caller makes a `Plan`, wraps it in a `Submission`, and hands that to `publish`."""
 
-import json
 import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from statistics import fmean
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from gpuqueue import config
-from gpuqueue.client import keys, select
+from gpuqueue.client import code, keys, select
+from gpuqueue.client.code import StoredCode
 from gpuqueue.client.jobs import MAX_AFTER_SHOWN
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.local.checkout import code_version
@@ -24,16 +24,15 @@ from gpuqueue.model.options import DEFAULTS, parse_resettable, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
-from gpuqueue.model.text import printable
+from gpuqueue.model.text import printable, some_names
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.security.envelope import Context, Envelopes, Private
-from gpuqueue.snapshots.commands import as_typed
-from gpuqueue.snapshots.plans import PlanSnapshots, StoredSnapshot
+from gpuqueue.snapshots.taking import JobCode, SnapshotTaker
 from gpuqueue.store import batches, health, nodes, queues, updating
-from gpuqueue.store.connection import Store
+from gpuqueue.store.connection import Full, Store
 from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
 
 Value = TypeVar("Value", bound=str | None)
@@ -115,6 +114,7 @@ class Inherited:
     umask: int = field(default_factory=_read_umask)
     ulimits: Sequence[str] = field(default_factory=limit_lines)  # lines of bash
     sealed_late: bool = False  # the original was stored unsealed, so its copy is trusted no more than it was
+    code: StoredCode | None = None  # the original's, for a copy that is to run the same
 
 
 class Submission:
@@ -128,6 +128,7 @@ class Submission:
         name: str,
         pool: str = "",
         inherited: Inherited | None = None,
+        taker: SnapshotTaker | None = None,
     ) -> None:
         self.plan, self.env, self.name, self.pool = plan, portable(env), name, pool
         self.user, self.notify, self.inherited = config.user_name(), options.notify, inherited or Inherited()
@@ -140,12 +141,21 @@ class Submission:
             for step in plan.steps
         ]
         self.names = [self._job_name(step, own.name) for step, own in zip(plan.steps, self.options, strict=True)]
-        self.snapshots = PlanSnapshots(plan.steps, [own.snapshot for own in self.options], self.env)
-        self.notes = [*plan.notes, *self.snapshots.notes]
+        self.notes = list(plan.notes)
+        self.take_code(taker or SnapshotTaker())
         if given.get("probe_time", 0) > LONG_PROBE_S and "time_limit" not in given:
             self.notes.append(
                 "-t is how long a job is measured, with a GPU to itself. For a time limit, use --time-limit"
             )
+
+    def take_code(self, taker: SnapshotTaker) -> None:
+        """Read the code of the jobs that are to have a snapshot."""
+        steps = self.plan.steps if self.inherited.code is None else ()
+        wanted = [index for index in range(len(steps)) if self.options[index].snapshot and self.options[index].watch]
+        self.codes: dict[int, JobCode] = dict(
+            zip(wanted, taker.take([steps[i] for i in wanted], self.env), strict=True)
+        )
+        self.notes += taker.notes
 
     def _job_name(self, step: Step, chosen: str) -> str:
         if not chosen:
@@ -172,7 +182,7 @@ class Submission:
                 nodes=options.ranks,
                 mem_mib=options.mem_mib if options.gpus else None,
                 mem_source="declared" if options.mem_mib and options.gpus else None,
-                code=self.snapshots.code(index),
+                code=self.codes.get(index, self.inherited.code or StoredCode()).code,
                 **cast(Mapping[str, Any], options.asked),
             )
             for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
@@ -187,26 +197,45 @@ def copy_of(
     notify: str = "",
     sweep: Mapping[str, Sequence[str]] | None = None,
     pool: str = "",
+    same_code: bool = False,
 ) -> Submission:
     """Return the submission of `--like`: a stored job's command with `words` added, its environment and its options."""
     from gpuqueue.planner.copying import plan_copy
+    from gpuqueue.snapshots import earlier
 
     given = parse_resettable(options)
     spec, queue, context, private = _open_own_job(store, job)
-    if spec.snapshot_dir and "snapshot" in given:
-        raise InputError(
-            "a copy keeps its original's snapshot.\nTo run the code as it is now, submit the command itself."
-        )
+    if same_code and not spec.snapshots:
+        why = "its snapshot is of an earlier release" if spec.snapshot_dir else "it has no snapshot"
+        raise InputError(f"a copy cannot run the same code as that job: {why}.\nLeave out --same-code.")
     kept = options_of(spec, queue.request, takes_whole_gpu(spec.command))
     defaults = {key: kept.value(key) for key in STORED if key != "name"}
+    defaults["snapshot"] = bool(spec.snapshots or spec.snapshot_dir)
     checked = replace(check_options({}, notify or context.notify), given=given, defaults=defaults)
     env = {from_stored(name): from_stored(value) for name, value in context.env.items()}
     changes = {from_stored(name): value and from_stored(value) for name, value in private.env.items()}
     ulimits, prelude = split_prelude(from_stored(private.prelude))
     original = Step(from_stored(spec.command), from_stored(spec.cwd), spec.name, prelude=prelude, env=changes)
-    plan = plan_copy(original, words, env, sweep or {})
-    inherited = Inherited(context.umask, ulimits, context.sealed_late)
-    return Submission(plan, checked, env, given.get("name") or spec.name, pool, inherited)
+    plan = plan_copy(earlier.as_typed(original) if spec.snapshot_dir else original, words, env, sweep or {})
+    old_code = StoredCode.of_job(spec, private)
+    # From a machine that cannot see the project, a new snapshot would be an empty one.
+    is_unseen = (
+        bool(spec.snapshots) and given.get("snapshot", True) and not os.path.isdir(from_stored(spec.snapshots[0][0]))
+    )
+    inherited = Inherited(context.umask, ulimits, context.sealed_late, old_code if same_code or is_unseen else None)
+    copy = Submission(plan, checked, env, given.get("name") or spec.name, pool, inherited)
+    if is_unseen and not same_code:
+        copy.notes.append("this runs the original's code: its folder cannot be seen from here")
+    elif copy.codes and defaults["snapshot"]:
+        copy.notes += _change_of_code(store, old_code, copy.codes[0], original.cwd)
+    return copy
+
+
+def _change_of_code(store: Store, old: StoredCode, new: JobCode, cwd: str) -> list[str]:
+    if (changed := code.changed_files(store, old, new, keys.ensure(store).key)) == []:
+        return []
+    what = f"; {some_names([path.removeprefix(f'{cwd}/') for path in changed])} changed" if changed else ""
+    return [printable(f"this takes the code as it is now{what}. --same-code keeps the original's")]
 
 
 def _open_own_job(store: Store, job: select.Id) -> tuple[Spec, Queue, Context, Private]:
@@ -235,6 +264,16 @@ class Receipt:
 
 def publish(store: Store, submission: Submission) -> Receipt:
     """Queue all of the submission's jobs as one batch, or none."""
+    try:
+        return _publish(store, submission)
+    except Full:
+        if not submission.codes:
+            raise
+    submission.take_code(SnapshotTaker(past_limit="Redis has no room for more"))
+    return _publish(store, submission)
+
+
+def _publish(store: Store, submission: Submission) -> Receipt:
     plan, inherited, roster = submission.plan, submission.inherited, nodes.read(store)
     roster.limits.check_time(max(options.time_limit_s or 0 for options in submission.options))
     after_ids = {
@@ -249,8 +288,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
     remeasured = {kind for kind, options in zip(kinds, submission.options, strict=True) if options.remeasure}
     programs = {kind.signature.program for kind in remeasured if kind.signature}
     queues.forget_estimates(store, {kind.name for kind in remeasured}, programs)
-    queue_name = f"{store.address} from {config.host_name()}"  # localhost is another Redis on each machine
-    snapshots, leases = submission.snapshots.store(submission.user, queue_name, partial(batches.leases, store))
+    is_frozen = inherited.code or len(submission.codes) == len(plan.steps)
     details = {
         "name": printable(submission.name),
         "pool": submission.pool,
@@ -258,8 +296,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
         "label": plan.label,
         "notify": int(bool(submission.notify)),  # the address itself is in the sealed context
         "cwd": to_stored(plan.steps[0].cwd),
-        "code_version": None if all(snapshots) else code_version(plan.steps[0].cwd),
-        "leases": json.dumps(leases) if leases else None,
+        "code_version": None if is_frozen else code_version(plan.steps[0].cwd),
         "expected_s": _expected_s(store, [kind.name for kind in kinds]),
     }
 
@@ -276,11 +313,15 @@ def publish(store: Store, submission: Submission) -> Receipt:
     shared_outputs = _jobs_sharing_output(submission, staging.ids)
     if shared_outputs:
         notes.append("several jobs append to one --output file; put {id} in it to give each its own")
-    jobs = list(_new_jobs(submission, staging, envelopes, kinds, snapshots, shared_outputs, gate_of_after))
+    jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gate_of_after))
     if plan.after_any:
         jobs = [job._replace(gates=(*job.gates, len(gates) - 1)) for job in jobs]
     # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
     notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
+    with staging.abandoned_on_error():
+        code.send(store, staging.batch, staging.token, submission.codes.values(), in_use.key)
+        if inherited.code:
+            code.hold_again(store, staging.batch, staging.token, inherited.code, len(jobs))
     staging.publish(envelopes.pack_context(context), gates, jobs)
     return Receipt(staging.batch, staging.ids, notes)
 
@@ -288,7 +329,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
 def _kinds(submission: Submission) -> Iterator[Kind]:
     """Yield each job's kind. That of a job which is not measured has no name."""
     kinds = Kinds(submission.user, submission.env)
-    for step, options in zip(map(as_typed, submission.plan.steps), submission.options, strict=True):
+    for step, options in zip(submission.plan.steps, submission.options, strict=True):
         if not options.gpus:
             kinds.note_file_step(step.command)
         measured = options.gpus and options.probe != "off"
@@ -312,16 +353,18 @@ def _new_jobs(
     staging: Staging,
     envelopes: Envelopes,
     kinds: Sequence[Kind],
-    snapshots: Sequence[StoredSnapshot | None],
     shared_outputs: set[int],
     gate_of_after: Mapping[tuple[range, ...], int],
 ) -> Iterator[NewJob]:
     """Yield the jobs as Redis stores them. What follows from options that many share is worked out once."""
     known_queues: dict[tuple[int, str, str, bool], Queue] = {}
     known_fields: dict[int, dict[str, Any]] = {}
+    stored_code = cache(lambda new: code.as_stored(new, envelopes.key))
     set_up, private = None, Private()
-    rows = zip(staging.ids, submission.plan.steps, submission.options, submission.names, kinds, snapshots, strict=True)
-    for job_id, step, options, name, kind, snapshot in rows:
+    rows = zip(staging.ids, submission.plan.steps, submission.options, submission.names, kinds, strict=True)
+    for index, (job_id, step, options, name, kind) in enumerate(rows):
+        new_code = submission.codes.get(index)
+        stored = stored_code(new_code) if new_code else submission.inherited.code or StoredCode()
         by_estimate = options.mem_mib is None
         unmeasurable = by_estimate and takes_whole_gpu(step.measured_as or step.command)
         key = (id(options), step.cwd, kind.name if by_estimate else "", unmeasurable)
@@ -335,15 +378,14 @@ def _new_jobs(
             command=to_stored(step.command),
             cwd=to_stored(step.cwd),
             kind=kind.name,
-            configs=tuple(map(to_stored, kind.configs)),
+            configs=tuple(map(to_stored, code.live_stamps(new_code, kind.configs) if new_code else kind.configs)),
             shares_output=job_id in shared_outputs,
-            **known_fields[id(options)] | {"name": name},
+            **known_fields[id(options)] | stored.spec_fields | {"name": name},
         )
-        if snapshot:
-            step, spec = snapshot.apply_to(step, spec)
         gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
-        if (step.prelude, step.env) != set_up:  # neighbours mostly have the same
-            set_up, private = (step.prelude, step.env), _private_part(submission, step)
+        if (step.prelude, step.env, stored) != set_up:  # neighbours mostly have the same
+            set_up = (step.prelude, step.env, stored)
+            private = replace(_private_part(submission, step), snapshot_keys=stored.keys)
         yield NewJob(job_id, spec, known_queues[key], gates, envelopes.pack_job(job_id, spec, private))
 
 

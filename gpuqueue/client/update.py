@@ -1,12 +1,12 @@
 """Stores new options on jobs, for `update`, `priority` and `retry`. `changes.py` works out what each job becomes."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import actions, select
+from gpuqueue.client import actions, new_code, select
 from gpuqueue.client.changes import CannotChange, ChangePlanner
 from gpuqueue.client.select import Ids
 from gpuqueue.errors import GpuqueueError, InputError
@@ -21,6 +21,8 @@ MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or ended du
 CONFIRM_S, POLL_S = 15, 0.03  # a worker that misses the message hears of the update at its next heartbeat
 PRIORITY = UPDATE._replace(name="priority", states=WAITING_STATES, applies_to="waiting jobs")
 
+Note = Callable[[str], None]  # is told what the user should read
+
 
 @dataclass(frozen=True)
 class Updated:
@@ -30,21 +32,46 @@ class Updated:
     left_running: list[int]  # jobs of a range or a batch that cannot take these options while they run
 
 
-def update(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any]) -> Updated:
-    """Change jobs that have not ended. If one that is named by its own id cannot take the change, none does."""
-    if not (changes := parse_changes(options)):
+def update(
+    store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any], renews: bool, note: Note
+) -> Updated:
+    """Change jobs that have not ended. If one that is named by its own id cannot take the change, none does.
+
+    If it `renews`, waiting jobs also take the code as it is now.
+    """
+    if not (changes := parse_changes(options)) and not renews:
         raise InputError("no option is given.\nSay what to change, such as --time-limit 2d.")
     selection = select.required(store, ids, batch)
     records = actions.candidates(store, UPDATE, selection, force)
-    wanted = {record.id: changes for record in records}
+    chosen = [record.id for record in records]
+    if renews:
+        _check_waiting([record for record in records if record.id in selection.named])
+    wanted = dict.fromkeys(chosen, changes)
     if shared := {key: value for key, value in changes.items() if SETTINGS[key].of_batch}:
         spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
-    updated = _change_jobs(store, records, wanted, selection.named, UPDATE)
+    updated = _change_jobs(store, records, wanted, selection.named, UPDATE) if changes else Updated([], [])
+    if renews:
+        records = jobs.read(store, chosen)
+        renewed = new_code.give(store, records, WAITING_STATES, note)
+        if not renewed and not changes:
+            raise GpuqueueError("none of these jobs waits with a snapshot that can be renewed.\nSee `gpuqueue show`.")
+        running = [record.id for record in records if record.state in ACTIVE_STATES]
+        updated = Updated(sorted({*updated.ids, *renewed}), sorted({*updated.left_running, *running}))
     if not updated.ids:
         raise GpuqueueError("none of these jobs is waiting or running.\nSee `gpuqueue ls`.")
     return updated
+
+
+def _check_waiting(records: Sequence[Record]) -> None:
+    for record in records:
+        if record.state not in WAITING_STATES:
+            first = "Cancel it first; " * (record.state in ACTIVE_STATES)
+            raise InputError(
+                f"job {record.id} is in the state {record.state}, so its code cannot change; nothing was changed.\n"
+                f"{first}`gpuqueue retry {record.id}` takes the code as it is now."
+            )
 
 
 def set_priority(store: Store, priority: int, ids: Ids, batch: int | None, force: bool) -> list[int]:
@@ -57,14 +84,22 @@ def set_priority(store: Store, priority: int, ids: Ids, batch: int | None, force
     return done
 
 
-def retry(store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any]) -> list[int]:
-    """Give ended jobs these options, and queue them again."""
+def retry(
+    store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any], same_code: bool, note: Note
+) -> list[int]:
+    """Give ended jobs these options and, unless `same_code`, the code as it is now. Then queue them again."""
     changes, selection = parse_changes(options), select.required(store, ids, batch)
+    ended = [record for record in actions.candidates(store, RETRY, selection, force) if record.state in ENDED_STATES]
     if changes:
-        records = actions.candidates(store, RETRY, selection, force)
-        ended = [record for record in records if record.state in ENDED_STATES]
         named = selection.named if selection.seen is None else ()
         _change_jobs(store, ended, {record.id: changes for record in ended}, named, RETRY)
+        ended = jobs.read(store, [record.id for record in ended])
+    if not same_code:
+        # The retry revives the jobs that were cancelled with these, and they must not run the old code after the new.
+        revived = [
+            one for one in jobs.cancelled_with(store, [job.id for job in ended]) if one.user == config.user_name()
+        ]
+        new_code.give(store, list({record.id: record for record in (*ended, *revived)}.values()), ENDED_STATES, note)
     # A retry also tries the nodes and cards again that could not launch the job.
     return actions.apply(store, RETRY, selection, force, lambda request: replace(request, avoid=()))
 

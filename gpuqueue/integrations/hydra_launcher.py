@@ -27,6 +27,7 @@ from gpuqueue.model.units import plural
 if TYPE_CHECKING:
     from gpuqueue.integrations.calls.future import JobFuture
     from gpuqueue.integrations.calls.tracker import Call
+    from gpuqueue.snapshots.taking import SnapshotTaker
 
 LAUNCHER_OPTIONS = (*SETTINGS, "notify", "folder")
 
@@ -39,6 +40,7 @@ class HydraLauncher(Launcher):
     def __init__(self, folder: str | None = None, **_: Any) -> None:
         """Keep `folder`. The other options may differ between runs, so they are read from each run's config."""
         self._folder = folder
+        self._taker: SnapshotTaker | None = None  # one for all the rounds of a sweeper
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._context, self._task, self._config = hydra_context, task_function, config
@@ -66,7 +68,9 @@ class HydraLauncher(Launcher):
         from gpuqueue.client import Client
         from gpuqueue.integrations.calls.arguments import as_options
         from gpuqueue.integrations.calls.tracker import Tracker
+        from gpuqueue.snapshots.taking import SnapshotTaker
 
+        self._taker = self._taker or SnapshotTaker.of_this_program()
         identity = as_options({"function": self._task})
         calls = [_call(config, identity) for config in configs]
         client = Client()
@@ -75,7 +79,7 @@ class HydraLauncher(Launcher):
         log.info("Launching %s on gpuqueue; see `gpuqueue ls`", plural(len(configs), "job"))
         for config in configs:
             log.info("\t#%d : %s", config.hydra.job.num, " ".join(filter_overrides(config.hydra.overrides.task)))
-        tracker = Tracker(client, self._folder)
+        tracker = Tracker(client, self._folder, self._taker)
         try:
             futures = tracker.add(partial(_run, self._context, self._task, Singleton.get_state()), calls, share=True)
             tracker.close(wait=True)

@@ -6,16 +6,13 @@ import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES
+from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES, INSTALL_FOLDERS, OUTPUT_FOLDERS
 
 TIMEOUT_S = 60
 HASH_CHARS = 7
-# Jobs leave copies of code and configs in these folders, so what git does not track there is never code.
-OUTPUT_FOLDERS = ("outputs", "output", "multirun", "runs", "results", "logs", "lightning_logs", "wandb", "mlruns")
-INSTALL_FOLDERS = (".venv", "venv", "site-packages", "conda-meta", "node_modules", "__pycache__", ".ipynb_checkpoints")
 CONFIG_FOLDER = re.compile(r"(?:conf|cfg)[^/]*/")
 
 
@@ -35,6 +32,14 @@ class Git:
     env: Mapping[str, str] = field(default_factory=_own_env)
     as_user: Mapping[str, Any] = field(default_factory=dict)  # from `config.as_user`
     timeout_s: float = TIMEOUT_S
+    is_foreign: bool = False  # someone else owns the checkout, so no program that its settings name may run
+
+    @classmethod
+    def at_root(cls, root: str) -> Self:
+        """Return git for the checkout with this root. Unlike plain git, it also reads someone else's."""
+        env = _own_env() | {"GIT_DIR": os.path.join(root, ".git"), "GIT_WORK_TREE": root, "GIT_ALLOW_PROTOCOL": ""}
+        owners = {os.lstat(path).st_uid for path in (root, env["GIT_DIR"]) if os.path.lexists(path)}
+        return cls(root, env, is_foreign=owners != {os.getuid()})
 
     def ask(self, *words: str, given: str = "") -> str:
         try:
@@ -59,6 +64,16 @@ class Git:
         """Return the tracked paths. A submodule is one path."""
         return self.ask("ls-files", "-z").split("\0")[:-1]
 
+    def submodules(self) -> set[str]:
+        rows = self.ask("ls-files", "-z", "--stage").split("\0")
+        return {row.partition("\t")[2] for row in rows if row.startswith("160000 ")}
+
+    def in_lfs(self) -> list[str]:
+        """Return the paths that git LFS looks after, tracked or not."""
+        return self.ask("ls-files", "-z", "--cached", "--others", "--exclude-standard", ":(attr:filter=lfs)").split(
+            "\0"
+        )
+
     def untracked(self) -> list[str]:
         """Return the paths that are neither tracked nor ignored. A checkout inside this one is one path."""
         skipped = [f"--exclude={name}/" for name in OUTPUT_FOLDERS + INSTALL_FOLDERS]
@@ -78,6 +93,8 @@ class Git:
         return commit[:HASH_CHARS] + suffix
 
     def _edits(self) -> str:
+        if self.is_foreign:
+            raise GitError("to compare its files, git would run the checkout's own filters")
         submodules = ("--submodule=diff", "--ignore-submodules=untracked")
         patch = self.ask("diff-index", "--patch", "--unified=0", "--full-index", *submodules, "HEAD", "--")
         new = "".join(f"{path}\n" for path in self.untracked() if _is_new_code(path))

@@ -14,7 +14,7 @@ from contextlib import suppress
 from gpuqueue.model.environment import UNLESS_SET
 
 ATTACH_WITHIN_S = 600
-HANDED_OVER = ("CUDA_", "GPUQUEUE_", "MASTER_PORT", "PET_MASTER_PORT", *UNLESS_SET)
+HANDED_OVER = ("CUDA_", "GPUQUEUE_", "LD_PRELOAD", "MASTER_PORT", "PET_MASTER_PORT", *UNLESS_SET)
 
 
 def command(ticket: str) -> list[str]:

@@ -64,8 +64,8 @@ def format_options(options: Options) -> str:
 
 def _as_flag(key: str, value: object) -> str:
     flag, form = SETTINGS[key].flags[-1], SETTINGS[key].metavar
-    if value is True:
-        return flag
+    if not form:
+        return flag if value else f"--no-{flag[2:]}"
     if isinstance(value, tuple):
         value = ",".join(map(str, value))
     elif isinstance(value, int | float) and form in DURATIONS:

@@ -13,8 +13,8 @@ from gpuqueue.model.ranks import without_ranks
 # These belong to the queue, or to the submitting host or terminal.
 LEFT_BEHIND = """
     GPUQUEUE_URL GPUQUEUE_DASHBOARD_TOKEN GPUQUEUE_STATE_DIR GPUQUEUE_JOB_ID GPUQUEUE_ATTEMPT GPUQUEUE_RUN_UID
-    CUDA_VISIBLE_DEVICES HOSTNAME DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID SESSION_MANAGER SSH_* TMUX*
-    STY XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT* XDG_VTNR DBUS_* GPG_TTY GPG_AGENT_INFO VSCODE_*
+    GPUQUEUE_SNAPSHOT CUDA_VISIBLE_DEVICES HOSTNAME DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID SESSION_MANAGER SSH_*
+    TMUX* STY XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT* XDG_VTNR DBUS_* GPG_TTY GPG_AGENT_INFO VSCODE_*
     TERM_PROGRAM* TERM_SESSION_ID INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET COLUMNS LINES SHLVL PWD OLDPWD _
 """.split()  # noqa: SIM905
 UNLESS_SET = {
@@ -26,6 +26,8 @@ UNLESS_SET = {
 LIMITS = ((resource.RLIMIT_NOFILE, "n", 1, 1024), (resource.RLIMIT_STACK, "s", 1024, 8192))
 MAKE_TMPDIR = '[[ -d $TMPDIR ]] || command -p mkdir -p -m 700 "$TMPDIR" 2>/dev/null; [[ -w $TMPDIR ]] || unset TMPDIR'
 RUN_VARIABLE = "GPUQUEUE_RUN_UID"  # marks every process of one attempt
+SNAPSHOT_VARIABLE = "GPUQUEUE_SNAPSHOT"  # the root of the job's frozen code
+WATCH_LIBRARY = "libgpuqueue-watch.so"
 
 
 def to_stored(text: str) -> str:
@@ -38,11 +40,23 @@ def from_stored(text: str) -> str:
     return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
+def preloaded(env: Mapping[str, str]) -> list[str]:
+    return env.get("LD_PRELOAD", "").replace(":", " ").split()
+
+
+def unwatched(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without the library of the job that it comes from, which is of no use to another."""
+    own = [path for path in preloaded(env) if os.path.basename(path) != WATCH_LIBRARY]
+    if own == preloaded(env):
+        return dict(env)
+    return {**env, "LD_PRELOAD": ":".join(own)} if own else {k: v for k, v in env.items() if k != "LD_PRELOAD"}
+
+
 def portable(env: Mapping[str, str]) -> dict[str, str]:
     left_behind = re.compile("|".join(map(fnmatch.translate, LEFT_BEHIND)))
     # Names that a shell or screen may have set, but that people use too.
     theirs = {"HOST": env.get("HOST") == socket.gethostname(), "WINDOW": "STY" in env}
-    kept = without_ranks(env).items()
+    kept = without_ranks(unwatched(env)).items()
     return {name: value for name, value in kept if not left_behind.match(name) and not theirs.get(name)}
 
 

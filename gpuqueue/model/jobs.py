@@ -62,8 +62,17 @@ class Spec(RunOptions):
     kind: str = ""
     shares_output: bool = False  # other jobs write to its `output` too
     configs: tuple[str, ...] = ()  # stamps of the config files that its kind was worked out from
-    snapshot_dir: str = ""  # the copy of its checkout that it runs
-    code: str | None = None  # the git commit and edits of that copy
+    snapshots: tuple[tuple[str, str], ...] = ()  # the root and the id of each; a root comes before those above it
+    code: str | None = None  # the git commit and edits of its own project's
+    unseen_program: str = ""  # one in its command that reads the live files, such as docker
+    snapshot_dir: str = ""  # in place of those, if release 0.2 stored it: the copy of its checkout that it runs
+
+    @property
+    def snapshot_root(self) -> str:
+        """Return the top folder of its own project's frozen code, or nothing if it runs live code."""
+        roots = [root for root, _ in self.snapshots] if self.watch else []
+        holding = [root for root in roots if f"{self.cwd}/".startswith(root.rstrip("/") + "/")]
+        return self.snapshot_dir or "".join((holding or roots)[:1])
 
 
 @dataclass(frozen=True)
@@ -114,6 +123,7 @@ class Attempt:
     outcome: str = ""  # succeeded, failed, cancelled, or stopped to run again
     util: int | None = None  # its mean use of its GPUs' compute, in per cent
     pid: int | None = None
+    unchecked: str = ""  # what the library could not see of it
     samples: tuple[Sample, ...] = field(default=(), repr=False)
 
 
@@ -148,7 +158,7 @@ class Job:
     forced: str | None = None  # the last thing that someone else did to it
     expected_start_at: float | None = None
     code: str | None = None  # the git commit that it runs, and a hash of the edits on top of that
-    snapshot: str | None = None  # the folder that holds its copy of the code
+    snapshot: str | None = None  # the top folder of the code that is frozen for it
     util: int | None = None  # its latest attempt's mean use of its GPUs' compute, in per cent
     pid: int | None = None  # the process id of its command on its node, while it runs
     log_path: str | None = None  # where its log is, on its node

@@ -50,8 +50,9 @@ def option(default: Any, usage: str, parse: Callable[[str], Any], help: str, **m
     return field(default=default, metadata={"option": Option(flags, metavar, parse, help, **more)})
 
 
-def switch(flag: str, help: str, **more: Any) -> Any:
-    return option(False, flag, parsers.parse_switch, help, **more)
+def switch(flag: str, help: str, default: bool = False, **more: Any) -> Any:
+    """Declare an option that is on or off. `no-` before its name turns it off."""
+    return option(default, flag, parsers.parse_switch, help, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +147,7 @@ class RunOptions:
         "After running out of memory or losing a node. auto: only in an attempt's first 10 minutes.",
         until=Until.END,
     )
+    watch: bool = switch("--watch", "Keep it to its submitted code and its own GPUs, by a library. Default on.", True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +156,9 @@ class Options(RunOptions, PlacementOptions):
 
     after: tuple[range, ...] = option((), "--after IDS", parsers.parse_ids, "Wait for these jobs to succeed.")
     remeasure: bool = switch("--remeasure", "Ignore what was measured for earlier jobs.")
-    snapshot: bool = switch("--snapshot", "Run the code and config files as they are now.", until=Until.SUBMIT)
+    snapshot: bool = switch(
+        "--snapshot", "Run the code and config files as they are now. Default on.", True, until=Until.SUBMIT
+    )
     parallel: bool = switch("--parallel", "Run a script's launches side by side, not in its order.", until=Until.SUBMIT)
 
     def __post_init__(self) -> None:
@@ -193,6 +197,8 @@ def _declared() -> Iterator[Option]:
 DEFAULTS = Options()
 SETTINGS = {declared.flags[-1].lstrip("-").replace("-", "_"): declared for declared in _declared()}  # by key
 KEY_OF_FLAG = {flag: key for key, declared in SETTINGS.items() for flag in declared.flags}
+NEGATED = {f"no_{key}": key for key, declared in SETTINGS.items() if not declared.metavar}
+KEY_OF_FLAG |= {f"--{name.replace('_', '-')}": name for name in NEGATED}
 # A wish has no flag. The planner gives it, under a key such as `wished_cpus`.
 _ALL = SETTINGS | {f"wished_{key}": one._replace(field="wished") for key, one in SETTINGS.items() if one.resource}
 
@@ -201,14 +207,14 @@ def parse_settings(given: Mapping[str, object]) -> dict[str, Any]:
     """Return checked values by key, from text, numbers or lists by name. None means not given."""
     values = {}
     for name, value in given.items():
-        key = name.replace("-", "_")
-        if key not in SETTINGS:
+        spelled = name.replace("-", "_")
+        if (key := NEGATED.get(spelled, spelled)) not in SETTINGS:
             raise InputError(_unknown(name, list(SETTINGS)))
         if value is None or value in ([], ()):
             continue
         text = ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
         try:
-            values[key] = SETTINGS[key].parse(text)
+            values[key] = SETTINGS[key].parse(text) if key == spelled else not SETTINGS[key].parse(text)
         except InputError as error:
             raise InputError(f"{SETTINGS[key].flags[-1]}: {error}") from None
     return values
@@ -240,7 +246,8 @@ def parse_flags(words: Sequence[str]) -> dict[str, Any]:
         if flag not in KEY_OF_FLAG:
             raise InputError(_unknown(flag, list(KEY_OF_FLAG)))
         key = KEY_OF_FLAG[flag]
-        given[key] = value if has_value else next(rest, None) if SETTINGS[key].metavar else True
+        is_switch = key in NEGATED or not SETTINGS[key].metavar
+        given[key] = value if has_value else True if is_switch else next(rest, None)
         if given[key] is None:
             raise InputError(f"{flag} has no value. Write it as {flag} {SETTINGS[key].metavar}.")
     return parse_settings(given)

@@ -34,6 +34,7 @@ class Private:
 
     prelude: str = ""
     env: Mapping[str, str | None] = field(default_factory=dict)
+    snapshot_keys: tuple[str, ...] = ()  # one for each of its spec's snapshots
 
 
 def _compressed(value: Context | Private) -> bytes:
@@ -41,8 +42,8 @@ def _compressed(value: Context | Private) -> bytes:
 
 
 @lru_cache(maxsize=1)  # the jobs of a sweep mostly have the same private part
-def _compressed_private(prelude: str, env: tuple[tuple[str, str | None], ...]) -> bytes:
-    return _compressed(Private(prelude, dict(env))) if prelude or env else b""
+def _compressed_private(prelude: str, env: tuple[tuple[str, str | None], ...], keys: tuple[str, ...]) -> bytes:
+    return _compressed(Private(prelude, dict(env), keys)) if prelude or env or keys else b""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Envelopes:
 
     def pack_job(self, job_id: int, spec: Spec, private: Private) -> str:
         public = codec.dumps(spec)
-        data = _compressed_private(private.prelude, tuple(private.env.items()))
+        data = _compressed_private(private.prelude, tuple(private.env.items()), private.snapshot_keys)
         return public + "\n" + self._seal(f"{job_id} {public}", data)
 
     def open_context(self, text: str) -> Context:

@@ -25,11 +25,16 @@ class Key:
         if not re.fullmatch(rb"[0-9a-f]{%d}" % (2 * KEY_BYTES), text.strip()):
             raise SealError("this is not a gpuqueue key.\nMake one with `gpuqueue key`.")
         self._secret = bytes.fromhex(text.decode())
-        self.fingerprint = hashlib.sha256(b"gpuqueue key fingerprint" + self._secret).hexdigest()[:12]
+        self.digest = hashlib.sha256(b"gpuqueue key fingerprint" + self._secret).hexdigest()[:24]  # it is no secret
+        self.fingerprint = self.digest[:12]
 
     @classmethod
     def new(cls) -> "Key":
         return cls(os.urandom(KEY_BYTES).hex().encode())
+
+    def derive(self, data: bytes) -> "Key":
+        """Return a key for just these bytes. The same bytes give the same key, but only to someone who has this one."""
+        return Key(hashlib.blake2b(data, digest_size=KEY_BYTES, key=self._secret).hexdigest().encode())
 
     def export(self) -> str:
         """Return the secret itself, as its file holds it."""

@@ -1,5 +1,5 @@
-"""Copies of a git checkout's code, which jobs run in place of the live files.
+"""Snapshots: a project's code and config files as they are at a submit. The library serves them to jobs.
 
-`contents` chooses and reads the files, and `folders` stores and deletes them. `commands` rewrites a job to use one,
-with the help of `python_hook`, which runs inside the job. `plans` does all of that for one submit.
+`named` finds the files that commands name, `choosing` those of a project, and `packs` seals and stores them. `taking`
+does all of that for one submit.
 """

@@ -41,6 +41,7 @@ class ClaimReply(Reply):
     record: Record | None = None
     envelope: str = ""
     default_limit_s: float | None = None
+    written: tuple[str, ...] = ()  # the files that its earlier attempts, and the jobs before it, have changed
 
 
 def claim(
@@ -76,9 +77,10 @@ def fetch(store: Store, job_id: int, key: str) -> ClaimReply:
     return store.script("fetch", ClaimReply, id=job_id, run=key)
 
 
-def unclaim(store: Store, job_id: int, key: str, queue: Queue | None = None) -> None:
-    """Put back a job that was never launched: in this queue, or else in the one that it came from."""
-    store.script("unclaim", bool, id=job_id, run=key, queue=queue and queues.definition(queue))
+def unclaim(store: Store, job_id: int, key: str, queue: Queue | None = None, hold_reason: str = "") -> None:
+    """Put back a job that was never launched: in this queue, or else in its own. With a reason, it is held."""
+    new_queue, reason = queue and queues.definition(queue), printable(hold_reason) or None
+    store.script("unclaim", bool, id=job_id, run=key, queue=new_queue, hold_reason=reason)
 
 
 def adopt(store: Store, attempt: LiveAttempt) -> Listing:
@@ -130,6 +132,7 @@ def finish(
     attempt: Attempt,
     ending: Ending,
     mem_source: str | None = None,
+    written: str = "",
 ) -> bool:
     """End one rank with its verdict. The last rank to end also ends the attempt.
 
@@ -161,6 +164,7 @@ def finish(
         precedence=verdict.precedence,
         tail_of=attempt.rank,  # the rank whose last output is kept, if this report decides
         usage=used,
+        written=written or None,
         keep_usage_s=usage.KEEP_DAYS * usage.DAY_S,
     )
 
@@ -172,6 +176,7 @@ def finish_lost(store: Store, record: Record, rank: int, detail: str, seen_at: f
     ending = Ending(Cause.LOST, batches.redis_time(store) - started_at, detail=detail)
     seconds = max(0, seen_at - started_at)
     attempt = Attempt(record.attempt, record.placements, started_at, seconds, mem_mib=record.mem_mib, rank=rank)
+    attempt = replace(attempt, code=record.code(record.attempt))
     queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
     verdict = judge(record.id, record.spec, queue.request, record.tally, ending, RunConditions())
     finish(store, record.id, rank_key(record.run, rank), queue, verdict, attempt, ending, record.mem_source)

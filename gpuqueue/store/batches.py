@@ -1,8 +1,7 @@
 """Reads batches, and deletes old ones."""
 
-import json
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuqueue.model.jobs import Batch
 from gpuqueue.model.states import STATES
@@ -11,14 +10,6 @@ from gpuqueue.store.connection import Store, pairs
 
 ABANDONED_AFTER_S = 3600  # a submit that has not been published by then never will be
 MAX_FORECAST = 200  # the most batches that get a forecast
-
-
-class DeletedBatch(NamedTuple):
-    """What names the files that a batch leaves outside Redis."""
-
-    token: str
-    user: str
-    leases: list[str]  # its leases on snapshots
 
 
 def redis_time(store: Store) -> float:
@@ -139,21 +130,11 @@ def tokens(store: Store) -> set[str]:
     return set(_field(store, all_numbers(store), "token"))
 
 
-def leases(store: Store) -> set[str]:
-    """Return the leases that all batches hold on snapshots."""
-    texts = _field(store, all_numbers(store), "leases")
-    return {lease for text in texts for lease in json.loads(text or "[]")}
-
-
-def delete(store: Store, batches: Sequence[Batch]) -> list[DeletedBatch]:
-    """Delete those that are still ended, and what broken-off submits left. Return the deleted ones."""
+def delete(store: Store, batches: Sequence[Batch]) -> list[str]:
+    """Delete those that are still ended, and what broken-off submits left. Return the tokens of the deleted ones."""
     store.catch_up()
-    rows = store.commands([("HMGET", f"gq:batch:{batch.id}", "token", "leases") for batch in batches])
-    deleted = [
-        DeletedBatch(token, batch.user, json.loads(held or "[]"))
-        for batch, (token, held) in zip(batches, rows, strict=True)
-        if store.script("hide", bool, batch=batch.id)
-    ]
+    rows = zip(batches, _field(store, [batch.id for batch in batches], "token"), strict=True)
+    deleted = [token for batch, token in rows if store.script("hide", bool, batch=batch.id)]
     for number in store.command("ZRANGEBYSCORE", "gq:batches:hidden", "-inf", redis_time(store) - ABANDONED_AFTER_S):
         erase(store, int(number))
     return deleted

@@ -99,7 +99,7 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
 
     def code(self, attempt: int) -> str | None:
         """Return the code that this attempt started with. That of a snapshot is known before any has."""
-        return self.spec.code or self._codes.get(attempt)
+        return self._codes.get(attempt) or (self.spec.code if self.spec.snapshot_root else None)
 
     @property
     def tally(self) -> Tally:
@@ -206,12 +206,26 @@ def gates(store: Store, names: Collection[str]) -> dict[str, GateState]:
     }
 
 
+def cancelled_with(store: Store, ids: Collection[int]) -> list[Record]:
+    """Return the jobs that were cancelled because they need one of these, or need one that does."""
+    found: dict[int, Record] = {}
+    seen_gates: set[str] = set()
+    while ids:
+        fed = {gate for names in store.commands([("SMEMBERS", f"gq:feeds:{n}") for n in ids]) for gate in names}
+        waiters = store.commands([("LRANGE", f"gq:gate:{gate}:waiters", 0, -1) for gate in fed - seen_gates])
+        seen_gates |= fed
+        new = read(store, sorted({int(job_id) for listed in waiters for job_id in listed} - found.keys()))
+        ids = [record.id for record in new if record.failure == "dependency"]
+        found |= {record.id: record for record in new if record.failure == "dependency"}
+    return list(found.values())
+
+
 def attempts(store: Store, job_id: int) -> list[Attempt]:
     """Return a job's ended attempts, oldest first."""
     found = [codec.loads(Attempt, text) for text in store.command("LRANGE", f"gq:attempts:{job_id}", 0, -1)]
     by_number = samples_by_attempt(store, job_id)
     return [
-        replace(attempt, code=job.code(attempt.number), samples=by_number.get(attempt.number, ()))
+        replace(attempt, code=attempt.code or job.code(attempt.number), samples=by_number.get(attempt.number, ()))
         for job in read(store, [job_id])
         for attempt in found
     ]

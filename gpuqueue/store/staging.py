@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, groupby, islice
@@ -102,14 +102,19 @@ class Staging:
 
     def publish(self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob]) -> None:
         """Queue all of the jobs or none."""
-        try:
+        with self.abandoned_on_error():
             self._write(context, gates, jobs)
+        self._commit([number for number, gate in enumerate(gates) if gate.members[0] not in self.ids])
+
+    @contextmanager
+    def abandoned_on_error(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException as error:
             # A Redis that is away cannot be told; `clean` and the workers delete what is left there later.
             if isinstance(error, Full) or not isinstance(error, Unreachable):
                 self._abandon()
             raise
-        self._commit([number for number, gate in enumerate(gates) if gate.members[0] not in self.ids])
 
     def _abandon(self) -> None:
         with suppress(GpuqueueError):

@@ -89,6 +89,9 @@ def _row(change: JobChange, queue: str) -> dict[str, Any]:
     }
     if change.spec:
         row |= copied_from_spec(change.spec) | {"description": description(change.spec.name)}
+    if change.spec and change.spec.snapshots != record.spec.snapshots:
+        row["new_snapshots"] = [snapshot for _, snapshot in change.spec.snapshots]
+        row["old_snapshots"] = [snapshot for _, snapshot in record.spec.snapshots]
     return {name: value for name, value in row.items() if value is not None}
 
 

@@ -66,6 +66,7 @@ class Inbox:
         if "clean" in question:
             for token in question["clean"]:
                 shutil.rmtree(self._folder.batch_logs(token), ignore_errors=True)
+            self.post("cleaned")
             return
         try:
             piece = logfiles.read(self._folder.log_dir(*question["log"]), question["offset"], question["lines"])

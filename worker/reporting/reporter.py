@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import time
 from collections import deque
 from contextlib import suppress
@@ -85,7 +84,7 @@ class Reporter:
     def drop_old_outcomes(self) -> None:
         too_old_at = time.monotonic() - KEEP_REPORTED_S
         while self._reported and (len(self._reported) > MAX_REPORTED or self._reported[0][1] < too_old_at):
-            shutil.rmtree(self._folder.attempt_dir(self._reported.popleft()[0]), ignore_errors=True)
+            self._folder.remove_attempt(self._reported.popleft()[0])
 
     def _learn(self, attempt: LiveAttempt) -> None:
         self._teach(attempt, lessons.of_sighting(attempt))
@@ -113,9 +112,8 @@ class Reporter:
         if succeeded and attempt.is_sound_measurement and attempt.claim.measuring:
             attempt = replace(attempt, mem_mib=Estimate((attempt.meter.peak_mib,)).mib, source="probe")
         summary = attempt.summary(str(log_dir))
-        if attempts.finish(
-            self._store, attempt.job_id, attempt.key, attempt.queue, verdict, summary, ending, attempt.source
-        ):
+        outcome = (verdict, summary, ending, attempt.source, attempt.findings.written)
+        if attempts.finish(self._store, attempt.job_id, attempt.key, attempt.queue, *outcome):
             self._note(attempt, verdict, where)
             if succeeded and (lesson := lessons.of_success(attempt, self._whole_seconds(attempt, ending))):
                 self._teach(attempt, lesson)
@@ -140,15 +138,16 @@ class Reporter:
             queue = replace(queue, hung_path=why.detail)
         else:
             self._step_aside(attempt, why)
-        attempts.unclaim(self._store, attempt.job_id, attempt.key, queue)
-        log.info("job %d could not be launched, and is queued again", attempt.job_id)
+        hold_reason = why.detail if why.hindrance is Hindrance.EDITED else ""
+        attempts.unclaim(self._store, attempt.job_id, attempt.key, queue, hold_reason)
+        log.info("job %d could not be launched, and is %s", attempt.job_id, "held" if hold_reason else "queued again")
         self._remove(attempt.key)
-        shutil.rmtree(self._folder.attempt_dir(attempt.key), ignore_errors=True)
+        self._folder.remove_attempt(attempt.key)
 
     def _step_aside(self, attempt: LiveAttempt, why: PutBack | StepAside) -> None:
         if why.hindrance is Hindrance.NODE:
             self._refusals.node_failed(why.detail)
-        elif why.hindrance is not Hindrance.NONE:
+        elif why.hindrance in (Hindrance.DIRECTORY, Hindrance.NO_ANSWER):
             self._refusals.directory_gone(attempt.queue)
 
     def _remove(self, key: str) -> None:

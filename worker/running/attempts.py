@@ -7,7 +7,16 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gpuqueue.attempts.effects import Effect, Kill, Launch, Message, Release, Resize, SetLimits, Signal
-from gpuqueue.attempts.events import Event, Hindrance, KindKnown, LaunchFailed, NotBegun
+from gpuqueue.attempts.events import (
+    Event,
+    Exited,
+    Hindrance,
+    KindKnown,
+    LaunchFailed,
+    NotBegun,
+    SupervisorGone,
+    Watched,
+)
 from gpuqueue.attempts.live import Listing, LiveAttempt, Running
 from gpuqueue.attempts.step import step
 from gpuqueue.memory.estimates import Estimate
@@ -17,13 +26,14 @@ from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.running import orphans, records
 from gpuqueue.worker.running.launcher import Launcher
 from gpuqueue.worker.running.link import SupervisorLink
+from gpuqueue.worker.watch.watcher import Watcher
 
 SAVE_EVERY_S = 30
 
 
 class LiveAttempts:
-    def __init__(self, folder: WorkerFolder, inventory: Inventory, launcher: Launcher) -> None:
-        self._folder, self._inventory, self._launcher = folder, inventory, launcher
+    def __init__(self, folder: WorkerFolder, inventory: Inventory, launcher: Launcher, watcher: Watcher) -> None:
+        self._folder, self._inventory, self._launcher, self._watcher = folder, inventory, launcher, watcher
         self._attempts: dict[str, LiveAttempt] = {}
         self._links: dict[str, SupervisorLink] = {}
         self._saved: dict[str, tuple[object, float]] = {}  # what each record last said, and when
@@ -85,6 +95,8 @@ class LiveAttempts:
 
     def _poll(self, key: str) -> None:
         for event in self._links[key].events(self[key]):
+            if isinstance(event, Exited) or (isinstance(event, SupervisorGone) and not event.processes_left):
+                self.apply(key, Watched(self._watcher.findings(self[key])))
             self.apply(key, event)
 
     def restore_ledger(self) -> None:

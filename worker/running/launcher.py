@@ -25,6 +25,7 @@ from gpuqueue.worker.running.link import MESSAGES, SupervisorLink, create_status
 from gpuqueue.worker.running.pipelines import forgiving_sigpipe
 from gpuqueue.worker.running.spare import Spare
 from gpuqueue.worker.supervision.log import SEGMENT_BYTES
+from gpuqueue.worker.watch.watcher import Watcher
 
 DEADLINE = "GPUQUEUE_DEADLINE"
 # How long a job may hold its GPU while its paths give no answer: at first, and once such a path has answered again.
@@ -32,9 +33,11 @@ FIRST_PATIENCE_S, LATER_PATIENCE_S = 3, 60
 
 
 class Launcher:
-    def __init__(self, folder: WorkerFolder, source: Source, access: Access, kill_after_s: float) -> None:
+    def __init__(
+        self, folder: WorkerFolder, source: Source, access: Access, spare: Spare, watcher: Watcher, kill_after_s: float
+    ) -> None:
         self._folder, self._source, self._access, self._kill_after_s = folder, source, access, kill_after_s
-        self.spare = Spare()
+        self._spare, self._watcher = spare, watcher
 
     def limits(self, attempt: LiveAttempt) -> SupervisorLimits:
         return supervisor_limits(attempt, self._kill_after_s)
@@ -55,17 +58,21 @@ class Launcher:
 
             port, port_token = network.reserve_port(attempt.placement.port)
             stack.enter_context(port_token)
-            order = self._order(attempt, launch, self._environment(attempt, launch, gpus, port, account), account)
+            env = self._environment(attempt, launch, gpus, port, account)
+            watch = self._watcher.prepare(attempt, launch, env, account)
+            ready = [] if watch.ready_fd is None else [opened(watch.ready_fd)]
+            order = self._order(attempt, launch, env | watch.env, account)
+            order |= {"watch": watch.order, "awaits_snapshots": bool(ready)}
             log_dir.mkdir(parents=True, exist_ok=True)
             if account:
                 os.chown(log_dir, account.uid, account.gid)
             fds = [opened(create_status(attempt_dir)), opened(open_fifo(attempt_dir / MESSAGES)), self._folder.wake_fd]
-            fds += [opened(os.open(log_dir, os.O_RDONLY)), port_token.fileno(), *held]
+            fds += [opened(os.open(log_dir, os.O_RDONLY)), *ready, port_token.fileno(), *held]
             records.save(attempt_dir, attempt)
             with ExitStack() as undo:
                 link = SupervisorLink.create(attempt_dir)
                 undo.callback(link.close)
-                self.spare.hand_over(order, fds)
+                self._spare.hand_over(order, fds)
                 undo.pop_all()
         return link
 

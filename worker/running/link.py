@@ -26,6 +26,7 @@ from gpuqueue.worker.supervision.status import HEADER_BYTES, TAIL_BYTES
 STATUS, MESSAGES = "status", "stop"
 LEFT_BEHIND = "it left processes behind, which were ended"
 KERNEL_KILLED = "its node ran out of host memory, and the kernel killed it: reserve what it needs with --ram"
+TAKE_NEW_CODE = "undo that, or take it with `gpuqueue update --new-code`"
 KILLED_STATUS = 128 + 9
 KILLED_CHILD = re.compile(rb"\bKilled\b|SIGKILL|(?:exit ?code|return code)\D{0,4}-9\b")  # a data loader, or a rank
 
@@ -98,6 +99,10 @@ class SupervisorLink:
     def _outcome(self, fields: dict[str, Any], watched: bool) -> Event:
         if fields.get("stopped") == "launch":
             return LaunchFailed(fields.get("detail", ""))
+        if fields.get("stopped") == "unprepared":
+            return NotBegun(Hindrance.NODE if fields.get("detail") else Hindrance.NONE, fields.get("detail", ""))
+        if fields.get("stopped") == "edited":
+            return NotBegun(Hindrance.EDITED, f"{fields.get('detail')}; {TAKE_NEW_CODE}")
         if fields.get("stopped") == "unseen":
             path = fields.get("waits_for", "")
             return NotBegun(Hindrance.NO_ANSWER if path else Hindrance.DIRECTORY, path)

@@ -27,7 +27,7 @@ class CodeLookups:
 
     def start(self, attempt: LiveAttempt) -> None:
         self._under_way = [lookup for lookup in self._under_way if not lookup.done()]
-        if not attempt.spec.snapshot_dir and len(self._under_way) < MAX_UNDER_WAY:
+        if not attempt.spec.snapshot_root and len(self._under_way) < MAX_UNDER_WAY:
             self._under_way.append(in_background(partial(self._look_up, attempt)))
 
     def close(self) -> None:

@@ -138,4 +138,4 @@ class Starter:
             if self._access.key_problem(user, keys.read(self._store, [user])):
                 return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
             return LaunchFailed(" ".join(str(error).split()))
-        return Claimed(spec, context, private, reply.default_limit_s)
+        return Claimed(spec, context, private, reply.default_limit_s, reply.written)

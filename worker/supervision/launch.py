@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 
-from . import processes, user_files
+from . import edits, processes, user_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +31,16 @@ class Preparation:
         self.order, self.copy = order, copy
         self.path: str = order["cwd"]
         self.in_directory = False
+        self.edited = ""  # says which files have changed, if the job would read them live
 
     def run(self) -> dict[str, object]:
         """Prepare the paths, and return fields for the status."""
         os.chdir(self.path)
         self.in_directory = True
+        if (watch := self.order["watch"]) and watch["unseen"] and (edited := edits.edited_files(watch)):
+            more = f" and {len(edited) - 1} more" * (len(edited) > 1)
+            self.edited = f"{os.path.relpath(edited[0])}{more} changed after the submit, and {watch['unseen']}"
+            return {}
         changed = [user_files.has_changed(self._at(path), modified_ms) for path, modified_ms in self.order["configs"]]
         stamps = [user_files.stamp(self._at(path)) for path, _ in self.order["error_files"]]
         if self.copy:

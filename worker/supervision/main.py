@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from . import launch, processes, user_files
+from . import edits, launch, processes, user_files
 from .kernel_kills import KernelKills
 from .log import LogWriter
 from .status import TAIL_BYTES, TOUCH_S, Status
@@ -35,8 +35,9 @@ class Supervisor:
     def __init__(self, order: dict[str, Any], fds: list[int]) -> None:
         self.order = order
         self.segment_bytes = order["segment_bytes"]  # read now, so that an order that lacks it launches nothing
-        # The others are only held: the job's ledger entries and its port.
-        status, self.messages, self.wake, self.log_folder, *_ = fds
+        # Most of the others are only held: the job's ledger entries and its port.
+        status, self.messages, self.wake, self.log_folder, *others = fds
+        self.snapshots_ready = others[0] if order["awaits_snapshots"] else None
         self.status = Status(status)
         self.status.fields |= {name: self.order[name] for name in LIMITS}
         self.remarks: list[str] = []  # the supervisor's own lines for the log
@@ -97,6 +98,10 @@ class Supervisor:
     def begin(self) -> bool:
         """Start the job and return True, or conclude with why it did not start."""
         processes.adopt_orphans()
+        if trouble := self.await_snapshots():
+            self.conclude(**trouble)
+            os.close(self.writing)
+            return False
         preparation = launch.Preparation(self.order, self.copy)
         errand = Errand(preparation.run, self.bell)
         answered = self.attend(errand, self.order["patience_s"])
@@ -106,6 +111,8 @@ class Supervisor:
             self.conclude(stopped="unseen", waits_for=preparation.path)
         elif errand.error:
             self.conclude(stopped="launch" if preparation.in_directory else "unseen", detail=str(errand.error))
+        elif preparation.edited:
+            self.conclude(stopped="edited", detail=preparation.edited)
         else:
             self.status.save(**errand.result)
             try:
@@ -114,6 +121,17 @@ class Supervisor:
                 self.conclude(stopped="launch", detail=f"cannot start bash: {error}")
         os.close(self.writing)
         return "pid" in self.status.fields
+
+    def await_snapshots(self) -> dict[str, Any]:
+        """Wait until the worker has unpacked the job's snapshots. Return the outcome if the job cannot start."""
+        if self.snapshots_ready is None:
+            return {}
+        errand = Errand(partial(os.read, self.snapshots_ready, 1 << 16), self.bell)
+        while not errand.done and not self.stopped:
+            self.listen(time.monotonic() + TOUCH_S, [])
+        if self.stopped:
+            return {"stopped": self.status.fields["stopped"]}
+        return json.loads(errand.result) if errand.result else {"stopped": "unprepared"}  # the worker has ended
 
     def watch(self) -> None:
         log = LogWriter(self.log_folder, self.segment_bytes)
@@ -139,6 +157,9 @@ class Supervisor:
         if self.status.fields.get("exit_code") and not self.stopped:
             self.copy_errors(log)
             self.status.fields["kernel_killed"] = self.kernel_kills.any()
+        if (watch := self.order["watch"]) and edits.ran_unseen(watch):
+            ran_s = time.monotonic() - self.status.fields["started"]
+            self.attend(Errand(partial(edits.note_edits, watch, ran_s), self.bell), PATIENCE_S)
         self.conclude(log.tail, output_error=self.finish_copy(), output=self.order["output"])
 
     def listen(self, until: float, output: list[int]) -> bool:

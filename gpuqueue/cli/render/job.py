@@ -16,7 +16,7 @@ from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_duration, format_ids, format_size
 
 LABEL_WIDTH = 11
-FOLDED_FIELDS = ("Reason", "Attempts")
+FOLDED_FIELDS = ("Reason", "Unchecked", "Attempts")
 
 
 def code_changes(batches: Sequence[Batch]) -> list[str]:
@@ -73,6 +73,7 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Options": options,
         "Code": job.code or "",
         "Snapshot": job.snapshot or "",
+        "Unchecked": attempts[-1].unchecked if attempts and job.finished_at else "",
         "User": job.user,
         "Batch": str(job.batch),
         "Priority": str(job.priority or ""),

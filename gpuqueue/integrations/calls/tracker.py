@@ -23,6 +23,7 @@ from gpuqueue.model.states import ENDED_STATES, OPEN_STATES, WAITING_STATES, Job
 from gpuqueue.model.units import format_ids, spans_of
 from gpuqueue.planner.commands import Command
 from gpuqueue.planner.plan import Plan, Step
+from gpuqueue.snapshots.taking import SnapshotTaker
 
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
 MAX_GATHERING_S = 1  # while calls keep coming, they gather into one batch for this long
@@ -58,7 +59,13 @@ class _TrackedCall:
 
 
 def _submission(
-    entries: Sequence[_TrackedCall], *, cwd: str, env: Mapping[str, str], notify: str = "", **options: Any
+    entries: Sequence[_TrackedCall],
+    taker: SnapshotTaker,
+    *,
+    cwd: str,
+    env: Mapping[str, str],
+    notify: str = "",
+    **options: Any,
 ) -> Submission:
     """Return one batch of these calls. Their commands are not planned as a user's are, so they stay as they are."""
     steps = [
@@ -66,13 +73,16 @@ def _submission(
         for entry in entries
     ]
     checked = check_options(options, notify)
-    return Submission(Plan(steps), checked, env, checked.given.get("name") or entries[0].name.partition(" ")[0])
+    name = checked.given.get("name") or entries[0].name.partition(" ")[0]
+    return Submission(Plan(steps), checked, env, name, taker=taker)
 
 
 class Tracker:
     """The calls of one executor or sweep. It has a thread and a folder only while some of them are open."""
 
-    def __init__(self, client: Client, folder: str | os.PathLike[str] | None) -> None:
+    def __init__(self, client: Client, folder: str | os.PathLike[str] | None, taker: SnapshotTaker) -> None:
+        """Prepare to track calls. All that share a `taker` run the code as it was at the first."""
+        self._taker = taker
         self._client, self._parent = client, folder and os.path.abspath(folder)
         self._numbers = itertools.count(1)
         self._wake = threading.Event()
@@ -201,7 +211,7 @@ class Tracker:
         for options, group in itertools.groupby((e for e in waiting if not e.future.done()), lambda e: e.options):
             entries = list(group)
             try:
-                ids = publish(self._client.connection, _submission(entries, **options)).ids
+                ids = publish(self._client.connection, _submission(entries, self._taker, **options)).ids
             except Unreachable:
                 for entry in entries:
                     entry.maybe_queued = True

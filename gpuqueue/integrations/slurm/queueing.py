@@ -185,7 +185,6 @@ def _job_options(flags: Flags, allocation: Allocation, gpu_model: str, nodes: Se
         "max_running": allocation.array_limit or None,
         "priority": -nice if nice else None,
         "restart": "never" if never else "always" if "--requeue" in flags else None,
-        "snapshot": False,  # it works on the words of a command, and the script is not read for them
         "grace": default_options().get("grace", KILL_WAIT_S),
     }
 

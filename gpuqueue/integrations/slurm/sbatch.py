@@ -93,6 +93,4 @@ def _own_options(script: str) -> dict[str, Any]:
         raise InputError(f"in a `# gpuqueue:` comment: {error}") from None
     if doubled := [key for key in SBATCH_ONLY if key in options]:
         raise InputError(f"sbatch does not take --{doubled[0]} from a `# gpuqueue:` comment.\nUse an #SBATCH line.")
-    if options.get("snapshot"):
-        raise InputError("sbatch cannot take a snapshot of what a script runs.\nUse `gpuqueue submit -f` for that.")
     return options

@@ -17,6 +17,7 @@ from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
 from gpuqueue.integrations.slurm.tasks import StepTasks, step_values
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
+from gpuqueue.model.environment import unwatched
 from gpuqueue.model.states import JobState
 from gpuqueue.shell.slurm import split_flags
 
@@ -49,7 +50,8 @@ def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     env = exported(flags)
     flags.check_unread()
     # Only what the script has changed is passed on, since each node has its own GPUs and rank.
-    changes = {name: env.get(name) for name in {*env, *site.env} if env.get(name) != site.env.get(name)}
+    now, before = unwatched(env), unwatched(site.env)
+    changes = {name: now.get(name) for name in {*now, *before} if now.get(name) != before.get(name)}
     names, step = [peer["name"] for peer in site.peers], site.next_step()
     requests = plan.requests(step, names, changes)
     outputs = Outputs(plan.request.cwd, plan.request.append)
@@ -103,6 +105,7 @@ def _run_as_job(flags: Flags, command: Sequence[str]) -> int:
     addresses = [address_towards(client.connection.host), os.uname().nodename]
     # Nothing can be told about the memory of a shell from its first seconds.
     own_options = {"probe": "off" if plan.has_terminal else "live", "retries": 0, "resumable": False}
+    own_options |= {"snapshot": False} if plan.has_terminal else {}  # people edit files there
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, it reads no input and is not stopped for it

@@ -4,6 +4,7 @@ allow_when_full()
 local job = read_job(args.id)
 local rank = rank_of(job, args.run)
 if not rank or has_rank_ended(job, rank) then return false end
+if args.written then pass_on_written(job, args.written) end
 
 -- Returns every rank's report, or nil while some rank still runs.
 local function all_reports()

@@ -1,4 +1,4 @@
--- Put back a job that was claimed but never launched. That counts as no attempt.
+-- Put back a job that was claimed but never launched, or hold it for a reason. That counts as no attempt.
 allow_when_full()
 local job = read_job(args.id)
 if not rank_of(job, args.run) then return false end
@@ -10,6 +10,9 @@ local fields = {
 if job.stop == 'cancel' then
   fields.reason = job.stop_detail
   move(job, 'cancelled', fields)
+elseif args.hold_reason then
+  fields.hold_reason = args.hold_reason
+  move(job, 'held', fields)
 else
   enqueue(job, fields)
 end

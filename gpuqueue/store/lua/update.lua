@@ -22,6 +22,8 @@ for i, row in ipairs(args.rows) do
       call('SET', 'gq:spec:' .. job.id, row.envelope)
       write_job(job, {kind = row.kind or false, time_limit = row.time_limit or false})
     end
+    for _, snapshot in ipairs(row.new_snapshots or {}) do hold_snapshot(job.batch, snapshot, 1) end
+    for _, snapshot in ipairs(row.old_snapshots or {}) do hold_snapshot(job.batch, snapshot, -1) end
     write_job(job, {revision = row.revision + 1, description = row.description, needs = row.needs})
     if job.user ~= args.user then write_job(job, {forced = args.forced}) end
     if row.queue ~= job.origin then

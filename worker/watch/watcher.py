@@ -1,0 +1,145 @@
+"""Gives each attempt its folder for the library: the table, links to its snapshots, and files for its records."""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuqueue.attempts.effects import Launch
+from gpuqueue.attempts.findings import Findings
+from gpuqueue.attempts.live import LiveAttempt
+from gpuqueue.devices.threads import in_background
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.local import watch_table
+from gpuqueue.model.environment import SNAPSHOT_VARIABLE, WATCH_LIBRARY, preloaded, to_stored
+from gpuqueue.security.seal import Key
+from gpuqueue.snapshots.packs import SnapshotLost
+from gpuqueue.store import snapshots
+from gpuqueue.store.connection import Store
+from gpuqueue.worker.folder import WorkerFolder, make_passable
+from gpuqueue.worker.node.access import Account
+from gpuqueue.worker.watch import findings, written
+from gpuqueue.worker.watch.cache import TREE, SnapshotCache, read_listing
+from gpuqueue.worker.watch.loading import Library
+
+
+class Prepared(NamedTuple):
+    """What an attempt's supervisor needs in order to start it watched."""
+
+    env: dict[str, str]  # variables to add
+    order: dict[str, Any] | None = None
+    ready_fd: int | None = None  # a pipe that says when its snapshots are unpacked, if they are not yet
+
+
+class Watcher:
+    def __init__(self, store: Store, folder: WorkerFolder, bash: str) -> None:
+        self._store, self._folder = store, folder
+        self._library = Library(make_passable(folder.watch), bash)
+        self._cache = SnapshotCache(store, folder.watch / "snapshots", self._snapshots_in_use)
+
+    def prepare(self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None) -> Prepared:
+        """Make the attempt's folder. `env` is the job's environment so far."""
+        make_passable(self._folder.watch)
+        folder, spec = self._folder.watch_dir(attempt.key), attempt.spec
+        make_passable(make_passable(folder.parent) / folder.name)
+        earlier = written.from_texts(launch.written)
+        _write(folder / findings.EARLIER, written.to_text(earlier).encode(), None)
+        if not spec.watch:
+            return Prepared({})
+
+        keys = [Key(text.encode()) for text in launch.private.snapshot_keys]
+        cached = tuple(self._cache.path_of(key, account) for key in keys)
+        roots = tuple(root for root, _ in spec.snapshots)
+        for number, snapshot in enumerate(cached):
+            (folder / str(number)).symlink_to(snapshot / TREE)
+        for name in (*findings.RECORD_FILES, "empty"):
+            _write(folder / name, b"", account)
+        settings = _settings(attempt, env["CUDA_VISIBLE_DEVICES"], roots)
+
+        def write_table() -> None:
+            _write(folder / watch_table.TABLE, _paths(cached, roots, earlier) + settings, account)
+
+        added = {SNAPSHOT_VARIABLE: spec.snapshot_root} if roots else {}
+        if not self._library.problem:
+            self._library.put_in(folder)
+            added["LD_PRELOAD"] = ":".join([*preloaded(env), to_stored(str(folder / WATCH_LIBRARY))])
+        order = {"folder": to_stored(str(folder)), "roots": roots, "unseen": self._unseen(attempt)}
+        if all(map(self._cache.has, cached)):
+            write_table()
+            return Prepared(added, order)
+        ready_fd, answer_fd = os.pipe()
+        in_background(partial(self._fetch, keys, account, write_table, answer_fd))
+        return Prepared(added, order, ready_fd)
+
+    def _unseen(self, attempt: LiveAttempt) -> str:
+        """Return what is known from the start to keep the library from the job, or nothing."""
+        if self._library.problem:
+            return f"{attempt.placement.node} cannot load gpuqueue's library"
+        return attempt.spec.unseen_program and f"{attempt.spec.unseen_program} reads the live files"
+
+    def _fetch(self, keys: Sequence[Key], account: Account | None, then: Callable[[], None], answer_fd: int) -> None:
+        """Unpack the snapshots, and tell the supervisor how that went. With no answer, it puts the job back."""
+        with suppress(OSError, GpuqueueError), open(answer_fd, "w") as answer:
+            outcome = {}
+            try:
+                for key in keys:
+                    self._cache.fetch(key, account)
+                then()
+            except SnapshotLost as error:
+                outcome = {"stopped": "launch", "detail": " ".join(str(error).split())}
+            except OSError as error:
+                outcome = {"stopped": "unprepared", "detail": f"cannot unpack a snapshot: {error}"}
+            json.dump(outcome, answer)
+
+    def findings(self, attempt: LiveAttempt) -> Findings:
+        """Return what the library has noted of an attempt that has ended, and let go of its snapshots."""
+        folder = self._folder.watch_dir(attempt.key)
+        found, lost_copy = findings.read(folder, attempt.spec)
+        for link in folder.glob("[0-9]"):
+            with suppress(OSError):
+                if lost_copy:
+                    self._cache.discard(link.readlink().parent)
+                link.unlink()
+        if attempt.spec.watch and self._library.problem:
+            return found._replace(unchecked=f"everything: {self._unseen(attempt)}")
+        return found
+
+    def _snapshots_in_use(self) -> set[Path]:
+        found = set()
+        for link in self._folder.watch.glob("attempts/*/[0-9]"):
+            with suppress(OSError):
+                found.add(link.readlink().parent)
+        return found
+
+    def prune(self) -> None:
+        """Delete the snapshots that no job needs any more."""
+        self._cache.prune(partial(snapshots.exists, self._store))
+
+
+def _settings(attempt: LiveAttempt, cards: str, roots: Sequence[str]) -> bytes:
+    settings = {"attempt": f"{attempt.job_id}.{attempt.attempt}", "cards": cards}
+    settings["uuids"] = ",".join(attempt.placement.uuids)
+    for number, root in enumerate((*roots, attempt.spec.cwd)):
+        code = attempt.spec.code if root == attempt.spec.snapshot_root else None
+        settings |= {f"root{number}": root, f"code{number}": code or ""}
+    return watch_table.encode_settings(settings)
+
+
+@lru_cache(maxsize=4)  # the jobs of a sweep have the same
+def _paths(cached: Sequence[Path], roots: Sequence[str], earlier: frozenset[written.Written]) -> bytes:
+    entries: dict[str, str] = {}
+    for number, snapshot in enumerate(cached):
+        entries |= watch_table.path_entries(number, *read_listing(snapshot))
+    if earlier:
+        written.make_live(entries, roots, earlier)
+    return watch_table.encode_paths(entries)
+
+
+def _write(path: Path, data: bytes, account: Account | None) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        if account:
+            os.fchown(file.fileno(), account.uid, account.gid)
+        file.write(data)
