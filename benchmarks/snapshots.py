@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from gpuqueue.planner.plan import Step
 from gpuqueue.snapshots.plans import PlanSnapshots
+
+from gpuqueue.planner.plan import Step
 from tests.checkouts import commit, write
 
 FILE_BYTES, FILES_PER_FOLDER = 8192, 25

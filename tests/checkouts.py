@@ -22,5 +22,6 @@ def commit(folder, files):
     return folder
 
 
-def snapshots_in(folder):
-    return sorted(path for path in folder.glob(".git/gpuqueue-*/*") if path.is_dir())
+def stored_snapshots(lab):
+    """The keys of all that Redis holds of snapshots."""
+    return {key for pattern in ("gq:snapshot:*", "gq:pack:*") for key in lab.redis.scan_iter(pattern)}

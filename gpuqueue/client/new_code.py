@@ -94,11 +94,11 @@ class _Renewal:
         waiting = queues.by_name(store, {record.queue_name for record in records})
         with ExitStack() as stack:
             # This hold lasts only until the jobs have their own.
-            for snapshot, count in code.send(store, batch, token, codes, self._key).items():
+            for snapshot, count in code.send(store, batch, token, filter(None, codes), self._key).items():
                 stack.callback(snapshots.hold, store, batch, token, snapshot, -count)
             changes = []
             for job, new in zip(opened, codes, strict=True):
-                spec, private = self._with_code(job, new)
+                spec, private = self._with_code(job, new) if new else (job.spec, job.private)
                 if spec != job.spec:
                     envelope = envelopes.pack_job(job.record.id, spec, private)
                     changes.append(JobChange(job.record, False, waiting[job.record.queue_name].queue, spec, envelope))

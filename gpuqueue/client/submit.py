@@ -152,9 +152,8 @@ class Submission:
         """Read the code of the jobs that are to have a snapshot."""
         steps = self.plan.steps if self.inherited.code is None else ()
         wanted = [index for index in range(len(steps)) if self.options[index].snapshot and self.options[index].watch]
-        self.codes: dict[int, JobCode] = dict(
-            zip(wanted, taker.take([steps[i] for i in wanted], self.env), strict=True)
-        )
+        taken = taker.take([steps[index] for index in wanted], self.env)
+        self.codes = {index: found for index, found in zip(wanted, taken, strict=True) if found}
         self.notes += taker.notes
 
     def _job_name(self, step: Step, chosen: str) -> str:
@@ -374,13 +373,14 @@ def _new_jobs(
             plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=True, signature=signature)
             known_queues[key] = queue_with(plain, options, kind.name, unmeasurable)
             known_fields[id(options)] = spec_fields(options)
+        fields: dict[str, Any] = known_fields[id(options)] | stored.spec_fields | {"name": name}
         spec = Spec(
             command=to_stored(step.command),
             cwd=to_stored(step.cwd),
             kind=kind.name,
             configs=tuple(map(to_stored, code.live_stamps(new_code, kind.configs) if new_code else kind.configs)),
             shares_output=job_id in shared_outputs,
-            **known_fields[id(options)] | stored.spec_fields | {"name": name},
+            **fields,
         )
         gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
         if (step.prelude, step.env, stored) != set_up:  # neighbours mostly have the same

@@ -23,7 +23,10 @@ SUFFIX = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in CODE_SUFFIXES + C
 # These few need a closer look. Each pattern starts with a word, so that a search for it is quick.
 SOURCED = re.compile(r"""(?:source|\.(?<!\S\.)) +["']?([^\s"';&|]+)""")
 ENTERED = re.compile(r"""cd(?<![\w-]cd) +["']?([^\s"';&|]+)""")
-ENGINE = re.compile(rf"^[^#\n]*?(?<![\w.-])({'|'.join(CONTAINER_ENGINES)})\b.* (?:run|exec|start|up)\b", re.MULTILINE)
+# A program at the start of a command, perhaps behind a few words such as `sudo` or `srun -n 2`, and not in a quote.
+RUN = r"""(?:^[^#\n'"]*?|-c ['"]|[;&|(] *)(?<![\w.-])"""
+ENGINE = re.compile(rf"{RUN}({'|'.join(CONTAINER_ENGINES)}) (?:\S+ ){{0,6}}?(?:run|exec|start|up)\b", re.MULTILINE)
+NOTEBOOK = re.compile(rf"{RUN}jupyter[ -](?:lab|notebook|server)\b", re.MULTILINE)
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 PT_INTERP = 3
 
@@ -34,6 +37,7 @@ class Named(NamedTuple):
     files: frozenset[str] = frozenset()
     sourced: frozenset[str] = frozenset()
     unseen_program: str = ""
+    is_notebook: bool = False  # people edit files while it runs, so it has no snapshot
 
 
 class _Mentions(NamedTuple):
@@ -43,6 +47,7 @@ class _Mentions(NamedTuple):
     sourced: tuple[str, ...]
     folders: tuple[str, ...]
     engine: str
+    is_notebook: bool
 
 
 def _mentions(text: str) -> _Mentions:
@@ -51,6 +56,7 @@ def _mentions(text: str) -> _Mentions:
         tuple(SOURCED.findall(text)) if "source " in text or ". " in text else (),
         tuple(ENTERED.findall(text)) if "cd " in text else (),
         found[1] if any(map(text.__contains__, CONTAINER_ENGINES)) and (found := ENGINE.search(text)) else "",
+        "jupyter" in text and bool(NOTEBOOK.search(text)),
     )
 
 
@@ -94,7 +100,8 @@ class NameFinder:
                 (sourced if path in sources else files).add(path)
                 if path in inputs and path.endswith((".sh", ".bash")) and len(pending) < MAX_SCRIPTS:
                     pending.append(_mentions(os.fsdecode(_read(path, MAX_SCRIPT_BYTES))))
-        return Named(frozenset(files), frozenset(sourced), engine or self._static(program, cwd))
+        unseen = engine or self._static(program, cwd)
+        return Named(frozenset(files), frozenset(sourced), unseen, mentions.is_notebook)
 
     def _path(self, folder: str, word: str) -> str:
         word = VARIABLE.sub(lambda match: self._env.get(match[1], match[0]), word.replace('"', "").replace("'", ""))

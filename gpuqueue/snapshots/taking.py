@@ -62,14 +62,14 @@ class SnapshotTaker:
         path = getattr(sys.modules["__main__"], "__file__", None)
         return cls(also_run=f"python {shlex.quote(os.path.abspath(path))}\n" if path else "")
 
-    def take(self, steps: Sequence[Step], env: Mapping[str, str]) -> list[JobCode]:
-        """Return the code of each step."""
+    def take(self, steps: Sequence[Step], env: Mapping[str, str]) -> list[JobCode | None]:
+        """Return the code of each step, or None for one that is to run live code."""
         finder = NameFinder(env)
         needs = [(step.cwd, finder.of(step.command, self._also_run + step.prelude, step.cwd)) for step in steps]
         named: dict[str, set[str]] = defaultdict(set)
         job_folders: dict[str, set[str]] = defaultdict(set)
         roots_of: dict[tuple[str, Named], list[Root]] = {}
-        for cwd, names in dict.fromkeys(needs):
+        for cwd, names in dict.fromkeys(need for need in needs if not need[1].is_notebook):
             own = self._root_of(cwd)
             job_folders[own.real].add(own.relative(os.path.realpath(cwd)) or "")
             roots = roots_of[cwd, names] = [own]
@@ -83,7 +83,7 @@ class SnapshotTaker:
                 self._taken[root.real] = Snapshot(root, self._read(root, named[root.real], job_folders[root.real]))
                 self.notes += self._taken[root.real].contents.notes
         codes = {need: self._job_code(roots, need[1]) for need, roots in roots_of.items()}
-        return [codes[need] for need in needs]
+        return [codes.get(need) for need in needs]
 
     def _find_root(self, folder: str) -> Root:
         for real, own in self._own.items():  # a job's own submits keep its snapshot, whichever folder they are made in

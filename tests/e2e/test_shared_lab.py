@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from tests.by_hand import strip_seal
-from tests.checkouts import commit, git, snapshots_in
+from tests.checkouts import commit, git, write
 from tests.lab import GPUQUEUE, until
 
 pytestmark = [pytest.mark.root, pytest.mark.slow]
@@ -94,7 +94,7 @@ def test_a_job_runs_as_its_submitter_and_so_does_all_that_it_opens(lab, people):
     assert "may run root's jobs" in lab.client.submit(["true"]).reason
 
 
-def test_a_root_worker_asks_git_and_deletes_snapshots_as_the_jobs_user(lab, people):
+def test_a_root_worker_asks_git_as_the_jobs_user(lab, people):
     one = people[0]
     os.chown(one.home, 0, 0)  # git lets nobody but its owner set a checkout up
     commit(one.home, {"fit.sh": "echo old", ".gitignore": ".*\nwho", ".gitattributes": "fit.sh filter=who"})
@@ -104,15 +104,23 @@ def test_a_root_worker_asks_git_and_deletes_snapshots_as_the_jobs_user(lab, peop
     kept = one.submit("true", "--snapshot")
     (one.home / "fit.sh").write_text("echo edited")
     (one.home / "who").unlink(missing_ok=True)
-    plain = one.submit("true")
+    plain = one.submit("true", "--no-snapshot")
     assert [job.state for job in lab.client.wait([kept, plain])] == ["succeeded"] * 2
     assert until(lambda: lab.client.job(plain).code).startswith(lab.client.job(kept).code + "+")
     assert set((one.home / "who").read_text().split()) == {one.name}
-    lab.end_worker("a")
-    lab.redis.zadd("gq:batches:ended", {lab.client.job(kept).batch: 1})
-    assert snapshots_in(one.home)
+
+
+def test_a_root_worker_serves_a_snapshot_to_its_owner_alone(lab, people):
+    one, two = people
+    write(one.home, {"fit.sh": "echo old; readlink /proc/$$/fd/255"})
+    job = one.submit("bash fit.sh")
+    write(one.home, {"fit.sh": "echo edited"})
     lab.add("a", "24G", "--multi-user")
-    until(lambda: not snapshots_in(one.home))
+    lab.client.wait(job)
+    printed, copy = lab.client.logs(job).split()
+    assert printed == "old"
+    readers = [subprocess.run(["cat", copy], user=person.name, capture_output=True) for person in (one, two)]
+    assert [bool(done.stdout) for done in readers] == [True, False]
 
 
 def test_a_plain_worker_leaves_other_peoples_jobs(lab, people):

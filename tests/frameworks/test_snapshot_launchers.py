@@ -20,7 +20,7 @@ def test_hydra_reads_the_snapshots_config_folders_and_writes_in_place(lab):
     files = {"app/__init__.py": "", "app/fit.py": HYDRA_APP, "app/conf/config.yaml": "defaults: [model: small]"}
     commit(lab.work, files | configs | {"app/conf/__init__.py": ""})
     launches = (f"python {program} --config-dir more +extra=one\n" for program in ("app/fit.py", "-m app.fit"))
-    ids = lab.submit("".join(launches), "--snapshot", "--gpus", 0)
+    ids = lab.submit("".join(launches), "--gpus", 0)
     write(lab.work, {name: text.replace("old", "new") for name, text in (files | configs).items()})
     lab.add("a")
     lab.client.wait(ids, timeout=120)
@@ -33,7 +33,7 @@ def test_each_rank_of_torchrun_runs_the_snapshot(lab):
     files = {"fit.py": fit, "net.py": "NAME = 'old '", "run.yaml": "old"}
     commit(lab.work, files)
     torchrun = shutil.which("torchrun") or "python -m torch.distributed.run"
-    ids = lab.submit(f"{torchrun} --nproc-per-node 2 fit.py --config run.yaml\n", "--snapshot", "--gpus", 0)
+    ids = lab.submit(f"{torchrun} --nproc-per-node 2 fit.py --config run.yaml\n", "--gpus", 0)
     write(lab.work, {name: text.replace("old", "new") for name, text in files.items()})
     lab.add("a")
     assert lab.client.wait(ids, timeout=150)[0].state == "succeeded", lab.client.logs(ids[0])

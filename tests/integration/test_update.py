@@ -260,12 +260,12 @@ def test_words_are_not_added_to_a_job_of_two_programs(lab):
         lab.client.submit(["--lr", "1"], like=job)
 
 
-def test_an_update_and_a_copy_keep_the_snapshot(lab, worker):
+def test_an_update_and_a_copy_with_the_same_code_keep_the_snapshot(lab, worker):
     commit(lab.work, {})
     job = lab.client.submit(["python", "train.py"], snapshot=True)
     (lab.work / "train.py").write_text("edited")
     lab.client.update(job, retries=2)
-    copy = lab.client.submit(like=job)
+    copy = lab.client.submit(like=job, same_code=True)
     assert stored(worker, copy.id) == stored(worker, job.id) and copy.snapshot == job.snapshot is not None
 
 

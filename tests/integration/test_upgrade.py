@@ -135,6 +135,21 @@ def test_a_snapshot_job_runs_its_code_with_its_options(lab, second):
     assert (one.cpus, one.ram_mib) == (2, 64) and one.finished_at <= other.started_at
 
 
+def test_a_snapshot_job_of_the_release_can_take_new_code(lab, second):
+    files = {"go.sh": "python fit.py\n", "fit.py": "print('old')\n"}
+    commit(lab.work, files)
+    second.run(
+        "submit", "--snapshot", "--gpus", 0, "--sweep", "n=1,2", "--", "env", "PYTHONPATH=.", "bash", "go.sh", "{n}"
+    )
+    write(lab.work, {"go.sh": "echo new; python fit.py\n", "fit.py": "print('new')\n"})
+    lab.client.update(1, new_code=True)
+    copy = lab.client.submit(like=2)
+    write(lab.work, dict.fromkeys(files, "exit 1"))
+    lab.add("a")
+    jobs = lab.client.wait([1, 2, copy], timeout=60)
+    assert [lab.client.logs(job) for job in jobs] == ["new\nnew\n", "old\n", "new\nnew\n"]
+
+
 def test_a_running_job_keeps_its_cores_and_host_memory(lab, second):
     second.add("a", None, "--cpus=4")
     job = running_job(second, "--gpus", 0, "--cpus", 3, "--ram", "64M")

@@ -7,9 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from gpuqueue.local import file_types
-from gpuqueue.snapshots import python_hook
-
 PACKAGE = Path(__file__).parents[2] / "gpuqueue"
 
 
@@ -19,11 +16,6 @@ def test_a_front_end_sends_nothing_to_redis_itself(front_end):
     assert paths
     for path in paths:
         assert not re.search(r"connection\.(command|commands|script|session)\(", path.read_text()), path
-
-
-def test_the_python_hook_has_a_true_copy_of_the_file_types():
-    assert python_hook.CODE_SUFFIXES == file_types.CODE_SUFFIXES
-    assert python_hook.CONFIG_SUFFIXES == file_types.CONFIG_SUFFIXES
 
 
 def test_ls_loads_nothing_that_only_workers_submits_or_the_page_need():

@@ -10,6 +10,7 @@ from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.link import SupervisorLink
+from gpuqueue.worker.watch.watcher import Watcher
 
 
 def test_what_a_dead_attempt_held_is_not_put_down_to_a_job_that_is_still_loading(tmp_path):
@@ -19,7 +20,7 @@ def test_what_a_dead_attempt_held_is_not_put_down_to_a_job_that_is_still_loading
     place, claim = Placement("a", "a", uuids=uuids), Claim("a-dead-attempt", "u", 9000)
     with closing(WorkerFolder(tmp_path)) as folder, closing(inventory.monitor):
         dead = LiveAttempt(*fields, (place,), claim, used_mib=9000, state=Running())
-        LiveAttempts(folder, inventory, None).resume(dead, SupervisorLink())
+        LiveAttempts(folder, inventory, None, Watcher(None, folder, "/bin/bash")).resume(dead, SupervisorLink())
         inventory.look()
         inventory.reservations.add(Claim("loading", "u", 3000), uuids)
         inventory.monitor.refresh(patience_s=30)

@@ -21,7 +21,7 @@ class Card:
         self.inventory = Inventory(Simulated(folder, [CARD_MIB]), [0], lambda: None)
         self.inventory.look()
         self.uuids = tuple(self.inventory.gpus)
-        self.live = LiveAttempts(None, self.inventory, None)
+        self.live = LiveAttempts(None, self.inventory, None, None)
 
     def start(self, key, mib, **fields):
         claim = Claim(key, "u", mib)

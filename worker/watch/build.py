@@ -27,7 +27,7 @@ class BuildError(Exception):
 def built_name() -> str:
     """Return the name of the library's file. It changes with the source, so that a stale build is never taken."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES))
-    return f"library-{digest.hexdigest()[:12]}.so"
+    return f"library.{digest.hexdigest()[:12]}.so"  # with this dot, no tool takes it for a Python module
 
 
 def _compilers() -> list[tuple[list[str], list[str]]]:
@@ -57,7 +57,7 @@ def build_in(folder: Path) -> Path:
     target = folder / built_name()
     if not target.exists():
         build(target)
-    for stale in set(folder.glob("library-*.so")) - {target}:
+    for stale in set(folder.glob("library.*.so")) - {target}:
         stale.unlink(missing_ok=True)
     return target
 

@@ -76,7 +76,8 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
 
     own = list(_written_in(records(folder / CHANGES)))
     # A config that changed while an unseen program ran may be its work. Changed code is more likely an edit.
-    own += [Written(path) for path in events[Use.EDITED_MEANWHILE] if path.endswith(CONFIG_SUFFIXES)]
+    rewritten = [path for path in events[Use.EDITED_MEANWHILE] if path.endswith(CONFIG_SUFFIXES)]
+    own += map(Written, rewritten)
     if not table or "lost_changes" in raised:
         own += written.any_config_in(spec.cwd)
 
@@ -84,7 +85,7 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
     remarks = []
     if events[Use.SET_ASIDE]:
         remarks.append(f"it replaced an edit, which is kept in {_names(events[Use.SET_ASIDE], spec)}")
-    if edited := events[Use.EDITED] + events[Use.EDITED_MEANWHILE]:
+    if edited := sorted({*events[Use.EDITED], *events[Use.EDITED_MEANWHILE]} - set(rewritten)):
         remarks.append(f"a program that is not watched may have read a newer {_names(edited, spec)}")
     if spec.watch and spec.snapshots and (not table or "lost_copy" in raised):
         remarks.append("the node's copy of its snapshot was deleted, so it may have read newer code")

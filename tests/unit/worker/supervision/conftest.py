@@ -31,6 +31,8 @@ ORDER = {
     "warning_s": 0,
     "patience_s": 60,
     "segment_bytes": 2**20,
+    "watch": None,
+    "awaits_snapshots": False,
 }
 
 
