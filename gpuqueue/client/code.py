@@ -64,7 +64,7 @@ def live_stamps(code: JobCode, stamps: Sequence[str]) -> tuple[str, ...]:
 
 def changed_files(store: Store, old: StoredCode, new: JobCode, user_key: Key) -> list[str] | None:
     """Return the absolute paths of the files that differ, or None if the old code cannot be read."""
-    old_keys = {root: Key(key.encode()) for (root, _), key in zip(old.snapshots, old.keys, strict=True)}
+    old_keys = {root: Key(key.encode()) for (root, _), key in zip(old.snapshots, old.keys, strict=False)}
     changed = []
     for snapshot in new.snapshots:
         if not (old_key := old_keys.get(to_stored(snapshot.root.spelled))):

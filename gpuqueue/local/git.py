@@ -1,4 +1,4 @@
-"""Asks git about a checkout. Only git touches the checkout, so a mount that hangs costs a time-out at most."""
+"""Asks git about a checkout."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES, INSTALL_FO
 
 TIMEOUT_S = 60
 HASH_CHARS = 7
+MAX_HASHED_BYTES = 16 * 1024**2  # a larger file that has changed counts by its size
 CONFIG_FOLDER = re.compile(r"(?:conf|cfg)[^/]*/")
 
 
@@ -95,10 +96,23 @@ class Git:
     def _edits(self) -> str:
         if self.is_foreign:
             raise GitError("to compare its files, git would run the checkout's own filters")
-        submodules = ("--submodule=diff", "--ignore-submodules=untracked")
-        patch = self.ask("diff-index", "--patch", "--unified=0", "--full-index", *submodules, "HEAD", "--")
-        new = "".join(f"{path}\n" for path in self.untracked() if _is_new_code(path))
-        return patch + new + (new and self.ask("hash-object", "--no-filters", "--stdin-paths", given=new))
+        # Without --patch, git compares only what `stat` says, and reads no file.
+        changed = self.ask("diff-index", "--name-only", "-z", "--ignore-submodules=untracked", "HEAD", "--").split("\0")
+        added = [path for path in self.untracked() if _is_new_code(path)]
+        large = {path: size for path in (*changed[:-1], *added) if (size := self._size(path)) > MAX_HASHED_BYTES}
+        patch = ""
+        if changed[:-1]:
+            how = ("--patch", "--unified=0", "--full-index", "--submodule=diff", "--ignore-submodules=untracked")
+            patch = self.ask("diff-index", *how, "HEAD", "--", *(f":(exclude,literal){path}" for path in large))
+        new = "".join(f"{path}\n" for path in added if path not in large)
+        hashes = new and self.ask("hash-object", "--no-filters", "--stdin-paths", given=new)
+        return patch + new + hashes + "".join(f"{path} {size}\n" for path, size in large.items())
+
+    def _size(self, path: str) -> int:
+        try:
+            return os.lstat(os.path.join(self.folder, path)).st_size
+        except OSError:
+            return 0
 
 
 def _is_new_code(path: str) -> bool:

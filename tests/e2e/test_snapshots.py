@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from gpuqueue.config import save
 from tests.checkouts import commit, git, stored_snapshots, write
 from tests.lab import until
 
@@ -134,10 +135,11 @@ def test_a_notebook_has_no_snapshot(lab):
 
 def test_a_jobs_own_submit_keeps_its_snapshot_and_what_it_has_written(lab):
     head = git(commit(lab.work, PROJECT), "rev-parse", "HEAD")[:7]
-    inner = f"{sys.executable} -m gpuqueue submit --url {lab.url} --gpus 0 -- {FIT}"
+    save({"url": lab.url}, lab.config)
+    inner = f"{sys.executable} -m gpuqueue submit --gpus 0 -- {FIT}"
     job = submit(lab, f"echo -n 'layers: 3' > conf.yaml; {inner}")
     write(lab.work, {"net.py": EDITS["net.py"]})
-    outputs(lab, job)
+    assert outputs(lab, job) == ["Queued job 2 as batch 2.\n"]
     assert outputs(lab, job.id + 1) == ["old layers: 3\n"] and lab.client.job(job.id + 1).code == head
 
 

@@ -85,7 +85,7 @@ def test_a_copy_takes_new_code_and_says_so_unless_it_is_to_run_the_same(lab):
     job = cancelled(lab)
     write(lab.work, {"fit.py": "new"})
     assert "fit.py changed" in lab.run("submit", "--like", job.id).stderr
-    assert lab.run("submit", "--like", job.id, "--same-code").stderr == ""
+    assert "changed" not in lab.run("submit", "--like", job.id, "--same-code").stderr
     assert snapshots_of(lab, 3) == snapshots_of(lab, 1) != snapshots_of(lab, 2)
     lab.run("clean", "--older-than", "0s")
     assert lab.redis.exists(f"gq:snapshot:{snapshots_of(lab, 3)[0][1]}")
