@@ -2,6 +2,7 @@
 # Debian 13's Redis opens the data of Redis 7.2, which Debian 12's does not.
 FROM python:3.11-slim-trixie AS build
 COPY . /source
+# This image has no C compiler, so pip fetches ziglang to build gpuqueue's library, and then discards it.
 RUN python -m venv /opt/gpuqueue && /opt/gpuqueue/bin/pip install --no-cache-dir /source
 
 FROM python:3.11-slim-trixie

@@ -3,13 +3,14 @@
 import logging
 import os
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from gpuqueue.model.environment import WATCH_LIBRARY
 from gpuqueue.worker.watch import build
 
 log = logging.getLogger("gpuqueue.worker")
+
+MOVE_STATE_FOLDER = "Set GPUQUEUE_STATE_DIR to another folder."
 
 
 class Library:
@@ -18,29 +19,32 @@ class Library:
     def __init__(self, folder: Path, bash: str) -> None:
         self._copy, self._bash = folder / WATCH_LIBRARY, bash
         self._installed = build.HERE / build.built_name()
-        self._data = b""  # empty if the copy cannot be used
-        self.problem = ""  # why no build can be used
+        self._data = b""  # empty if the installed file is used in place of a copy
         try:
-            self._choose()
+            self.problem = self._choose()  # why no build can be used, and the next step
         except (OSError, build.BuildError) as error:
-            self.problem = str(error).strip().rpartition("\n")[2]
-            log.warning(
-                "jobs are not watched here: %s. Install a C compiler, and start the worker again.", self.problem
-            )
+            self.problem = str(error)
+        if self.problem:
+            log.warning("jobs are not watched here, until this is mended and the worker restarted: %s", self.problem)
 
-    def _choose(self) -> None:
-        with suppress(FileNotFoundError):
+    def _choose(self) -> str:
+        """Settle on a build that loads. If none does, return why."""
+        folder = self._copy.parent
+        if " " in str(folder) or ":" in str(folder):
+            return f"LD_PRELOAD cannot name {folder}, which has a space or a colon. {MOVE_STATE_FOLDER}"
+        if self._installed.exists():
             self._write_copy(self._installed.read_bytes())
             if self._loads(self._copy):
-                return
-            self._data = b""
+                return ""
             if self._loads(self._installed):  # the state folder's disk allows no programs
-                return
+                self._data = b""
+                return ""
         # This is a checkout whose source has changed, or gpuqueue was installed on another kind of machine.
         build.build(self._copy)
         self._write_copy(self._copy.read_bytes())
-        if not self._loads(self._copy):
-            raise build.BuildError(f"programs cannot load {self._copy}")
+        if self._loads(self._copy):
+            return ""
+        return f"programs cannot load {self._copy}. Is its disk mounted noexec? {MOVE_STATE_FOLDER}"
 
     def _write_copy(self, data: bytes) -> None:
         draft = self._copy.with_suffix(".draft")
@@ -50,8 +54,11 @@ class Library:
         self._data = data
 
     def _loads(self, path: Path) -> bool:
-        done = subprocess.run([self._bash, "-c", ":"], env={"LD_PRELOAD": str(path)}, capture_output=True)
-        return not done.returncode and not done.stderr
+        # By a relative path, since LD_PRELOAD cannot hold the space that an install's path may have.
+        words, env = [self._bash, "--norc", "-c", 'echo "$(</proc/$$/maps)"'], {"LD_PRELOAD": f"./{path.name}"}
+        done = subprocess.run(words, env=env, cwd=path.parent, capture_output=True)
+        code = (line for line in done.stdout.splitlines() if b" r-xp " in line)  # a failed load leaves other parts
+        return any(line.endswith(os.fsencode(path.name)) for line in code)
 
     def put_in(self, folder: Path) -> None:
         """Give an attempt's folder the library."""
