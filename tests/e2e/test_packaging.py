@@ -100,7 +100,7 @@ def test_a_wheel_is_for_this_platform_and_any_python_3(source):
 
 def test_an_editable_install_replaces_the_builds_in_the_checkout(source):
     watch = source / "worker/watch"
-    for name in (build.built_name(), "library-0123456789ab.so"):
+    for name in (build.built_name(), "library.0123456789ab.so"):
         (watch / name).write_text("from another machine, or of older source")
     ask_backend(source, "build_editable('..')")
     assert {path.name: path.read_bytes()[:4] for path in watch.glob("*.so")} == {build.built_name(): b"\x7fELF"}

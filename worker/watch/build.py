@@ -25,7 +25,6 @@ SYSTEM_LIBRARIES = ["-Wl,--no-as-needed", "-l:libdl.so.2"]  # before glibc 2.34,
 TRIAL_SOURCE = "#include <dlfcn.h>\n#include <sys/syscall.h>\nint trial;\n"
 ZIGLANG = "ziglang>=0.13"
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", f"{platform.machine()}-linux-gnu.2.17"]
-GET_A_COMPILER = "Install gcc and glibc's headers (`apt install gcc libc6-dev`), or name another compiler in CC."
 
 
 class BuildError(Exception):
@@ -64,7 +63,10 @@ def build(target: Path, more_flags: Sequence[str] = ()) -> None:
     elif find_spec("ziglang"):
         compiler, libraries = ZIG, ["-ldl"]
     else:
-        raise BuildError(f"no working C compiler was found, and no ziglang.\n{GET_A_COMPILER}")
+        raise BuildError(
+            "no working C compiler was found, and no ziglang.\n"
+            "Install gcc and glibc's headers (`apt install gcc libc6-dev`), or name a compiler in CC."
+        )
 
     draft = target.with_name(f".{os.getpid()}.{target.name}")
     files = [str(path) for path in SOURCES if path.suffix == ".c"]
@@ -74,7 +76,8 @@ def build(target: Path, more_flags: Sequence[str] = ()) -> None:
         done = subprocess.run(words, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
         draft.unlink(missing_ok=True)
-        raise BuildError(f"`{shlex.join(compiler)}` failed:\n{done.stderr.strip()}\n{GET_A_COMPILER}")
+        next_step = "Mend what it reports, or name another compiler in CC."
+        raise BuildError(f"`{shlex.join(compiler)}` failed:\n{done.stderr.strip()}\n{next_step}")
     draft.replace(target)
 
 

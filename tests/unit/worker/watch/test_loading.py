@@ -85,7 +85,7 @@ def test_a_build_for_another_kind_of_machine_is_made_again(installed, state):
 
 
 def test_a_build_of_older_source_is_never_taken(installed, state, no_compiler):
-    for stale in (installed.with_name("library-0123456789ab.so"), state / WATCH_LIBRARY):
+    for stale in (installed.with_name("library.0123456789ab.so"), state / WATCH_LIBRARY):
         shutil.copy(GOOD_BUILD, stale)
     assert Library(state, BASH).problem
 
