@@ -4,97 +4,132 @@
 enum variable { CARDS, CARD_ORDER, PRELOAD, OTHER };
 static const char *const NAMES[] = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_PRELOAD"};
 static const char BY_BUS[] = "PCI_BUS_ID"; /* in any other order, the job's numbers would be other cards */
+enum { MAX_GIVEN_CARDS_BYTES = 4096, NAME_BYTES = sizeof "CUDA_VISIBLE_DEVICES=" };
 
-/* Return which variable a name, or a NAME=VALUE, is. */
-static enum variable variable_of(const char *text) {
-    for (enum variable one = CARDS; text && one < OTHER; one++) {
-        size_t length = strlen(NAMES[one]);
-        if (!strncmp(text, NAMES[one], length) && (!text[length] || text[length] == '=') && setting("=cards=")) return one;
+/* Return which variable a name is, if `end` is NUL, or which one a NAME=VALUE sets, if `end` is the equals sign. */
+static enum variable variable_of(const char *text, char end) {
+    for (enum variable one = CARDS; is_watching && text && one < OTHER; one++) {
+        if (has_prefix(text, NAMES[one]) && text[strlen(NAMES[one])] == end) return one;
     }
     return OTHER;
 }
 
+/* Return a variable's value in an environment, or NULL. */
+static const char *value_in(char *const env[], enum variable variable) {
+    for (; env && *env; env++) {
+        if (variable_of(*env, '=') == variable) return strchr(*env, '=') + 1;
+    }
+    return NULL;
+}
+
 /* Write the user's own libraries and then, if it `preloads`, this one. Some, such as allocators, must come first. */
-static bool preload_list(const char *given, bool preloads, char *out) {
-    char word[PATH_MAX];
-    *out = '\0';
+static void preload_list(const char *given, bool preloads, char *out) {
+    char *end = out;
     for (size_t length; given && *given; given += length + (given[length] != '\0')) {
-        if ((length = strcspn(given, ": ")) >= PATH_MAX) return false;
-        *(char *)mempcpy(word, given, length) = '\0';
-        if (strcmp(name_of(word), name_of(library_path)) == 0) {
+        if (!(length = strcspn(given, ": "))) continue;
+        *(char *)mempcpy(end, given, length) = '\0';
+        if (strcmp(name_of(end), name_of(library_path)) == 0) {
             /* Another job's library is that of a queue inside this job, or else was passed on from another node. */
-            if (!preloads || !strcmp(word, library_path) || !exists(word)) continue;
+            if (!preloads || strcmp(end, library_path) == 0 || !exists(end)) continue;
             preloads = false;
         }
-        if (length && !JOIN(out, out, *out ? ":" : "", word)) return false;
+        end = stpcpy(end + length, ":");
     }
-    return !preloads || JOIN(out, out, *out ? ":" : "", library_path);
+    if (preloads) strcpy(end, library_path);
+    else end[end > out ? -1 : 0] = '\0';
+}
+
+/* Return how many bytes are enough for what `guard` writes. */
+static size_t room_for(enum variable variable, const char *given) {
+    if (variable == CARDS) return strnlen(given ? given : "", MAX_GIVEN_CARDS_BYTES) + strlen(setting("=cards=")) + 2;
+    if (variable == PRELOAD) return strlen(given ? given : "") + strlen(library_path) + 2;
+    return sizeof BY_BUS;
 }
 
 /* Write the value to use in place of `given`, which is NULL if the variable is unset. */
-static bool guard(enum variable variable, const char *given, bool preloads, char *out) {
-    int saved = errno;
-    bool is_written = variable == CARDS        ? own_cards(given, out)
-                      : variable == CARD_ORDER ? JOIN(out, BY_BUS)
-                                               : variable == PRELOAD && preload_list(given, preloads, out);
-    errno = saved;
-    return is_written;
+static void guard(enum variable variable, const char *given, bool preloads, char *out) {
+    if (variable == CARDS) own_cards(given, out, room_for(variable, given));
+    else if (variable == PRELOAD) preload_list(given, preloads, out);
+    else strcpy(out, BY_BUS);
+}
+
+/* Return how many bytes `guard_environment` needs for its `texts`. */
+size_t room_for_variables(char *const given[]) {
+    size_t room = 0;
+    for (enum variable one = CARDS; one < OTHER; one++) room += NAME_BYTES + room_for(one, value_in(given, one));
+    return room;
 }
 
 /* Fill `out`, which has room for GUARDED_VARIABLES more than `given`, with the environment for a new program. */
-void guard_environment(char *const given[], bool preloads, char *out[], char buffers[][PATH_MAX]) {
-    char *settings[OTHER] = {NULL}, value[PATH_MAX];
-    bool is_empty = !given || !*given;
-    for (; given && *given; given++) {
-        enum variable variable = strchr(*given, '=') ? variable_of(*given) : OTHER;
-        if (variable == OTHER) *out++ = *given;
-        else if (!settings[variable]) settings[variable] = *given;
+void guard_environment(char *const given[], bool preloads, char *out[], char *texts) {
+    for (char *const *text = given; text && *text; text++) {
+        if (variable_of(*text, '=') == OTHER) *out++ = *text;
     }
-    for (enum variable one = CARDS; one < OTHER; one++) {
-        if (is_empty && one != PRELOAD && preloads) continue; /* it stays empty, and `getenv` below answers CUDA */
-        if (!guard(one, settings[one] ? strchr(settings[one], '=') + 1 : NULL, preloads, value)) {
-            if (settings[one]) *out++ = settings[one];
-        } else if ((*value || one != PRELOAD) && JOIN(buffers[one], NAMES[one], "=", value)) {
-            *out++ = buffers[one];
-        }
+    /* A program that is to have no variables gets only the library, whose `getenv` tells CUDA the job's cards. */
+    bool stays_empty = preloads && (!given || !*given);
+    for (enum variable one = stays_empty ? PRELOAD : CARDS; one < OTHER; one++) {
+        char *value = stpcpy(stpcpy(texts, NAMES[one]), "=");
+        guard(one, value_in(given, one), preloads, value);
+        if (*value || one != PRELOAD) *out++ = texts;
+        texts = value + strlen(value) + 1;
     }
     *out = NULL;
 }
 
-WRAPS(setenv) WRAPS(putenv) WRAPS(unsetenv)
-
-static int set_guarded(enum variable variable, const char *given, int overwrite) {
-    char value[PATH_MAX];
-    bool is_guarded = guard(variable, given, exists(library_path), value);
-    return REAL(setenv)(NAMES[variable], is_guarded ? value : given ? given : "", overwrite);
+static int set_guarded(enum variable variable, const char *given) {
+    int saved = errno;
+    char value[room_for(variable, given)];
+    guard(variable, given, variable == PRELOAD && exists(library_path), value);
+    errno = saved;
+    const char *now = value_in(environ, variable);
+    return now && strcmp(now, value) == 0 ? 0 : REAL(setenv)(NAMES[variable], value, true);
 }
 
-/* A program that we did not see start, as by `system` or by a static launcher, may have been given any cards. */
+/* A program that we did not see start, as by a static launcher, may have been given any cards. */
 void guard_own_environment(void) {
-    for (enum variable one = CARDS; one < PRELOAD; one++)
-        if (secure_getenv(NAMES[one])) set_guarded(one, secure_getenv(NAMES[one]), true);
+    for (enum variable one = CARDS; one < PRELOAD; one++) {
+        if (value_in(environ, one)) set_guarded(one, value_in(environ, one));
+    }
+}
+
+/* glibc's `system` and `popen` start their shell without passing through exec.c. */
+static void guard_for_shell(void) {
+    for (enum variable one = CARDS; is_watching && one < OTHER; one++) set_guarded(one, value_in(environ, one));
+}
+
+EXPORT int system(const char *command) {
+    guard_for_shell();
+    return REAL(system)(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode) {
+    guard_for_shell();
+    return REAL(popen)(command, mode);
 }
 
 EXPORT int setenv(const char *name, const char *value, int overwrite) {
-    enum variable variable = variable_of(name);
-    return variable == OTHER || strchr(name, '=') ? REAL(setenv)(name, value, overwrite)
-                                                  : set_guarded(variable, value, overwrite);
-}
-
-EXPORT int putenv(char *text) {
-    enum variable variable = variable_of(text);
-    if (variable == OTHER) return REAL(putenv)(text);
-    return set_guarded(variable, strchr(text, '=') ? strchr(text, '=') + 1 : NULL, true);
+    enum variable variable = variable_of(name, '\0');
+    if (variable == OTHER) return REAL(setenv)(name, value, overwrite);
+    return overwrite || !value_in(environ, variable) ? set_guarded(variable, value) : 0;
 }
 
 EXPORT int unsetenv(const char *name) {
-    enum variable variable = variable_of(name);
-    return variable == OTHER || strchr(name, '=') ? REAL(unsetenv)(name) : set_guarded(variable, NULL, true);
+    enum variable variable = variable_of(name, '\0');
+    /* Some programs empty their environment by unsetting the first variable until none is left. */
+    if (variable == OTHER || !environ || variable_of(*environ, '=') == variable) return REAL(unsetenv)(name);
+    return set_guarded(variable, NULL);
 }
 
-/* It does not look the real getenv up, since allocators call this while dlsym waits for them. */
+EXPORT int putenv(char *text) {
+    if (variable_of(text, '\0') != OTHER) return unsetenv(text);
+    enum variable variable = variable_of(text, '=');
+    return variable == OTHER ? REAL(putenv)(text) : set_guarded(variable, strchr(text, '=') + 1);
+}
+
+/* It does not use REAL, since allocators call this while dlsym waits for them. */
 EXPORT char *getenv(const char *name) {
     char *value = secure_getenv(name);
-    enum variable variable = value ? OTHER : variable_of(name);
-    return variable == CARDS ? (char *)setting("=cards=") : variable == CARD_ORDER ? (char *)BY_BUS : value;
+    enum variable unset = value ? OTHER : variable_of(name, '\0');
+    if (unset == CARDS) return (char *)setting("=cards=");
+    return unset == CARD_ORDER ? (char *)BY_BUS : value;
 }

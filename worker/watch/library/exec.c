@@ -5,46 +5,40 @@
 #include <spawn.h>
 
 enum { HEAD_BYTES = 256 }; /* as much of a script's first line as the kernel reads */
-enum sight { SEEN, STATIC, FOREIGN };
+enum sight {
+    MISSING,
+    SEEN,
+    STATIC,        /* it loads no library, though its children may */
+    FOREIGN,       /* it would fail on this library, or take it where that does harm */
+    EDITED_SCRIPT, /* it is frozen, and its live twin differs */
+};
 
 struct launch {
     enum { BY_PATH, BY_NAME, BY_FD } how;
-    int fd;
+    int fd, flags; /* for BY_FD, as execveat takes them */
     bool spawns;
     pid_t *pid;
     const posix_spawn_file_actions_t *actions;
     const posix_spawnattr_t *attributes;
 };
 
-WRAPS(execve) WRAPS(execvpe) WRAPS(fexecve) WRAPS(posix_spawn) WRAPS(posix_spawnp)
-
 static int call_real(const struct launch *launch, const char *file, char *const words[], char *const env[]) {
     if (launch->spawns) {
         __auto_type spawn = launch->how == BY_NAME ? REAL(posix_spawnp) : REAL(posix_spawn);
         return spawn(launch->pid, file, launch->actions, launch->attributes, words, env);
     }
-    if (launch->how == BY_FD) return REAL(fexecve)(launch->fd, words, env);
+    if (launch->how == BY_FD && file && !*file && launch->flags == AT_EMPTY_PATH)
+        return REAL(fexecve)(launch->fd, words, env);
+    if (launch->how == BY_FD) return syscall(SYS_execveat, launch->fd, file, words, env, launch->flags);
     return launch->how == BY_NAME ? REAL(execvpe)(file, words, env) : REAL(execve)(file, words, env);
 }
 
-/* Write the path of the program that a name stands for, among the files as the job sees them. */
-static bool find_program(const char *name, bool searches, char *out, char *scratch) {
-    if (!searches || strchr(name, '/')) return JOIN(out, name);
-    const char *folders = secure_getenv("PATH");
-    for (size_t length; folders && *folders; folders += length + (folders[length] == ':')) {
-        if ((length = strcspn(folders, ":")) >= PATH_MAX) continue;
-        *(char *)mempcpy(out, folders, length) = '\0';
-        if (!JOIN(out, out, length ? "/" : "./", name)) continue;
-        if (syscall(SYS_faccessat, AT_FDCWD, route_read(AT_FDCWD, out, true, scratch), X_OK) == 0) return true;
-    }
-    return false;
-}
-
-/* A static program loads no library. One that is built for another C library would fail on ours. */
+/* Tell a program's kind by the loader that it names. One for 32 bits or for musl cannot load this library. */
 static enum sight sight_into(int fd) {
     Elf64_Ehdr header;
     Elf64_Phdr part;
-    if (syscall(SYS_pread64, fd, &header, sizeof header, 0L) != sizeof header || memcmp(&header, ELFMAG, SELFMAG)) return SEEN;
+    if (syscall(SYS_pread64, fd, &header, sizeof header, 0L) != sizeof header || memcmp(&header, ELFMAG, SELFMAG))
+        return SEEN;
     if (header.e_ident[EI_CLASS] != ELFCLASS64) return FOREIGN;
     for (size_t i = 0; i < header.e_phnum; i++) {
         if (syscall(SYS_pread64, fd, &part, sizeof part, header.e_phoff + i * sizeof part) != sizeof part) break;
@@ -64,6 +58,11 @@ static size_t count_of(char *const words[]) {
 
 /* The kernel would take the interpreter from the live script's first line, or find no file. So do its part here. */
 static int run_script(struct launch *launch, char *head, char *path, char *const words[], char *const env[]) {
+    if (!has_prefix(head, "#!")) { /* execvp runs such a file with sh, and the other forms leave that to their caller */
+        if (launch->spawns) return ENOEXEC;
+        if (launch->how != BY_NAME) return errno = ENOEXEC, -1;
+        strcpy(head, "#!/bin/sh");
+    }
     char *interpreter = head + 2 + strspn(head + 2, " \t"), *end = interpreter + strcspn(interpreter, "\n");
     while (end > interpreter && strchr(" \t", end[-1])) end--;
     *end = '\0';
@@ -82,43 +81,86 @@ static int run_script(struct launch *launch, char *head, char *path, char *const
     return call_real(launch, interpreter, longer, env);
 }
 
-static int start(struct launch launch, const char *file, char *const words[], char *const given[]) {
-    if (!setting("=cards=")) return call_real(&launch, file, words, given);
-    int saved = errno;
-    char path[PATH_MAX], buffers[GUARDED_VARIABLES][PATH_MAX], head[HEAD_BYTES] = "";
-    enum sight sight = SEEN;
-    bool is_edited_script = false;
-    struct stat found;
-    if (file && find_program(file, launch.how == BY_NAME, path, buffers[0])) {
-        const char *served = route_read(AT_FDCWD, path, true, buffers[0]), *program = find_entry("!", name_of(path));
-        if (sys_stat(AT_FDCWD, served, &found, 0) == 0 && S_ISREG(found.st_mode) && found.st_mode & 0111) {
-            int fd = sys_open(AT_FDCWD, served, O_RDONLY, 0);
-            syscall(SYS_read, fd, head, sizeof head - 1);
-            sight = program && *program == LEAVES ? FOREIGN : program && *program == HARMLESS ? SEEN : sight_into(fd);
-            sys_close(fd);
-            is_edited_script = served == buffers[0] && has_prefix(head, "#!") && is_edited(served + strlen(watch_folder));
-        }
-    }
-    if (sight != SEEN) record_event(UNSEEN, path);
+/* Return whether the kernel, which sees only the live files, would run this frozen script otherwise or not at all. */
+static bool differs_from_live(const char *key) {
+    JOINED(live, root_of(key), key + 1);
+    return syscall(SYS_faccessat, AT_FDCWD, live, X_OK) < 0 || is_edited(key);
+}
 
-    char *env[count_of(given) + GUARDED_VARIABLES + 1];
-    guard_environment(given, sight != FOREIGN && exists(library_path), env, buffers);
+/* Read the start of the program at `path`, and work out how it has to be started. */
+static OWN_FRAME enum sight look_at(const char *path, char head[static HEAD_BYTES]) {
+    char buffer[PATH_MAX];
+    const char *served = route_read(AT_FDCWD, path, true, buffer);
+    struct stat found;
+    if (sys_stat(AT_FDCWD, served, &found, 0) < 0 || !S_ISREG(found.st_mode) || !(found.st_mode & 0111)) return MISSING;
+    if (has_state("!", name_of(path), LEAVES)) return FOREIGN;
+    if (has_state("!", name_of(path), HARMLESS)) return SEEN;
+    int fd = sys_open(AT_FDCWD, served, O_RDONLY, 0);
+    if (fd < 0) return SEEN;
+    syscall(SYS_read, fd, head, HEAD_BYTES - 1);
+    enum sight sight = sight_into(fd);
+    sys_close(fd);
+    bool is_frozen_script = served == buffer && !has_prefix(head, ELFMAG);
+    return is_frozen_script && differs_from_live(served + strlen(watch_folder)) ? EDITED_SCRIPT : sight;
+}
+
+/* Find the program among the files as the job sees them, in the first of these folders that has it. */
+static enum sight find_program(const char *folders, const char *name, char *path, char head[static HEAD_BYTES]) {
+    for (;; folders++) {
+        size_t length = strcspn(folders, ":");
+        if (length < PATH_MAX) {
+            strcpy(stpcpy(mempcpy(path, folders, length), length ? "/" : ""), name);
+            enum sight sight = look_at(path, head);
+            if (sight != MISSING) return sight;
+        }
+        folders += length;
+        if (!*folders) return MISSING;
+    }
+}
+
+/* Return how many bytes the longest of the folders takes. */
+static size_t longest_of(const char *folders) {
+    size_t longest = 0;
+    for (size_t length; *folders; folders += length + (folders[length] == ':')) {
+        length = strcspn(folders, ":");
+        if (length > longest && length < PATH_MAX) longest = length;
+    }
+    return longest;
+}
+
+static int start(struct launch launch, const char *file, char *const words[], char *const given[]) {
+    if (!is_watching || !file || strlen(file) >= PATH_MAX) return call_real(&launch, file, words, given);
+    int saved = errno;
+    char number[DECIMAL_BYTES], head[HEAD_BYTES] = "";
+    JOINED(link, "/proc/self/fd/", decimal(number, launch.fd));
+    const char *folders = launch.how == BY_NAME && !strchr(file, '/') ? getenv("PATH") : NULL;
+    if (launch.how == BY_FD && *file != '/' && launch.fd != AT_FDCWD) folders = link;
+    if (!folders) folders = "";
+    char path[longest_of(folders) + strlen(file) + 2];
+    enum sight sight = *file ? find_program(folders, file, path, head) : look_at(strcpy(path, folders), head);
+    if (sight == STATIC || sight == FOREIGN) record_event(UNSEEN, path);
+
+    char *env[count_of(given) + GUARDED_VARIABLES + 1], texts[room_for_variables(given)];
+    guard_environment(given, sight != FOREIGN && exists(library_path), env, texts);
     errno = saved;
-    return is_edited_script ? run_script(&launch, head, path, words, env) : call_real(&launch, file, words, env);
+    return sight == EDITED_SCRIPT ? run_script(&launch, head, path, words, env) : call_real(&launch, file, words, env);
 }
 
 #define WORDS char *const words[]
 #define ENV char *const env[]
 EXPORT int execve(const char *file, WORDS, ENV) { return start((struct launch){.how = BY_PATH}, file, words, env); }
 EXPORT int execvpe(const char *file, WORDS, ENV) { return start((struct launch){.how = BY_NAME}, file, words, env); }
-EXPORT int fexecve(int fd, WORDS, ENV) { return start((struct launch){.how = BY_FD, .fd = fd}, NULL, words, env); }
+EXPORT int execveat(int dir, const char *file, WORDS, ENV, int flags) {
+    return start((struct launch){.how = BY_FD, .fd = dir, .flags = flags}, file, words, env);
+}
+EXPORT int fexecve(int fd, WORDS, ENV) { return execveat(fd, "", words, env, AT_EMPTY_PATH); }
 EXPORT int execv(const char *file, WORDS) { return execve(file, words, environ); }
 EXPORT int execvp(const char *file, WORDS) { return execvpe(file, words, environ); }
 
 #define SPAWN(name, how)                                                                                               \
     EXPORT int name(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,                           \
                     const posix_spawnattr_t *attributes, WORDS, ENV) {                                                 \
-        return start((struct launch){how, -1, true, pid, actions, attributes}, file, words, env);                      \
+        return start((struct launch){how, -1, 0, true, pid, actions, attributes}, file, words, env);                   \
     }
 SPAWN(posix_spawn, BY_PATH)
 SPAWN(posix_spawnp, BY_NAME)

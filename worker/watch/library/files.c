@@ -9,18 +9,23 @@
     begin_access(&pending, use, dir, path, follow);                                                                    \
     path = pending.path;                                                                                               \
     __auto_type result = pending.refusal ? (errno = pending.refusal, failure) : call;                                  \
-    return end_access(&pending, result != failure) && result == failure ? 0 : result
+    end_access(&pending, result != failure);                                                                           \
+    return result
 #define FOLLOWS(flags) !((flags) & AT_SYMLINK_NOFOLLOW)
-#define SAME_AS(name, other) __asm__(".globl " #name "\n.set " #name ", " #other)
 
 /* Opening. On 64-bit Linux the names that end in 64 are the same functions. */
 
-WRAPS(openat)
+static enum use use_of_flags(int flags) {
+    if (flags & O_PATH) return LOOK;
+    if ((flags & O_TMPFILE) == O_TMPFILE) return ENTER; /* it makes a file without a name in that folder */
+    if (flags & O_CREAT && flags & O_EXCL) return MAKE;
+    if (flags & O_TRUNC) return WRITE;
+    if (flags & (O_WRONLY | O_RDWR)) return flags & O_APPEND ? APPEND : WRITE;
+    return READ;
+}
+
 static int open_at(int dir, const char *path, int flags, mode_t mode) {
-    enum use use = flags & O_PATH ? LOOK : READ;
-    if (use == READ && (flags & O_TMPFILE) != O_TMPFILE && flags & (O_WRONLY | O_RDWR | O_TRUNC))
-        use = flags & O_EXCL ? MAKE : flags & O_APPEND && !(flags & O_TRUNC) ? APPEND : WRITE;
-    ON_PATH(use, dir, !(flags & O_NOFOLLOW), REAL(openat)(dir, path, flags, mode), -1);
+    ON_PATH(use_of_flags(flags), dir, !(flags & O_NOFOLLOW), REAL(openat)(dir, path, flags, mode), -1);
 }
 
 #define MODE_AFTER(flags)                                                                                              \
@@ -45,8 +50,11 @@ SAME_AS(__open64_2, __open_2);
 SAME_AS(__openat64_2, __openat_2);
 SAME_AS(creat64, creat);
 
-static enum use use_of(const char *mode) { return *mode == 'a' ? APPEND : *mode == 'w' || strchr(mode, '+') ? WRITE : READ; }
-WRAPS(fopen) WRAPS(freopen)
+static enum use use_of(const char *mode) {
+    if (*mode == 'r') return strchr(mode, '+') ? WRITE : READ;
+    if (strchr(mode, 'x')) return MAKE;
+    return *mode == 'a' ? APPEND : WRITE;
+}
 EXPORT FILE *fopen(const char *path, const char *mode) {
     ON_PATH(use_of(mode), AT_FDCWD, true, REAL(fopen)(path, mode), NULL);
 }
@@ -61,16 +69,18 @@ SAME_AS(freopen64, freopen);
 static int stat_at(int dir, const char *path, void *found, int flags) {
     ON_PATH(LOOK, dir, FOLLOWS(flags), sys_stat(dir, path, found, flags), -1);
 }
+/* Each has another name in C, since glibc's headers declare some of them otherwise, or define them inline. */
 #define STAT(name, parameters, dir, flags)                                                                             \
     EXPORT int wrapper_##name parameters __asm__(#name);                                                               \
     int wrapper_##name parameters { return stat_at(dir, path, found, flags); }
+#define VERSION __attribute__((unused)) int version
 #define STATS(bits)                                                                                                    \
     STAT(stat##bits, (const char *path, void *found), AT_FDCWD, 0)                                                     \
     STAT(lstat##bits, (const char *path, void *found), AT_FDCWD, AT_SYMLINK_NOFOLLOW)                                  \
     STAT(fstatat##bits, (int dir, const char *path, void *found, int flags), dir, flags)                               \
-    STAT(__xstat##bits, (int version, const char *path, void *found), AT_FDCWD, 0)                                     \
-    STAT(__lxstat##bits, (int version, const char *path, void *found), AT_FDCWD, AT_SYMLINK_NOFOLLOW)                  \
-    STAT(__fxstatat##bits, (int version, int dir, const char *path, void *found, int flags), dir, flags)
+    STAT(__xstat##bits, (VERSION, const char *path, void *found), AT_FDCWD, 0)                                         \
+    STAT(__lxstat##bits, (VERSION, const char *path, void *found), AT_FDCWD, AT_SYMLINK_NOFOLLOW)                      \
+    STAT(__fxstatat##bits, (VERSION, int dir, const char *path, void *found, int flags), dir, flags)
 STATS()
 STATS(64)
 
@@ -83,7 +93,6 @@ int wrapper_statx(int dir, const char *path, int flags, unsigned mask, void *fou
 
 /* A function that takes a path, and fails with -1. */
 #define WRAP(type, name, parameters, arguments, use, dir, follow)                                                      \
-    WRAPS(name)                                                                                                        \
     EXPORT type name parameters { ON_PATH(use, dir, follow, REAL(name) arguments, -1); }
 #define PATH const char *path
 WRAP(int, access, (PATH, int mode), (path, mode), LOOK, AT_FDCWD, true)
@@ -94,7 +103,8 @@ WRAP(ssize_t, readlink, (PATH, char *out, size_t size), (path, out, size), LOOK,
 WRAP(ssize_t, listxattr, (PATH, char *out, size_t size), (path, out, size), LOOK, AT_FDCWD, true)
 WRAP(ssize_t, llistxattr, (PATH, char *out, size_t size), (path, out, size), LOOK, AT_FDCWD, false)
 WRAP(ssize_t, getxattr, (PATH, const char *name, void *out, size_t size), (path, name, out, size), LOOK, AT_FDCWD, true)
-WRAP(ssize_t, lgetxattr, (PATH, const char *name, void *out, size_t size), (path, name, out, size), LOOK, AT_FDCWD, false)
+WRAP(ssize_t, lgetxattr, (PATH, const char *name, void *out, size_t size), (path, name, out, size), LOOK, AT_FDCWD,
+     false)
 WRAP(int, chdir, (PATH), (path), ENTER, AT_FDCWD, true)
 
 /* Changing */
@@ -107,19 +117,29 @@ WRAP(int, symlink, (const char *target, PATH), (target, path), MAKE, AT_FDCWD, f
 WRAP(int, symlinkat, (const char *target, int dir, PATH), (target, dir, path), MAKE, dir, false)
 WRAP(int, link, (const char *old, PATH), (old, path), MAKE, AT_FDCWD, false)
 WRAP(int, linkat, (int at, const char *old, int dir, PATH, int flags), (at, old, dir, path, flags), MAKE, dir, false)
-WRAP(int, unlink, (PATH), (path), DELETE, AT_FDCWD, false)
-WRAP(int, unlinkat, (int dir, PATH, int flags), (dir, path, flags), DELETE, dir, false)
-WRAP(int, rmdir, (PATH), (path), DELETE, AT_FDCWD, false)
-WRAP(int, remove, (PATH), (path), DELETE, AT_FDCWD, false)
 
-WRAPS(renameat)
+/* The outcome of a deletion depends on the snapshot too: a frozen file can be deleted even if the live one is gone. */
+#define WRAP_DELETE(name, parameters, arguments, dir)                                                                  \
+    EXPORT int name parameters {                                                                                       \
+        struct access pending;                                                                                         \
+        begin_access(&pending, DELETE, dir, path, false);                                                              \
+        path = pending.path;                                                                                           \
+        int result = pending.refusal ? (errno = pending.refusal, -1) : REAL(name) arguments;                           \
+        return end_access(&pending, result == 0) ? 0 : -1;                                                             \
+    }
+WRAP_DELETE(unlink, (PATH), (path), AT_FDCWD)
+WRAP_DELETE(unlinkat, (int dir, PATH, int flags), (dir, path, flags), dir)
+WRAP_DELETE(rmdir, (PATH), (path), AT_FDCWD)
+WRAP_DELETE(remove, (PATH), (path), AT_FDCWD)
+
 EXPORT int renameat2(int old_dir, const char *old, int new_dir, const char *new, unsigned flags) {
     struct access from, to;
     begin_access(&from, MOVE_FROM, old_dir, old, false);
     begin_access(&to, MOVE_TO, new_dir, new, false);
-    int result = to.refusal ? (errno = to.refusal, -1)
-                 : flags    ? syscall(SYS_renameat2, old_dir, from.path, new_dir, to.path, flags)
-                            : REAL(renameat)(old_dir, from.path, new_dir, to.path);
+    int result = -1;
+    if (from.refusal || to.refusal) errno = from.refusal ? from.refusal : to.refusal;
+    else if (flags) result = syscall(SYS_renameat2, old_dir, from.path, new_dir, to.path, flags);
+    else result = REAL(renameat)(old_dir, from.path, new_dir, to.path);
     end_access(&from, result == 0);
     end_access(&to, result == 0);
     return result;
@@ -130,7 +150,6 @@ EXPORT int renameat(int old_dir, const char *old, int new_dir, const char *new) 
 EXPORT int rename(const char *old, const char *new) { return renameat2(AT_FDCWD, old, AT_FDCWD, new, 0); }
 
 /* The copy takes a new mode too, since that is what the job sees, as in `chmod +x run.sh && ./run.sh`. */
-WRAPS(fchmodat)
 EXPORT int fchmodat(int dir, const char *path, mode_t mode, int flags) {
     struct access served;
     begin_access(&served, LOOK, dir, path, FOLLOWS(flags));

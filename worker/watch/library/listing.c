@@ -7,33 +7,25 @@
 enum { MAX_FDS = 1 << 16 };
 
 struct listing {
-    const char *folder; /* its entry in the table */
-    char prefix[PATH_MAX];
-    bool is_past_live_files;
-    const char *next; /* the next entry to look at, once it is */
+    const char *folder;   /* its entry in the table */
+    bool is_of_copy;      /* the live folder is gone */
+    const char *previous; /* the last entry that was looked for in the live folder */
     struct dirent64 found;
 };
 static struct listing *listings[MAX_FDS]; /* by file descriptor, which needs no lock */
-
-WRAPS(opendir) WRAPS(fdopendir) WRAPS(readdir64) WRAPS(rewinddir) WRAPS(closedir)
 
 static struct listing *listing_of(DIR *stream) {
     return stream && dirfd(stream) < MAX_FDS ? listings[dirfd(stream)] : NULL;
 }
 
-static DIR *follow(DIR *stream) {
-    if (!stream || dirfd(stream) >= MAX_FDS) return stream;
-    int saved = errno, fd = dirfd(stream);
-    char key[PATH_MAX];
-    const char *folder = is_serving() && absolute_path(fd, "", key) && key_of(key, key) ? find_entry(key, "") : NULL;
+static void begin_listing(DIR *stream, char *scratch) {
+    int fd = dirfd(stream);
+    if (fd >= MAX_FDS) return;
+    enum found found = is_serving() && absolute_path(fd, "", scratch) ? to_key(scratch) : OUTSIDE;
+    const char *folder = found ? find_entry(scratch, "") : NULL;
     free(listings[fd]);
-    listings[fd] = folder && JOIN(key, key, "/") ? calloc(1, sizeof(struct listing)) : NULL;
-    if (listings[fd]) {
-        listings[fd]->folder = folder;
-        JOIN(listings[fd]->prefix, key);
-    }
-    errno = saved;
-    return stream;
+    listings[fd] = folder ? malloc(sizeof(struct listing)) : NULL;
+    if (listings[fd]) *listings[fd] = (struct listing){.folder = folder, .is_of_copy = found == IN_COPY};
 }
 
 EXPORT DIR *opendir(const char *path) {
@@ -41,29 +33,46 @@ EXPORT DIR *opendir(const char *path) {
     begin_access(&access, LIST, AT_FDCWD, path, true);
     DIR *stream = REAL(opendir)(access.path);
     end_access(&access, stream);
-    return follow(stream);
+    int saved = errno;
+    if (stream) begin_listing(stream, access.buffer);
+    errno = saved;
+    return stream;
 }
 
 EXPORT DIR *fdopendir(int fd) {
     DIR *stream = REAL(fdopendir)(fd);
+    if (!stream || !is_watching) return stream;
     int saved = errno;
-    if (stream && setting("=root0=")) record_read(LIST, fd, "");
+    char scratch[PATH_MAX];
+    record_read(LIST, fd, "", scratch);
+    begin_listing(stream, scratch);
     errno = saved;
-    return follow(stream);
+    return stream;
 }
 
-static bool is_hidden(struct listing *listing, const char *name) {
-    return *listing->folder == PYTHON_FOLDER && has_suffix(name, ".py") && !find_entry(listing->prefix, name);
+/* Return whether an entry is listed whatever has become of its live twin. */
+static bool is_listed(const char *entry) { return *entry != LIVE && *entry != BYTECODE_FOLDER; }
+
+/* Return whether the job is to see what the kernel has listed, and correct that where needed. */
+static bool is_shown(struct listing *listing, struct dirent64 *found) {
+    JOINED(name, "/", found->d_name);
+    const char *entry = find_entry(listing->folder + 1, name);
+    if (listing->is_of_copy) return strcmp(name, "/.") == 0 || strcmp(name, "/..") == 0 || (entry && is_listed(entry));
+    if (!entry) return *listing->folder != PYTHON_FOLDER || !has_suffix(name, ".py");
+    /* A file has become a folder, or the reverse. Without a type the program calls stat, which is served. */
+    if (is_listed(entry) && found->d_type == (*entry == FROZEN ? DT_DIR : DT_REG)) found->d_type = DT_UNKNOWN;
+    return true;
 }
 
 /* Return the next frozen file or folder that the live folder lacks. */
 static struct dirent64 *next_missing(struct listing *listing, int fd) {
-    for (const char *entry; (entry = listing->next) && has_prefix(entry + 1, listing->prefix);) {
-        listing->next = next_entry(entry);
-        const char *name = entry + 1 + strlen(listing->prefix);
+    const char *key = listing->folder + 1;
+    for (const char *entry; (entry = next_below(key, listing->previous));) {
+        listing->previous = entry;
+        const char *name = entry + 1 + strlen(key) + 1;
         struct stat live;
-        if (*entry == LIVE || *entry == BYTECODE_FOLDER || strchr(name, '/') || strlen(name) > NAME_MAX) continue;
-        if (sys_stat(fd, name, &live, AT_SYMLINK_NOFOLLOW) == 0) continue;
+        if (!is_listed(entry) || strchr(name, '/') || strlen(name) > NAME_MAX) continue;
+        if (sys_stat(fd, name, &live, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT) continue;
         listing->found.d_ino = 1; /* 0 would mean that it is deleted */
         listing->found.d_reclen = sizeof listing->found;
         listing->found.d_type = *entry == FROZEN ? DT_REG : DT_DIR;
@@ -77,25 +86,20 @@ EXPORT struct dirent64 *readdir64(DIR *stream) {
     struct listing *listing = listing_of(stream);
     if (!listing) return REAL(readdir64)(stream);
     int saved = errno;
-    struct dirent64 *found = NULL;
-    if (!listing->is_past_live_files) {
-        errno = 0;
-        do found = REAL(readdir64)(stream);
-        while (found && is_hidden(listing, found->d_name));
-        if (!found && errno) return NULL;
-        listing->is_past_live_files = !found;
-        listing->next = found ? NULL : entry_from(listing->prefix);
-    }
+    errno = 0; /* only errno tells a failure from the end */
+    struct dirent64 *found;
+    do found = REAL(readdir64)(stream);
+    while (found && !is_shown(listing, found));
+    if (!found && errno) return NULL;
     if (!found) found = next_missing(listing, dirfd(stream));
     errno = saved;
     return found;
 }
-
-EXPORT struct dirent *readdir(DIR *stream) { return (struct dirent *)readdir64(stream); }
+SAME_AS(readdir, readdir64);
 
 EXPORT void rewinddir(DIR *stream) {
     struct listing *listing = listing_of(stream);
-    if (listing) listing->is_past_live_files = false;
+    if (listing) listing->previous = NULL;
     REAL(rewinddir)(stream);
 }
 

@@ -1,34 +1,7 @@
-/* Text and paths, without allocating. A function that fills `out` returns false if the result does not fit. */
+/* Works out which file a path names. A function that fills `out` returns false if the result does not fit. */
 #include "watch.h"
 
-/* Join the texts, which end with NULL. The first may be `out` itself. */
-bool join(char *out, ...) {
-    va_list parts;
-    va_start(parts, out);
-    size_t used = 0;
-    for (const char *part; used < PATH_MAX && (part = va_arg(parts, const char *));) {
-        size_t length = strlen(part);
-        if (used + length < PATH_MAX) memmove(out + used, part, length + 1);
-        used += length;
-    }
-    va_end(parts);
-    return used < PATH_MAX;
-}
-
-char *decimal(char out[static 21], uint64_t number) {
-    char *digit = out + 20;
-    *digit = '\0';
-    do *--digit = '0' + number % 10;
-    while (number /= 10);
-    return digit;
-}
-
-bool has_prefix(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
-
-bool has_suffix(const char *text, const char *suffix) {
-    size_t length = strlen(text), wanted = strlen(suffix);
-    return length >= wanted && strcmp(text + length - wanted, suffix) == 0;
-}
+static const char DELETED[] = " (deleted)";
 
 const char *name_of(const char *path) {
     const char *slash = strrchr(path, '/');
@@ -47,51 +20,66 @@ static bool descend(char *out, const char *path) {
     if (strcmp(out, "/") == 0) *out = '\0';
     for (size_t length; *path; path += length + (path[length] == '/')) {
         length = strcspn(path, "/");
-        size_t used = strlen(out);
-        if (length == 2 && has_prefix(path, "..")) cut_name(out);
-        else if (length == 0 || (length == 1 && *path == '.')) continue;
-        else if (used + length + 2 > PATH_MAX) return false;
-        else {
+        if (length == 2 && has_prefix(path, "..")) {
+            cut_name(out);
+        } else if (length > 1 || (length == 1 && *path != '.')) {
+            size_t used = strlen(out);
+            if (used + length + 2 > PATH_MAX) return false;
             out[used] = '/';
-            memcpy(out + used + 1, path, length);
-            out[used + 1 + length] = '\0';
+            *(char *)mempcpy(out + used + 1, path, length) = '\0';
         }
     }
     return true;
 }
 
 static bool path_of_fd(int fd, char *out) {
-    char number[21], link[40] = "/proc/self/fd/";
-    long length = syscall(SYS_readlinkat, AT_FDCWD, strcat(link, decimal(number, fd)), out, PATH_MAX - 1);
+    char number[DECIMAL_BYTES];
+    JOINED(link, "/proc/self/fd/", decimal(number, fd));
+    long length = syscall(SYS_readlinkat, AT_FDCWD, link, out, PATH_MAX - 1);
     if (length <= 0 || length == PATH_MAX - 1) return false;
     out[length] = '\0';
     /* A change of branch may have deleted the folder that the job is in. */
-    if (has_suffix(out, " (deleted)")) out[length - strlen(" (deleted)")] = '\0';
+    if (has_suffix(out, DELETED) && !exists(out)) out[length - strlen(DELETED)] = '\0';
     return *out == '/';
 }
 
-/* The path from /, as it is spelled. */
+/* Write the path from /, without resolving links. */
 bool absolute_path(int dir, const char *path, char *out) {
     *out = '\0';
     if (*path == '/') return descend(out, path);
     return (dir == AT_FDCWD ? syscall(SYS_getcwd, out, PATH_MAX) > 0 : path_of_fd(dir, out)) && descend(out, path);
 }
 
-/* The path from /, with the links in its folders resolved, and with `follow` the last one too. It need not exist. */
+/* Go on from the link that `out` names, whose target is missing. A snapshot may still have that target. */
+static bool pass_broken_link(int dir, size_t length, const char *rest, bool follow, char *out) {
+    char target[length + 1];
+    if (syscall(SYS_readlinkat, dir, out, target, length) != (long)length) return false;
+    target[length] = '\0';
+    out[*target == '/' ? 0 : name_of(out) - out] = '\0';
+    JOINED(further, out, target, rest);
+    return real_path(dir, further, follow, out);
+}
+
+/* Write the path from /, with the links in its folders resolved, and with `follow` the last one too.
+ * The file need not exist: the kernel resolves the longest part of the path that does. */
 bool real_path(int dir, const char *path, bool follow, char *out) {
     size_t known = follow ? strlen(path) : (size_t)(name_of(path) - path);
     if (!JOIN(out, path)) return false;
     for (;;) {
+        while (known > 1 && path[known - 1] == '/') known--;
         out[known] = '\0';
         int fd = sys_open(dir, known ? out : ".", O_PATH, 0);
         if (fd >= 0) {
             bool is_named = path_of_fd(fd, out);
             sys_close(fd);
-            return is_named && descend(out, path + known);
+            if (is_named) return descend(out, path + known);
         }
-        if (!known || (errno != ENOENT && errno != ENOTDIR)) return false;
-        while (known && path[known - 1] == '/') known--;
-        while (known && path[known - 1] != '/') known--;
+        /* The process has no descriptor to spare, or there is no /proc. The path as it is spelled has to do. */
+        if (fd >= 0 || !known || (errno != ENOENT && errno != ENOTDIR)) return absolute_path(dir, path, out);
+        struct stat link;
+        if (sys_stat(dir, out, &link, AT_SYMLINK_NOFOLLOW) == 0 && S_ISLNK(link.st_mode))
+            return pass_broken_link(dir, link.st_size, path + known, follow, out);
+        known = name_of(out) - out;
     }
 }
 

@@ -1,33 +1,26 @@
 /* Finds the file that a read is served from: the snapshot's copy for what is frozen, and otherwise the live one. */
 #include "watch.h"
 
-static const char NOTHING[] = "/proc/self/none";
+static const char NOTHING[] = "/proc/self/none"; /* a path that never exists */
 
+/* Return whether this process gets its reads from a snapshot. The first snapshot's root has the key 0. */
 bool is_serving(void) { return !sees_live_files && find_entry("0", "") && !is_raised("=editing"); }
 
-static bool locate(int dir, const char *path, bool follow, char *key) {
-    return real_path(dir, path, follow, key) && key_of(key, key);
-}
-
-static bool has_state(const char *key, const char *suffix, enum state state) {
-    const char *entry = find_entry(key, suffix);
-    return entry && *entry == (char)state;
+static bool find_key(int dir, const char *path, bool follow, char *out) {
+    return real_path(dir, path, follow, out) && to_key(out);
 }
 
 /* Python takes cached bytecode whose source has the same size and second. A run by hand could so take a snapshot's
- * bytecode for that of an edit, and the reverse. So the bytecode of a frozen module is kept with the copy. */
+ * bytecode for that of an edit, and the reverse. So the bytecode of a frozen module is kept with the copy.
+ * Returns the path to use, or NULL if this is no such bytecode. */
 const char *route_bytecode(int dir, const char *path, bool writes, char *out) {
     const char *name = name_of(path);
-    char key[PATH_MAX];
-    if (!strstr(name, ".pyc") || !strstr(path, "__pycache__/") || !is_serving() || !JOIN(key, name)) return NULL;
-    *strchr(key, '.') = '\0';
-    if (!JOIN(out, key, ".py") || !find_entry("/", out)) return NULL;
-    if (!locate(dir, path, false, key)) return NULL;
-
-    char source[PATH_MAX];
-    if (!JOIN(source, key) || !cut_name(source) || !has_suffix(source, "/__pycache__")) return NULL;
-    if (!cut_name(source) || !JOIN(source, source, "/") || !has_state(source, out, FROZEN)) return NULL;
-    if (!copy_path(key, out)) return NULL;
+    if (!strstr(name, ".pyc") || !strstr(path, "__pycache__/") || strlen(name) > NAME_MAX) return NULL;
+    JOINED(source, "/", name);
+    strcpy(strchr(source, '.'), ".py");
+    if (!is_serving() || !find_entry(source, "") || !find_key(dir, path, false, out) || !cut_name(out)) return NULL;
+    if (!has_suffix(out, "/__pycache__") || !cut_name(out) || !has_state(out, source, FROZEN)) return NULL;
+    if (!copy_path(out, out) || !JOIN(out, out, "/__pycache__/", name)) return NULL;
     if (writes || exists(out)) return out;
     /* Python takes an empty file for no cache, and a program that copies the folder still finds what it listed. */
     return syscall(SYS_faccessat, dir, path, F_OK) == 0 && JOIN(out, watch_folder, "empty") ? out : NOTHING;
@@ -39,25 +32,27 @@ static bool hides_frozen_module(char *key) {
            has_state(key, "", PYTHON_FOLDER);
 }
 
-/* Return the path to read: `path` itself, or an absolute one in `out`. */
+/* Return the path to read: `path` itself, or an absolute one. */
 const char *route_read(int dir, const char *path, bool follow, char *out) {
     const char *name = name_of(path);
+    bool names_folder = !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
     /* Resolving a path costs several calls, so the table also lists the names that any of its paths end in. */
-    if (!is_serving() || (*name && strcmp(name, ".") && strcmp(name, "..") && !find_entry("/", name))) return path;
+    if ((!names_folder && !find_entry("/", name)) || !is_serving()) return path;
 
-    bool is_inside = locate(dir, path, false, out);
+    bool is_inside = find_key(dir, path, false, out);
     const char *entry = is_inside ? find_entry(out, "") : NULL;
     if (is_inside && !entry && hides_frozen_module(out)) return NOTHING;
-    if (syscall(SYS_readlinkat, dir, path, out, 1) > 0) {
-        if (!follow) return path;
-        const char *target = locate(dir, path, true, out) ? find_entry(out, "") : NULL;
-        if (target && (!entry || *target == LIVE)) entry = target;
+    bool is_link = syscall(SYS_readlinkat, dir, path, out, 1) > 0;
+    if (is_link && !follow) return path;
+    if (is_link) {
+        /* A link that is in the snapshot keeps its own copy, unless the job has written to what it leads to. */
+        const char *target = find_key(dir, path, true, out) ? find_entry(out, "") : NULL;
+        if (target && (!entry || *entry == LIVE || *target == LIVE)) entry = target;
     }
-    if (!entry || *entry == LIVE) return path;
+    if (!entry || *entry == LIVE || (*entry == FROZEN && names_folder)) return path;
 
-    struct stat live;
+    struct stat live; /* a folder is served only if it is gone, since the live one has the data too */
     if (*entry != FROZEN && sys_stat(dir, path, &live, 0) == 0 && S_ISDIR(live.st_mode)) return path;
-    if (*entry == FROZEN && !*name) return path; /* a slash after a file's name is an error */
     if (copy_path(entry + 1, out) && exists(out)) return out;
     raise_flag("=lost_copy");
     return path;

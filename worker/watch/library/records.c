@@ -1,13 +1,26 @@
 /* Notes what the job does with files. A record is a letter, the time, a file's old size and a path. */
 #include "watch.h"
 
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <time.h>
 
-enum { MIB = 1 << 20, FINE_READS_BYTES = 4 * MIB, MAX_READS_BYTES = 6 * MIB, MAX_CHANGES_BYTES = 64 * MIB };
-enum { MAX_EVENTS_BYTES = MIB, REMEMBERED = 4096 };
+enum {
+    MIB = 1 << 20,
+    FINE_READS_BYTES = 4 * MIB,
+    MAX_READS_BYTES = 6 * MIB,
+    MAX_CHANGES_BYTES = 64 * MIB,
+    MAX_EVENTS_BYTES = MIB,
+    REMEMBERED = 4096,
+};
 
-/* Return whether this process has lately noted the same. Uses in one group take each other's place. */
+/* A write past this limit, as set by `ulimit -f`, would kill the program with SIGXFSZ. */
+uint64_t max_file_size(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+/* Return whether the last use of this path that this process has noted, among the uses of one group, was the same. */
 static bool is_repeat(enum use use, enum use group, const char *path) {
     static uint64_t noted[REMEMBERED];
     uint64_t hash = 14695981039346656037u ^ group; /* FNV-1a */
@@ -15,29 +28,32 @@ static bool is_repeat(enum use use, enum use group, const char *path) {
     return __atomic_exchange_n(&noted[(hash >> 20) % REMEMBERED], hash + use, __ATOMIC_RELAXED) == hash + use;
 }
 
-/* Add a record to a file, and return the file's size. A record that is lost makes that INT64_MAX. */
+/* Add a record to a file, and return the file's size, or INT64_MAX if the record is lost. */
 static int64_t append(const char *file, enum use use, const char *path, int64_t old_size) {
-    char name[PATH_MAX], head[48] = {use, ' '}, number[21];
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    strcat(strcat(head, decimal(number, now.tv_sec * 1000000000ull + now.tv_nsec)), " ");
-    strcat(strcat(strcat(head, old_size < 0 ? "-" : ""), decimal(number, old_size < 0 ? -old_size : old_size)), " ");
+    char letter[] = {use, '\0'}, time_digits[DECIMAL_BYTES], size_digits[DECIMAL_BYTES];
+    const char *time_ns = decimal(time_digits, now.tv_sec * 1000000000ull + now.tv_nsec);
+    const char *size = decimal(size_digits, old_size < 0 ? -old_size : old_size);
+    JOINED(head, letter, " ", time_ns, old_size < 0 ? " -" : " ", size, " ");
     struct iovec parts[] = {{head, strlen(head)}, {(char *)path, strlen(path) + 1}};
-    int fd = JOIN(name, watch_folder, file) ? sys_open(AT_FDCWD, name, O_WRONLY | O_APPEND, 0) : -1;
+
+    JOINED(name, watch_folder, file);
+    int fd = sys_open(AT_FDCWD, name, O_WRONLY | O_APPEND, 0);
     if (fd < 0) return INT64_MAX;
-    bool is_whole = syscall(SYS_writev, fd, parts, 2) == (long)(parts[0].iov_len + parts[1].iov_len);
-    int64_t size = is_whole ? lseek(fd, 0, SEEK_CUR) : INT64_MAX;
+    long length = parts[0].iov_len + parts[1].iov_len;
+    int64_t new_size = lseek(fd, 0, SEEK_END) + length;
+    bool is_whole = (uint64_t)new_size <= max_file_size() && syscall(SYS_writev, fd, parts, 2) == length;
     sys_close(fd);
-    return size;
+    return is_whole ? new_size : INT64_MAX;
 }
 
 /* Reads count only in the watched folders. Once there are many, a folder stands for the files that are read in it. */
-void record_read(enum use use, int dir, const char *path) {
-    char key[PATH_MAX], spelled[PATH_MAX];
-    if (!absolute_path(dir, path, key) || !key_of(key, key) || is_raised("=lost_reads")) return;
-    if (use != LIST && is_raised("=many_reads") && cut_name(key)) use = READ_IN;
-    if (is_repeat(use, use, key) || !live_path(key, spelled)) return;
-    int64_t size = append("reads", use, spelled, NO_FILE);
+void record_read(enum use use, int dir, const char *path, char *scratch) {
+    if (!absolute_path(dir, path, scratch) || !to_key(scratch) || is_raised("=lost_reads")) return;
+    if (use != LIST && is_raised("=many_reads") && cut_name(scratch)) use = READ_IN;
+    if (is_repeat(use, use, scratch) || !live_path(scratch, scratch)) return;
+    int64_t size = append("reads", use, scratch, NO_FILE);
     if (size > FINE_READS_BYTES) raise_flag("=many_reads");
     if (size > MAX_READS_BYTES) raise_flag("=lost_reads");
 }

@@ -1,7 +1,7 @@
 /* Notes a TERM or INT that comes from outside the job. Frameworks catch those and exit with 0, as if they were done.
  *
- * It only goes before a handler that the program has set. One of its own would keep the signal from ending a process
- * that is stopped or hangs on a mount, and without a handler the exit status tells anyway.
+ * The library only wraps a handler that the program has set. Where there is none, the exit status tells anyway, and
+ * adding one would keep the signal from ending a process that is stopped or hangs on a mount.
  */
 #include "watch.h"
 
@@ -16,20 +16,20 @@ static struct handler {
     pid_t process, parent; /* when it was set */
 } handlers[NSIG];
 
-WRAPS(sigaction) WRAPS(kill) WRAPS(killpg) WRAPS(raise)
+static bool is_watched(int number) { return (number == SIGTERM || number == SIGINT) && is_watching; }
 
-static bool is_watched(int number) { return (number == SIGTERM || number == SIGINT) && setting("=senders="); }
-
-static const char *sender_slot(pid_t pid, char digits[static 21], const char **text) {
+/* Return the place in the table for this sender, and set `text` to what it writes there. */
+static const char *sender_slot(pid_t pid, char digits[static DECIMAL_BYTES], const char **text) {
     *text = decimal(digits, 10000000 + pid) + 1; /* with leading zeros */
     return setting("=senders=") + pid % SENDER_SLOTS * PID_DIGITS;
 }
 
-/* A sender such as `kill` has often ended by the time that its signal is handled, so the job's own sign in first. */
-static void sign_as_sender(int number) {
+/* A sender such as `kill` has often ended by the time that its signal is handled. So each of the job's processes writes
+ * its id into the table before it sends one. */
+static void note_sender(int number) {
     if (!is_watched(number)) return;
     int saved = errno;
-    char digits[21];
+    char digits[DECIMAL_BYTES];
     const char *text, *slot = sender_slot(getpid(), digits, &text);
     change_table(slot, text, PID_DIGITS);
     raise_flag("=sent_signal");
@@ -38,7 +38,7 @@ static void sign_as_sender(int number) {
 
 static bool is_inside(pid_t sender, struct handler *handler) {
     if (sender <= 0) return false; /* it is in another PID namespace */
-    char digits[21];
+    char digits[DECIMAL_BYTES];
     const char *text, *slot = sender_slot(sender, digits, &text);
     if (!memcmp(slot, text, PID_DIGITS) || getsid(sender) == getsid(0)) return true;
     if (sender == handler->process || sender == handler->parent) return true; /* as by PR_SET_PDEATHSIG */
@@ -51,7 +51,8 @@ static bool is_inside(pid_t sender, struct handler *handler) {
 static void note_and_handle(int number, siginfo_t *info, void *context) {
     int saved = errno;
     bool is_sent = info->si_code == SI_USER || info->si_code == SI_QUEUE || info->si_code == SI_TKILL;
-    if (is_sent && !is_inside(info->si_pid, &handlers[number])) raise_flag(number == SIGTERM ? "=got_TERM" : "=got_INT");
+    if (is_sent && !is_inside(info->si_pid, &handlers[number]))
+        raise_flag(number == SIGTERM ? "=got_TERM" : "=got_INT");
     errno = saved;
     handlers[number].call(number, info, context); /* a handler that takes only the number ignores the rest */
 }
@@ -60,8 +61,11 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
     if (!is_watched(number)) return REAL(sigaction)(number, action, old);
     struct handler before = handlers[number];
     struct sigaction ours;
-    if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN && action->sa_sigaction != note_and_handle) {
-        handlers[number] = (struct handler){action->sa_sigaction, action->sa_flags & SA_SIGINFO, getpid(), getppid()};
+    if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN) {
+        /* A call that is not wrapped, such as sigset, gives the program our handler, which it may then put back. */
+        if (action->sa_sigaction != note_and_handle)
+            handlers[number] =
+                (struct handler){action->sa_sigaction, action->sa_flags & SA_SIGINFO, getpid(), getppid()};
         ours = *action;
         ours.sa_sigaction = note_and_handle;
         ours.sa_flags |= SA_SIGINFO;
@@ -80,7 +84,6 @@ static sighandler_t set_handler(int number, sighandler_t handler, int flags) {
     return sigaction(number, &action, &old) == 0 ? old.sa_handler : SIG_ERR;
 }
 
-WRAPS(signal) WRAPS(__sysv_signal)
 EXPORT sighandler_t signal(int number, sighandler_t handler) {
     return is_watched(number) ? set_handler(number, handler, SA_RESTART) : REAL(signal)(number, handler);
 }
@@ -88,16 +91,18 @@ EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler) {
     if (!is_watched(number)) return REAL(__sysv_signal)(number, handler);
     return set_handler(number, handler, (int)(SA_RESETHAND | SA_NODEFER));
 }
+SAME_AS(bsd_signal, signal);
+SAME_AS(sysv_signal, __sysv_signal);
 
 EXPORT int kill(pid_t pid, int number) {
-    sign_as_sender(number);
+    note_sender(number);
     return REAL(kill)(pid, number);
 }
 EXPORT int killpg(pid_t group, int number) {
-    sign_as_sender(number);
+    note_sender(number);
     return REAL(killpg)(group, number);
 }
 EXPORT int raise(int number) {
-    sign_as_sender(number);
+    note_sender(number);
     return REAL(raise)(number);
 }

@@ -1,8 +1,9 @@
 /* The library that every job gets by LD_PRELOAD. docs/watching.md says what it does, and docs/storage.md describes
  * the folder in which it finds its table and leaves its records.
  *
- * Its code runs in signal handlers and between vfork and exec. So it takes no lock, allocates only where the wrapped
- * call does, and keeps no file open. Its own calls go straight to the kernel, or they would come back to its wrappers.
+ * Its code runs in signal handlers, between vfork and exec, and on small stacks. So it takes no lock, allocates only
+ * where the wrapped call does, keeps no file open, and uses one buffer of PATH_MAX bytes for each path of a call.
+ * Its own calls go straight to the kernel, or they would come back to its wrappers.
  */
 #pragma once
 #undef _FORTIFY_SOURCE /* it would define some of the wrapped functions inline */
@@ -24,22 +25,33 @@
 
 /* Ask for these in their oldest form, so that a library that is built on one machine loads on an older one. */
 #if defined(__x86_64__)
-#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5");
+#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.2.5")
 #elif defined(__aarch64__)
-#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.17");
+#define OLDEST(name) __asm__(".symver " #name "," #name "@GLIBC_2.17")
 #else
-#define OLDEST(name)
+#define OLDEST(name) __asm__("")
 #endif
-OLDEST(dlsym) OLDEST(dlvsym) OLDEST(dladdr) OLDEST(dlerror)
+OLDEST(dlsym);
+OLDEST(dlvsym);
+OLDEST(dladdr);
+OLDEST(dlerror);
 
 #define EXPORT __attribute__((visibility("default")))
+#define SAME_AS(name, other) __asm__(".globl " #name "\n.set " #name ", " #other)
+/* For a function with a large buffer, which its caller would otherwise keep on the stack even when it is not called. */
+#define OWN_FRAME __attribute__((noinline))
 
-/* WRAPS(f) lets a file call REAL(f), the function that it stands in for. That is looked up when the library loads,
- * since dlsym is not safe in a signal handler. Only another library's start-up code can come sooner. */
-#define WRAPS(name)                                                                                                    \
-    static void *next_##name;                                                                                          \
-    __attribute__((constructor)) static void find_##name(void) { next_##name = find_next(#name); }
-#define REAL(name) ((__typeof__(&name))(next_##name ? next_##name : find_next(#name)))
+/* REAL(f) is the function that the wrapper f stands in for. The linker gathers every use into one section, so that
+ * start.c can look them all up when the library loads: dlsym is not safe in a signal handler. */
+struct real {
+    const char *name;
+    void *address;
+};
+#define REAL(name)                                                                                                     \
+    ({                                                                                                                 \
+        static struct real real __attribute__((section("reals"))) = {#name, NULL};                                     \
+        (__typeof__(&name))address_of(&real);                                                                          \
+    })
 
 #define sys_open(dir, path, flags, mode) (int)syscall(SYS_openat, dir, path, (flags) | O_CLOEXEC, mode)
 #define sys_stat(dir, path, found, flags) (int)syscall(SYS_newfstatat, dir, path, found, flags)
@@ -49,31 +61,48 @@ OLDEST(dlsym) OLDEST(dlvsym) OLDEST(dladdr) OLDEST(dlerror)
 /* start.c */
 extern char library_path[PATH_MAX]; /* as LD_PRELOAD names it */
 extern char watch_folder[PATH_MAX]; /* the folder that holds it, with a slash at the end */
+extern bool is_watching;            /* the table is loaded */
 extern bool sees_live_files;        /* this program is one that is never served from the snapshot */
-void *find_next(const char *name);
+void *address_of(struct real *real);
 
-/* table.c. An entry is a state and then a key. gpuqueue/local/watch_table.py writes them, and has the same states. */
+/* table.c. An entry is a state and then a key. gpuqueue/local/watch_table.py writes them, and explains the states. */
 enum state {
-    FROZEN = 'F', PYTHON_FOLDER = 'P', FOLDER = 'D', BYTECODE_FOLDER = 'B', LIVE = 'L', /* of a snapshot's paths */
-    READS_LIVE = 'G', EDITS = 'E', LEAVES = 'C', HARMLESS = 'H',                         /* of programs */
-    CLEAR = '0', RAISED = '1',                                                           /* of flags */
+    /* of a snapshot's paths */
+    FROZEN = 'F',
+    PYTHON_FOLDER = 'P',
+    FOLDER = 'D',
+    BYTECODE_FOLDER = 'B',
+    LIVE = 'L',
+    /* of programs */
+    READS_LIVE = 'G',
+    EDITS = 'E',
+    LEAVES = 'C',
+    HARMLESS = 'H',
+    /* of flags */
+    RAISED = '1',
 };
 bool load_table(void);
-const char *entry_from(const char *key);
-const char *next_entry(const char *entry);
 const char *find_entry(const char *prefix, const char *rest);
+const char *next_below(const char *folder_key, const char *previous);
+bool has_state(const char *prefix, const char *rest, enum state state);
 const char *setting(const char *prefix);
 bool is_raised(const char *flag);
 void raise_flag(const char *flag);
 void change_table(const char *place, const void *bytes, size_t count);
 void set_state(const char *entry, char state);
 
-/* paths.c. Each `out` has room for PATH_MAX bytes. */
-#define JOIN(out, ...) join(out, __VA_ARGS__, (char *)NULL)
-bool join(char *out, ...);
-char *decimal(char out[static 21], uint64_t number);
+/* text.c. JOIN fills a buffer of PATH_MAX bytes, and says whether all fitted. JOINED declares one of the right size. */
+#define JOIN(out, ...) (join(out, PATH_MAX, __VA_ARGS__, (char *)NULL) < PATH_MAX)
+#define JOINED(name, ...)                                                                                              \
+    char name[join(NULL, 0, __VA_ARGS__, (char *)NULL) + 1];                                                           \
+    join(name, sizeof name, __VA_ARGS__, (char *)NULL)
+enum { DECIMAL_BYTES = 21 };
+size_t join(char *out, size_t room, ...);
+char *decimal(char out[static DECIMAL_BYTES], uint64_t number);
 bool has_prefix(const char *text, const char *prefix);
 bool has_suffix(const char *text, const char *suffix);
+
+/* paths.c. Here and below, each `out` has room for PATH_MAX bytes. */
 const char *name_of(const char *path);
 bool cut_name(char *path);
 bool absolute_path(int dir, const char *path, char *out);
@@ -83,18 +112,31 @@ void make_folders(char *path);
 /* roots.c. A path under root N has the key N/PATH. */
 enum found { OUTSIDE, IN_ROOT, IN_COPY };
 void load_roots(void);
-enum found key_of(const char *path, char *key);
+enum found to_key(char *path);
+const char *root_of(const char *key);
 bool live_path(const char *key, char *out);
 bool copy_path(const char *key, char *out);
 
-/* records.c. The letters are those of the records. */
+/* records.c. The letters are those of the records, which worker/watch/findings.py explains. */
 enum use {
-    LOOK = 'S', READ = 'R', LIST = 'L', MISS = 'M', READ_IN = 'I', ENTER = 'T',
-    MAKE = 'C', WRITE = 'W', APPEND = 'A', DELETE = 'X', MOVE_FROM = '<', MOVE_TO = '>',
-    UNSEEN = 'U', SET_ASIDE = 'E',
+    LOOK = 'S',
+    READ = 'R',
+    LIST = 'L',
+    MISS = 'M',
+    READ_IN = 'I',
+    ENTER = 'T', /* as by chdir; it is never recorded */
+    MAKE = 'C',
+    WRITE = 'W',
+    APPEND = 'A',
+    DELETE = 'X',
+    MOVE_FROM = '<',
+    MOVE_TO = '>',
+    UNSEEN = 'U',
+    SET_ASIDE = 'E',
 };
 enum { NO_FILE = -1, A_FOLDER = -2 }; /* in place of a size */
-void record_read(enum use use, int dir, const char *path);
+uint64_t max_file_size(void);
+void record_read(enum use use, int dir, const char *path, char *scratch);
 void record_change(enum use use, const char *path, int64_t old_size);
 void record_event(enum use use, const char *path);
 
@@ -105,25 +147,31 @@ const char *route_read(int dir, const char *path, bool follow, char *out);
 
 /* edits.c */
 bool is_edited(const char *key);
-int set_edit_aside(const char *key);
+int set_edit_aside(const char *entry);
+void restore_file(const char *key);
+void restore_folder(const char *key);
 
-/* access.c */
+/* access.c and changes.c */
 struct access {
     enum use use;
     int dir;
     const char *path; /* what to give the real call */
     int refusal;      /* an errno, if the call must not be made */
     bool is_noted;
+    bool was_frozen; /* it was made live ahead of the call */
     int64_t old_size;
     char buffer[PATH_MAX];
 };
 void begin_access(struct access *access, enum use use, int dir, const char *path, bool follow);
 bool end_access(struct access *access, bool succeeded);
+void begin_change(struct access *access, bool follow);
+int end_change(struct access *access, int error);
 
 /* cards.c */
-bool own_cards(const char *wanted, char *out);
+void own_cards(const char *wanted, char *out, size_t room);
 
 /* environment.c */
 enum { GUARDED_VARIABLES = 3 };
 void guard_own_environment(void);
-void guard_environment(char *const given[], bool preloads, char *out[], char buffers[][PATH_MAX]);
+size_t room_for_variables(char *const given[]);
+void guard_environment(char *const given[], bool preloads, char *out[], char *texts);

@@ -1,0 +1,89 @@
+/* Follows the calls that change a file. One that the job changes is live from then on, for all of its processes. */
+#include "watch.h"
+
+/* Get the live twin of a frozen file ready for a change. Returns 0 or an errno. */
+static int prepare_file(enum use use, const char *entry) {
+    if (use == WRITE || use == APPEND || use == MOVE_FROM) restore_file(entry + 1);
+    return use == MAKE || use == APPEND ? 0 : set_edit_aside(entry);
+}
+
+static void prepare_entry(struct access *access, const char *entry) {
+    if (*entry == FROZEN) {
+        access->refusal = prepare_file(access->use, entry);
+        /* Made live only after the call, it would for a moment look like an edit to the job's other processes. */
+        access->was_frozen = !access->refusal && access->use != MAKE && *entry == FROZEN;
+        if (access->was_frozen) set_state(entry, LIVE);
+    } else if (access->use == MOVE_FROM) { /* the job may go on to delete the folder under its new name */
+        for (const char *inner = NULL; !access->refusal && (inner = next_below(entry + 1, inner));) {
+            if (*inner == FROZEN) access->refusal = prepare_file(MOVE_FROM, inner);
+        }
+    }
+}
+
+/* Leaves the file's absolute path in the buffer, or nothing if that is too long. */
+void begin_change(struct access *access, bool follow) {
+    char *buffer = access->buffer;
+    access->was_frozen = false;
+    if (!real_path(access->dir, access->path, follow, buffer)) *buffer = '\0';
+    enum found found = *buffer ? to_key(buffer) : OUTSIDE;
+    if (found) {
+        char *slash = strrchr(buffer, '/');
+        if (slash && access->use != DELETE) {
+            *slash = '\0';
+            restore_folder(buffer);
+            *slash = '/';
+        }
+        const char *entry = find_entry(buffer, "");
+        if (entry && !is_raised("=editing")) prepare_entry(access, entry);
+        if (!live_path(buffer, buffer)) *buffer = '\0';
+        if (found == IN_COPY) access->path = buffer; /* it is relative to a folder that was served */
+    }
+    struct stat old;
+    bool is_there = sys_stat(access->dir, access->path, &old, follow ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
+    access->old_size = !is_there ? NO_FILE : S_ISDIR(old.st_mode) ? A_FOLDER : old.st_size;
+}
+
+static bool holds_frozen_files(const char *key) {
+    const char *entry = next_below(key, NULL);
+    while (entry && *entry != FROZEN) entry = next_below(key, entry);
+    return entry;
+}
+
+/* Return the outcome of a deletion among the files as the job sees them, given that among the live ones. */
+static int outcome_of_deletion(struct access *access, const char *entry, int error) {
+    if ((error && error != ENOENT) || (*entry == LIVE && !access->was_frozen) || !is_serving()) return error;
+    return holds_frozen_files(entry + 1) ? ENOTEMPTY : 0;
+}
+
+static void make_live(const char *entry) {
+    set_state(entry, LIVE);
+    for (const char *inner = NULL; (inner = next_below(entry + 1, inner));) set_state(inner, LIVE);
+}
+
+/* Python files that are not in the snapshot are hidden from imports. One that the job has made must not be. */
+static void show_new_module(const char *key) {
+    JOINED(folder, key);
+    for (int levels = has_suffix(key, "/__init__.py") ? 2 : 1; levels && cut_name(folder); levels--) {
+        if (has_state(folder, "", PYTHON_FOLDER)) set_state(find_entry(folder, ""), FOLDER);
+    }
+}
+
+/* `error` is the call's errno, or 0. Returns the one that the program is to get. */
+int end_change(struct access *access, int error) {
+    char *buffer = access->buffer;
+    if (!*buffer) {
+        if (!error) raise_flag("=lost_changes");
+        return error;
+    }
+    if (to_key(buffer)) {
+        const char *entry = find_entry(buffer, "");
+        if (entry && access->use == DELETE) error = outcome_of_deletion(access, entry, error);
+        if (error && access->was_frozen) set_state(entry, FROZEN);
+        if (!error && entry && (*entry == FROZEN || access->use != MAKE)) make_live(entry);
+        if (!error && !entry && has_suffix(buffer, ".py")) show_new_module(buffer);
+        live_path(buffer, buffer);
+    }
+    bool is_new = access->old_size == NO_FILE && (access->use == WRITE || access->use == APPEND);
+    if (!error) record_change(is_new ? MAKE : access->use, buffer, access->old_size);
+    return error;
+}
