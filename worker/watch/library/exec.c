@@ -5,6 +5,7 @@
 #include <spawn.h>
 
 enum { HEAD_BYTES = 256 }; /* as much of a script's first line as the kernel reads */
+/* What the library can see of a program that is about to start. */
 enum sight {
     MISSING,
     SEEN,
@@ -13,6 +14,7 @@ enum sight {
     EDITED_SCRIPT, /* it is frozen, and its live twin differs */
 };
 
+/* Which of the many calls was made, and those of its arguments that only some have. */
 struct launch {
     enum { BY_PATH, BY_NAME, BY_FD } how;
     int fd, flags; /* for BY_FD, as execveat takes them */
@@ -59,8 +61,9 @@ static size_t count_of(char *const words[]) {
 /* The kernel would take the interpreter from the live script's first line, or find no file. So do its part here. */
 static int run_script(struct launch *launch, char *head, char *path, char *const words[], char *const env[]) {
     if (!has_prefix(head, "#!")) { /* execvp runs such a file with sh, and the other forms leave that to their caller */
-        if (launch->spawns) return ENOEXEC;
-        if (launch->how != BY_NAME) return errno = ENOEXEC, -1;
+        errno = ENOEXEC;
+        if (launch->spawns) return errno;
+        if (launch->how != BY_NAME) return -1;
         strcpy(head, "#!/bin/sh");
     }
     char *interpreter = head + 2 + strspn(head + 2, " \t"), *end = interpreter + strcspn(interpreter, "\n");
@@ -118,25 +121,21 @@ static enum sight find_program(const char *folders, const char *name, char *path
     }
 }
 
-/* Return how many bytes the longest of the folders takes. */
-static size_t longest_of(const char *folders) {
-    size_t longest = 0;
-    for (size_t length; *folders; folders += length + (folders[length] == ':')) {
-        length = strcspn(folders, ":");
-        if (length > longest && length < PATH_MAX) longest = length;
-    }
-    return longest;
+/* Return the folders in which the file is looked for, as in PATH. "" takes the file's path as it is. */
+static const char *folders_to_search(const struct launch *launch, const char *file, const char *path_of_fd) {
+    if (launch->how == BY_FD && *file != '/' && launch->fd != AT_FDCWD) return path_of_fd;
+    if (launch->how == BY_NAME && !strchr(file, '/') && getenv("PATH")) return getenv("PATH");
+    return "";
 }
 
+/* Every form of exec and posix_spawn comes here. */
 static int start(struct launch launch, const char *file, char *const words[], char *const given[]) {
     if (!is_watching || !file || strlen(file) >= PATH_MAX) return call_real(&launch, file, words, given);
     int saved = errno;
     char number[DECIMAL_BYTES], head[HEAD_BYTES] = "";
-    JOINED(link, "/proc/self/fd/", decimal(number, launch.fd));
-    const char *folders = launch.how == BY_NAME && !strchr(file, '/') ? getenv("PATH") : NULL;
-    if (launch.how == BY_FD && *file != '/' && launch.fd != AT_FDCWD) folders = link;
-    if (!folders) folders = "";
-    char path[longest_of(folders) + strlen(file) + 2];
+    JOINED(path_of_fd, "/proc/self/fd/", decimal(number, launch.fd));
+    const char *folders = folders_to_search(&launch, file, path_of_fd);
+    char path[strnlen(folders, PATH_MAX) + strlen(file) + 2];
     enum sight sight = *file ? find_program(folders, file, path, head) : look_at(strcpy(path, folders), head);
     if (sight == STATIC || sight == FOREIGN) record_event(UNSEEN, path);
 

@@ -28,6 +28,7 @@ static int open_at(int dir, const char *path, int flags, mode_t mode) {
     ON_PATH(use_of_flags(flags), dir, !(flags & O_NOFOLLOW), REAL(openat)(dir, path, flags, mode), -1);
 }
 
+/* Declares `mode`, which a caller gives only with the flags that make a file. */
 #define MODE_AFTER(flags)                                                                                              \
     va_list rest;                                                                                                      \
     va_start(rest, flags);                                                                                             \
@@ -50,16 +51,16 @@ SAME_AS(__open64_2, __open_2);
 SAME_AS(__openat64_2, __openat_2);
 SAME_AS(creat64, creat);
 
-static enum use use_of(const char *mode) {
+static enum use use_of_mode(const char *mode) {
     if (*mode == 'r') return strchr(mode, '+') ? WRITE : READ;
     if (strchr(mode, 'x')) return MAKE;
     return *mode == 'a' ? APPEND : WRITE;
 }
 EXPORT FILE *fopen(const char *path, const char *mode) {
-    ON_PATH(use_of(mode), AT_FDCWD, true, REAL(fopen)(path, mode), NULL);
+    ON_PATH(use_of_mode(mode), AT_FDCWD, true, REAL(fopen)(path, mode), NULL);
 }
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *file) {
-    ON_PATH(use_of(mode), AT_FDCWD, true, REAL(freopen)(path, mode, file), NULL);
+    ON_PATH(use_of_mode(mode), AT_FDCWD, true, REAL(freopen)(path, mode, file), NULL);
 }
 SAME_AS(fopen64, fopen);
 SAME_AS(freopen64, freopen);
@@ -117,6 +118,21 @@ WRAP(int, symlink, (const char *target, PATH), (target, path), MAKE, AT_FDCWD, f
 WRAP(int, symlinkat, (const char *target, int dir, PATH), (target, dir, path), MAKE, dir, false)
 WRAP(int, link, (const char *old, PATH), (old, path), MAKE, AT_FDCWD, false)
 WRAP(int, linkat, (int at, const char *old, int dir, PATH, int flags), (at, old, dir, path, flags), MAKE, dir, false)
+
+/* These make a file whose name is known only afterwards: they fill in the X's of the template. */
+EXPORT int mkostemps(char *template, int suffix_length, int flags) {
+    struct access pending;
+    begin_access(&pending, MAKE, AT_FDCWD, template, false);
+    int fd = REAL(mkostemps)(template, suffix_length, flags);
+    if (fd >= 0 && pending.is_noted && *pending.buffer) strcpy((char *)name_of(pending.buffer), name_of(template));
+    end_access(&pending, fd >= 0);
+    return fd;
+}
+EXPORT int mkstemps(char *template, int suffix_length) { return mkostemps(template, suffix_length, 0); }
+EXPORT int mkostemp(char *template, int flags) { return mkostemps(template, 0, flags); }
+EXPORT int mkstemp(char *template) { return mkostemps(template, 0, 0); }
+SAME_AS(mkostemp64, mkostemp);
+SAME_AS(mkstemp64, mkstemp);
 
 /* The outcome of a deletion depends on the snapshot too: a frozen file can be deleted even if the live one is gone. */
 #define WRAP_DELETE(name, parameters, arguments, dir)                                                                  \

@@ -13,7 +13,7 @@ enum { SENDER_SLOTS = 256, PID_DIGITS = 7 }; /* the size of the table's setting 
 static struct handler {
     void (*call)(int, siginfo_t *, void *);
     bool wants_info;
-    pid_t process, parent; /* when it was set */
+    pid_t process, parent; /* the process that set it, and its parent at that time */
 } handlers[NSIG];
 
 static bool is_watched(int number) { return (number == SIGTERM || number == SIGINT) && is_watching; }
@@ -36,13 +36,15 @@ static void note_sender(int number) {
     errno = saved;
 }
 
+/* Return whether the sender is one of the job's own processes. */
 static bool is_inside(pid_t sender, struct handler *handler) {
     if (sender <= 0) return false; /* it is in another PID namespace */
     char digits[DECIMAL_BYTES];
     const char *text, *slot = sender_slot(sender, digits, &text);
     if (!memcmp(slot, text, PID_DIGITS) || getsid(sender) == getsid(0)) return true;
     if (sender == handler->process || sender == handler->parent) return true; /* as by PR_SET_PDEATHSIG */
-    /* The supervisor marks itself and all of the job's processes with a limit that no other process has. */
+    /* The supervisor marks itself and all of the job's processes with a limit that no other process has:
+     * 2 ** 60 and a number for the attempt. See mark_of in worker/supervision/processes.py. */
     struct rlimit own, theirs;
     return getrlimit(RLIMIT_RTTIME, &own) == 0 && own.rlim_cur >> 60 == 1 &&
            prlimit(sender, RLIMIT_RTTIME, NULL, &theirs) == 0 && theirs.rlim_cur == own.rlim_cur;
@@ -62,10 +64,9 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
     struct handler before = handlers[number];
     struct sigaction ours;
     if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN) {
+        struct handler given = {action->sa_sigaction, action->sa_flags & SA_SIGINFO, getpid(), getppid()};
         /* A call that is not wrapped, such as sigset, gives the program our handler, which it may then put back. */
-        if (action->sa_sigaction != note_and_handle)
-            handlers[number] =
-                (struct handler){action->sa_sigaction, action->sa_flags & SA_SIGINFO, getpid(), getppid()};
+        if (given.call != note_and_handle) handlers[number] = given;
         ours = *action;
         ours.sa_sigaction = note_and_handle;
         ours.sa_flags |= SA_SIGINFO;

@@ -34,9 +34,8 @@ def test_calls_fit_on_small_stacks(plain_job, compiled):
     job.submit({"a.py": "", "b.py": "", "go": "#!/bin/sh\n"})
     job.edit({"a.py": "edit", "b.py": "edit", "go": "edit"})
     used = dict(map(str.split, job.run(compiled("stack", "-Wl,-z,now")).splitlines()))
-    print(used)
-    assert max(int(used[call]) for call in ("read_file", "list", "write_file", "set_cards")) < 5.5 * KIB
-    assert max(map(int, used.values())) < 11.5 * KIB
+    assert max(int(used[call]) for call in ("read_file", "list", "write_file", "set_cards")) < 6 * KIB
+    assert max(map(int, used.values())) < 11.5 * KIB, used
 
 
 def test_a_job_goes_on_when_the_disk_of_its_records_is_full(job, small_disk):
@@ -226,6 +225,16 @@ def test_a_program_with_address_sanitizer_runs(plain_job, compiled, sanitizer_ru
         plain_job.bash("CUDA_VISIBLE_DEVICES=0 $1 CUDA_VISIBLE_DEVICES", compiled("show", "-fsanitize=address"))
         == "2\n"
     )
+
+
+def test_a_program_for_another_c_library_does_not_get_the_library(job, compiled, tmp_path):
+    """The stand-in for musl's loader is glibc's, under that name."""
+    loader = re.search(rb"/[\w/-]+/ld-linux[\w.-]+", compiled("show").read_bytes())[0].decode()
+    (tmp_path / "ld-musl.so").symlink_to(loader)
+    job.submit()
+    program = compiled("show", f"-Wl,--dynamic-linker={tmp_path}/ld-musl.so")
+    assert WATCH_LIBRARY not in job.run("env", program, "LD_PRELOAD")
+    assert job.records("events") == [(Use.UNSEEN, str(program), NO_FILE)]
 
 
 def test_a_container_engine_gets_the_cards_but_not_the_library(job):

@@ -60,6 +60,13 @@ def test_a_change_is_recorded_with_the_old_size(data_job, call, expected):
     assert data_job.records("changes") == expected
 
 
+@pytest.mark.parametrize("call", ["mkstemp(name)", "mkostemp64(name, os.O_APPEND)", "mkstemps(name, 1)"])
+def test_a_temporary_file_is_recorded_under_the_name_that_it_gets(job, call):
+    job.submit()
+    job.python(f"{LIBC}name = ctypes.create_string_buffer(b'new-XXXXXXX')\nlibc.{call}")
+    assert job.records("changes") == [(Use.MAKE, *os.listdir(job.root), NO_FILE)]
+
+
 def test_a_record_has_the_time(data_job):
     before = time.time_ns()
     data_job.bash("echo > new")

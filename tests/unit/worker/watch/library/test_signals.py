@@ -15,13 +15,13 @@ CATCHER = """
 import os, select, signal
 for number in (signal.SIGTERM, signal.SIGINT):
     signal.signal(number, lambda *_: os._exit(0))
+signal.alarm(60)  # or it would outlive a test that fails
 print(os.getpid(), flush=True)
 while True:
     select.select([], [], [], 0.05)  # a signal that comes just before the call does not end it
 """
-# Starts a catcher that is in another session and no child of its own, so that only the sender can tell for it.
+# Starts a catcher in a session of its own. A test waits for it to end, since it shares the script's stderr.
 DETACH = 'read -r pid < <(setsid "$1" -Sc "$2"); '
-AWAIT = "; while [[ -e /proc/$pid/fd/1 ]]; do :; done"
 
 
 def noted(job):
@@ -31,6 +31,7 @@ def noted(job):
 def signal_from_outside(job, process, name, **options):
     """The sender is not the test's own process, since a program's parent counts as a part of its job."""
     pid = process.stdout.readline().strip()
+    # With cat, the sender lives until the program has ended.
     subprocess.run(["bash", "-c", f"kill -{name} {pid}; exec cat"], stdin=process.stdout, check=True, **options)
     job.finish(process)
 
@@ -75,13 +76,13 @@ def test_the_supervisor_is_known_by_the_jobs_mark(job, own_key, expected):
 )
 def test_a_job_may_end_a_helper_in_another_session(job, sender):
     job.submit()
-    job.bash(DETACH + sender + AWAIT, sys.executable, CATCHER)
+    job.bash(DETACH + sender, sys.executable, CATCHER)
     assert job.flags == {"sent_signal"}
 
 
 def test_a_sender_that_has_ended_before_its_signal_is_handled_is_still_known(job):
     job.submit()
-    job.bash(DETACH + "kill -STOP $pid; sh -c 'kill $0' $pid; kill -CONT $pid" + AWAIT, sys.executable, CATCHER)
+    job.bash(DETACH + "kill -STOP $pid; sh -c 'kill $0' $pid; kill -CONT $pid", sys.executable, CATCHER)
     assert noted(job) == set()
 
 

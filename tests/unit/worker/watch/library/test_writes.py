@@ -39,7 +39,7 @@ def test_a_write_replaces_the_live_file_and_keeps_the_edit(edited_job, how):
     assert (job.copy / "conf/a.yaml").read_text() == "old\n"
 
 
-@pytest.mark.parametrize("how", [how for how in WRITES if how not in ("sed", "tar")])
+@pytest.mark.parametrize("how", WRITES)
 def test_a_write_works_where_the_live_folder_is_gone(job, how):
     job.submit({"conf/a.yaml": "old\n"})
     job.by_hand("rm -r conf")

@@ -46,5 +46,6 @@ int main(int word_count, char **words) {
     else if (strcmp(words[1], "sysv_signal") == 0) sysv_signal(SIGTERM, leave);
     else sigaction(SIGTERM, &(struct sigaction){.sa_handler = leave}, NULL);
     dprintf(1, "%d\n", getpid());
+    alarm(60); /* or it would outlive a test that fails */
     pause();
 }
