@@ -91,7 +91,7 @@ void own_cards(const char *wanted, char *out, size_t room) {
         if (!keeps_uuid) word = own.words[card];
         if (used + word.length + 2 > room) break;
         if (used) out[used++] = ',';
-        *(char *)mempcpy(out + used, word.text, word.length) = '\0';
+        put(out + used, word.text, word.length);
         used += word.length;
     }
 }

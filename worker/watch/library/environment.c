@@ -27,13 +27,13 @@ static void preload_list(const char *given, bool preloads, char *out) {
     char *end = out;
     for (size_t length; given && *given; given += length + (given[length] != '\0')) {
         if (!(length = strcspn(given, ": "))) continue;
-        *(char *)mempcpy(end, given, length) = '\0';
+        put(end, given, length);
         if (strcmp(name_of(end), name_of(library_path)) == 0) {
             /* Another job's library is that of a queue inside this job, or else was passed on from another node. */
             if (!preloads || strcmp(end, library_path) == 0 || !exists(end)) continue;
             preloads = false;
         }
-        end = stpcpy(end + length, ":");
+        end = put(end + length, ":", 1);
     }
     if (preloads) strcpy(end, library_path);
     else end[end > out ? -1 : 0] = '\0';
@@ -68,7 +68,7 @@ void guard_environment(char *const given[], bool preloads, char *out[], char *te
     /* A program that is to have no variables gets only the library, whose `getenv` tells CUDA the job's cards. */
     bool stays_empty = preloads && (!given || !*given);
     for (enum variable one = stays_empty ? PRELOAD : CARDS; one < OTHER; one++) {
-        char *value = stpcpy(stpcpy(texts, NAMES[one]), "=");
+        char *value = texts + join(texts, NAME_BYTES, NAMES[one], "=", (char *)NULL);
         guard(one, value_in(given, one), preloads, value);
         if (*value || one != PRELOAD) *out++ = texts;
         texts = value + strlen(value) + 1;

@@ -112,7 +112,9 @@ static enum sight find_program(const char *folders, const char *name, char *path
     for (;; folders++) {
         size_t length = strcspn(folders, ":");
         if (length < PATH_MAX) {
-            strcpy(stpcpy(mempcpy(path, folders, length), length ? "/" : ""), name);
+            char *end = put(path, folders, length);
+            if (length) *end++ = '/';
+            strcpy(end, name);
             enum sight sight = look_at(path, head);
             if (sight != MISSING) return sight;
         }

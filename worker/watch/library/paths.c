@@ -26,7 +26,7 @@ static bool descend(char *out, const char *path) {
             size_t used = strlen(out);
             if (used + length + 2 > PATH_MAX) return false;
             out[used] = '/';
-            *(char *)mempcpy(out + used + 1, path, length) = '\0';
+            put(out + used + 1, path, length);
         }
     }
     return true;

@@ -15,6 +15,13 @@ size_t join(char *out, size_t room, ...) {
     return used;
 }
 
+/* Write the first `length` bytes of a text and then a NUL, and return where that is. */
+char *put(char *out, const char *text, size_t length) {
+    memcpy(out, text, length);
+    out[length] = '\0';
+    return out + length;
+}
+
 /* Write a number at the end of `out`, and return where it starts. */
 char *decimal(char out[static DECIMAL_BYTES], uint64_t number) {
     char *digit = out + DECIMAL_BYTES - 1;

@@ -98,6 +98,7 @@ void set_state(const char *entry, char state);
     join(name, sizeof name, __VA_ARGS__, (char *)NULL)
 enum { DECIMAL_BYTES = 21 };
 size_t join(char *out, size_t room, ...);
+char *put(char *out, const char *text, size_t length);
 char *decimal(char out[static DECIMAL_BYTES], uint64_t number);
 bool has_prefix(const char *text, const char *prefix);
 bool has_suffix(const char *text, const char *suffix);

@@ -206,6 +206,19 @@ def test_a_preload_that_uses_files_before_the_library_has_started_works(edited_j
     assert job.run("cat", "a.yaml", env=job.env | {"LD_PRELOAD": job.preload(job.library, own)}) == "old\n"
 
 
+def test_a_program_that_sets_its_own_preload_keeps_the_library(job):
+    job.submit()
+    program = "import os; os.environ['LD_PRELOAD'] = os.sys.argv[1]; os.system('echo $LD_PRELOAD')"
+    assert job.python(program, job.preload("libm.so.6")) == f"{job.preload('libm.so.6', job.library)}\n"
+
+
+def test_a_job_of_a_queue_inside_a_job_gets_only_its_own_library(job, tmp_path):
+    job.submit()
+    inner = tmp_path / WATCH_LIBRARY
+    inner.symlink_to(job.library)
+    assert job.bash("LD_PRELOAD=$1 printenv LD_PRELOAD", job.preload(inner)) == f"{job.preload(inner)}\n"
+
+
 def test_the_library_is_preloaded_once_however_deep_programs_nest(job):
     job.submit()
     output = job.bash('LD_PRELOAD=" $LD_PRELOAD :$1 /none/$2" env env printenv LD_PRELOAD', job.library, WATCH_LIBRARY)

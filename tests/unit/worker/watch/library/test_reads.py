@@ -73,8 +73,9 @@ calls = {
     "__fxstatat __fxstatat64": (1, here, path, out, 0),
     "statx": (here, path, 0, 0, out),
     "fopen fopen64": (path, b"r"),
+    "freopen freopen64": (path, b"r", ctypes.c_void_p.in_dll(libc, "stdin")),
 }
-libc.fopen.restype = libc.fopen64.restype = ctypes.c_void_p
+libc.fopen.restype = libc.fopen64.restype = libc.freopen.restype = libc.freopen64.restype = ctypes.c_void_p
 print([name for names, words in calls.items() for name in names.split() if getattr(libc, name)(*words) in (-1, None)])
 """
     assert job.python(LIBC + program) == "[]\n"

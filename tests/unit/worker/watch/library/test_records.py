@@ -49,6 +49,7 @@ def test_a_read_is_recorded(data_job, call, use, path):
         ("os.mkdir('new/'); os.rmdir('new')", [(Use.MAKE, "new", NO_FILE), (Use.DELETE, "new", A_FOLDER)]),
         ("os.symlink('data', 'new')", [(Use.MAKE, "new", NO_FILE)]),
         ("os.link('data/rows.csv', 'new')", [(Use.MAKE, "new", NO_FILE)]),
+        ("libc.linkat(-100, b'data/rows.csv', os.open('data', 0), b'new', 0)", [(Use.MAKE, "data/new", NO_FILE)]),
         ("libc.remove(b'data/rows.csv')", [(Use.DELETE, "data/rows.csv", 5)]),
         ("os.rename('data', 'new')", [(Use.MOVE_FROM, "data", A_FOLDER), (Use.MOVE_TO, "new", NO_FILE)]),
         ("open('a b\\n\\udcff', 'x')", [(Use.MAKE, "a b\n\udcff", NO_FILE)]),
