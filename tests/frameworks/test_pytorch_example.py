@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab import until
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "pytorch"
 SWEEP = "examples/pytorch/sweep.sh"
 
@@ -25,11 +27,15 @@ def test_trainings_start_at_once_each_evaluation_follows_its_own_and_collecting_
 
 @pytest.mark.frameworks
 @pytest.mark.timeout(400)
-def test_the_sweep_gives_the_same_files_as_under_bash(bare_lab):
+def test_the_sweep_gives_the_same_files_as_under_bash_though_its_code_is_broken_after_the_submit(bare_lab):
     lab, on_cpu = bare_lab, {"CUDA_VISIBLE_DEVICES": ""}
     queued, by_bash = copy_example(lab.work), copy_example(lab.root / "bash")
     bash = lab.spawn("bash", "bash", SWEEP, cwd=by_bash, env=on_cpu)
-    assert "7 succeeded" in lab.run("run", "-f", SWEEP, "--simulate", "24G", timeout_s=300).stdout
+    run = lab.start("run", "-f", SWEEP, "--simulate", "24G")
+    until(lambda: "Queued 7 jobs" in lab.log("login"), 60)
+    for path in (queued / "examples/pytorch").glob("*.py"):
+        path.write_text("raise SystemExit('broken')")
+    assert run.wait() == 0 and "7 succeeded" in lab.log("login")
     assert bash.wait() == 0, lab.log("bash")
 
     def output(folder):

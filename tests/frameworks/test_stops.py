@@ -1,5 +1,6 @@
 """Real Lightning and PyTorch programs that are told to stop. Both exit with 0 then, with their work undone."""
 
+import os
 import shutil
 import signal
 import zipfile
@@ -56,6 +57,14 @@ def test_a_cancelled_lightning_run_does_not_succeed(lab):
     fit, use = lab.client.wait([fit.id, use.id], timeout=60)
     assert "Received SIGTERM" in lab.client.logs(fit)
     assert (fit.state, use.state, use.failure) == ("cancelled", "cancelled", "dependency")
+
+
+def test_a_lightning_run_that_is_killed_by_hand_exits_with_0_and_has_failed(lab):
+    fit = lab.client.submit(["python", "fit_lightning.py"], mem="2G", retries=1)
+    wait_for_training(lab)
+    os.kill(until(lambda: lab.client.job(fit).pid), signal.SIGTERM)
+    (fit,) = lab.client.wait(fit, timeout=60)
+    assert (fit.state, fit.failure, fit.exit_code, fit.attempts) == ("failed", "killed", 0, 1)
 
 
 def test_a_lightning_run_that_reaches_its_time_limit_fails(lab):
