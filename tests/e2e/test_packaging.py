@@ -18,6 +18,7 @@ needs_compiler = pytest.mark.skipif(not build.system_compiler(), reason="needs a
 
 ROOT = Path(__file__).resolve().parents[2]
 SHIPPED = ("gpuqueue", "worker", "dashboard", "deploy", "hydra_plugins")
+NOT_INSTALLED = {"__pycache__", ".clang-format"}
 PIP = [sys.executable, "-m", "pip"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 USERS_HOME = os.path.expanduser("~")  # which has pip's settings and cache; each test gets a new home
@@ -46,7 +47,7 @@ def no_compiler(tmp_path):
 
 def files_in(folder):
     found = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
-    return {path.relative_to(folder) for path in found if "__pycache__" not in path.parts}
+    return {path.relative_to(folder) for path in found if NOT_INSTALLED.isdisjoint(path.parts)}
 
 
 def ask_backend(source, call, env=None):
