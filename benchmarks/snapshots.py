@@ -7,8 +7,7 @@ import sys
 import time
 from itertools import chain
 
-from benchmarks.overhead.measure import Figure, medians, once, program, text
-from benchmarks.watching import report
+from benchmarks.overhead.measure import Figure, medians, once, program, report, text
 from gpuqueue.client import admin
 from tests.checkouts import commit, write
 from tests.lab import GPUQUEUE, Lab

@@ -1,7 +1,6 @@
 """Measures what watching costs a job, beside the same job under --no-watch. It exits with 1 on a miss."""
 
 import argparse
-import compileall
 import os
 import shutil
 import statistics
@@ -9,8 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import gpuqueue
-from benchmarks.overhead.measure import Figure
+from benchmarks.overhead.measure import Figure, report
 from gpuqueue.model.environment import WATCH_LIBRARY
 from tests.checkouts import write
 from tests.lab import Lab
@@ -31,21 +29,6 @@ for path in paths:
     os.close(os.open(path, flags))
 print(time.perf_counter() - began, time.process_time() - began_cpu)
 """
-
-
-def report(figures):
-    """Print a table of the figures as they come, and return whether any has missed its target."""
-    # An install compiles the package. A checkout may never have been compiled.
-    for folder in (gpuqueue.__path__[0], os.path.join(gpuqueue.__path__[0], "worker")):
-        compileall.compile_dir(folder, quiet=1)
-    print(f"{os.cpu_count()} cores\n\n| What | Measured | Beside | Result | Target |\n|---|---|---|---|---|")
-    missed = False
-    for row in figures:
-        miss = row.most is not None and row.value > row.most
-        missed |= miss
-        target = "" if row.most is None else f"{row.most:g}{row.unit}{' MISSED' * miss}"
-        print(f"| {row.what} | {row.measured} | {row.beside} | {row.value:.3g}{row.unit} | {target} |", flush=True)
-    return missed
 
 
 def job_seconds(lab, command, watch, cpu_time):

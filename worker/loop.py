@@ -3,6 +3,7 @@
 import logging
 import math
 import resource
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -256,6 +257,8 @@ class Worker:
         self.inventory.monitor.close()
         self._spare.close()
         self._notifier.close()
+        if self._idle.pool and not list(self.live):  # a `gpuqueue run` has no next job to keep snapshots for
+            shutil.rmtree(self.folder.watch, ignore_errors=True)
         self.folder.close()
 
 

@@ -1,10 +1,14 @@
 """Times actions and programs, and holds the results."""
 
+import compileall
+import os
 import statistics
 import subprocess
 import time
 from itertools import pairwise
 from typing import NamedTuple
+
+import gpuqueue
 
 RUNS = 11
 STAMPS = 30
@@ -52,3 +56,18 @@ def median_gap(lab):
     path.unlink()
     assert len(times) == STAMPS
     return statistics.median(later - earlier for earlier, later in pairwise(times))
+
+
+def report(figures):
+    """Print a table of the figures as they come, and return whether any has missed its target."""
+    # An install compiles the package, as it did the floors' modules. A checkout may never have been compiled.
+    for folder in (gpuqueue.__path__[0], os.path.join(gpuqueue.__path__[0], "worker")):
+        compileall.compile_dir(folder, quiet=1)
+    print(f"{os.cpu_count()} cores\n\n| What | Measured | Beside | Result | Target |\n|---|---|---|---|---|")
+    missed = False
+    for row in figures:
+        miss = row.most is not None and row.value > row.most
+        missed |= miss
+        target = "" if row.most is None else f"{row.most:g}{row.unit}{' MISSED' * miss}"
+        print(f"| {row.what} | {row.measured} | {row.beside} | {row.value:.3g}{row.unit} | {target} |", flush=True)
+    return missed

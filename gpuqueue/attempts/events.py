@@ -20,7 +20,7 @@ class Claimed:
     context: Context
     private: Private
     default_limit_s: float | None = None
-    written: tuple[str, ...] = ()  # the code and config files that earlier jobs and attempts have changed
+    written: tuple[str, ...] = ()  # the code and config files that its batch, or jobs before it, have changed
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:
     signal = attempt.findings.killed_by(exited.exit_code)
     unasked = StopReason.TIME_LIMIT if attempt.warned else Cause.KILLED if signal else Cause.EXIT
     how = exited.stop_reason or _asked_stop(attempt) or unasked
-    detail = f"killed by a {signal} signal from outside the queue" if how is Cause.KILLED else _detail(attempt, how)
+    detail = f"killed by SIG{signal} from outside the queue" if how is Cause.KILLED else _detail(attempt, how)
     warning = "; ".join(filter(None, (exited.warning, *attempt.findings.remarks)))
     unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not exited.watched)
     return _end(unsure, Ending(how, exited.seconds, exited.exit_code, detail, exited.tail, warning))

@@ -1,8 +1,7 @@
 """Gives stored jobs the code as it is now, for `retry` and `update --new-code`."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
@@ -12,22 +11,18 @@ from gpuqueue import config
 from gpuqueue.client import code, keys
 from gpuqueue.client.code import StoredCode
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.local.file_types import CONFIG_SUFFIXES
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.jobs import Spec
-from gpuqueue.model.text import printable, some_names
 from gpuqueue.model.units import format_ids
 from gpuqueue.planner.plan import Step
 from gpuqueue.security.envelope import Envelopes, Private
 from gpuqueue.security.seal import Key, SealError
 from gpuqueue.snapshots import earlier
 from gpuqueue.snapshots.taking import JobCode, SnapshotTaker
-from gpuqueue.store import batches, jobs, queues, snapshots, updating
-from gpuqueue.store.connection import Store
+from gpuqueue.store import batches, jobs, queues, updating
+from gpuqueue.store.connection import Full, Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.store.updating import JobChange
-
-MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or changed during it
 
 
 class _Job(NamedTuple):
@@ -53,7 +48,7 @@ def give(store: Store, records: Sequence[Record], states: Collection[str], note:
     if not pending:
         return []
     renewal, done = _Renewal(store, keys.ensure(store).key, note), []
-    for _ in range(MAX_ROUNDS):
+    for _ in range(updating.MAX_ROUNDS):
         stale: set[int] = set()
         for _, of_batch in groupby(sorted(pending, key=lambda record: record.id), lambda record: record.batch):
             stale |= renewal.renew(list(of_batch))
@@ -74,8 +69,9 @@ class _Renewal:
     def __init__(self, store: Store, key: Key, note: Callable[[str], None]) -> None:
         self._store, self._key, self._note = store, key, note
         self._taker = SnapshotTaker()
-        self._changed_files = cache(lambda old, new: code.changed_files(store, old, new, key))
-        self._changed: dict[str, None] = {}  # the files, from the folders of their jobs
+        self._changes = cache(lambda old, new: code.changes(store, old, new, key))
+        self._as_stored = cache(lambda new: code.as_stored(new, key))
+        self._changed: dict[str, None] = {}  # the files, in order
         self._changed_jobs: set[int] = set()
 
     def renew(self, records: Sequence[Record]) -> set[int]:
@@ -88,22 +84,30 @@ class _Renewal:
         except SealError as error:
             self._note(f"batch {batch} keeps the code that it was submitted with: {str(error).splitlines()[0]}")
             return set()
-        codes = self._taker.take([job.step for job in opened], {k: from_stored(v) for k, v in context.env.items()})
+        env = {name: from_stored(value) for name, value in context.env.items()}
+        try:
+            stale = self._replace_code(opened, envelopes, env)
+        except Full:
+            self._taker = SnapshotTaker(past_limit=code.NO_ROOM)
+            stale = self._replace_code(opened, envelopes, env)
         for text in self._taker.notes:
             self._note(text)
-        waiting = queues.by_name(store, {record.queue_name for record in records})
-        with ExitStack() as stack:
-            # This hold lasts only until the jobs have their own.
-            for snapshot, count in code.send(store, batch, token, filter(None, codes), self._key).items():
-                stack.callback(snapshots.hold, store, batch, token, snapshot, -count)
-            changes = []
-            for job, new in zip(opened, codes, strict=True):
-                spec, private = self._with_code(job, new) if new else (job.spec, job.private)
-                if spec != job.spec:
-                    envelope = envelopes.pack_job(job.record.id, spec, private)
-                    changes.append(JobChange(job.record, False, waiting[job.record.queue_name].queue, spec, envelope))
-            stale = updating.apply(store, changes, records[0].user, "update")
-        return stale | {record.id for record in records} - {job.record.id for job in opened}
+        return stale | ({record.id for record in records} - {job.record.id for job in opened})
+
+    def _replace_code(self, opened: Sequence[_Job], envelopes: Envelopes, env: Mapping[str, str]) -> set[int]:
+        taken = zip(opened, self._taker.take([job.step for job in opened], env), strict=True)
+        renewed = [(job, new) for job, new in taken if new]
+        waiting = queues.by_name(self._store, {job.record.queue_name for job in opened})
+        changes = []
+        for job, new in renewed:
+            spec, private = self._with_code(job, new)
+            if spec != job.spec:
+                envelope = envelopes.pack_job(job.record.id, spec, private)
+                changes.append(JobChange(job.record, False, waiting[job.record.queue_name].queue, spec, envelope))
+        if not renewed:
+            return set()
+        with code.sent(self._store, opened[0].record.batch, envelopes.token, [new for _, new in renewed], self._key):
+            return updating.apply(self._store, changes, envelopes.user, "update")
 
     def _open(self, records: Sequence[Record], envelopes: Envelopes) -> Iterator[_Job]:
         """Yield the jobs, but for any that has been updated since its record was read."""
@@ -116,20 +120,13 @@ class _Renewal:
                 yield _Job(record, spec, private, earlier.as_typed(step) if spec.snapshot_dir else step)
 
     def _with_code(self, job: _Job, new: JobCode) -> tuple[Spec, Private]:
-        stored, changed = (
-            code.as_stored(new, self._key),
-            self._changed_files(StoredCode.of_job(job.spec, job.private), new),
-        )
-        if changed != []:
+        if changed := self._changes(StoredCode.of_job(job.spec, job.private), new):
             self._changed_jobs.add(job.record.id)
-            self._changed |= dict.fromkeys(path.removeprefix(f"{job.step.cwd}/") for path in changed or ())
-        # Its kind was worked out from the old configs, so with new ones it must teach that kind nothing.
-        edited = [path for path in new.named.files if path.endswith(CONFIG_SUFFIXES) and path in (changed or ())]
-        configs = tuple(dict.fromkeys((*job.spec.configs, *(f"0 {to_stored(path)}" for path in sorted(edited)))))
-        spec = replace(job.spec, command=to_stored(job.step.command), configs=configs, snapshot_dir="")
-        return replace(spec, **stored.spec_fields), Private(to_stored(job.step.prelude), job.step.env, stored.keys)
+            self._changed |= dict.fromkeys(changed)
+        stored = self._as_stored(new)
+        spec = replace(job.spec, command=to_stored(job.step.command), snapshot_dir="", **stored.spec_fields)
+        return spec, Private(to_stored(job.step.prelude), job.step.env, stored.keys)
 
     def report(self) -> None:
-        if self._changed_jobs:
-            what = f"; {some_names(list(self._changed))} changed" if self._changed else ""
-            self._note(printable(f"job {format_ids(self._changed_jobs, 10)} takes the code as it is now{what}"))
+        if self._changed:
+            self._note(code.new_code_note(f"job {format_ids(self._changed_jobs, 10)}", list(self._changed)))

@@ -24,13 +24,13 @@ from gpuqueue.model.options import DEFAULTS, parse_resettable, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
-from gpuqueue.model.text import printable, some_names
+from gpuqueue.model.text import printable
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.security.envelope import Context, Envelopes, Private
-from gpuqueue.snapshots.taking import JobCode, SnapshotTaker
+from gpuqueue.snapshots.taking import SnapshotTaker
 from gpuqueue.store import batches, health, nodes, queues, updating
 from gpuqueue.store.connection import Full, Store
 from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
@@ -225,16 +225,9 @@ def copy_of(
     copy = Submission(plan, checked, env, given.get("name") or spec.name, pool, inherited)
     if is_unseen and not same_code:
         copy.notes.append("this runs the original's code: its folder cannot be seen from here")
-    elif copy.codes and defaults["snapshot"]:
-        copy.notes += _change_of_code(store, old_code, copy.codes[0], original.cwd)
+    elif copy.codes and (changed := code.changes(store, old_code, copy.codes[0], keys.ensure(store).key)):
+        copy.notes += [code.new_code_note("the copy", changed)] * defaults["snapshot"]
     return copy
-
-
-def _change_of_code(store: Store, old: StoredCode, new: JobCode, cwd: str) -> list[str]:
-    if (changed := code.changed_files(store, old, new, keys.ensure(store).key)) == []:
-        return []
-    what = f"; {some_names([path.removeprefix(f'{cwd}/') for path in changed])} changed" if changed else ""
-    return [printable(f"this takes the code as it is now{what}. --same-code keeps the original's")]
 
 
 def _open_own_job(store: Store, job: select.Id) -> tuple[Spec, Queue, Context, Private]:
@@ -268,7 +261,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
     except Full:
         if not submission.codes:
             raise
-    submission.take_code(SnapshotTaker(past_limit="Redis has no room for more"))
+    submission.take_code(SnapshotTaker(past_limit=code.NO_ROOM))
     return _publish(store, submission)
 
 
@@ -370,7 +363,8 @@ def _new_jobs(
         if key not in known_queues:
             request = Request(submission.user, pool=submission.pool)
             signature = kind.signature if by_estimate else None
-            plain = Queue(staging.batch, request, to_stored(step.cwd), sealed=True, signature=signature)
+            folder = to_stored(new_code.needed_folder(step.cwd) if new_code else step.cwd)
+            plain = Queue(staging.batch, request, folder, sealed=True, signature=signature)
             known_queues[key] = queue_with(plain, options, kind.name, unmeasurable)
             known_fields[id(options)] = spec_fields(options)
         fields: dict[str, Any] = known_fields[id(options)] | stored.spec_fields | {"name": name}
@@ -378,7 +372,7 @@ def _new_jobs(
             command=to_stored(step.command),
             cwd=to_stored(step.cwd),
             kind=kind.name,
-            configs=tuple(map(to_stored, code.live_stamps(new_code, kind.configs) if new_code else kind.configs)),
+            configs=tuple(map(to_stored, kind.configs)),
             shares_output=job_id in shared_outputs,
             **fields,
         )

@@ -17,7 +17,6 @@ from gpuqueue.store import batches, jobs, queues, updating
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
-MAX_ROUNDS = 20  # each round leaves only the jobs that were claimed or ended during it
 CONFIRM_S, POLL_S = 15, 0.03  # a worker that misses the message hears of the update at its next heartbeat
 PRIORITY = UPDATE._replace(name="priority", states=WAITING_STATES, applies_to="waiting jobs")
 
@@ -116,7 +115,7 @@ def _change_jobs(
     done: set[int] = set()
     left_running: set[int] = set()
     try:
-        for _ in range(MAX_ROUNDS):
+        for _ in range(updating.MAX_ROUNDS):
             planner = ChangePlanner(store, [one for one in records if one.state in states or one.id in named], named)
             changes = planner.plan(wanted, states, may_skip_all=bool(done))
             left_running |= planner.left_running

@@ -14,7 +14,6 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.calls import call_each, require_cloudpickle
 from gpuqueue.integrations.calls.future import JobFuture
 from gpuqueue.planner import MAX_JOBS
-from gpuqueue.snapshots.taking import SnapshotTaker
 
 if TYPE_CHECKING:
     from gpuqueue.integrations.calls.tracker import Call
@@ -41,6 +40,7 @@ class Executor(concurrent.futures.Executor):
         Calls and results pass through a private folder inside `folder`, which is by default the current one.
         """
         require_cloudpickle()
+        from gpuqueue.integrations.calls.code import CallsTaker
         from gpuqueue.integrations.calls.tracker import Tracker
 
         check_options(options, notify)
@@ -48,7 +48,7 @@ class Executor(concurrent.futures.Executor):
         check_ready(client.connection)
         place = {"cwd": cwd if cwd is None else os.path.abspath(cwd), "env": env if env is None else dict(env)}
         self._options = options | {"notify": notify} | {key: value for key, value in place.items() if value is not None}
-        self._tracker = Tracker(client, folder, SnapshotTaker.of_this_program())
+        self._tracker = Tracker(client, folder, CallsTaker())
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
         """Queue a call as a job. The function and its arguments are pickled now, so later changes do not reach it."""

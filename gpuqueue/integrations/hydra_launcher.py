@@ -67,10 +67,10 @@ class HydraLauncher(Launcher):
         require_cloudpickle()
         from gpuqueue.client import Client
         from gpuqueue.integrations.calls.arguments import as_options
+        from gpuqueue.integrations.calls.code import CallsTaker
         from gpuqueue.integrations.calls.tracker import Tracker
-        from gpuqueue.snapshots.taking import SnapshotTaker
 
-        self._taker = self._taker or SnapshotTaker.of_this_program()
+        self._taker = self._taker or CallsTaker()
         identity = as_options({"function": self._task})
         calls = [_call(config, identity) for config in configs]
         client = Client()

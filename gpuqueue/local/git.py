@@ -76,8 +76,8 @@ class Git:
         )
 
     def untracked(self) -> list[str]:
-        """Return the paths that are neither tracked nor ignored. A checkout inside this one is one path."""
-        skipped = [f"--exclude={name}/" for name in OUTPUT_FOLDERS + INSTALL_FOLDERS]
+        """Return the paths that are neither tracked, ignored nor in a hidden folder. A checkout in it is one path."""
+        skipped = [f"--exclude={name}/" for name in (*OUTPUT_FOLDERS, *INSTALL_FOLDERS, ".*")]
         return self.ask("ls-files", "-z", "--others", "--exclude-standard", *skipped).split("\0")[:-1]
 
     def code(self) -> str | None:

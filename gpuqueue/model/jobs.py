@@ -43,7 +43,7 @@ class Queue:
 
     batch: int
     request: Request
-    cwd: str = ""
+    cwd: str = ""  # the folder that a node must see: its jobs' own, or their checkout if their snapshot holds that
     kind: str = ""  # empty unless its jobs are placed by their kind's estimate
     sealed: bool = False
     once: bool = False  # its jobs have `--restart never`, so no card is tried on them that may be too small
@@ -71,8 +71,8 @@ class Spec(RunOptions):
     def snapshot_root(self) -> str:
         """Return the top folder of its own project's frozen code, or nothing if it runs live code."""
         roots = [root for root, _ in self.snapshots] if self.watch else []
-        holding = [root for root in roots if f"{self.cwd}/".startswith(root.rstrip("/") + "/")]
-        return self.snapshot_dir or "".join((holding or roots)[:1])
+        holding = (root for root in roots if f"{self.cwd}/".startswith(root.rstrip("/") + "/"))
+        return next(holding, roots[0]) if roots else self.snapshot_dir
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Chooses the files of a project that go into its snapshot. It looks at names and sizes, and reads no file whole."""
 
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -13,6 +14,7 @@ from gpuqueue.local.file_types import (
     CONFIG_SUFFIXES,
     CONFIG_WORD,
     DATA_WORD,
+    ENVIRONMENT_MARKS,
     INSTALL_FOLDERS,
     OUTPUT_FOLDERS,
     RESULT_WORD,
@@ -24,8 +26,8 @@ from gpuqueue.snapshots.packs import MAX_FILE_MIB, MAX_FILES, MAX_MIB
 MAX_UNTRACKED_BYTES = 1024**2
 MAX_WALKED = 100_000  # the most files and folders that are looked at outside git
 MAX_SAMPLED = 1000  # the most names of a folder that are looked at, to tell whether it holds data
-ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 NOTE_SUFFIXES = (".md", ".rst", ".txt", ".bak", ".orig", "~")  # these do not make a folder one of data
+CONFIG_FOLDER = re.compile(r"(?:^|/)(?:conf|cfg|\w*config|\w*setting)[a-z]*(?:/|$)", re.IGNORECASE)
 
 Chosen = dict[str, os.stat_result]  # by path from the root
 
@@ -40,6 +42,7 @@ class Chooser:
     def __init__(self, root: str) -> None:
         self._root = root.rstrip("/")
         self.too_big: list[str] = []  # code that is left out for its size
+        self.unread: list[str] = []  # folders that git ignores, and that are too full to look through
         self._lfs: set[str] = set()
         self._holds_data = cache(self._look_for_data)
 
@@ -52,7 +55,10 @@ class Chooser:
         # Git knows nothing of a project that lies in an ignored folder, such as under a home that is a checkout.
         known = {folder for path in listed for folder in folders_of(path)} if any(job_folders) else set()
         for folder in set(job_folders) - known - {""}:
-            listed |= dict.fromkeys(self._walk(f"{folder}/"), False)
+            try:
+                listed |= dict.fromkeys(self._walk(f"{folder}/"), False)
+            except TooLarge:
+                self.unread.append(folder)
         return self._among(listed)
 
     def beside(self, programs: Iterable[str]) -> Chosen:
@@ -116,13 +122,14 @@ class Chooser:
         if not path.endswith(CONFIG_SUFFIXES):
             return path.endswith(CODE_SUFFIXES)
         folder, _, name = path.rpartition("/")
-        if CONFIG_WORD.search(folder):
+        is_result = RESULT_WORD.search(name) and not CONFIG_WORD.search(name)
+        if CONFIG_FOLDER.search(folder):
             return True
-        if not tracked and folder and self._holds_data(folder):
+        if is_result or (not tracked and folder and self._holds_data(folder)):
             return False
         if name.endswith(".json"):  # as often data or a result as a config
-            return bool(CONFIG_WORD.search(name)) or (tracked and not DATA_WORD.search(path))
-        return bool(CONFIG_WORD.search(name)) or not RESULT_WORD.search(name)
+            return bool(CONFIG_WORD.search(path)) or (tracked and not DATA_WORD.search(path))
+        return True
 
     def _look_for_data(self, folder: str) -> bool:
         """Return whether the folder has no code, and files such as weights, as when a run has left its config there."""

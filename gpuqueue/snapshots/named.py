@@ -10,11 +10,15 @@ import shutil
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES, CONFIG_WORD, may_be_frozen
 from gpuqueue.local.watch_table import CONTAINER_ENGINES
 from gpuqueue.shell.flags import is_output
+from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.programs import KEYWORDS, SHELLS
+from gpuqueue.shell.tokens import split_commands, unquote
 
 MAX_SCRIPT_BYTES = 256 * 1024  # the most that is searched of a shell script
 MAX_SCRIPTS = 50
@@ -23,10 +27,10 @@ SUFFIX = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in CODE_SUFFIXES + C
 # These few need a closer look. Each pattern starts with a word, so that a search for it is quick.
 SOURCED = re.compile(r"""(?:source|\.(?<!\S\.)) +["']?([^\s"';&|]+)""")
 ENTERED = re.compile(r"""cd(?<![\w-]cd) +["']?([^\s"';&|]+)""")
-# A program at the start of a command, perhaps behind a few words such as `sudo` or `srun -n 2`, and not in a quote.
-RUN = r"""(?:^[^#\n'"]*?|-c ['"]|[;&|(] *)(?<![\w.-])"""
-ENGINE = re.compile(rf"{RUN}({'|'.join(CONTAINER_ENGINES)}) (?:\S+ ){{0,6}}?(?:run|exec|start|up)\b", re.MULTILINE)
-NOTEBOOK = re.compile(rf"{RUN}jupyter[ -](?:lab|notebook|server)\b", re.MULTILINE)
+IMPORT_PATH = re.compile(r"""PYTHONPATH=["']?([^\s"';&|]+)""")
+ENGINE_VERBS = ("run", "exec", "start", "up")
+NOTEBOOKS = ("jupyter lab", "jupyter notebook", "jupyter server")
+MAX_DEPTH = 3  # of `bash -c` within `bash -c`
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 PT_INTERP = 3
 
@@ -36,6 +40,8 @@ class Named(NamedTuple):
 
     files: frozenset[str] = frozenset()
     sourced: frozenset[str] = frozenset()
+    entered: frozenset[str] = frozenset()  # folders that it changes to
+    imported: frozenset[str] = frozenset()  # folders on its PYTHONPATH
     unseen_program: str = ""
     is_notebook: bool = False  # people edit files while it runs, so it has no snapshot
 
@@ -46,18 +52,36 @@ class _Mentions(NamedTuple):
     words: tuple[tuple[str, str], ...]  # each with the word before it
     sourced: tuple[str, ...]
     folders: tuple[str, ...]
+    import_path: tuple[str, ...]
     engine: str
     is_notebook: bool
 
 
 def _mentions(text: str) -> _Mentions:
+    is_notable = "jupyter" in text or any(map(text.__contains__, CONTAINER_ENGINES))
+    commands = list(_commands(text, MAX_DEPTH)) if is_notable else []
+    engines = (words[0] for words in commands if words[0] in CONTAINER_ENGINES and set(words) & set(ENGINE_VERBS))
     return _Mentions(
         tuple(_words(text)),
         tuple(SOURCED.findall(text)) if "source " in text or ". " in text else (),
         tuple(ENTERED.findall(text)) if "cd " in text else (),
-        found[1] if any(map(text.__contains__, CONTAINER_ENGINES)) and (found := ENGINE.search(text)) else "",
-        "jupyter" in text and bool(NOTEBOOK.search(text)),
+        tuple(IMPORT_PATH.findall(text)) if "PYTHONPATH=" in text else (),
+        next(engines, ""),
+        any(" ".join(words[:2]).replace("-", " ").startswith(NOTEBOOKS) for words in commands),
     )
+
+
+def _commands(text: str, depth: int) -> Iterator[list[str]]:
+    """Yield the words of each command, from its program's name on."""
+    for command in split_commands(text):
+        words = unwrap(list(dropwhile(lambda word: word in KEYWORDS or "=" in word, map(unquote, command.words))))
+        if words and os.path.basename(words[0]) in ("sudo", "srun"):
+            words = list(dropwhile(lambda word: os.path.basename(word) not in (*CONTAINER_ENGINES, "jupyter"), words))
+        if words:
+            yield [name := os.path.basename(words[0]), *words[1:]]
+            if depth and (name in SHELLS or name == "sbatch"):
+                for flag, code in pairwise(words):
+                    yield from _commands(code, depth - 1) if flag in ("-c", "-lc", "--wrap") else ()
 
 
 def _words(text: str) -> Iterator[tuple[str, str]]:
@@ -78,7 +102,10 @@ class NameFinder:
         self._env = env
         self._known: dict[tuple[_Mentions, str, str], Named] = {}
 
-    def of(self, command: str, set_up: str, cwd: str) -> Named:
+    def of(self, command: str, set_up: str, cwd: str, import_path: str | None = None) -> Named:
+        """Return what a job names. `import_path` is its PYTHONPATH, if that is not the submitter's."""
+        if import_path := import_path or self._env.get("PYTHONPATH"):
+            set_up = f"PYTHONPATH={import_path}\n{set_up}"
         key = (_mentions(f"{set_up}\n{command}" if set_up else command), command.partition(" ")[0], cwd)
         if key not in self._known:
             self._known[key] = self._look_up(*key)
@@ -101,7 +128,12 @@ class NameFinder:
                 if path in inputs and path.endswith((".sh", ".bash")) and len(pending) < MAX_SCRIPTS:
                     pending.append(_mentions(os.fsdecode(_read(path, MAX_SCRIPT_BYTES))))
         unseen = engine or self._static(program, cwd)
-        return Named(frozenset(files), frozenset(sourced), unseen, mentions.is_notebook)
+        entries = (entry for found in pending for value in found.import_path for entry in value.split(":"))
+        imported = filter(os.path.isdir, (self._path(cwd, entry) for entry in entries))
+        entered = filter(os.path.isdir, folders - {cwd})
+        return Named(
+            frozenset(files), frozenset(sourced), frozenset(entered), frozenset(imported), unseen, mentions.is_notebook
+        )
 
     def _path(self, folder: str, word: str) -> str:
         word = VARIABLE.sub(lambda match: self._env.get(match[1], match[0]), word.replace('"', "").replace("'", ""))

@@ -37,6 +37,7 @@ class SourceFile(NamedTuple):
 
 class Manifest(NamedTuple):
     packs: list[str]  # their keys
+    modified_ns: list[int]  # of each file, in order. A pack has no times, so that another clone's is the same.
     live: list[str]  # the Python files that lie beside the snapshot's, but are not in it
 
 
@@ -44,18 +45,21 @@ class Packed:
     """A snapshot that is ready to be stored."""
 
     def __init__(self, files: Iterable[SourceFile], live: Iterable[str], user_key: Key) -> None:
-        parts = [(user_key.derive(data), data) for data in map(_pack, _groups(sorted(files)))]
-        self.manifest = Manifest([key.export() for key, _ in parts], sorted(live))
-        text = codec.dumps(self.manifest).encode()
+        files = sorted(files)
+        parts = [(user_key.derive(data), data) for data in map(_pack, _groups(files))]
+        manifest = Manifest([key.export() for key, _ in parts], [file.modified_ns for file in files], sorted(live))
+        text = codec.dumps(manifest).encode()
         self.key = user_key.derive(text)
         self._parts = {key.digest: (key, data) for key, data in (*parts, (self.key, text))}
 
-    def store(self, store: Store, batch: int, token: str, count: int) -> None:
-        """Have a batch hold the snapshot for `count` jobs, and send what Redis lacks of it."""
-        for pack in snapshots.hold(store, batch, token, self.key.digest, count, list(self._parts)).missing:
-            if pack in self._parts:
-                key, data = self._parts[pack]
-                snapshots.put_pack(store, pack, key.seal(zlib.compress(data, 1), PURPOSE))
+    def hold(self, store: Store, batch: int, token: str, count: int) -> frozenset[str]:
+        """Have a batch hold the snapshot for `count` jobs. Return the packs that Redis lacks of it."""
+        return snapshots.hold(store, batch, token, self.key.digest, count, list(self._parts)).missing
+
+    def send(self, store: Store, packs: Iterable[str]) -> None:
+        for pack in self._parts.keys() & packs:
+            key, data = self._parts[pack]
+            snapshots.put_pack(store, pack, key.seal(zlib.compress(data, 1), PURPOSE))
 
 
 def _groups(files: Iterable[SourceFile]) -> Iterator[list[SourceFile]]:
@@ -73,7 +77,7 @@ def _groups(files: Iterable[SourceFile]) -> Iterator[list[SourceFile]]:
 
 
 def _pack(files: list[SourceFile]) -> bytes:
-    head = json.dumps([(file.path, file.mode, file.modified_ns, len(file.data)) for file in files])
+    head = json.dumps([(file.path, file.mode, len(file.data)) for file in files])
     return b"".join([head.encode(), b"\n", *(file.data for file in files)])
 
 
@@ -94,26 +98,27 @@ def fetch_manifest(store: Store, key: Key) -> Manifest:
         raise SnapshotLost("is damaged") from None
 
 
-def fetch_files(store: Store, pack_key: str) -> list[SourceFile]:
-    """Return a pack's files. A worker for all users unpacks them as root, so no path may lead out of the snapshot."""
-    try:
-        head, _, data = _fetch(store, Key(pack_key.encode())).partition(b"\n")
-        rows = codec.loads(list[tuple[str, int, int, int]], head)
-    except (SealError, *codec.ERRORS):
-        raise SnapshotLost("is damaged") from None
-    files, start = [], 0
-    for path, mode, modified_ns, size in rows:
-        if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
-            raise SnapshotLost("is damaged")
-        files.append(SourceFile(path, mode, modified_ns, data[start : start + size]))
-        start += size
-    return files
+def fetch_files(store: Store, manifest: Manifest) -> Iterator[SourceFile]:
+    """Yield a snapshot's files. A worker for all users unpacks them as root, so no path may lead out of it."""
+    times = iter(manifest.modified_ns)
+    for pack_key in manifest.packs:
+        try:
+            head, _, data = _fetch(store, Key(pack_key.encode())).partition(b"\n")
+            rows = codec.loads(list[tuple[str, int, int]], head)
+        except (SealError, *codec.ERRORS):
+            raise SnapshotLost("is damaged") from None
+        start = 0
+        for path, mode, size in rows:
+            if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+                raise SnapshotLost("is damaged")
+            yield SourceFile(path, mode, next(times, 0), data[start : start + size])
+            start += size
 
 
 def changed_files(store: Store, old_key: Key, new: Packed, new_files: Iterable[SourceFile]) -> list[str]:
     """Return the paths whose bytes differ between a stored snapshot and a new one."""
     if old_key.digest == new.key.digest:
         return []
-    old = {file.path: file.data for pack in fetch_manifest(store, old_key).packs for file in fetch_files(store, pack)}
+    old = {file.path: file.data for file in fetch_files(store, fetch_manifest(store, old_key))}
     now = {file.path: file.data for file in new_files}
     return sorted(path for path in old.keys() | now.keys() if old.get(path) != now.get(path))

@@ -2,19 +2,21 @@
 
 import os
 import stat
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuqueue.local.file_types import INSTALL_FOLDERS
+from gpuqueue.local.file_types import ENVIRONMENT_MARKS, INSTALL_FOLDERS
 from gpuqueue.local.git import Git
 from gpuqueue.local.watch_table import OwnSnapshot
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.text import printable, some_names
-from gpuqueue.snapshots.choosing import ENVIRONMENT_MARKS, Chooser, Chosen, TooLarge, check_size
+from gpuqueue.snapshots.choosing import Chooser, Chosen, TooLarge, check_size
 from gpuqueue.snapshots.packs import MAX_FILE_MIB, SourceFile
 
 SYSTEM_FOLDERS = ("/bin/", "/etc/", "/lib/", "/usr/bin/", "/usr/lib/", "/usr/local/", "/usr/share/")
+KEEP_MARKS_S = 90 * 86400
 
 
 class Root(NamedTuple):
@@ -74,7 +76,7 @@ def read(root: Root, named: Collection[str], job_folders: Collection[str], past_
     except TooLarge as error:
         chosen, kept = _within_limit(chooser, named)
         notes.append(f"the snapshot of {root.spelled} has {kept}: {error}. Jobs read all else as it is then")
-    if too_big := sorted(set(chooser.too_big) - chosen.keys()):
+    if too_big := sorted({*chooser.too_big, *chooser.unread} - chosen.keys()):
         notes.append(f"too big for the snapshot, and so read when a job starts: {some_names(too_big)}")
     code = Git.at_root(root.real).code() if root.is_checkout else None
     return _contents(root, chosen, code, list(map(printable, notes)))
@@ -84,6 +86,13 @@ def read_as_served(root: Root, own: OwnSnapshot, named: Collection[str]) -> Cont
     """Read the snapshot that this process runs on. The library serves it under the live paths, with this job's work."""
     paths = [*map(from_stored, own.paths), *named]
     return _contents(root, Chooser(root.real).exactly(paths), own.code, [])
+
+
+def read_again(root: Root, old: Contents, paths: Collection[str]) -> Contents:
+    """Return a snapshot with these files as they are now."""
+    new = _contents(root, Chooser(root.real).exactly(paths), old.code, [])
+    replaced = set(map(to_stored, paths))
+    return old._replace(files=[file for file in old.files if file.path not in replaced] + new.files)
 
 
 def _within_limit(chooser: Chooser, named: Collection[str]) -> tuple[Chosen, str]:
@@ -119,3 +128,11 @@ def _read_file(root: Root, path: str, info: os.stat_result) -> SourceFile | None
         if len(data) <= MAX_FILE_MIB * 1024**2:
             return SourceFile(to_stored(path), info.st_mode & 0o777, info.st_mtime_ns, data)
     return None
+
+
+def drop_old_marks(root: Root) -> None:
+    """Delete the marks that jobs have left on files long ago. The library makes them, and docs/storage.md says why."""
+    with suppress(OSError), os.scandir(f"{root.real}/.gpuqueue/written") as marks:
+        for mark in marks:
+            if time.time() - mark.stat().st_mtime > KEEP_MARKS_S:
+                os.unlink(mark)

@@ -4,6 +4,7 @@ A worker runs one rank of an attempt, and most attempts have no other.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
 
@@ -41,7 +42,7 @@ class ClaimReply(Reply):
     record: Record | None = None
     envelope: str = ""
     default_limit_s: float | None = None
-    written: tuple[str, ...] = ()  # the files that its earlier attempts, and the jobs before it, have changed
+    written_count: int = 0  # the length of its batch's list of changed files
 
 
 def claim(
@@ -132,7 +133,7 @@ def finish(
     attempt: Attempt,
     ending: Ending,
     mem_source: str | None = None,
-    written: str = "",
+    written: Sequence[str] = (),
 ) -> bool:
     """End one rank with its verdict. The last rank to end also ends the attempt.
 
@@ -164,7 +165,7 @@ def finish(
         precedence=verdict.precedence,
         tail_of=attempt.rank,  # the rank whose last output is kept, if this report decides
         usage=used,
-        written=written or None,
+        written=list(map(codec.dumps, written)) or None,  # as ASCII, since cjson cannot read every path
         keep_usage_s=usage.KEEP_DAYS * usage.DAY_S,
     )
 

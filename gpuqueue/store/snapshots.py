@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuqueue.model import codec
 from gpuqueue.store.connection import Store
 from gpuqueue.store.scripts import Reply
 
@@ -13,8 +14,10 @@ class Held(Reply):
 
 def hold(store: Store, batch: int, token: str, snapshot: str, count: int, packs: Sequence[str] = ()) -> Held:
     """Add `count` to a batch's hold on a snapshot, which is one for each job that needs it. It may be negative."""
-    arguments = {"batch": batch, "token": token, "snapshot": snapshot, "count": count, "packs": " ".join(packs) or None}
-    return store.script("hold_snapshot", Held, b"", True, **arguments)
+    named = " ".join(packs) or None
+    return store.script(
+        "hold_snapshot", Held, bulk=True, batch=batch, token=token, snapshot=snapshot, count=count, packs=named
+    )
 
 
 def put_pack(store: Store, pack: str, sealed: bytes) -> None:
@@ -35,3 +38,8 @@ def drop_damaged_pack(store: Store, pack: str) -> None:
 
 def exists(store: Store, snapshot: str) -> bool:
     return bool(store.command("EXISTS", f"gq:snapshot:{snapshot}"))
+
+
+def written(store: Store, batch: int, start: int) -> tuple[str, ...]:
+    """Return the paths of the code and config files that a batch's jobs, or jobs before them, have changed."""
+    return tuple(codec.loads_or("", text) for text in store.command("ZRANGE", f"gq:batch:{batch}:written", start, -1))

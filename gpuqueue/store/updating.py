@@ -13,6 +13,8 @@ from gpuqueue.store.jobs import Record
 from gpuqueue.store.scripts import Reply
 from gpuqueue.store.staging import AFTER, LINKS_PER_STEP, copied_from_spec, description
 
+MAX_ROUNDS = 20  # of calls of `apply`; each leaves only the jobs that were claimed or ended during it
+
 
 @dataclass(frozen=True)
 class JobChange:

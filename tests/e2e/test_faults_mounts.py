@@ -16,7 +16,9 @@ def nfs(lab):
     return Mount(lab)
 
 
-@pytest.mark.parametrize("use", ["--config {}/c.yaml", "2> {}/errors", "# gpuqueue: --output {}/out/{{id}}.log"])
+@pytest.mark.parametrize(
+    "use", ["--config {}/c.yaml # gpuqueue: --no-snapshot", "2> {}/errors", "# gpuqueue: --output {}/out/{{id}}.log"]
+)
 def test_a_job_whose_file_hangs_gives_up_its_gpu_to_the_next_and_starts_when_the_file_answers(lab, nfs, use):
     (nfs.behind / "c.yaml").write_text("batch_size: 4\n")
     script = f"python train.py --stuck {use.format(nfs.path)}\npython train.py --free\n"

@@ -134,9 +134,9 @@ def test_outsiders_count_and_can_be_avoided(lab):
     assert lab.client.wait(job, timeout=30)[0].state == "succeeded"
 
 
-def test_a_job_on_a_gpu_that_it_was_not_given_is_flagged(lab):
+def test_an_unwatched_job_on_a_gpu_that_it_was_not_given_is_flagged(lab):
     lab.add("a", "24G,24G")
-    lab.client.submit(["sh", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py --seconds 600"], devices=[0])
+    lab.client.submit(["sh", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py --seconds 600"], devices=[0], watch=False)
     until(lambda: "GPU 1, which it was not given" in lab.client.job(1).reason)
     assert "not given" in lab.run("ls").stdout
 

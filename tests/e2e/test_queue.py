@@ -144,11 +144,11 @@ def test_staggered_jobs_start_apart(lab):
     assert starts[1] - starts[0] > 0.49 and starts[2] - starts[1] > 0.49
 
 
-def test_show_says_when_the_code_has_changed(lab):
+def test_show_says_when_a_jobs_live_code_has_changed(lab):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "train.py"], ["commit", "-m", "First"]):
         subprocess.run([*git, *words], cwd=lab.work, check=True, capture_output=True)
-    job = lab.client.submit(["python", "train.py"])
+    job = lab.client.submit(["python", "train.py"], snapshot=False)
     assert not lab.run("show", job.id).stderr
     (lab.work / "train.py").write_text("changed")
     assert "has changed" in lab.run("show", job.id).stderr

@@ -1,9 +1,11 @@
 """A job runs the code that was submitted, through real workers."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -143,19 +145,91 @@ def test_a_jobs_own_submit_keeps_its_snapshot_and_what_it_has_written(lab):
     assert outputs(lab, job.id + 1) == ["old layers: 3\n"] and lab.client.job(job.id + 1).code == head
 
 
-def test_an_executor_takes_one_snapshot_for_all_its_calls(lab):
-    caller = """import gpuqueue, pathlib
-def name():
+def test_an_executors_calls_run_one_code_with_what_the_caller_and_earlier_calls_have_written(lab):
+    caller = """import gpuqueue, os, pathlib
+def read():
     import net
-    return net.NAME
+    return net.NAME + ' ' + open('conf.yaml').read()
+def tune():
+    pathlib.Path('conf.yaml').write_text('tuned')
 with gpuqueue.Executor(gpus=0) as pool:
-    first = pool.submit(name).result()
-    pathlib.Path('net.py').write_text("NAME = 'edited'")
-    print(first, pool.submit(name).result())
+    print(pool.submit(read).result())
+    os.system('sed -i s/old/new/ net.py')
+    pathlib.Path('conf.yaml').write_text('written')
+    print(pool.submit(read).result())
+    pool.submit(tune).result()
+    print(pool.submit(read).result())
 """
     write(lab.work, PROJECT | {"caller.py": caller})
     lab.add("a")
-    assert subprocess.run([sys.executable, "caller.py"], capture_output=True, text=True).stdout == "old old\n"
+    done = subprocess.run([sys.executable, "caller.py"], capture_output=True, text=True)
+    assert done.stdout == "old layers: 1\nold written\nold tuned\n" and done.stderr.count("net.py has changed") == 1
+
+
+@pytest.mark.parametrize("batches", [1, 4])
+def test_jobs_of_one_program_that_add_to_a_config_lose_none_of_each_others_rows(lab, batches):
+    add_row = """import fcntl, json, os, sys
+fcntl.flock(lock := open('lock', 'w'), fcntl.LOCK_EX)
+json.dump(json.load(open('settings.json')) + [sys.argv[1]], open('new', 'w'))
+os.rename('new', 'settings.json')
+"""
+    commit(lab.work, {"add.py": add_row, "settings.json": "[]"})
+    for first in range(batches):
+        lab.submit("".join(f"python add.py {n}\n" for n in range(first, 4, batches)), "--gpus", 0, "--parallel")
+    outputs(lab, "1-4")
+    assert sorted(json.loads((lab.work / "settings.json").read_text())) == ["0", "1", "2", "3"]
+    assert not (lab.work / ".gpuqueue/edits").exists()
+
+
+def test_an_edit_after_a_program_has_written_its_config_is_frozen_again(lab):
+    write(lab.work, {"fit.sh": "cat conf.yaml; [ -z $1 ] || echo $1 > conf.yaml", "conf.yaml": "first"})
+    outputs(lab, submit(lab, "bash fit.sh tuned"))
+    lab.end_worker("a")
+    write(lab.work, {"conf.yaml": "submitted"})
+    os.utime(lab.work / "conf.yaml", (time.time() + 1,) * 2)  # later than the job's write on any clock
+    job = submit(lab, "bash fit.sh")
+    write(lab.work, {"conf.yaml": "edited"})
+    lab.add("a")
+    assert outputs(lab, job) == ["submitted"]
+
+
+def test_a_rank_sees_what_another_has_written(lab):
+    first = "sed -i s/1/tuned/ conf.yaml; echo \"NAME = 'made'\" > extra.py; touch ready"
+    rest = "until [ -e ready ]; do sleep 0.05; done; cat conf.yaml; python -c 'import extra; print(extra.NAME)'"
+    write(lab.work, PROJECT | {"go.sh": f"if [ $GPUQUEUE_NODE_RANK = 0 ]; then {first}; fi; {rest}"})
+    for node in "ab":
+        lab.add(node)
+    (job,) = lab.client.wait(submit(lab, "bash go.sh", nodes=2), timeout=60)
+    assert [lab.client.logs(job, rank=rank) for rank in (0, 1)] == ["layers: tunedmade\n"] * 2
+
+
+def test_a_module_that_the_job_has_found_can_be_imported_whoever_made_it(lab):
+    write(lab.work, PROJECT)
+    job = submit(lab, "python -c 'import made' 2>/dev/null || echo hidden; test -e made.py && python -c 'import made'")
+    write(lab.work, {"made.py": "print('found')"})
+    assert outputs(lab, job) == ["hidden\nfound\n"]
+
+
+def test_many_new_configs_leave_the_others_frozen(lab):
+    write(lab.work, PROJECT)
+    last = submit(lab, after=submit(lab, "touch eval{1..1500}.yaml; touch eval{1..1500}.yaml").id)
+    write(lab.work, EDITS)
+    assert outputs(lab, last) == [OLD]
+
+
+def test_a_job_runs_though_a_change_of_branch_has_deleted_its_folder(lab):
+    commit(lab.work, {"README": ""})
+    git(lab.work, "checkout", "-qb", "idea")
+    commit(lab.work, {f"idea/{name}": text for name, text in PROJECT.items()})
+    job = submit(lab, cwd=lab.work / "idea")
+    git(lab.work, "checkout", "-q", "-")
+    assert not (lab.work / "idea").exists() and outputs(lab, job) == [OLD]
+
+
+def test_run_leaves_no_copy_of_the_code_behind(bare_lab):
+    write(bare_lab.work, PROJECT)
+    bare_lab.run("run", "--simulate", "24G", "--gpus", 0, "--", *FIT.split())
+    assert list(bare_lab.state("login").glob("runs/*/logs")) and not list(bare_lab.state("login").rglob("net.py"))
 
 
 def test_a_retry_runs_the_fix_and_so_do_the_jobs_that_it_revives(lab):

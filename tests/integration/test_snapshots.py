@@ -31,7 +31,11 @@ def test_an_unchanged_project_is_stored_once_and_an_edit_stores_little(lab):
     assert stored_snapshots(lab) == first and len(first) > 5
     write(lab.work, {"kit/part7.py": "edited"})
     lab.client.submit(FIT)
-    assert len(stored_snapshots(lab) - first) == 3  # the snapshot, its manifest and one pack
+    second = stored_snapshots(lab)
+    assert len(second - first) == 3  # the snapshot, its manifest and one pack
+    shutil.copytree(lab.work, lab.root / "clone", copy_function=shutil.copy)
+    lab.client.submit(FIT, cwd=lab.root / "clone")
+    assert len(stored_snapshots(lab) - second) == 2
 
 
 def test_redis_holds_neither_the_code_nor_its_files_names(lab):
@@ -82,8 +86,10 @@ def test_a_retry_says_nothing_if_only_a_files_time_has_changed(lab):
 
 def test_a_copy_takes_new_code_and_says_so_unless_it_is_to_run_the_same(lab):
     write(lab.work, PROJECT)
-    job = cancelled(lab)
+    job = lab.client.submit(FIT)
     write(lab.work, {"fit.py": "new"})
+    lab.client.update(job, retries=2)
+    lab.client.cancel(job)
     assert "fit.py changed" in lab.run("submit", "--like", job.id).stderr
     assert "changed" not in lab.run("submit", "--like", job.id, "--same-code").stderr
     assert snapshots_of(lab, 3) == snapshots_of(lab, 1) != snapshots_of(lab, 2)
@@ -129,3 +135,12 @@ def test_a_redis_with_no_room_for_the_project_takes_the_named_files(lab):
     lab.redis.config_set("maxmemory", lab.redis.info("memory")["used_memory"] + 4 * 1024**2)
     assert "Redis has no room for more" in lab.run("submit", "--", *FIT).stderr
     assert len(stored_snapshots(lab)) == 3 and [job.snapshot for job in lab.client.jobs()] == [None, str(lab.work)]
+
+
+def test_a_retry_in_a_redis_with_no_room_takes_the_named_files_and_leaves_nothing_behind(lab):
+    write(lab.work, {"fit.py": "old"})
+    job = cancelled(lab)
+    write(lab.work, {f"other/part{n}.py": os.urandom(450_000).hex() for n in range(20)} | {"fit.py": "new"})
+    lab.redis.config_set("maxmemory", lab.redis.info("memory")["used_memory"] + 4 * 1024**2)
+    assert "Redis has no room for more" in lab.run("retry", job.id).stderr
+    assert len(stored_snapshots(lab)) == 3 and lab.client.job(job).state == "queued"

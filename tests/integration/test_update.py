@@ -11,7 +11,6 @@ from gpuqueue.security import keyring
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.store import batches, jobs, queues, updating
 from tests.by_hand import ByHand, lines, strip_seal, submit
-from tests.checkouts import commit
 
 # For each option that a job keeps, a value that is not its default.
 UNUSUAL = {
@@ -39,6 +38,7 @@ UNUSUAL = {
     "cpus": 2,
     "ram": "1G",
     "nodes": 2,
+    "watch": False,
 }
 
 
@@ -48,10 +48,10 @@ def worker(lab):
 
 
 def stored(worker, job_id):
-    """The job's spec and its queue, less its batch."""
+    """The job's spec and its queue, less its batch and its code."""
     (record,) = jobs.read(worker.store, [job_id])
     queue = queues.by_name(worker.store, [record.queue_name])[record.queue_name].queue
-    return record.spec, dataclasses.replace(queue, batch=0)
+    return dataclasses.replace(record.spec, snapshots=()), dataclasses.replace(queue, batch=0)
 
 
 def opened(worker, job_id, key):
@@ -258,15 +258,6 @@ def test_words_are_not_added_to_a_job_of_two_programs(lab):
     (job,) = submit(lab, "python a.py && python b.py\n", lines=True)
     with pytest.raises(GpuqueueError, match="several programs"):
         lab.client.submit(["--lr", "1"], like=job)
-
-
-def test_an_update_and_a_copy_with_the_same_code_keep_the_snapshot(lab, worker):
-    commit(lab.work, {})
-    job = lab.client.submit(["python", "train.py"], snapshot=True)
-    (lab.work / "train.py").write_text("edited")
-    lab.client.update(job, retries=2)
-    copy = lab.client.submit(like=job, same_code=True)
-    assert stored(worker, copy.id) == stored(worker, job.id) and copy.snapshot == job.snapshot is not None
 
 
 def test_a_copy_can_be_swept(lab):

@@ -95,7 +95,8 @@ class LiveAttempts:
 
     def _poll(self, key: str) -> None:
         for event in self._links[key].events(self[key]):
-            if isinstance(event, Exited) or (isinstance(event, SupervisorGone) and not event.processes_left):
+            has_run = isinstance(event, Exited) and event.exit_code is not None
+            if has_run or (isinstance(event, SupervisorGone) and not event.processes_left):
                 self.apply(key, Watched(self._watcher.findings(self[key])))
             self.apply(key, event)
 

@@ -27,6 +27,7 @@ from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.spare import Spare
 from gpuqueue.worker.starting.code_lookups import CodeLookups
+from gpuqueue.worker.watch.written import WrittenLists
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -44,6 +45,7 @@ class Starter:
     ) -> None:
         self._store, self._folder, self._inventory, self._live = store, folder, inventory, live
         self._access, self._refusals, self._spare = access, refusals, spare
+        self._written = WrittenLists(store)
         self.code_lookups = CodeLookups(store, multi_user=access.user is None)
 
     def start(self, place: Place, redis_run: str) -> bool:
@@ -138,4 +140,5 @@ class Starter:
             if self._access.key_problem(user, keys.read(self._store, [user])):
                 return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
             return LaunchFailed(" ".join(str(error).split()))
-        return Claimed(spec, context, private, reply.default_limit_s, reply.written)
+        written = self._written.of(record.batch, record.token, reply.written_count) if spec.snapshots else ()
+        return Claimed(spec, context, private, reply.default_limit_s, written)

@@ -1,4 +1,4 @@
-"""Compares a job's live files with its snapshots. That matters only where a program reads them unwatched."""
+"""Compares a job's live files with its snapshots. `watch` is that part of the supervisor's order."""
 
 from __future__ import annotations
 
@@ -13,6 +13,29 @@ if TYPE_CHECKING:
 BLOCK_BYTES = 1 << 16
 MAX_NOTED = 1000
 CLOCK_SLACK_S = 2  # file servers keep their own time
+
+
+def _keys(watch: dict[str, Any], path: str) -> list[str]:
+    """Return what the library's table may call a path."""
+    roots = enumerate(root.rstrip("/") for root in watch["roots"])
+    return [f"{number}{path.removeprefix(root)}" for number, root in roots if path.startswith(f"{root}/")]
+
+
+def as_served(watch: dict[str, Any] | None, path: str) -> str:
+    """Return the file that the job will get when it reads this path."""
+    for key in _keys(watch, path)[:1] if watch else ():
+        assert watch
+        with open(f"{watch['folder']}/table", "rb") as table:
+            if b"\0F%s\0" % os.fsencode(key) in table.read():
+                return f"{watch['folder']}/{key}"
+    return path
+
+
+def restore_folder(watch: dict[str, Any], folder: str) -> None:
+    """Make the job's folder again if a change of branch has deleted it. Without `.git`, a mount may be missing."""
+    for key in _keys(watch, folder)[:1]:
+        if os.path.isdir(f"{watch['folder']}/{key}") and os.path.lexists(f"{watch['roots'][int(key[0])]}/.git"):
+            os.makedirs(folder, exist_ok=True)
 
 
 def edited_files(watch: dict[str, Any]) -> list[str]:

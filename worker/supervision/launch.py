@@ -35,13 +35,16 @@ class Preparation:
 
     def run(self) -> dict[str, object]:
         """Prepare the paths, and return fields for the status."""
+        if watch := self.order["watch"]:
+            edits.restore_folder(watch, self.path)
         os.chdir(self.path)
         self.in_directory = True
-        if (watch := self.order["watch"]) and watch["unseen"] and (edited := edits.edited_files(watch)):
+        if watch and watch["unseen"] and (edited := edits.edited_files(watch)):
             more = f" and {len(edited) - 1} more" * (len(edited) > 1)
             self.edited = f"{os.path.relpath(edited[0])}{more} changed after the submit, and {watch['unseen']}"
             return {}
-        changed = [user_files.has_changed(self._at(path), modified_ms) for path, modified_ms in self.order["configs"]]
+        configs = ((edits.as_served(watch, self._at(path)), modified_ms) for path, modified_ms in self.order["configs"])
+        changed = [user_files.has_changed(*config) for config in configs]
         stamps = [user_files.stamp(self._at(path)) for path, _ in self.order["error_files"]]
         if self.copy:
             self._at(self.copy.path)

@@ -71,7 +71,7 @@ class SnapshotCache:
         tree, size = os.fsencode(draft / TREE), 0
         frozen: list[str] = []
         os.mkdir(tree, 0o700)
-        for file in (file for pack in manifest.packs for file in packs.fetch_files(self._store, pack)):
+        for file in packs.fetch_files(self._store, manifest):
             if (size := size + len(file.data)) > MAX_BYTES or len(frozen) > packs.MAX_FILES:
                 raise packs.SnapshotLost("is larger than any that gpuqueue takes")
             path = tree + b"/" + file.path.encode(errors="surrogateescape")
@@ -92,8 +92,7 @@ class SnapshotCache:
     def discard(self, snapshot: Path) -> None:
         """Have a snapshot that has lost files unpacked afresh for the next job."""
         with self._deleting:
-            trash = self._to_trash(snapshot)
-        shutil.rmtree(trash, ignore_errors=True)
+            self._to_trash(snapshot)
 
     def prune(self, is_stored: Callable[[str], bool]) -> None:
         """Delete the snapshots that no job uses, but for a few recent ones that Redis still has."""

@@ -14,13 +14,11 @@ from gpuqueue.local.file_types import CONFIG_SUFFIXES, may_be_frozen
 from gpuqueue.local.watch_table import State
 from gpuqueue.model.jobs import Spec
 from gpuqueue.model.text import some_names
-from gpuqueue.worker.watch import written
-from gpuqueue.worker.watch.written import ANY, Written
+from gpuqueue.worker.watch.written import ANY_CONFIG
 
 READS, CHANGES, EVENTS = RECORD_FILES = ("reads", "changes", "events")
-EARLIER = "earlier"  # what the jobs before it have written
 MAX_FILE_BYTES = 65 * 1024**2  # a little more than the library writes
-MAX_SETTINGS_BYTES = 64 * 1024
+MAX_OTHERS_WRITTEN = 1000  # of the files that are not in its own snapshots
 NO_FILE, A_FOLDER = -1, -2  # in place of a size
 RECORD = re.compile(rb"(\S) (\d{1,20}) (-?\d{1,20}) ([^\0]*)\0")
 
@@ -53,33 +51,30 @@ class Record(NamedTuple):
 
 
 def records(path: Path) -> Iterator[Record]:
-    for use, time_ns, old_size, name in map(re.Match.groups, RECORD.finditer(_read(path, MAX_FILE_BYTES))):
+    for use, time_ns, old_size, name in map(re.Match.groups, RECORD.finditer(_read(path))):
         yield Record(use.decode(errors="replace"), int(time_ns), int(old_size), name.decode(errors="surrogateescape"))
 
 
-def _read(path: Path, most_bytes: int, from_end: bool = False) -> bytes:
+def _read(path: Path) -> bytes:
     with suppress(OSError), open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        file.seek(max(0, size - most_bytes) if from_end else 0)
-        return file.read(min(size, most_bytes))
+        return file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES))
     return b""
 
 
 def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
     """Return the findings in an attempt's folder, and whether a file of its snapshots was missing."""
-    earlier = written.from_texts([_read(folder / EARLIER, MAX_FILE_BYTES).decode()])
-    table = watch_table.decode(_read(folder / watch_table.TABLE, MAX_SETTINGS_BYTES, from_end=True))
-    raised = {key[1:] for key, state in table.items() if state == State.RAISED}
+    table = _read(folder / watch_table.TABLE)
+    flags = watch_table.decode(table[table.find(b"\0%s=attempt=" % State.CLEAR.encode()) :])  # they follow that setting
+    raised = {key[1:] for key, state in flags.items() if state == State.RAISED}
     events: dict[str, list[str]] = {use: [] for use in Use}
     for event in records(folder / EVENTS):
         events.setdefault(event.use, []).append(event.path)
 
-    own = list(_written_in(records(folder / CHANGES)))
     # A config that changed while an unseen program ran may be its work. Changed code is more likely an edit.
     rewritten = [path for path in events[Use.EDITED_MEANWHILE] if path.endswith(CONFIG_SUFFIXES)]
-    own += map(Written, rewritten)
+    written = rewritten + _bounded(list(_written_in(records(folder / CHANGES))), table, spec)
     if not table or "lost_changes" in raised:
-        own += written.any_config_in(spec.cwd)
+        written.append(spec.cwd.rstrip("/") + ANY_CONFIG)
 
     unchecked = _unchecked(spec, bool(table), raised, events[Use.UNSEEN])
     remarks = []
@@ -94,19 +89,33 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
         may_have_sent_signal="sent_signal" in raised or not table,
         unchecked=unchecked,
         remarks=tuple(remarks),
-        written=written.to_text([*earlier, *own]),
+        written=tuple(written),
     )
     return findings, "lost_copy" in raised
 
 
-def _written_in(changes: Iterable[Record]) -> Iterator[Written]:
-    """Yield the changes that a later job's snapshot could hide."""
-    is_new: dict[str, bool] = {}  # by path, as of its first record
-    moves_folder = False
+def _written_in(changes: Iterable[Record]) -> Iterator[str]:
+    """Yield the changes that another job's snapshot could hide: to files that were there before, and new modules."""
+    made: set[str] = set()
     for use, _, old_size, path in changes:
-        moves_folder = old_size == A_FOLDER if use == Use.MOVE_FROM else moves_folder and use == Use.MOVE_TO
-        if moves_folder or may_be_frozen(path):
-            yield Written(path, ANY if moves_folder else None, is_new.setdefault(path, old_size == NO_FILE))
+        if old_size == A_FOLDER:
+            if use == Use.MOVE_FROM and path not in made:
+                yield f"{path}/"
+        elif not may_be_frozen(path):
+            continue
+        elif old_size == NO_FILE and not path.endswith(".py"):
+            made.add(path)
+        elif use not in (Use.MOVE_FROM, Use.DELETE) or path not in made:  # it is no temporary file
+            yield path
+
+
+def _bounded(paths: list[str], table: bytes, spec: Spec) -> list[str]:
+    """Return all the paths that are in the job's own snapshots, which later jobs' are much like, and some others."""
+    if len(paths := list(dict.fromkeys(paths))) <= MAX_OTHERS_WRITTEN:
+        return paths
+    roots = {str(number): root.rstrip("/") for number, (root, _) in enumerate(spec.snapshots)}
+    own = {roots[key[0]] + key[1:] for key in watch_table.decode(table) if key[:1] in roots}
+    return [path for path in paths if path in own] + [path for path in paths if path not in own][:MAX_OTHERS_WRITTEN]
 
 
 def _unchecked(spec: Spec, has_table: bool, raised: set[str], unseen: list[str]) -> str:

@@ -1,7 +1,9 @@
 """Gives each attempt its folder for the library: the table, links to its snapshots, and files for its records."""
 
+import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -14,6 +16,7 @@ from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.local import watch_table
+from gpuqueue.local.file_types import CACHE_TAG
 from gpuqueue.model.environment import SNAPSHOT_VARIABLE, WATCH_LIBRARY, preloaded, to_stored
 from gpuqueue.security.seal import Key
 from gpuqueue.snapshots.packs import SnapshotLost
@@ -24,6 +27,8 @@ from gpuqueue.worker.node.access import Account
 from gpuqueue.worker.watch import findings, written
 from gpuqueue.worker.watch.cache import TREE, SnapshotCache, read_listing
 from gpuqueue.worker.watch.loading import Library
+
+NAMED_PROGRAM = re.compile(r"-m \S+|[\w.-]+\.(?:py|sh|bash|R|jl|lua|js|pl)\b")
 
 
 class Prepared(NamedTuple):
@@ -38,18 +43,17 @@ class Watcher:
     def __init__(self, store: Store, folder: WorkerFolder, bash: str) -> None:
         self._store, self._folder = store, folder
         self._library = Library(make_passable(folder.watch), bash)
+        (folder.watch / CACHE_TAG).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")  # backups skip it too
+        (folder.watch / ".gitignore").write_text("*\n")
         self._cache = SnapshotCache(store, folder.watch / "snapshots", self._snapshots_in_use)
 
     def prepare(self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None) -> Prepared:
         """Make the attempt's folder. `env` is the job's environment so far."""
-        make_passable(self._folder.watch)
-        folder, spec = self._folder.watch_dir(attempt.key), attempt.spec
-        make_passable(make_passable(folder.parent) / folder.name)
-        earlier = written.from_texts(launch.written)
-        _write(folder / findings.EARLIER, written.to_text(earlier).encode(), None)
-        if not spec.watch:
+        if not (spec := attempt.spec).watch:
             return Prepared({})
-
+        folder = self._folder.watch_dir(attempt.key)
+        for one in (self._folder.watch, folder.parent, folder):
+            make_passable(one)
         keys = [Key(text.encode()) for text in launch.private.snapshot_keys]
         cached = tuple(self._cache.path_of(key, account) for key in keys)
         roots = tuple(root for root, _ in spec.snapshots)
@@ -60,7 +64,7 @@ class Watcher:
         settings = _settings(attempt, env["CUDA_VISIBLE_DEVICES"], roots)
 
         def write_table() -> None:
-            _write(folder / watch_table.TABLE, _paths(cached, roots, earlier) + settings, account)
+            _write(folder / watch_table.TABLE, _paths(cached, roots, launch.written) + settings, account)
 
         added = {SNAPSHOT_VARIABLE: spec.snapshot_root} if roots else {}
         if not self._library.problem:
@@ -121,6 +125,10 @@ class Watcher:
 
 def _settings(attempt: LiveAttempt, cards: str, roots: Sequence[str]) -> bytes:
     settings = {"attempt": f"{attempt.job_id}.{attempt.attempt}", "cards": cards}
+    # Jobs of one batch, or of one program, see each other's writes as they happen.
+    program = NAMED_PROGRAM.search(attempt.spec.command)
+    named = (program[0] if program else attempt.spec.command).encode(errors="surrogateescape")
+    settings |= {"batch": attempt.token, "program": hashlib.sha256(named).hexdigest()[:16]}
     settings["uuids"] = ",".join(attempt.placement.uuids)
     for number, root in enumerate((*roots, attempt.spec.cwd)):
         code = attempt.spec.code if root == attempt.spec.snapshot_root else None
@@ -129,7 +137,7 @@ def _settings(attempt: LiveAttempt, cards: str, roots: Sequence[str]) -> bytes:
 
 
 @lru_cache(maxsize=4)  # the jobs of a sweep have the same
-def _paths(cached: Sequence[Path], roots: Sequence[str], earlier: frozenset[written.Written]) -> bytes:
+def _paths(cached: Sequence[Path], roots: Sequence[str], earlier: Sequence[str]) -> bytes:
     entries: dict[str, str] = {}
     for number, snapshot in enumerate(cached):
         entries |= watch_table.path_entries(number, *read_listing(snapshot))

@@ -13,7 +13,7 @@ repeat
       has_backlog = update_gates({id = tostring(id), state = state, bad = bad or nil}) or has_backlog
     end
     call('UNLINK', job_key(id), 'gq:spec:' .. id, 'gq:feeds:' .. id, 'gq:attempts:' .. id, 'gq:tail:' .. id,
-      'gq:samples:' .. id, 'gq:written:' .. id)
+      'gq:samples:' .. id)
     call('ZREM', 'gq:lately_ended', id)
   elseif tonumber(batch.gates) > 0 then
     local name = args.batch .. '.' .. (batch.gates - 1)
@@ -28,14 +28,13 @@ repeat
       end
     end
     batch.gates = call('HINCRBY', key, 'gates', -1)
-    call('UNLINK', 'gq:gate:' .. name, 'gq:gate:' .. name .. ':bad', 'gq:gate:' .. name .. ':waiters',
-      'gq:gate:' .. name .. ':written')
+    call('UNLINK', 'gq:gate:' .. name, 'gq:gate:' .. name .. ':bad', 'gq:gate:' .. name .. ':waiters')
   elseif call('EXISTS', key .. ':snapshots') == 1 then
     hold_snapshot(args.batch, call('HRANDFIELD', key .. ':snapshots'), -math.huge)
   else
     local name = call('SPOP', key .. ':queues')
     if not name then
-      call('DEL', key, key .. ':context')
+      call('UNLINK', key, key .. ':context', written_key(args.batch), written_key(args.batch) .. ':from')
       call('SREM', 'gq:unwaited:' .. batch.user, args.batch)
       call('ZREM', 'gq:batches:hidden', args.batch)
       return false

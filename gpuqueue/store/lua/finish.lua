@@ -4,7 +4,10 @@ allow_when_full()
 local job = read_job(args.id)
 local rank = rank_of(job, args.run)
 if not rank or has_rank_ended(job, rank) then return false end
-if args.written then pass_on_written(job, args.written) end
+if args.written then add_written(job.batch, args.written) end
+if call('EXISTS', written_key(job.batch)) == 1 then
+  for _, gate in ipairs(call('SMEMBERS', 'gq:feeds:' .. job.id)) do pass_on_written(job.batch, gate) end
+end
 
 -- Returns every rank's report, or nil while some rank still runs.
 local function all_reports()

@@ -13,7 +13,7 @@ for _, link in ipairs(args.links or {}) do
   if state and call('SADD', 'gq:feeds:' .. id, gate) == 1 then
     if not closed then call('HINCRBY', 'gq:gate:' .. gate, 'open', 1) end
     if bad then call('ZADD', 'gq:gate:' .. gate .. ':bad', id, id) end
-    if not is_in_batch then call_with('SADD', 'gq:gate:' .. gate .. ':written', call('SMEMBERS', 'gq:written:' .. id)) end
+    if not is_in_batch then pass_on_written(call('HGET', job_key(id), 'batch'), gate) end
   end
 end
 

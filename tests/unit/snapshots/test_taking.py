@@ -12,7 +12,15 @@ from gpuqueue.snapshots.taking import SnapshotTaker
 from tests.checkouts import commit, git, write
 
 CODE = ["fit.py", "kit/net.py", "conf/base.yaml", "conf/data.json", "go.sh", "ds_config.json", "data/coco.yaml"]
-DATA = ["table.csv", "results.json", "best_scores.yaml", "data/train.json", "model.pt"]
+DATA = [
+    "table.csv",
+    "results.json",
+    "best_scores.yaml",
+    "leaderboard.json",
+    "hparam_search/results.json",
+    "data/train.json",
+    "model.pt",
+]
 
 
 def take(folder, command="true", prelude=""):
@@ -99,12 +107,35 @@ def test_a_script_with_no_suffix_is_frozen_and_a_binary_is_not(tmp_path):
 
 def test_a_program_elsewhere_brings_its_own_project_and_an_installed_one_does_not(tmp_path):
     commit(tmp_path / "project", empty("src/fit.py", "conf/base.yaml"))
-    write(tmp_path, empty("scratch/notes.txt", "conda/conda-meta/history", "conda/bin/tool.py", "conda.sh"))
+    write(
+        tmp_path,
+        empty("scratch/notes.txt", "conda/conda-meta/history", "conda/bin/tool.py", "conda/conda.sh", ".bashrc"),
+    )
     command = "python ../conda/bin/tool.py ../project/src/fit.py"
-    assert take(tmp_path / "scratch", command, "source ../conda.sh")[0] == {
+    assert take(tmp_path / "scratch", command, "source ../conda/conda.sh; source ../.bashrc")[0] == {
         str(tmp_path / "project"): {"src/fit.py", "conf/base.yaml"},
         str(tmp_path / "scratch"): set(),
     }
+
+
+@pytest.mark.parametrize("command", ["PYTHONPATH=../lib python -m run", "cd ../lib && python -m run"])
+def test_another_checkout_that_a_job_imports_from_is_frozen(tmp_path, command):
+    commit(tmp_path / "lib", empty("run.py"))
+    assert take(commit(tmp_path / "project", empty("a.py")), command)[0][str(tmp_path / "lib")] == {"run.py"}
+
+
+def test_a_file_that_is_sourced_from_above_the_jobs_folder_is_frozen(tmp_path):
+    write(tmp_path, empty("env.sh", "exp/fit.py", "other/fit.py"))
+    assert take(tmp_path / "exp", prelude="source ../env.sh")[0][str(tmp_path)] == {"env.sh"}
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_home_as_the_project_gives_neither_hidden_folders_nor_a_cache(tmp_path, in_git):
+    (commit if in_git else write)(tmp_path, empty("fit.py"))
+    write(
+        tmp_path, empty(".config/gh/hosts.yml", "state/CACHEDIR.TAG", "state/tree/fit.py") | {"state/.gitignore": "*"}
+    )
+    assert frozen(tmp_path) == {"fit.py"}
 
 
 def test_a_link_is_frozen_only_if_what_it_leads_to_is(tmp_path):

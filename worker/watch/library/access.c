@@ -33,13 +33,20 @@ void begin_access(struct access *access, enum use use, int dir, const char *path
     errno = saved;
 }
 
+static void end_read(struct access *access, int error) {
+    char *key = access->buffer;
+    if (!error || error == ENOENT) record_read(error ? MISS : access->use, access->dir, access->path, key);
+    if (error || !has_suffix(access->path, ".py") || !is_serving()) return;
+    if (absolute_path(access->dir, access->path, key) && to_key(key) && !find_entry(key, ""))
+        show_new_module(key, false);
+}
+
 /* Say how the call went. Returns whether it counts as a success, which only for a deletion may be another answer. */
 bool end_access(struct access *access, bool succeeded) {
     if (!access->is_noted) return succeeded;
     int saved = errno, error = succeeded ? 0 : errno;
     if (is_change(access->use)) error = end_change(access, error);
-    else if (!error || error == ENOENT)
-        record_read(error ? MISS : access->use, access->dir, access->path, access->buffer);
+    else end_read(access, error);
     errno = error ? error : saved;
     return !error;
 }

@@ -8,6 +8,7 @@ static int prepare_file(enum use use, const char *entry) {
 }
 
 static void prepare_entry(struct access *access, const char *entry) {
+    follow_marks(entry); /* what another job has written is no edit */
     if (*entry == FROZEN) {
         access->refusal = prepare_file(access->use, entry);
         /* Made live only after the call, it would for a moment look like an edit to the job's other processes. */
@@ -24,7 +25,12 @@ static void prepare_entry(struct access *access, const char *entry) {
 void begin_change(struct access *access, bool follow) {
     char *buffer = access->buffer;
     access->was_frozen = false;
-    if (!real_path(access->dir, access->path, follow, buffer)) *buffer = '\0';
+    /* Most files that are written are new. Knowing that saves real_path two calls. */
+    struct stat old;
+    bool is_there = sys_stat(access->dir, access->path, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    bool via_link = follow && is_there && S_ISLNK(old.st_mode);
+    bool look_again = via_link; /* the call will reach another file, or one that is put back below */
+    if (!real_path(access->dir, access->path, via_link, buffer)) *buffer = '\0';
     enum found found = *buffer ? to_key(buffer) : OUTSIDE;
     if (found) {
         char *slash = strrchr(buffer, '/');
@@ -37,9 +43,9 @@ void begin_change(struct access *access, bool follow) {
         if (entry && !is_raised("=editing")) prepare_entry(access, entry);
         if (!live_path(buffer, buffer)) *buffer = '\0';
         if (found == IN_COPY) access->path = buffer; /* it is relative to a folder that was served */
+        look_again |= entry || found == IN_COPY;
     }
-    struct stat old;
-    bool is_there = sys_stat(access->dir, access->path, &old, follow ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
+    if (look_again) is_there = sys_stat(access->dir, access->path, &old, follow ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
     access->old_size = !is_there ? NO_FILE : S_ISDIR(old.st_mode) ? A_FOLDER : old.st_size;
 }
 
@@ -55,16 +61,25 @@ static int outcome_of_deletion(struct access *access, const char *entry, int err
     return holds_frozen_files(entry + 1) ? ENOTEMPTY : 0;
 }
 
-static void make_live(const char *entry) {
+/* A deletion leaves no mark: its folder would get in the way of a program that is emptying the root. */
+static void make_live(const char *entry, enum use use) {
     set_state(entry, LIVE);
-    for (const char *inner = NULL; (inner = next_below(entry + 1, inner));) set_state(inner, LIVE);
+    if (use != DELETE) leave_marks(entry);
+    for (const char *inner = NULL; (inner = next_below(entry + 1, inner));) {
+        if (*inner == FROZEN) leave_marks(inner);
+        set_state(inner, LIVE);
+    }
 }
 
-/* Python files that are not in the snapshot are hidden from imports. One that the job has made must not be. */
-static void show_new_module(const char *key) {
+/* Python files that are not in the snapshot are hidden from imports. One that the job has made, or has found by its
+ * name, must not be. */
+void show_new_module(const char *key, bool is_own) {
     JOINED(folder, key);
     for (int levels = has_suffix(key, "/__init__.py") ? 2 : 1; levels && cut_name(folder); levels--) {
-        if (has_state(folder, "", PYTHON_FOLDER)) set_state(find_entry(folder, ""), FOLDER);
+        const char *entry = find_entry(folder, "");
+        if (!entry || *entry != PYTHON_FOLDER) continue;
+        if (is_own) leave_marks(entry);
+        set_state(entry, FOLDER);
     }
 }
 
@@ -79,8 +94,9 @@ int end_change(struct access *access, int error) {
         const char *entry = find_entry(buffer, "");
         if (entry && access->use == DELETE) error = outcome_of_deletion(access, entry, error);
         if (error && access->was_frozen) set_state(entry, FROZEN);
-        if (!error && entry && (*entry == FROZEN || access->use != MAKE)) make_live(entry);
-        if (!error && !entry && has_suffix(buffer, ".py")) show_new_module(buffer);
+        if (!error && entry && (*entry == FROZEN || *entry == LIVE || access->use != MAKE))
+            make_live(entry, access->use);
+        if (!error && !entry && access->use != DELETE && has_suffix(buffer, ".py")) show_new_module(buffer, true);
         live_path(buffer, buffer);
     }
     bool is_new = access->old_size == NO_FILE && (access->use == WRITE || access->use == APPEND);

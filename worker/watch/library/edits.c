@@ -48,9 +48,11 @@ static int copy_file(const char *source, const char *target) {
     return error;
 }
 
-static void hide_from_git(const char *root) {
-    JOINED(path, root, "/.gpuqueue/.gitignore");
-    int fd = sys_open(AT_FDCWD, path, O_WRONLY | O_CREAT, 0666);
+/* Make the folders that lead to a path in .gpuqueue under a root, and hide them from git. */
+void make_own_folders(const char *root, char *path) {
+    make_folders(path);
+    JOINED(ignore, root, "/.gpuqueue/.gitignore");
+    int fd = sys_open(AT_FDCWD, ignore, O_WRONLY | O_CREAT, 0666);
     if (fd < 0) return;
     if (lseek(fd, 0, SEEK_END) == 0 && max_file_size() >= 2) syscall(SYS_write, fd, "*\n", 2);
     sys_close(fd);
@@ -66,8 +68,7 @@ int set_edit_aside(const char *entry) {
     /* If the file has become live meanwhile, the difference is the work of another of the job's processes. */
     if (!is_edited(key) || *entry == LIVE) return 0;
     JOINED(kept, root_of(key), "/.gpuqueue/edits/", setting("=attempt="), key + 1);
-    make_folders(kept);
-    hide_from_git(root_of(key));
+    make_own_folders(root_of(key), kept);
     int error = copy_file(live, kept);
     if (!error) record_event(SET_ASIDE, kept);
     return error == EEXIST || *entry == LIVE ? 0 : error;

@@ -23,6 +23,7 @@ static void begin_listing(DIR *stream, char *scratch) {
     if (fd >= MAX_FDS) return;
     enum found found = is_serving() && absolute_path(fd, "", scratch) ? to_key(scratch) : OUTSIDE;
     const char *folder = found ? find_entry(scratch, "") : NULL;
+    if (folder) follow_marks(folder);
     free(listings[fd]);
     listings[fd] = folder ? malloc(sizeof(struct listing)) : NULL;
     if (listings[fd]) *listings[fd] = (struct listing){.folder = folder, .is_of_copy = found == IN_COPY};

@@ -49,6 +49,7 @@ const char *route_read(int dir, const char *path, bool follow, char *out) {
         const char *target = find_key(dir, path, true, out) ? find_entry(out, "") : NULL;
         if (target && (!entry || *entry == LIVE || *target == LIVE)) entry = target;
     }
+    if (entry && *entry == FROZEN) follow_marks(entry);
     if (!entry || *entry == LIVE || (*entry == FROZEN && names_folder)) return path;
 
     struct stat live; /* a folder is served only if it is gone, since the live one has the data too */

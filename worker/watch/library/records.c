@@ -23,8 +23,7 @@ uint64_t max_file_size(void) {
 /* Return whether the last use of this path that this process has noted, among the uses of one group, was the same. */
 static bool is_repeat(enum use use, enum use group, const char *path) {
     static uint64_t noted[REMEMBERED];
-    uint64_t hash = 14695981039346656037u ^ group; /* FNV-1a */
-    for (; *path; path++) hash = (hash ^ (unsigned char)*path) * 1099511628211u;
+    uint64_t hash = hash_of(path, group);
     return __atomic_exchange_n(&noted[(hash >> 20) % REMEMBERED], hash + use, __ATOMIC_RELAXED) == hash + use;
 }
 

@@ -37,3 +37,10 @@ bool has_suffix(const char *text, const char *suffix) {
     size_t length = strlen(text), wanted = strlen(suffix);
     return length >= wanted && strcmp(text + length - wanted, suffix) == 0;
 }
+
+/* FNV-1a */
+uint64_t hash_of(const char *text, unsigned seed) {
+    uint64_t hash = 14695981039346656037u ^ seed;
+    for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 1099511628211u;
+    return hash;
+}

@@ -102,6 +102,7 @@ char *put(char *out, const char *text, size_t length);
 char *decimal(char out[static DECIMAL_BYTES], uint64_t number);
 bool has_prefix(const char *text, const char *prefix);
 bool has_suffix(const char *text, const char *suffix);
+uint64_t hash_of(const char *text, unsigned seed);
 
 /* paths.c. Here and below, each `out` has room for PATH_MAX bytes. */
 const char *name_of(const char *path);
@@ -148,9 +149,14 @@ const char *route_read(int dir, const char *path, bool follow, char *out);
 
 /* edits.c */
 bool is_edited(const char *key);
+void make_own_folders(const char *root, char *path);
 int set_edit_aside(const char *entry);
 void restore_file(const char *key);
 void restore_folder(const char *key);
+
+/* marks.c */
+void leave_marks(const char *entry);
+void follow_marks(const char *entry);
 
 /* access.c and changes.c */
 struct access {
@@ -167,6 +173,7 @@ void begin_access(struct access *access, enum use use, int dir, const char *path
 bool end_access(struct access *access, bool succeeded);
 void begin_change(struct access *access, bool follow);
 int end_change(struct access *access, int error);
+void show_new_module(const char *key, bool is_own);
 
 /* cards.c */
 void own_cards(const char *wanted, char *out, size_t room);

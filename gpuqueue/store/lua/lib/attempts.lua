@@ -76,5 +76,5 @@ end
 -- The reply that gives a worker a job to launch, which Python reads as a `ClaimReply`.
 local function launch_reply(job, default_limit_s)
   return {outcome = 'claimed', envelope = call('GET', 'gq:spec:' .. job.id), record = as_record(job),
-          default_limit_s = default_limit_s, written = written_before(job)}
+          default_limit_s = default_limit_s, written_count = call('ZCARD', written_key(job.batch))}
 end

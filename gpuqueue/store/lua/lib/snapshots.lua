@@ -20,16 +20,26 @@ local function hold_snapshot(batch, snapshot, change, packs)
   end
 end
 
--- Tell a job's later attempts, and the jobs that wait for it, which files it has changed. Only workers read the text.
-local function pass_on_written(job, written)
-  call('SADD', 'gq:written:' .. job.id, written)
-  for _, gate in ipairs(call('SMEMBERS', 'gq:feeds:' .. job.id)) do call('SADD', 'gq:gate:' .. gate .. ':written', written) end
+-- A batch lists the files that its jobs, and the jobs that they wait for, have changed. Only workers read the entries.
+local MAX_WRITTEN = 100000
+local function written_key(batch)
+  return 'gq:batch:' .. batch .. ':written'
 end
 
-local function written_before(job)
-  local texts = call('SMEMBERS', 'gq:written:' .. job.id)
-  for gate in string.gmatch(job.needs or '', '%S+') do
-    for _, text in ipairs(call('SMEMBERS', 'gq:gate:' .. gate .. ':written')) do texts[#texts + 1] = text end
+local function add_written(batch, entries)
+  local length = call('ZCARD', written_key(batch))
+  for _, entry in ipairs(entries) do
+    if length < MAX_WRITTEN then length = length + call('ZADD', written_key(batch), 'NX', length, entry) end
   end
-  return texts
+end
+
+-- Give the batch of a gate what is new in the list of another, which has a member of that gate.
+local function pass_on_written(batch, gate)
+  local waiting = string.match(gate, '%d+')
+  if waiting == batch then return end
+  local passed = tonumber(call('HGET', written_key(waiting) .. ':from', batch) or 0)
+  local entries = call('ZRANGE', written_key(batch), passed, -1)
+  if #entries == 0 then return end
+  add_written(waiting, entries)
+  call('HSET', written_key(waiting) .. ':from', batch, passed + #entries)
 end

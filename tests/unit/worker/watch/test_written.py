@@ -1,45 +1,36 @@
-"""What a job tells later ones of the files that it has changed."""
+"""What the changes of earlier jobs make live."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 
 from gpuqueue.local.watch_table import State, path_entries
-from gpuqueue.worker.watch import written
-from gpuqueue.worker.watch.written import ANY, MAX_WRITTEN, Written
+from gpuqueue.worker.watch.written import make_live
 
-FOLDERS = st.lists(st.sampled_from("abc"), max_size=3).map(lambda names: "".join(f"{name}/" for name in names))
-PATHS = st.builds("{}{}{}".format, FOLDERS, st.integers(0, 60), st.sampled_from([".py", ".yaml", ""]))
+FROZEN = {"fit.py", "base.yaml", "old/kit/net.py", "old/more.yaml"}
 
 
-def still_frozen(frozen, changes):
-    entries = path_entries(0, frozen, [])
-    written.make_live(entries, ["/project"], written.from_texts([written.to_text(changes)]))
-    return {key[2:] for key, state in entries.items() if state == State.FROZEN}
+def after(*written):
+    entries = path_entries(0, FROZEN, [])
+    make_live(entries, ["/home/project"], written)
+    return entries
 
 
-@settings(derandomize=True, max_examples=15, deadline=None)
-@given(st.sets(PATHS, min_size=80, max_size=300))
-def test_however_many_files_were_rewritten_all_are_live_and_the_list_is_short(paths):
-    changes = [Written(f"/project/{path}") for path in paths]
-    assert len(written.bounded(changes)) <= MAX_WRITTEN and not still_frozen(paths, changes)
+@pytest.mark.parametrize(
+    ("written", "live"),
+    [
+        ("/home/project/base.yaml", {"base.yaml"}),
+        ("/home/project2/base.yaml", set()),
+        ("/home/project/old/", {"old/kit/net.py", "old/more.yaml"}),
+        ("/home/project/old/*", {"old/more.yaml"}),
+        ("/home/*", {"base.yaml", "old/more.yaml"}),
+        ("/home/other/*", set()),
+    ],
+)
+def test_only_what_was_written_is_live(written, live):
+    assert {path for path in FROZEN if after(written)[f"0/{path}"] == State.LIVE} == live
 
 
-def test_many_backups_of_the_code_do_not_make_the_code_live():
-    backups = [Written(f"/project/run{n}/fit.py", None, is_new=True) for n in range(300)]
-    moves = [Written(f"/project/checkpoint{n}", ANY, is_new=True) for n in range(300)]
-    assert still_frozen(["fit.py", "kit/net.py"], backups + moves) == {"fit.py", "kit/net.py"}
-
-
-def test_many_configs_in_a_folder_of_runs_leave_the_other_configs_frozen():
-    changes = [Written(f"/project/exp/{n}/config.yaml") for n in range(300)]
-    assert still_frozen(["conf/base.yaml", "exp/7/config.yaml"], changes) == {"conf/base.yaml"}
-
-
-def test_a_folder_that_was_moved_away_is_gone_with_its_files():
-    entries = path_entries(0, ["fit.py", "old/kit/net.py"], [])
-    written.make_live(entries, ["/project"], [Written("/project/old", ANY)])
-    assert {key for key, state in entries.items() if state != State.LIVE} == {"0", "0/fit.py", "0/__pycache__"}
-
-
-def test_damaged_text_is_passed_over():
-    assert written.from_texts(["[1", '[["/a.py", null, false]]']) == {Written("/a.py")}
+def test_a_folder_whose_files_were_all_deleted_is_gone():
+    entries = after("/home/project/old/kit/net.py")
+    assert [entries[key] for key in ("0/old/kit", "0/old/kit/__pycache__", "0/old")] == [State.LIVE] * 2 + [
+        State.FOLDER
+    ]

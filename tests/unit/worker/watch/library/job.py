@@ -49,7 +49,7 @@ class Job:
                 shutil.copy2(self.root / name, copy)
             (self.folder / "0").symlink_to(self.copy)
             roots, entries = [self.root, self.root], watch_table.path_entries(0, files, live)
-        settings = {"attempt": ATTEMPT, "cards": cards, "uuids": uuids}
+        settings = {"attempt": ATTEMPT, "cards": cards, "uuids": uuids, "batch": "b", "program": "p"}
         settings |= {f"root{number}": str(root) for number, root in enumerate(roots)}
         table = watch_table.encode_paths(entries) + watch_table.encode_settings(settings)
         (self.folder / watch_table.TABLE).write_bytes(table)

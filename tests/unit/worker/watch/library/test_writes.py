@@ -50,7 +50,7 @@ def test_a_write_works_where_the_live_folder_is_gone(job, how):
 def test_nothing_is_set_aside_if_there_is_no_edit(job):
     job.submit({"a.yaml": "old"})
     job.bash("touch a.yaml; echo 1 > a.yaml; echo 2 > a.yaml")
-    assert [path.name for path in job.root.iterdir()] == ["a.yaml"]
+    assert not (job.root / ".gpuqueue/edits").exists()
 
 
 def test_ranks_that_write_one_file_do_not_take_each_others_work_for_an_edit(job):
@@ -185,3 +185,18 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 print(libc.unlink(b"conf/a.yaml"))
 """
     assert (edited_job.python(LIBC + program), edited_job.live("conf/a.yaml")) == ("-1\n", "edit\n")
+
+
+def test_a_job_can_delete_a_whole_root_that_it_has_written_in(job):
+    job.submit({"a.yaml": "old", "kit/net.py": "old"})
+    job.bash('echo new > a.yaml; cd /; rm -r "$1"', job.root)
+    assert not job.root.exists()
+
+
+def test_a_write_is_live_at_once_for_another_job_of_its_batch(job):
+    job.submit({"a.yaml": "old", "b.yaml": "old"})
+    table = (job.folder / "table").read_bytes()
+    job.bash("echo -n written > a.yaml")
+    job.edit({"b.yaml": "edited"})
+    (job.folder / "table").write_bytes(table)  # as that job's still is
+    assert job.bash("cat a.yaml b.yaml") == "writtenold"

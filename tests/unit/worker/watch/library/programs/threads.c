@@ -29,12 +29,17 @@ static void list_frozen(void) {
 }
 
 static void start_child(int shares_memory) {
+    /* AddressSanitizer tidies the stack only after vfork has returned, so no handler may run just then. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
     pid_t child = shares_memory ? vfork() : fork();
     if (child == 0) {
         read_frozen(0);
         execl("./go", "go", NULL);
         _exit(1);
     }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     int status;
     assert(waitpid(child, &status, 0) == child && status == 0);
 }
