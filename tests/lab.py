@@ -122,6 +122,9 @@ class Lab:
     def close(self):
         self._kill(None)
         self._held.close()
+        for facts in self.root.glob("state/*/workers/*/worker.json"):  # a worker for all users has a folder elsewhere
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                shutil.rmtree(json.loads(facts.read_text())["watch"])
         shutil.rmtree(self.root, ignore_errors=True)
 
     def on_close(self, action):

@@ -179,3 +179,17 @@ def test_srun_spreads_its_tasks_over_a_jobs_nodes(slurm):
     places = [f"0 {first} {first}"] * 2 + [f"1 {second} {second}"] * 2
     assert lines == [*(f"{task} {task % 2} {place} x" for task, place in enumerate(places)), "1", "1"]
     assert sorted(slurm("srun -N2 printenv SLURMD_NODENAME").split()) == ["a", "b"]
+
+
+def test_a_script_and_its_steps_run_the_submitted_code_on_the_jobs_own_cards(lab):
+    slurm = Slurm(lab)
+    lab.add("a", "24G,24G,24G", "-d", "1,2")
+    slurm.write("settings.sh", "RATE=old")
+    slurm.write(
+        "step.sh", "source settings.sh; CUDA_VISIBLE_DEVICES=$SLURM_LOCALID printenv CUDA_VISIBLE_DEVICES; echo $RATE"
+    )
+    lab.run("drain", "a")
+    job = slurm.sbatch("srun -n 2 bash step.sh", "--gres=gpu:2 -n 2 -o out")
+    slurm.write("settings.sh", "RATE=new")
+    lab.run("resume", "a")
+    assert slurm.ended(job) == "COMPLETED|0:0" and sorted(slurm.read("out").split()) == ["1", "2", "old", "old"]

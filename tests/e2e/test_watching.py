@@ -123,3 +123,14 @@ def test_a_container_that_a_program_starts_after_an_edit_is_reported(lab):
     write(lab.work, {"fit.py": "print('new')"})
     lab.add("a")
     assert "may have read a newer fit.py" in ended(lab, job).reason
+
+
+def test_a_job_that_outlives_its_worker_is_still_known_to_have_been_killed(lab):
+    lab.add("a")
+    write(lab.work, {"fit.py": SAVER})
+    job = lab.client.submit(["python", "fit.py"], gpus=0)
+    pid = pid_of_job(lab)
+    lab.end_worker("a", signal.SIGKILL)
+    os.kill(pid, signal.SIGTERM)
+    lab.start_worker("a")
+    assert ended(lab, job).failure == "killed"

@@ -33,7 +33,13 @@ class Library:
         if " " in str(folder) or ":" in str(folder):
             return f"LD_PRELOAD cannot name {folder}, which has a space or a colon. {MOVE_STATE_FOLDER}"
         if self._installed.exists():
-            self._write_copy(self._installed.read_bytes())
+            try:
+                self._write_copy(self._installed.read_bytes())
+            except OSError:  # the disk is full; the first job that starts here makes the copy
+                self._copy.unlink(missing_ok=True)
+                if self._loads(self._installed):
+                    return ""
+                raise
             if self._loads(self._copy):
                 return ""
             if self._loads(self._installed):  # the state folder's disk allows no programs
@@ -47,11 +53,10 @@ class Library:
         return f"programs cannot load {self._copy}. Is its disk mounted noexec? {MOVE_STATE_FOLDER}"
 
     def _write_copy(self, data: bytes) -> None:
-        draft = self._copy.with_suffix(".draft")
+        self._data, draft = data, self._copy.with_suffix(".draft")
         draft.write_bytes(data)
         draft.chmod(0o755)
         draft.replace(self._copy)
-        self._data = data
 
     def _loads(self, path: Path) -> bool:
         # By a relative path, since LD_PRELOAD cannot hold the space that an install's path may have.

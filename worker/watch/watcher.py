@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -28,6 +30,7 @@ from gpuqueue.worker.watch import findings, written
 from gpuqueue.worker.watch.cache import TREE, SnapshotCache, read_listing
 from gpuqueue.worker.watch.loading import Library
 
+ORPHAN_S = 3600
 NAMED_PROGRAM = re.compile(r"-m \S+|[\w.-]+\.(?:py|sh|bash|R|jl|lua|js|pl)\b")
 
 
@@ -42,18 +45,26 @@ class Prepared(NamedTuple):
 class Watcher:
     def __init__(self, store: Store, folder: WorkerFolder, bash: str) -> None:
         self._store, self._folder = store, folder
-        self._library = Library(make_passable(folder.watch), bash)
-        (folder.watch / CACHE_TAG).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")  # backups skip it too
-        (folder.watch / ".gitignore").write_text("*\n")
+        with suppress(OSError):  # a full disk must not keep the worker from reporting its jobs
+            self._make_folder()
+        self._library = Library(folder.watch, bash)
         self._cache = SnapshotCache(store, folder.watch / "snapshots", self._snapshots_in_use)
+
+    def _make_folder(self) -> None:
+        """Make the folder, and keep it out of the snapshots and backups of any project that holds it."""
+        folder = make_passable(self._folder.watch)
+        if not (folder / CACHE_TAG).exists():
+            (folder / ".gitignore").write_text("*\n")
+            (folder / CACHE_TAG).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
 
     def prepare(self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None) -> Prepared:
         """Make the attempt's folder. `env` is the job's environment so far."""
         if not (spec := attempt.spec).watch:
             return Prepared({})
         folder = self._folder.watch_dir(attempt.key)
-        for one in (self._folder.watch, folder.parent, folder):
-            make_passable(one)
+        self._make_folder()
+        make_passable(folder.parent)
+        make_passable(folder)
         keys = [Key(text.encode()) for text in launch.private.snapshot_keys]
         cached = tuple(self._cache.path_of(key, account) for key in keys)
         roots = tuple(root for root, _ in spec.snapshots)
@@ -120,6 +131,9 @@ class Watcher:
 
     def prune(self) -> None:
         """Delete the snapshots that no job needs any more."""
+        for folder in self._folder.watch.glob("attempts/*"):  # those of a state folder that was emptied
+            if not self._folder.attempt_dir(folder.name).exists() and time.time() - folder.stat().st_mtime > ORPHAN_S:
+                shutil.rmtree(folder, ignore_errors=True)
         self._cache.prune(partial(snapshots.exists, self._store))
 
 
