@@ -76,7 +76,9 @@ def read(root: Root, named: Collection[str], job_folders: Collection[str], past_
     except TooLarge as error:
         chosen, kept = _within_limit(chooser, named)
         notes.append(f"the snapshot of {root.spelled} has {kept}: {error}. Jobs read all else as it is then")
-    if too_big := sorted({*chooser.too_big, *chooser.unread} - chosen.keys()):
+    # A large script that no command names is most often the very list of jobs that is being submitted.
+    used = {path for path in chooser.too_big if path in named or path.endswith(".py")}
+    if too_big := sorted({*used, *chooser.unread} - chosen.keys()):
         notes.append(f"too big for the snapshot, and so read when a job starts: {some_names(too_big)}")
     code = Git.at_root(root.real).code() if root.is_checkout else None
     return _contents(root, chosen, code, list(map(printable, notes)))
