@@ -71,11 +71,13 @@ def prepare(
 ) -> "Submission":
     """Return the planned submission. A script's set-up runs here, so all that can be checked is checked first."""
     from gpuqueue import planner
-    from gpuqueue.client.submit import Submission, check_options, copy_of, working_directory
+    from gpuqueue.client.submit import Submission, check_options, working_directory
 
     if same_code and like is None:
         raise InputError("--same-code is for a copy of a job.\nGive --like ID too.")
     if like is not None:
+        from gpuqueue.client.copies import copy_of
+
         if file is not None or lines or sequential:
             raise InputError("--like repeats one job, so it takes no -f, --lines or --sequential.\nDrop one of them.")
         sweeps = planner.parse_sweeps(sweep)

@@ -71,7 +71,7 @@ class Client:
         With `like`, it repeats that job with its folder, environment and options, and `command` has words to add. The
         copy runs the code as it is now or, with `same_code`, that job's.
         """
-        from gpuqueue.client import submit
+        from gpuqueue.client import copies, submit
         from gpuqueue.planner import plan_command
 
         if isinstance(command, str) or (not command and like is None):
@@ -83,7 +83,7 @@ class Client:
             return self._plan_and_submit(partial(plan_command, words), words[0], cwd, env, notify, options)[0]
         if cwd is not None or env is not None:
             raise InputError("a copy has its original's folder and environment.\nGive `like` without `cwd` or `env`.")
-        copy = submit.copy_of(self.connection, like, words, options, notify, same_code=same_code)
+        copy = copies.copy_of(self.connection, like, words, options, notify, same_code=same_code)
         return self.job(submit.publish(self.connection, copy).ids[0])
 
     def submit_script(

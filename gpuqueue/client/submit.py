@@ -14,16 +14,16 @@ from gpuqueue import config
 from gpuqueue.client import code, keys, select
 from gpuqueue.client.code import StoredCode
 from gpuqueue.client.jobs import MAX_AFTER_SHOWN
-from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.errors import InputError
 from gpuqueue.local.checkout import code_version
 from gpuqueue.memory.fingerprint import Kind, Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
-from gpuqueue.model.environment import MAKE_TMPDIR, from_stored, limit_lines, portable, split_prelude, to_stored
+from gpuqueue.model.environment import MAKE_TMPDIR, limit_lines, portable, to_stored
 from gpuqueue.model.jobs import Job, Queue, Request, Spec
-from gpuqueue.model.options import DEFAULTS, parse_resettable, parse_settings
+from gpuqueue.model.options import DEFAULTS, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
-from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
+from gpuqueue.model.stored_options import queue_with, spec_fields
 from gpuqueue.model.text import printable
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
@@ -31,7 +31,7 @@ from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.snapshots.taking import SnapshotTaker
-from gpuqueue.store import batches, health, nodes, queues, updating
+from gpuqueue.store import health, nodes, queues
 from gpuqueue.store.connection import Full, Store
 from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
 
@@ -186,63 +186,6 @@ class Submission:
             )
             for index, (step, options) in enumerate(zip(self.plan.steps, self.options, strict=True))
         ]
-
-
-def copy_of(
-    store: Store,
-    job: select.Id,
-    words: Sequence[str],
-    options: Mapping[str, Any],
-    notify: str = "",
-    sweep: Mapping[str, Sequence[str]] | None = None,
-    pool: str = "",
-    same_code: bool = False,
-) -> Submission:
-    """Return the submission of `--like`: a stored job's command with `words` added, its environment and its options."""
-    from gpuqueue.planner.copying import plan_copy
-    from gpuqueue.snapshots import earlier
-
-    given = parse_resettable(options)
-    spec, queue, context, private = _open_own_job(store, job)
-    if same_code and not spec.snapshots:
-        why = "its snapshot is of an earlier release" if spec.snapshot_dir else "it has no snapshot"
-        raise InputError(f"a copy cannot run the same code as that job: {why}.\nLeave out --same-code.")
-    kept = options_of(spec, queue.request, takes_whole_gpu(spec.command))
-    defaults = {key: kept.value(key) for key in STORED if key != "name"}
-    defaults["snapshot"] = bool(spec.snapshots or spec.snapshot_dir)
-    checked = replace(check_options({}, notify or context.notify), given=given, defaults=defaults)
-    env = {from_stored(name): from_stored(value) for name, value in context.env.items()}
-    changes = {from_stored(name): value and from_stored(value) for name, value in private.env.items()}
-    ulimits, prelude = split_prelude(from_stored(private.prelude))
-    original = Step(from_stored(spec.command), from_stored(spec.cwd), spec.name, prelude=prelude, env=changes)
-    plan = plan_copy(earlier.as_typed(original) if spec.snapshot_dir else original, words, env, sweep or {})
-    old_code = StoredCode.of_job(spec, private)
-    # From a machine that cannot see the project, a new snapshot would be an empty one.
-    is_unseen = (
-        bool(spec.snapshots) and given.get("snapshot", True) and not os.path.isdir(from_stored(spec.snapshots[0][0]))
-    )
-    inherited = Inherited(context.umask, ulimits, context.sealed_late, old_code if same_code or is_unseen else None)
-    copy = Submission(plan, checked, env, given.get("name") or spec.name, pool, inherited)
-    if is_unseen and not same_code:
-        copy.notes.append("this runs the original's code: its folder cannot be seen from here")
-    elif copy.codes and (changed := code.changes(store, old_code, copy.codes[0], keys.ensure(store).key)):
-        copy.notes += [code.new_code_note("the copy", changed)] * defaults["snapshot"]
-    return copy
-
-
-def _open_own_job(store: Store, job: select.Id) -> tuple[Spec, Queue, Context, Private]:
-    record = select.one_job(store, job)
-    if record.user != config.user_name():
-        raise GpuqueueError(
-            f"job {record.id} belongs to {record.user}, and only its owner can copy its environment.\n"
-            f"`gpuqueue show {record.id}` gives its command and folder, to submit in your own."
-        )
-    queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
-    if queue.request.pool == queues.DAMAGED:
-        raise GpuqueueError(f"the record of job {record.id} in Redis is damaged.\nSubmit its command instead.")
-    envelopes = Envelopes(record.user, record.token, keys.ensure(store).key)
-    spec, private = envelopes.open_job(record.id, updating.envelopes(store, [record.id])[record.id])
-    return spec, queue, envelopes.open_context(batches.context(store, record.batch)[1]), private
 
 
 @dataclass(frozen=True)

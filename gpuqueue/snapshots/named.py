@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES, CONFIG_WORD, may_be_frozen
 from gpuqueue.local.watch_table import CONTAINER_ENGINES
+from gpuqueue.planner import paths
 from gpuqueue.shell.flags import is_output
 from gpuqueue.shell.launchers import unwrap
 from gpuqueue.shell.programs import KEYWORDS, SHELLS
@@ -137,7 +138,7 @@ class NameFinder:
 
     def _path(self, folder: str, word: str) -> str:
         word = VARIABLE.sub(lambda match: self._env.get(match[1], match[0]), word.replace('"', "").replace("'", ""))
-        return os.path.normpath(os.path.join(folder, os.path.expanduser(word))).replace("\0", "")
+        return paths.absolute(folder, os.path.expanduser(word.replace("\0", "")))
 
     def _static(self, program: str, cwd: str) -> str:
         """Return the program's name if it is linked statically, and so loads no library."""
