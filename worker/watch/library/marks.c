@@ -17,6 +17,7 @@ static int count_groups(const char *entry) {
     JOINED(name, setting(GROUPS[group]), ".", decimal(number, hash_of((entry) + 2, 0)))
 
 OWN_FRAME void leave_marks(const char *entry) {
+    if (!exists(root_of(entry + 1))) return; /* the job has moved it away */
     JOINED(folder, root_of(entry + 1), "/.gpuqueue/written/");
     for (int group = 0; group < count_groups(entry); group++) {
         if (!exists(folder)) make_own_folders(root_of(entry + 1), folder);

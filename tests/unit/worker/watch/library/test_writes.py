@@ -187,9 +187,10 @@ print(libc.unlink(b"conf/a.yaml"))
     assert (edited_job.python(LIBC + program), edited_job.live("conf/a.yaml")) == ("-1\n", "edit\n")
 
 
-def test_a_job_can_delete_a_whole_root_that_it_has_written_in(job):
+@pytest.mark.parametrize("removal", ['rm -r "$1"', 'mv "$1" "$1.old"'])
+def test_a_job_can_remove_a_whole_root_that_it_has_written_in(job, removal):
     job.submit({"a.yaml": "old", "kit/net.py": "old"})
-    job.bash('echo new > a.yaml; cd /; rm -r "$1"', job.root)
+    job.bash(f"echo new > a.yaml; cd /; {removal}", job.root)
     assert not job.root.exists()
 
 
