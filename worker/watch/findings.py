@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuqueue.attempts.findings import Findings
+from gpuqueue.files.records import A_FOLDER, NO_FILE, Record, Use, parse
 from gpuqueue.local import watch_table
 from gpuqueue.local.file_types import CONFIG_SUFFIXES, may_be_frozen
 from gpuqueue.local.watch_table import State
@@ -16,43 +16,39 @@ from gpuqueue.model.jobs import Spec
 from gpuqueue.model.text import some_names
 from gpuqueue.worker.watch.written import ANY_CONFIG
 
-READS, CHANGES, EVENTS = RECORD_FILES = ("reads", "changes", "events")
+READS, CHANGES, EVENTS, KEPT, LEFT = RECORD_FILES = ("reads", "changes", "events", "kept", "left")
 MAX_FILE_BYTES = 65 * 1024**2  # a little more than the library writes
 MAX_OTHERS_WRITTEN = 1000  # of the files that are not in its own snapshots
-NO_FILE, A_FOLDER = -1, -2  # in place of a size
-RECORD = re.compile(rb"(\S) (\d{1,20}) (-?\d{1,20}) ([^\0]*)\0")
+ROOT = re.compile(rb"\0.=root(\d)=([^\0]*)")
+HOME = re.compile(rb"\0.=home=([^\0]*)")
+PYTHON_FOLDER = re.compile(rb"\0%s(\d[^\0]*)" % State.PYTHON_FOLDER.encode())
 
 
-class Use(StrEnum):
-    """What a record says. watch.h has the same letters, but for the last two, which are the supervisor's."""
-
-    LOOK = "S"
-    READ = "R"
-    LIST = "L"
-    MISS = "M"
-    READ_IN = "I"  # some file in this folder was read or looked for
-    MAKE = "C"
-    WRITE = "W"
-    APPEND = "A"
-    DELETE = "X"
-    MOVE_FROM = "<"
-    MOVE_TO = ">"
-    UNSEEN = "U"  # a program was started that the library cannot see into
-    SET_ASIDE = "E"
-    EDITED = "D"  # a frozen file's live twin differed at the end
-    EDITED_MEANWHILE = "N"  # the same, and it was changed while the job ran
-
-
-class Record(NamedTuple):
-    use: str
-    time_ns: int
-    old_size: int  # before the change
-    path: str
+class Folders(NamedTuple):
+    roots: list[str]  # the watched ones
+    with_code: set[str]  # those that hold frozen Python files
+    home: str
 
 
 def records(path: Path) -> Iterator[Record]:
-    for use, time_ns, old_size, name in map(re.Match.groups, RECORD.finditer(_read(path))):
-        yield Record(use.decode(errors="replace"), int(time_ns), int(old_size), name.decode(errors="surrogateescape"))
+    return parse(_read(path))
+
+
+def watched_folders(folder: Path) -> Folders:
+    """Return what an attempt's table says of folders."""
+    table = _read(folder / watch_table.TABLE)
+    roots = {number.decode(): path.decode(errors="surrogateescape") for number, path in ROOT.findall(table)}
+    keys = (key.decode(errors="surrogateescape") for key in PYTHON_FOLDER.findall(table))
+    with_code = {roots[key[0]].rstrip("/") + key[1:] for key in keys if key[0] in roots}
+    return Folders(list(roots.values()), with_code, b"".join(HOME.findall(table)).decode(errors="surrogateescape"))
+
+
+def new_files(folder: Path) -> set[str]:
+    """Return every path at which an attempt has made a file or a folder where there was none."""
+    old_sizes: dict[str, int] = {}
+    for record in records(folder / CHANGES):
+        old_sizes.setdefault(record.path, record.stamp.size)
+    return {path for path, size in old_sizes.items() if size == NO_FILE and path.startswith("/")}
 
 
 def _read(path: Path) -> bytes:
@@ -87,9 +83,12 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
     findings = Findings(
         outside_signal=next((name for name in ("TERM", "INT") if f"got_{name}" in raised), ""),
         may_have_sent_signal="sent_signal" in raised or not table,
+        may_have_missed_signal=bool(events[Use.UNSEEN]) or not table,
         unchecked=unchecked,
         remarks=tuple(remarks),
         written=tuple(written),
+        lacks_changes="lost_changes" in raised,
+        ran_unseen=bool(events[Use.UNSEEN]),
     )
     return findings, "lost_copy" in raised
 
@@ -97,7 +96,9 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
 def _written_in(changes: Iterable[Record]) -> Iterator[str]:
     """Yield the changes that another job's snapshot could hide: to files that were there before, and new modules."""
     made: set[str] = set()
-    for use, _, old_size, path in changes:
+    for use, _, (old_size, _), path, *_ in changes:
+        if use in (Use.CLOSE, Use.MAKE_FOLDER):
+            continue
         if old_size == A_FOLDER:
             if use == Use.MOVE_FROM and path not in made:
                 yield f"{path}/"

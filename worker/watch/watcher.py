@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from gpuqueue.attempts.findings import Findings
 from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.files import paths
 from gpuqueue.local import watch_table
 from gpuqueue.local.file_types import CACHE_TAG
 from gpuqueue.model.environment import SNAPSHOT_VARIABLE, WATCH_LIBRARY, preloaded, to_stored
@@ -72,7 +73,7 @@ class Watcher:
             (folder / str(number)).symlink_to(snapshot / TREE)
         for name in (*findings.RECORD_FILES, "empty"):
             _write(folder / name, b"", account)
-        settings = _settings(attempt, env["CUDA_VISIBLE_DEVICES"], roots)
+        settings = _settings(attempt, env, roots)
 
         def write_table() -> None:
             _write(folder / watch_table.TABLE, _paths(cached, roots, launch.written) + settings, account)
@@ -137,14 +138,20 @@ class Watcher:
         self._cache.prune(partial(snapshots.exists, self._store))
 
 
-def _settings(attempt: LiveAttempt, cards: str, roots: Sequence[str]) -> bytes:
-    settings = {"attempt": f"{attempt.job_id}.{attempt.attempt}", "cards": cards}
+def _settings(attempt: LiveAttempt, env: Mapping[str, str], roots: Sequence[str]) -> bytes:
+    settings = {"attempt": f"{attempt.job_id}.{attempt.attempt}", "cards": env["CUDA_VISIBLE_DEVICES"]}
+    settings["home"] = env.get("HOME", "")
+    if attempt.spec.sequence:
+        settings["checks_order"] = "1"
     # Jobs of one batch, or of one program, see each other's writes as they happen.
     program = NAMED_PROGRAM.search(attempt.spec.command)
     named = (program[0] if program else attempt.spec.command).encode(errors="surrogateescape")
     settings |= {"batch": attempt.token, "program": hashlib.sha256(named).hexdigest()[:16]}
     settings["uuids"] = ",".join(attempt.placement.uuids)
-    for number, root in enumerate((*roots, attempt.spec.cwd)):
+    watched = [*roots, attempt.spec.cwd]
+    named_paths = paths.named_by(attempt.spec.command, attempt.spec.cwd, env.get("HOME", ""))
+    outside = [path for path in named_paths if not any(paths.is_inside(path, root) for root in watched)]
+    for number, root in enumerate((*watched, *paths.at_most(watch_table.MAX_ROOTS - len(watched), outside))):
         code = attempt.spec.code if root == attempt.spec.snapshot_root else None
         settings |= {f"root{number}": root, f"code{number}": code or ""}
     return watch_table.encode_settings(settings)

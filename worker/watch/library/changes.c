@@ -3,7 +3,7 @@
 
 /* Get the live twin of a frozen file ready for a change. Returns 0 or an errno. */
 static int prepare_file(enum use use, const char *entry) {
-    if (use == WRITE || use == APPEND || use == MOVE_FROM) restore_file(entry + 1);
+    if (use == WRITE || use == UPDATE || use == APPEND || use == MOVE_FROM) restore_file(entry + 1);
     return use == MAKE || use == APPEND ? 0 : set_edit_aside(entry);
 }
 
@@ -21,6 +21,12 @@ static void prepare_entry(struct access *access, const char *entry) {
     }
 }
 
+/* Return whether the path is in a watched folder as it is spelled. A link there may lead anywhere. */
+static OWN_FRAME bool is_spelled_inside(const struct access *access) {
+    char spelled[PATH_MAX];
+    return absolute_path(access->dir, access->path, spelled) && to_key(spelled);
+}
+
 /* Leaves the file's absolute path in the buffer, or nothing if that is too long. */
 void begin_change(struct access *access, bool follow) {
     char *buffer = access->buffer;
@@ -32,6 +38,8 @@ void begin_change(struct access *access, bool follow) {
     bool look_again = via_link; /* the call will reach another file, or one that is put back below */
     if (!real_path(access->dir, access->path, via_link, buffer)) *buffer = '\0';
     enum found found = *buffer ? to_key(buffer) : OUTSIDE;
+    /* git keeps its own account of a checkout, which an undo of its files would contradict. */
+    access->is_watched = !sees_live_files && (found || is_spelled_inside(access));
     if (found) {
         char *slash = strrchr(buffer, '/');
         if (slash && access->use != DELETE) {
@@ -46,7 +54,12 @@ void begin_change(struct access *access, bool follow) {
         look_again |= entry || found == IN_COPY;
     }
     if (look_again) is_there = sys_stat(access->dir, access->path, &old, follow ? 0 : AT_SYMLINK_NOFOLLOW) == 0;
-    access->old_size = !is_there ? NO_FILE : S_ISDIR(old.st_mode) ? A_FOLDER : old.st_size;
+    access->is_stream = is_there && !S_ISREG(old.st_mode) && !S_ISDIR(old.st_mode) && !S_ISLNK(old.st_mode);
+    access->old = stamp_of(is_there ? &old : NULL);
+    if (access->is_watched && access->use != APPEND && access->use != UPDATE && !access->refusal)
+        keep_old_bytes(access);
+    /* Between the look and the change, so that of two jobs the one with the earlier time has seen the older file. */
+    access->began_ns = time_ns();
 }
 
 static bool holds_frozen_files(const char *key) {
@@ -83,6 +96,20 @@ void show_new_module(const char *key, bool is_own) {
     }
 }
 
+static void note_change(const struct access *access) {
+    enum use use = access->use;
+    struct record record = {.use = use, .at_ns = access->began_ns, .stamp = access->old, .path = access->buffer};
+    struct stat made;
+    if (use == MAKE && sys_stat(AT_FDCWD, access->buffer, &made, AT_SYMLINK_NOFOLLOW) == 0) {
+        record.use = S_ISDIR(made.st_mode) ? MAKE_FOLDER : S_ISLNK(made.st_mode) ? MAKE_LINK : MAKE;
+    }
+    if (use == UPDATE && access->is_watched) keep_old_bytes(access);
+    bool is_followed = follow_write(access), is_opened = use == WRITE || use == UPDATE || use == APPEND;
+    if (is_repeat(2 * use + is_followed, WRITE, access->buffer) && is_opened && !is_followed) return;
+    if (!access->is_watched) record.use += 'a' - 'A';
+    record_change(record);
+}
+
 /* `error` is the call's errno, or 0. Returns the one that the program is to get. */
 int end_change(struct access *access, int error) {
     char *buffer = access->buffer;
@@ -99,7 +126,6 @@ int end_change(struct access *access, int error) {
         if (!error && !entry && access->use != DELETE && has_suffix(buffer, ".py")) show_new_module(buffer, true);
         live_path(buffer, buffer);
     }
-    bool is_new = access->old_size == NO_FILE && (access->use == WRITE || access->use == APPEND);
-    if (!error) record_change(is_new ? MAKE : access->use, buffer, access->old_size);
+    if (!error && !access->is_stream) note_change(access);
     return error;
 }

@@ -139,7 +139,11 @@ static int start(struct launch launch, const char *file, char *const words[], ch
     const char *folders = folders_to_search(&launch, file, path_of_fd);
     char path[strnlen(folders, PATH_MAX) + strlen(file) + 2];
     enum sight sight = *file ? find_program(folders, file, path, head) : look_at(strcpy(path, folders), head);
-    if (sight == STATIC || sight == FOREIGN) record_event(UNSEEN, path);
+    if (!launch.spawns) free_trap_command();
+    if (sight == STATIC || sight == FOREIGN) {
+        wait_if_held(path); /* any other program does that itself, as it loads the library */
+        record_event(UNSEEN, path);
+    }
 
     char *env[count_of(given) + GUARDED_VARIABLES + 1], texts[room_for_variables(given)];
     guard_environment(given, sight != FOREIGN && exists(library_path), env, texts);

@@ -3,14 +3,17 @@
 
 #include <sys/xattr.h>
 
-/* The body of a wrapper. `call` uses `path`, which may have been replaced, and gives `failure` if it fails. */
-#define ON_PATH(use, dir, follow, call, failure)                                                                       \
+/* The body of a wrapper. `call` uses `path`, which may have been replaced, and gives `failure` if it fails.
+ * `opened` is the descriptor that it opens, or -1. */
+#define ON_OPEN(use, dir, follow, call, failure, opened)                                                               \
     struct access pending;                                                                                             \
     begin_access(&pending, use, dir, path, follow);                                                                    \
     path = pending.path;                                                                                               \
     __auto_type result = pending.refusal ? (errno = pending.refusal, failure) : call;                                  \
+    if (result != failure) pending.fd = opened;                                                                        \
     end_access(&pending, result != failure);                                                                           \
     return result
+#define ON_PATH(use, dir, follow, call, failure) ON_OPEN(use, dir, follow, call, failure, -1)
 #define FOLLOWS(flags) !((flags) & AT_SYMLINK_NOFOLLOW)
 
 /* Opening. On 64-bit Linux the names that end in 64 are the same functions. */
@@ -20,12 +23,13 @@ static enum use use_of_flags(int flags) {
     if ((flags & O_TMPFILE) == O_TMPFILE) return ENTER; /* it makes a file without a name in that folder */
     if (flags & O_CREAT && flags & O_EXCL) return MAKE;
     if (flags & O_TRUNC) return WRITE;
-    if (flags & (O_WRONLY | O_RDWR)) return flags & O_APPEND ? APPEND : WRITE;
+    if (flags & (O_WRONLY | O_RDWR)) return flags & O_APPEND ? APPEND : UPDATE;
     return READ;
 }
 
 static int open_at(int dir, const char *path, int flags, mode_t mode) {
-    ON_PATH(use_of_flags(flags), dir, !(flags & O_NOFOLLOW), REAL(openat)(dir, path, flags, mode), -1);
+    flags = flags_keeping_log(dir, path, flags);
+    ON_OPEN(use_of_flags(flags), dir, !(flags & O_NOFOLLOW), REAL(openat)(dir, path, flags, mode), -1, result);
 }
 
 /* Declares `mode`, which a caller gives only with the flags that make a file. */
@@ -52,12 +56,13 @@ SAME_AS(__openat64_2, __openat_2);
 SAME_AS(creat64, creat);
 
 static enum use use_of_mode(const char *mode) {
-    if (*mode == 'r') return strchr(mode, '+') ? WRITE : READ;
+    if (*mode == 'r') return strchr(mode, '+') ? UPDATE : READ;
     if (strchr(mode, 'x')) return MAKE;
     return *mode == 'a' ? APPEND : WRITE;
 }
 EXPORT FILE *fopen(const char *path, const char *mode) {
-    ON_PATH(use_of_mode(mode), AT_FDCWD, true, REAL(fopen)(path, mode), NULL);
+    mode = mode_keeping_log(path, mode);
+    ON_OPEN(use_of_mode(mode), AT_FDCWD, true, REAL(fopen)(path, mode), NULL, fileno(result));
 }
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *file) {
     ON_PATH(use_of_mode(mode), AT_FDCWD, true, REAL(freopen)(path, mode, file), NULL);
@@ -125,6 +130,7 @@ EXPORT int mkostemps(char *template, int suffix_length, int flags) {
     begin_access(&pending, MAKE, AT_FDCWD, template, false);
     int fd = REAL(mkostemps)(template, suffix_length, flags);
     if (fd >= 0 && pending.is_noted && *pending.buffer) strcpy((char *)name_of(pending.buffer), name_of(template));
+    pending.fd = fd;
     end_access(&pending, fd >= 0);
     return fd;
 }

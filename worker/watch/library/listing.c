@@ -33,6 +33,7 @@ EXPORT DIR *opendir(const char *path) {
     struct access access;
     begin_access(&access, LIST, AT_FDCWD, path, true);
     DIR *stream = REAL(opendir)(access.path);
+    if (stream) access.fd = dirfd(stream);
     end_access(&access, stream);
     int saved = errno;
     if (stream) begin_listing(stream, access.buffer);
@@ -45,7 +46,7 @@ EXPORT DIR *fdopendir(int fd) {
     if (!stream || !is_watching) return stream;
     int saved = errno;
     char scratch[PATH_MAX];
-    record_read(LIST, fd, "", scratch);
+    record_read(LIST, fd, "", fd, scratch);
     begin_listing(stream, scratch);
     errno = saved;
     return stream;

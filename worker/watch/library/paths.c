@@ -8,6 +8,11 @@ const char *name_of(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+/* Return whether a path names a device, a descriptor or a process, and so none of the job's files. */
+bool is_special(const char *path) {
+    return has_prefix(path, "/proc/") || (has_prefix(path, "/dev/") && !has_prefix(path, "/dev/shm/"));
+}
+
 /* Turn a path into that of its folder. Returns false if it names none. */
 bool cut_name(char *path) {
     char *slash = strrchr(path, '/');
@@ -32,7 +37,7 @@ static bool descend(char *out, const char *path) {
     return true;
 }
 
-static bool path_of_fd(int fd, char *out) {
+bool path_of_fd(int fd, char *out) {
     char number[DECIMAL_BYTES];
     JOINED(link, "/proc/self/fd/", decimal(number, fd));
     long length = syscall(SYS_readlinkat, AT_FDCWD, link, out, PATH_MAX - 1);

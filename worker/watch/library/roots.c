@@ -1,4 +1,5 @@
-/* The folders that are watched: the root of each of the job's snapshots, and last the job's own folder. */
+/* The folders that are watched: the root of each of the job's snapshots, its own folder, and those that its command
+ * names. */
 #include "watch.h"
 
 enum { MAX_ROOTS = 10 }; /* a root's number is one digit */

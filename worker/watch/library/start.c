@@ -4,7 +4,7 @@
 #include <sys/auxv.h>
 
 char library_path[PATH_MAX], watch_folder[PATH_MAX];
-bool is_watching, sees_live_files;
+bool is_watching, sees_live_files, checks_order;
 
 /* The linker defines these, as the bounds of the section in which REAL keeps its functions. */
 extern struct real __start_reals[] __attribute__((visibility("hidden")));
@@ -50,6 +50,7 @@ __attribute__((constructor)) static void start(int count, char **words) {
         is_watching = load_table() && setting("=cards=") && setting("=senders=") && setting("=attempt=");
     }
     if (is_watching) {
+        checks_order = setting("=checks_order=");
         load_roots();
         look_at_program(count, words);
         guard_own_environment();

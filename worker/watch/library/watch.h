@@ -63,6 +63,7 @@ extern char library_path[PATH_MAX]; /* as LD_PRELOAD names it */
 extern char watch_folder[PATH_MAX]; /* the folder that holds it, with a slash at the end */
 extern bool is_watching;            /* the table is loaded */
 extern bool sees_live_files;        /* this program is one that is never served from the snapshot */
+extern bool checks_order;           /* other jobs of its batch are to see its files as they would under bash */
 void *address_of(struct real *real);
 
 /* table.c. An entry is a state and then a key. gpuqueue/local/watch_table.py writes them, and explains the states. */
@@ -106,7 +107,9 @@ uint64_t hash_of(const char *text, unsigned seed);
 
 /* paths.c. Here and below, each `out` has room for PATH_MAX bytes. */
 const char *name_of(const char *path);
+bool is_special(const char *path);
 bool cut_name(char *path);
+bool path_of_fd(int fd, char *out);
 bool absolute_path(int dir, const char *path, char *out);
 bool real_path(int dir, const char *path, bool follow, char *out);
 void make_folders(char *path);
@@ -119,28 +122,51 @@ const char *root_of(const char *key);
 bool live_path(const char *key, char *out);
 bool copy_path(const char *key, char *out);
 
-/* records.c. The letters are those of the records, which worker/watch/findings.py explains. */
+/* records.c. The letters are those of the records, which gpuqueue/files/records.py explains. */
 enum use {
     LOOK = 'S',
     READ = 'R',
     LIST = 'L',
     MISS = 'M',
-    READ_IN = 'I',
     ENTER = 'T', /* as by chdir; it is never recorded */
     MAKE = 'C',
+    MAKE_FOLDER = 'K',
+    MAKE_LINK = 'Y',
     WRITE = 'W',
+    UPDATE = 'P',
     APPEND = 'A',
     DELETE = 'X',
-    MOVE_FROM = '<',
-    MOVE_TO = '>',
+    MOVE_FROM = 'G',
+    MOVE_TO = 'H',
+    RENAMED = 'J',
+    CLOSE = 'Z',
+    KEPT = 'B',
     UNSEEN = 'U',
     SET_ASIDE = 'E',
 };
-enum { NO_FILE = -1, A_FOLDER = -2 }; /* in place of a size */
+enum { NO_FILE = -1, A_FOLDER = -2, A_LINK = -3 }; /* in place of a size */
+enum { MIB = 1 << 20 };
+struct stamp {
+    int64_t size;
+    uint64_t changed_ns;
+};
+struct record {
+    enum use use;
+    uint64_t at_ns; /* 0 means now */
+    struct stamp stamp;
+    const char *path;
+    const void *content; /* the file's bytes, if they are to follow */
+};
 uint64_t max_file_size(void);
-void record_read(enum use use, int dir, const char *path, char *scratch);
-void record_change(enum use use, const char *path, int64_t old_size);
+uint64_t time_ns(void);
+struct stamp stamp_of(const struct stat *file);
+bool is_repeat(uint64_t what, enum use group, const char *path);
+int64_t add_record(const char *file, struct record record);
+void record_change(struct record record);
 void record_event(enum use use, const char *path);
+
+/* seen.c */
+void record_read(enum use use, int dir, const char *path, int fd, char *scratch);
 
 /* reads.c */
 bool is_serving(void);
@@ -162,11 +188,17 @@ void follow_marks(const char *entry);
 struct access {
     enum use use;
     int dir;
-    const char *path; /* what to give the real call */
-    int refusal;      /* an errno, if the call must not be made */
+    const char *asked; /* the path as the program gave it */
+    const char *path;  /* what to give the real call */
+    int fd;            /* what that call has opened, or -1 */
+    int refusal;       /* an errno, if the call must not be made */
     bool is_noted;
+    /* The rest is only for changes. */
+    bool is_watched; /* it is in a watched folder */
+    bool is_stream;  /* it is a pipe or a device, which keeps nothing */
     bool was_frozen; /* it was made live ahead of the call */
-    int64_t old_size;
+    uint64_t began_ns;
+    struct stamp old;
     char buffer[PATH_MAX];
 };
 void begin_access(struct access *access, enum use use, int dir, const char *path, bool follow);
@@ -174,6 +206,18 @@ bool end_access(struct access *access, bool succeeded);
 void begin_change(struct access *access, bool follow);
 int end_change(struct access *access, int error);
 void show_new_module(const char *key, bool is_own);
+
+/* digests.c */
+struct digest {
+    bool is_wanted; /* otherwise the bytes are only counted */
+    uint64_t bytes, sum, pending;
+};
+uint64_t finished_digest(struct digest digest, int fd, int64_t size);
+
+/* versions.c */
+struct digest *digest_to_fill(int fd);
+void keep_old_bytes(const struct access *access);
+bool follow_write(const struct access *access);
 
 /* cards.c */
 void own_cards(const char *wanted, char *out, size_t room);
@@ -183,3 +227,11 @@ enum { GUARDED_VARIABLES = 3 };
 void guard_own_environment(void);
 size_t room_for_variables(char *const given[]);
 void guard_environment(char *const given[], bool preloads, char *out[], char *texts);
+
+/* holding.c */
+void free_trap_command(void);
+void wait_if_held(const char *path);
+
+/* logs.c */
+int flags_keeping_log(int dir, const char *path, int flags);
+const char *mode_keeping_log(const char *path, const char *mode);

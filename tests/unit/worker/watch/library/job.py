@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+from gpuqueue.files.records import Use
 from gpuqueue.local import watch_table
 from gpuqueue.model.environment import WATCH_LIBRARY
 from gpuqueue.worker.watch import findings
@@ -35,7 +36,7 @@ class Job:
         self.plain_env |= {"ASAN_OPTIONS": "detect_leaks=0"}  # those would be the leaks of bash and Python
         self.env = {}
 
-    def submit(self, files=None, *, live=(), cards="1,2", uuids=""):
+    def submit(self, files=None, *, live=(), cards="1,2", uuids="", checks_order=False):
         """Write the files and freeze them. With None there is no snapshot. `live` has modules that are left out."""
         for folder in (self.folder, self.copy):
             shutil.rmtree(folder, ignore_errors=True)
@@ -51,6 +52,7 @@ class Job:
             roots, entries = [self.root, self.root], watch_table.path_entries(0, files, live)
         settings = {"attempt": ATTEMPT, "cards": cards, "uuids": uuids, "batch": "b", "program": "p"}
         settings |= {f"root{number}": str(root) for number, root in enumerate(roots)}
+        settings |= {"checks_order": "1"} if checks_order else {}
         table = watch_table.encode_paths(entries) + watch_table.encode_settings(settings)
         (self.folder / watch_table.TABLE).write_bytes(table)
         for name in (*findings.RECORD_FILES, "empty"):
@@ -93,9 +95,9 @@ class Job:
         return self.run(sys.executable, "-Sc", program, *words, **options)
 
     def records(self, file):
-        """Return each record's use, its path from the root, and the file's old size."""
-        found = findings.records(self.folder / file)
-        return [(one.use, one.path.removeprefix(f"{self.root}/"), one.old_size) for one in found]
+        """Return each record's use, its path from the root, and the file's size. Closings are left out."""
+        found = (record for record in findings.records(self.folder / file) if record.use != Use.CLOSE)
+        return [(one.use, one.path.removeprefix(f"{self.root}/"), one.stamp.size) for one in found]
 
     @property
     def flags(self):

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from gpuqueue.files.records import NO_FILE, Use
 from gpuqueue.model.environment import WATCH_LIBRARY
-from gpuqueue.worker.watch.findings import NO_FILE, Use
 from tests.unit.worker.watch.library.job import LIBC
 
 KIB = 1024
