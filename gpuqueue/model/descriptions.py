@@ -7,6 +7,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import DEFAULTS, SETTINGS, Options
 from gpuqueue.model.resources import RAM, RESOURCES, Resource
 from gpuqueue.model.stored_options import STORED
+from gpuqueue.model.text import some_names
 from gpuqueue.model.units import format_duration, format_size
 
 # Where a job's reservation comes from, by its `mem_source`.
@@ -49,6 +50,20 @@ def free_resources(node: Node) -> str:
         else:
             parts.append(f"{free} of {resource.describe(offered)}")
     return ", ".join(parts)
+
+
+def undo_notes(job: Job) -> list[str]:
+    """Return a sentence on each attempt that was undone: why, what was set aside, and where."""
+    notes = []
+    for undo in job.undone or ():
+        why = f", for order: {undo['why']}" if undo["why"] else ""
+        more = undo["count"] - len(undo["files"])
+        files = ", ".join(undo["files"]) + (f" and {more:,} more" if more else "")
+        places = some_names([place.removeprefix(f"{job.cwd}/") for place in undo["places"]])
+        moved = f"; set aside in {places}: {files}" if files else ""
+        left = f"; left as they were: {', '.join(undo['left'])}" if undo["left"] else ""
+        notes.append(f"attempt {undo['attempt']}{why}{moved}{left}")
+    return notes
 
 
 def webhook_notes(batch: Batch) -> list[str]:

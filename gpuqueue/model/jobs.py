@@ -66,6 +66,13 @@ class Spec(RunOptions):
     code: str | None = None  # the git commit and edits of its own project's
     unseen_program: str = ""  # one in its command that reads the live files, such as docker
     snapshot_dir: str = ""  # in place of those, if release 0.2 stored it: the copy of its checkout that it runs
+    sequence: int = 0  # bash runs the jobs of a batch that have the same one after another; 0 means none
+
+    @property
+    def goes_on_from_checkpoint(self) -> bool:
+        """Return whether a later attempt may carry on an earlier one's work."""
+        is_batch_script = self.command.startswith("sbatch ")
+        return bool(self.resumable or self.restart == "always" or self.retries or self.signal or is_batch_script)
 
     @property
     def snapshot_root(self) -> str:
@@ -168,6 +175,9 @@ class Job:
     cpus: int | None = None
     ram_mib: int | None = None
     peak_ram_mib: int | None = None
+    # These two are None in a list of jobs.
+    outputs: Sequence[str] | None = None  # the files that it has left
+    undone: Sequence[Mapping[str, Any]] | None = None  # `attempt`, `why`, `places`, `files`, `count` and `left` of each
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))

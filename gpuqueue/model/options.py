@@ -16,6 +16,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.model import parsers
 from gpuqueue.model.output import parse_pattern
 from gpuqueue.model.parsers import one_of, parse_limit, whole_number
+from gpuqueue.model.ports import parse_ports
 from gpuqueue.model.resources import NO_RESOURCES, RESOURCES, Resources
 from gpuqueue.model.signals import check_lead, parse_signal
 from gpuqueue.model.units import parse_duration, parse_size
@@ -71,6 +72,9 @@ class PlacementOptions:
     )
     resources: Resources = NO_RESOURCES  # what it needs on each node; each resource has an option
     wished: Resources = NO_RESOURCES  # what `#SBATCH` lines ask for; a node that offers less takes the job too
+    ports: tuple[str, ...] = option(
+        (), "--ports N,M", parse_ports, "Ports to reserve on its node, or none. Default: those that its command names."
+    )
     jobs_per_gpu: int | None = option(
         None, "-n --jobs-per-gpu N", whole_number(1, 1000), "At most N jobs on their GPU.", needs_gpu=True
     )

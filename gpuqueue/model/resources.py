@@ -50,7 +50,10 @@ RESOURCES = (CPUS, RAM)
 
 
 class Resources(dict[str, int]):
-    """An amount of each resource, by its key. One that is left out is 0. Like a tuple, it is never changed."""
+    """An amount of each resource, by its key. One that is left out is 0. Like a tuple, it is never changed.
+
+    A claim has its ports here too (see `ports.py`). No node offers those, so one that is taken has less than 0 free.
+    """
 
     def __init__(self, amounts: Mapping[str, int] | Iterable[tuple[str, int]] = (), /, **more: int) -> None:
         # One order and no zeros, since a queue is named after its request's JSON.

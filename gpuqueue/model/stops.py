@@ -15,6 +15,7 @@ class StopReason(StrEnum):
     DISPLACED = "displaced"  # a neighbour took its memory, and could not be restarted
     PREEMPT = "preempt"  # it gave way to another job
     REQUEUE = "requeue"
+    ORDER = "order"  # it has seen the wrong files, and is to run again
     IDLE = "idle"
     PEER = "peer"  # another rank of its job has failed, or has been stopped
 

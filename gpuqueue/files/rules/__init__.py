@@ -1,0 +1,1 @@
+"""The rules by which jobs' uses of a file conflict, and their exceptions. docs/order.md lists them."""
