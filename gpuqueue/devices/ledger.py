@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import get_type_hints
 
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.model import ports
 from gpuqueue.model.gpus import Claim
 from gpuqueue.model.resources import RESOURCES, Resources
 
@@ -228,11 +229,13 @@ def _decode(copy: bytes) -> Claim | None:
     if checksum != b"%08x" % zlib.crc32(body):
         return None
     try:
-        fields = {name: value for name, value in json.loads(body).items() if name in STORED}
+        stored = json.loads(body)
+        fields = {name: value for name, value in stored.items() if name in STORED}
         if not all(_sound(name, value) for name, value in fields.items()):
             return None
-        resources = Resources({resource.key: fields.pop(resource.key, 0) for resource in RESOURCES})
-        return Claim(**fields, resources=resources)
+        amounts = {resource.key: fields.pop(resource.key, 0) for resource in RESOURCES}
+        taken_ports = {name: 1 for name in stored if name.startswith(ports.KEY_PREFIX)}
+        return Claim(**fields, resources=Resources(amounts | taken_ports))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
 

@@ -41,7 +41,7 @@ PROGRAMS = {
     **dict.fromkeys(("jupyterlab", "jupyter_server", "notebook", "marimo", "code-server", "sshd"), State.EDITS),
 }
 FLAGS = ("editing", "got_INT", "got_TERM", "sent_signal", "lost_copy")
-RECORD_FLAGS = ("many_reads", "lost_reads", "lost_changes", "lost_events")
+RECORD_FLAGS = ("many_reads", "many_misses", "many_changes", "lost_reads", "lost_kept", "lost_changes", "lost_events")
 
 
 def encode(entries: Mapping[str, str]) -> bytes:

@@ -20,6 +20,7 @@ from gpuqueue.shell.programs import KIND_SHELLS
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".json5", ".jsonnet", ".toml", ".gin", ".ini", ".cfg", ".conf", ".py")
 HYDRA_FOLDER_OPTIONS = {"config_path", "config_dir", "cp", "cd"}
 OUTPUT_FOLDERS = {"outputs", "multirun", "wandb", "logs", "lightning_logs"}  # jobs leave copies of their configs here
+MAX_ENVIRONMENTS = 64
 MAX_FILE_BYTES = 256 * 1024  # a larger file is data, not settings
 MAX_FOLDER_ENTRIES = 500
 MAX_INCLUDES = 20
@@ -91,6 +92,8 @@ class Kinds:
         """Return the kind of a job with this command, folder, prelude and changes to the submitter's environment."""
         key = (prelude, *env_changes.items())
         if key not in self._environments:
+            if len(self._environments) >= MAX_ENVIRONMENTS:  # each may be as long as the script
+                self._environments.clear()
             self._environments[key] = self._environment(prelude, env_changes)
         environment, values, functions = self._environments[key]
         parts, folder = [environment], cwd

@@ -1,26 +1,29 @@
 """Makes a plan from jobs in the order of their lines, by adding sweeps, hints, links and names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from gpuqueue.model.parsers import MAX_NAME_CHARS
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import ranks
-from gpuqueue.planner.commands import Barrier, Draft, Item, Role
+from gpuqueue.planner import ranks, sequences
+from gpuqueue.planner.commands import Barrier, Draft, FrameKind, Item, Role
+from gpuqueue.planner.exports import Env, Layer, distinguishing
 from gpuqueue.planner.gpus import GpuAssigner
-from gpuqueue.planner.link.linker import Entry, Linker
 from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MAX_JOBS, Notes, too_many_jobs
 from gpuqueue.planner.names import name_jobs
 from gpuqueue.planner.plan import Gate, Plan, Step
+from gpuqueue.planner.ports import assign_ports
 from gpuqueue.planner.program_source import ProgramSources
-from gpuqueue.planner.quoting import code_in, quote
+from gpuqueue.planner.quoting import Template, code_in, quote
 from gpuqueue.planner.sweeps import Sweep
+from gpuqueue.planner.tested import gates_of_tests
 
-Env = Mapping[str, str | None]
 # A file step does not take the options that were meant for the launches.
 ON_ONE_NODE = {"nodes": 1} | {resource.option: None for resource in RESOURCES}
 
@@ -39,34 +42,51 @@ def build(
 ) -> Plan:
     """Return the plan. Each evaluation of the script is linked alone, as the tasks of a Slurm array are independent."""
     sources = ProgramSources()
-    linker = Linker(notes, sources, options.get("parallel", False))
+    is_script, parallel = ordering in (Ordering.SCRIPT, Ordering.LIST), options.get("parallel", False)
+    linker = None
+    if is_script:
+        from gpuqueue.planner.link.linker import Linker  # slow to import, and a single command has no order
+
+        linker = Linker(notes, options)
     jobs: list[Draft] = []
-    for run in runs:
-        entries: list[Entry] = []
+    test_gates: list[tuple[int, Gate]] = []
+    sequence_keys: list[Hashable] = []
+    for number, run in enumerate(runs):
+        start = len(jobs)
+        entries: list[Sequence[Draft] | Barrier] = []
         for item in run:
             entries.append(entry := sweep.expand(item) if isinstance(item, Draft) else item)
             if not isinstance(entry, Barrier):
                 jobs += entry
+                sequence_keys += [sequences.key_of(job, number, (n, len(entry))) for n, job in enumerate(entry)]
             if len(jobs) > MAX_JOBS:
                 raise too_many_jobs(jobs[-1].place)
-        if ordering in (Ordering.SCRIPT, Ordering.LIST):
+        if linker:
+            outlines = iter(_outlines(jobs[start:]))
+            entries = [each if isinstance(each, Barrier) else list(islice(outlines, len(each))) for each in entries]
             linker.link(entries, only_launches=ordering is Ordering.LIST)
+        if any(job.test for job in jobs[start:]):
+            test_gates += gates_of_tests(jobs[start:], start)
     sweep.check_used()
-    gates, after = list(linker.gates), linker.after or [()] * len(jobs)
+    gates, after = (list(linker.gates), list(linker.after)) if linker else ([], [()] * len(jobs))
+    _add_gates(gates, after, test_gates)
     if ordering is Ordering.SEQUENTIAL:
         gates = [Gate((index,), "--sequential", True) for index in range(len(jobs) - 1)]
         after = [(), *((index,) for index in range(len(gates)))]
-    if linker.keeps_order:
+    if linker and linker.keeps_order:
         notes.add("width", None, _describe_parallelism(jobs, gates, after))
     assigner = GpuAssigner(notes, sources, options.get("gpus"))
     jobs = [assigner.assign(job) if job.role is Role.LAUNCH else job for job in jobs]
     nodes, gpus = options.get("nodes"), options.get("gpus")
     jobs = [ranks.assign_nodes(job, nodes, gpus, notes) if job.role is Role.LAUNCH else job for job in jobs]
+    jobs = assign_ports(jobs, ordering is not Ordering.NONE and not parallel)
     envs: dict[object, tuple[Env, list[str]]] = {}
     steps = []
-    for job, name, waits in zip(jobs, name_jobs(jobs), after, strict=True):
+    numbers = sequences.numbers(jobs, sequence_keys, parallel) if is_script else [0] * len(jobs)
+    names = name_jobs(_outlines(jobs))
+    for job, name, waits, sequence in zip(jobs, names, after, numbers, strict=True):
         command = str(job)
-        key = tuple((name, value, type(value)) for name, value in job.env.items())
+        key = id(job.env) if isinstance(job.env, Layer) else tuple((n, v, type(v)) for n, v in job.env.items())
         env, exports = envs.get(key) or envs.setdefault(key, _split_env(job.env, job.inherited.get("BASH_ENV")))
         prelude = "\n".join([*job.prelude, *exports])
         _check(job, prelude + command)
@@ -74,8 +94,31 @@ def build(
         if "name" in hints and len(jobs) > 1:
             hints = {**hints, "name": shorten(f"{hints['name']} {name}", MAX_NAME_CHARS)}
         options = job.options if job.role is Role.LAUNCH else {"gpus": 0, **ON_ONE_NODE, **job.options}
-        steps.append(Step(command, job.cwd, name, job.place.line, prelude, env, options, hints, waits))
+        steps.append(
+            Step(command, job.cwd, name, job.place.line, prelude, env, options, hints, waits, job.measured_as, sequence)
+        )
     return Plan(steps, gates, list(notes.texts.values()))
+
+
+def _outlines(jobs: Sequence[Draft]) -> list[Draft]:
+    """Return what the jobs' links and names are worked out from: no frames of tests, and no long lists of variables."""
+    outlines = []
+    for job, env in zip(jobs, distinguishing([job.env for job in jobs]), strict=True):
+        frames = job.frames and tuple(frame for frame in job.frames if frame.kind is not FrameKind.TEST)
+        outlines.append(job if env is job.env and frames == job.frames else replace(job, env=env, frames=frames))
+    return outlines
+
+
+def _add_gates(gates: list[Gate], after: list[tuple[int, ...]], wanted: Sequence[tuple[int, Gate]]) -> None:
+    """Make each job wait for its gate, unless it waits for the same jobs already."""
+    numbers: dict[Gate, int] = {}
+    covers = cache(lambda number, gate: set(gate.members).issubset(gates[number].members))
+    for index, gate in wanted:
+        if not any(covers(number, gate) for number in after[index]):
+            if gate not in numbers:
+                numbers[gate] = len(gates)
+                gates.append(gate)
+            after[index] += (numbers[gate],)
 
 
 def _describe_parallelism(jobs: Sequence[Draft], gates: Sequence[Gate], after: Sequence[Sequence[int]]) -> str:
@@ -94,11 +137,14 @@ def _split_env(env: Env, start_up: str | None) -> tuple[Env, list[str]]:
 
     These are values that hold the job's id, and BASH_ENV, whose file must not be read again over the script's settings.
     """
-    late = {name: value for name, value in env.items() if value and code_in(value)}
-    early = {name: value for name, value in env.items() if name not in late}
+    late: dict[str, str] = {name: text for name, text in env.items() if isinstance(text, Template) and code_in(text)}
     if start_up := env.get("BASH_ENV", start_up):
-        early["BASH_ENV"], late["BASH_ENV"] = None, start_up
-    return early, [f"export {name}={quote(value)}" for name, value in late.items()]
+        late["BASH_ENV"] = start_up
+    if not late:
+        return env, []
+    early = Layer(env, {"BASH_ENV": None} if start_up else {}, tuple(late))
+    exports = [f"export {name}={quote(value)}" for name, value in late.items()]
+    return (early if isinstance(env, Layer) else early.flat()), exports
 
 
 def _check(job: Draft, text: str) -> None:

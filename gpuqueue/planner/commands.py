@@ -46,6 +46,8 @@ class Command:
     def __str__(self) -> str:
         if BARE_WORDS.fullmatch("\0".join(self.words)):
             words = list(self.words)
+        elif self.words and self.words[0] == "[" and self.words[-1] == "]":
+            words = ["[", *(word if word in ("!", "!=") else quote(word) for word in self.words[1:-1]), "]"]
         else:
             words = [quote(word) for word in self.words]
         if words and (words[0] in KEYWORDS or "=" in words[0]) and not code_in(self.words[0]):
@@ -102,6 +104,7 @@ class FrameKind(Enum):
     SCRIPT = auto()
     WRAPPER = auto()  # `eval`, or a function that is handed the command to run
     BACKGROUND = auto()
+    TEST = auto()  # a test of files and the lines under it; the linker does not see these
 
 
 class Frame(NamedTuple):
@@ -110,7 +113,12 @@ class Frame(NamedTuple):
     kind: FrameKind
     name: str
     number: int = 0
-    variable: str = ""  # the variable of a `for` loop
+
+
+class LateTest(NamedTuple):
+    """A test of files that a job makes when its turn comes."""
+
+    follows_round: bool  # the last round of the same lines may change its answer
 
 
 @dataclass(slots=True)
@@ -132,6 +140,9 @@ class Draft:
     frames: tuple[Frame, ...] = ()  # from the outside in
     from_other_script: bool = False  # such launches are never joined into one job
     as_typed: bool = False  # a line of `--lines`: its parts are that line, and its one command holds all its words
+    test: LateTest | None = None  # if it has one, its last frame is that of the test
+    measured_as: str = ""  # its launches without their test
+    stops_script: bool = False  # it holds an `exit` with an error
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))
@@ -153,7 +164,6 @@ class Barrier(NamedTuple):
 
     reason: str
     strict: bool  # they must succeed
-    is_implied: bool = False  # the script does not spell it out, so `--parallel` lifts it
 
 
 Item = Draft | Barrier

@@ -18,7 +18,7 @@ WARNINGS = [
     (
         PORT_FLAG.pattern,
         r"(?:.*:)?[1-9]\d{3,4}",
-        'fixes a port: jobs that share a node would clash on it. Use "$MASTER_PORT", and leave it to the queue to set.',
+        'fixes a port, so jobs that listen on it take turns on a node. With "$MASTER_PORT" each gets a free one.',
     ),
     (r".*launcher", "slurm", "needs the ranks that srun starts. Use torchrun and its launcher."),
     (r"--cuda", "1", "is taken to mean yes. If it names a card, write 0: a job's GPUs are numbered from 0."),

@@ -31,6 +31,8 @@ class Step:
     hints: Mapping[str, Any] = field(default_factory=dict)  # `Options` values that give way to the command line
     after: tuple[int, ...] = ()  # indexes of gates
     measured_as: str = ""  # a command that its kind is worked out from, where its own says nothing of its needs
+    # Bash runs the steps of one sequence one after another, so their use of files is checked. 0 is no sequence.
+    sequence: int = 0
 
 
 @dataclass(frozen=True)

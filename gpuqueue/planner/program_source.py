@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command
@@ -14,9 +13,7 @@ from gpuqueue.shell import launchers
 
 MAX_SOURCE_BYTES = 2**18
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
-ARGUMENT = re.compile(r"""(?:add_|click\.)argument\(\s*['"](\w+)['"]|(\w+) *= *(?:\w+\()?sys\.argv\[1\]""")
-SUBCOMMANDS = re.compile(r"add_subparsers|\.group\(")
-VERB_NAME = re.compile(r"mode|command|cmd|action|task|stage|phase|step|op\w*|func\w*|job|what")
+DEFAULT_WRITER = re.compile(r"\bSummaryWriter\(\s*(?:\)|comment\b)")  # TensorBoard's, with no folder given
 SWITCH_NAMES = ("cuda", "gpu")
 
 
@@ -24,20 +21,15 @@ SWITCH_NAMES = ("cuda", "gpu")
 class ProgramSource:
     text: str = ""
     frameworks: frozenset[str] = frozenset()
+    has_default_writer: bool = False
 
     @property
     def names_folder_by_time(self) -> bool:
-        return bool(self.frameworks)
+        return bool(self.frameworks) or self.has_default_writer
 
     @property
     def is_lightning(self) -> bool:
         return bool(self.frameworks - {"hydra"})
-
-    @cached_property
-    def has_subcommands(self) -> bool:
-        """Return False if its source shows that its first argument is a setting, such as a dataset's name."""
-        first = ARGUMENT.search(self.text)
-        return not first or bool(SUBCOMMANDS.search(self.text) or VERB_NAME.search(first[1] or first[2]))
 
     def launched_with(self, words: Sequence[str]) -> "ProgramSource":
         """Return it with what its arguments add: Hydra's own show that it uses Hydra."""
@@ -79,7 +71,7 @@ class ProgramSources:
 
 def _source(cwd: str, name: str) -> ProgramSource:
     text = _read(paths.absolute(cwd, name))
-    return ProgramSource(text, frozenset(FRAMEWORK.findall(text)))
+    return ProgramSource(text, frozenset(FRAMEWORK.findall(text)), bool(DEFAULT_WRITER.search(text)))
 
 
 def _read(path: str) -> str:

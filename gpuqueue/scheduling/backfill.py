@@ -37,7 +37,7 @@ class Reservation:
 
     @property
     def reserves_host(self) -> bool:
-        """Return whether it sets aside cores or host memory."""
+        """Return whether it sets aside cores, host memory or ports."""
         return not self.gpus or (bool(self.blockers) and host.asks(self.need.request))
 
     def applies_to(self, other: Need) -> bool:

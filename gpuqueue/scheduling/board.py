@@ -169,7 +169,7 @@ class Board:
         return reservation.allows_backfill(gpu, claim_for(need, gpu, "next", self.now))
 
     def _host_is_reserved(self, need: Need, node: Node) -> bool:
-        """Return whether the node would lack cores or host memory for the job, after those that are reserved."""
+        """Return whether the node would lack cores, host memory or a port for the job, after its reservations."""
         for reservation in self._host_reservations.get(node.id, ()):
             if reservation.applies_to(need):
                 node = host.after_start(reservation.need, node)
@@ -231,7 +231,8 @@ class Board:
     def _add_claims(self, place: Place) -> None:
         """Add the job to its node, and to every other node that offers the same GPUs."""
         claims = {gpu.uuid: claim_for(place.need, gpu, f"planned-{len(gpu.claims)}", self.now) for gpu in place.gpus}
-        for node_id in {place.node.id, *(node_id for uuid in claims for node_id in self._nodes_by_gpu[uuid])}:
+        sharing = {place.node.id, *(node_id for uuid in claims for node_id in self._nodes_by_gpu[uuid])}
+        for node_id in sharing:
             node = self.nodes[node_id]
             gpus = tuple(
                 replace(gpu, claims=(*gpu.claims, claims[gpu.uuid])) if gpu.uuid in claims else gpu for gpu in node.gpus
@@ -240,6 +241,16 @@ class Board:
             self._vacancies[node_id] = {}
             for cache in self._places.values():
                 cache.pop(node_id, None)
+        if place.need.request.ports and place.node.machine:
+            self._take_ports(place, sharing)
+
+    def _take_ports(self, place: Place, done: set[str]) -> None:
+        """Take the job's ports from the other nodes on its machine. Those in `done` have the job already."""
+        for node_id, node in self.nodes.items():
+            if node.machine == place.node.machine and node_id not in done:
+                self.nodes[node_id] = host.with_ports_taken(place.need.request, node)
+                for cache in self._places.values():
+                    cache.pop(node_id, None)
 
     def _charge_user(self, place: Place) -> None:
         """Count the job towards its user's fair share and GPU limit."""

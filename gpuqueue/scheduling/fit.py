@@ -47,6 +47,7 @@ class Obstacle(IntEnum):
     UNAVAILABLE = auto()
     DRAINS_SOON = auto()
     LIMIT = auto()
+    PORT_TAKEN = auto()  # it comes before those for which GPUs are reserved, since they would stand idle
     HOST_LOW = auto()  # too little is free of a measured resource, such as host memory
     HOST_RESERVED = auto()  # other jobs have reserved too much of another, such as cores
     OUTSIDERS = auto()
@@ -129,7 +130,9 @@ def node_drains_soon(need: Need, node: Node) -> Obstacle | None:
 
 
 def node_full(need: Need, node: Node) -> Obstacle | None:
-    """Return an obstacle if too little of one of the node's resources is free for the job."""
+    """Return an obstacle if one of the job's ports is taken, or too little of another resource is free."""
+    if need.request.ports and host.taken_port(need.request, node):
+        return Obstacle.PORT_TAKEN
     if not (resource := host.shortage(need, node)):
         return None
     return Obstacle.HOST_LOW if resource.is_measured else Obstacle.HOST_RESERVED

@@ -1,8 +1,9 @@
-"""Whether a node has the cores, host memory and other resources that a job needs."""
+"""Whether a node has the cores, host memory, ports and other resources that a job needs."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from gpuqueue.model import ports
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
@@ -12,8 +13,8 @@ EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has fre
 
 
 def asks(request: Request) -> bool:
-    """Return whether the job reserves any resource, by an option or by an `#SBATCH` line."""
-    return bool(request.asked)
+    """Return whether the job reserves any resource or port."""
+    return bool(request.asked or request.ports)
 
 
 def _reserved_amount(key: str, request: Request, node: Node) -> int:
@@ -23,6 +24,20 @@ def _reserved_amount(key: str, request: Request, node: Node) -> int:
 def reserved(request: Request, node: Node) -> Resources:
     """Return what the job reserves on this node. A wish is capped to the node's offer."""
     return Resources({key: _reserved_amount(key, request, node) for key in request.asked})
+
+
+def claimed(request: Request, node: Node) -> Resources:
+    """Return what the job's claim holds on this node: what it reserves, and its ports."""
+    return reserved(request, node) + ports.as_resources(request.ports)
+
+
+def taken_port(request: Request, node: Node) -> str | None:
+    """Return one of the job's ports that another job holds on the node's machine."""
+    return next((port for port in request.ports if node.free[ports.key_of(port)] < 0), None)
+
+
+def with_ports_taken(request: Request, node: Node) -> Node:
+    return replace(node, free=node.free - ports.as_resources(request.ports)) if request.ports else node
 
 
 def wanted_amount(resource: Resource, need: Need, node: Node) -> int:
@@ -65,7 +80,7 @@ def shortage(need: Need, node: Node) -> Resource | None:
 def after_start(need: Need, node: Node) -> Node:
     """Return the node with the job's resources taken."""
     taken = Resources({resource.key: wanted_amount(resource, need, node) for resource in RESOURCES})
-    return replace(node, free=node.free - taken)
+    return with_ports_taken(need.request, replace(node, free=node.free - taken))
 
 
 def after_end(node: Node, keys: Collection[str]) -> Node:

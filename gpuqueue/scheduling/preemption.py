@@ -18,7 +18,7 @@ from gpuqueue.scheduling.snapshot import KeptRoom, Share, Snapshot, Waiting
 START_TIMEOUT_S = 60  # the GPUs stay reserved for this long after the victims must have ended
 MAX_VICTIM_SETS = 64  # how many sets of the jobs on one GPU are tried, before all of them together
 # The results of `fit.node_obstacle` that preemption can overcome.
-PREEMPTIBLE_OBSTACLES = (None, fit.Obstacle.HOST_LOW, fit.Obstacle.HOST_RESERVED)
+PREEMPTIBLE_OBSTACLES = (None, fit.Obstacle.PORT_TAKEN, fit.Obstacle.HOST_LOW, fit.Obstacle.HOST_RESERVED)
 
 Keys = frozenset[str]  # the keys of attempts
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, RESOURCES, Resource
@@ -34,6 +35,7 @@ TEXTS = {
     Obstacle.UNAVAILABLE: "{where} is unavailable: {problem}",
     Obstacle.DRAINS_SOON: "{time_limit}, and {drain}; give it a --time-limit that ends before then",
     Obstacle.LIMIT: "waits on the lab's limit of {limit} {whose} ({user} has {held})",
+    Obstacle.PORT_TAKEN: "needs port {port}, which {port_holder} has on {node}",
     Obstacle.HOST_LOW: "{node} is short of {resource} ({amount_free} to spare{amount_needed})",
     Obstacle.HOST_RESERVED: "needs {amount}; {node} has {amount_free} free",
     Obstacle.OUTSIDERS: "{where} is in use by hand, and its worker avoids outsiders",
@@ -192,7 +194,10 @@ class Reasons:
                 where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
                 return f"the room on {where} is kept for job {reserved_for}"
             shares_host = node.id == place.node.id and reservation.reserves_host
-            if shares_host and fit.node_full(need, host.after_start(reservation.need, place.node)):
+            later = host.after_start(reservation.need, place.node)
+            if shares_host and (port := host.taken_port(need.request, later)):
+                return f"port {ports.number_of(port)} of {node.name} is kept for job {reserved_for}"
+            if shares_host and fit.node_full(need, later):
                 return f"the cores and host memory of {node.name} are kept for job {reserved_for}"
         counts_for_user = reservation.for_all_users and reservation.need.request.user == user
         if counts_for_user and place.gpus and self.board.over_limit(user, [*reservation.gpus, *place.gpus]):
@@ -236,6 +241,7 @@ class Reasons:
         larger = request.larger_than_mib >= need.min_card_mib
         where, limit_s = f"{node.name}:{gpu.index}", need.waiting.time_limit_s
         drained, order = (node.name, node.drain) if fit.node_drains_soon(need, node) else (where, gpu.drain)
+        port = host.taken_port(request, node) or ""
         texts = TEXTS | MULTI_GPU_TEXTS if request.gpus > 1 else TEXTS
         return texts[obstacle].format(
             gpus=plural(request.gpus, "GPU"),
@@ -258,6 +264,8 @@ class Reasons:
             whose=self._limit_scope(need),
             held=len(self.board.share(request.user).jobs_on),
             sole="needs a GPU to itself" if need.whole else "GPUs in exclusive compute mode take one job",
+            port=ports.number_of(port),
+            port_holder=port and _holder_of(port, node),
             resource=resource.label,
             amount=resource.describe(amount),
             amount_needed=f"; needs {resource.figure(amount)}" if amount else "",
@@ -269,6 +277,12 @@ class Reasons:
             jobs=plural(len(gpu.claims), "job"),
             util=min(100, max(gpu.util or 0, fit.expected_util(gpu))),
         )
+
+
+def _holder_of(port: str, node: Node) -> str:
+    """Return a phrase for the job that holds a port. A node tells only of the jobs on its own GPUs."""
+    claims = (claim for gpu in node.gpus for claim in gpu.claims if claim.job)
+    return next((f"job {claim.job}" for claim in claims if claim.resources[ports.key_of(port)]), "another job")
 
 
 def _resource_at_issue(need: Need, node: Node) -> Resource:

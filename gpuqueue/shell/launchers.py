@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
 from gpuqueue.shell.programs import INTERPRETER, SCRIPT_FILE, basename, word_set
+from gpuqueue.shell.tokens import split_commands, unquote
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
@@ -133,6 +135,13 @@ def program_name(words: Sequence[str]) -> str:
     elif len(words) > 1 and words[1].isalpha() and not SCRIPT_FILE.fullmatch(name):
         return f"{name} {words[1]}"
     return name
+
+
+def program_in(command: str) -> str:
+    """Return the first script or module that a line of bash runs, or else its first tool."""
+    commands = ([unquote(word) for word in one.words] for one in split_commands(command))
+    names = [name for words in commands if (name := program_name(list(dropwhile(ASSIGNMENT.fullmatch, words))))]
+    return next((name for name in names if "." in name), names[0] if names else "")
 
 
 def split_launcher(words: Sequence[str]) -> tuple[str, int]:

@@ -34,6 +34,7 @@ REDIRECTION = re.compile(r"(?:\d+|\{\w+\})?(?:<<<|<<-?|<&|<>|>>|>&|>\||[<>](?!\(
 FUNCTION = re.compile(r"function[ \t]+([^\s(){]+)(?:[ \t]*\([ \t]*\))?|([^\s;&|()<>'\"$=`]+)[ \t]*\([ \t]*\)")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=", re.ASCII)
 COMMENT = re.compile(r"#.*")
+LINE_END = re.compile(r"[ \t]*(?:\n|\Z)")
 AND_OR = re.compile(r"&&|\|\|")
 PIPE = re.compile(r"\|&|\|(?!\|)")
 SEPARATOR = re.compile(r"&|;(?![;&])")
@@ -48,6 +49,7 @@ class Parser(WordReader):
         self.options: dict[int, dict[str, Any]] = {}  # by line, from `# gpuqueue:` comments
         self.open_documents: list[Redirection] = []  # here-documents whose body starts on the next line
         self.comments: list[int] = []  # where each starts
+        self.escaped_blanks: list[int] = []  # the lines that end in a backslash and a blank
         self.pipelines: list[Pipeline] = []  # all that have been read, however deeply they are nested
 
     def simple_commands(self) -> Iterator[Simple]:
@@ -169,6 +171,8 @@ class Parser(WordReader):
                     simple.assigns.append(word)
                 else:
                     simple.words.append(word)
+                if word.text.endswith(("\\ ", "\\\t")) and LINE_END.match(self.text, self.position):
+                    self.escaped_blanks.append(self.line)
             simple.span = (start, self.position)
             self.skip()
         if self.position == start:

@@ -18,7 +18,9 @@ JUMP_BUILTINS = word_set("exit return break continue")
 FOLDER_BUILTINS = word_set("cd pushd popd")
 LIMIT_BUILTINS = word_set("ulimit umask")
 TEST_BUILTINS = word_set("[ test")
-FILE_TEST = re.compile(r"-[efdsrwxLh]")
+FILE_TEST = re.compile(r"-[efdsrwxLhpSbcgukGNO]")
+FILE_COMPARISONS = word_set("-nt -ot -ef")
+CONTENT_TESTS = word_set("grep egrep fgrep cmp")  # programs whose status is the answer to a question about files
 
 # Interpreters, and the files that they run.
 SHELLS = word_set("bash sh dash zsh")

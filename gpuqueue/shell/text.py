@@ -10,7 +10,9 @@ from gpuqueue.model.text import printable
 
 MAX_SCRIPT_BYTES = 64 * 2**20
 # Blanks after a backslash are invisible, and would cut a command in two. A new command below them is left alone.
-BLANKS_AFTER_BACKSLASH = re.compile(r"(?<=[^\\]\\)[ \t]+(?=\n(?![ \t]*(?:python|torchrun|echo\b|done\b|fi\b|CUDA_)))")
+BLANKS_AFTER_BACKSLASH = re.compile(
+    r"(?<=[^\\]\\)[ \t]+(?=\Z|\n(?![ \t]*(?:python|torchrun|CUDA_|(?:echo|done|fi|esac|else|elif)\b|\})))"
+)
 
 
 def decode(data: bytes, source: str) -> str:

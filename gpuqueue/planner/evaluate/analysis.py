@@ -1,7 +1,7 @@
 """Tells what a piece of a script does from its text alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuqueue.planner import roles
 from gpuqueue.planner.evaluate import loop_length
@@ -23,7 +23,6 @@ from gpuqueue.shell.tree import (
 
 STATUS = re.compile(r"\$\?|\$\{\?\}|PIPESTATUS")
 SIDE_EFFECT = re.compile(r"\$(?:\(\(|\[).*(?:\+\+|--|[^=!<>]=[^=])|\$\{\w+(?::?=|\[[^\]]*(?:\+\+|--))")
-STAGE = re.compile(r"""\b(?:start_)?stage}?"? *(?:-le|<=)""", re.IGNORECASE)
 NEVER_A_JOB = (
     programs.STATE_BUILTINS | programs.JUMP_BUILTINS | programs.FOLDER_BUILTINS | programs.TEST_BUILTINS | {""}
 )
@@ -64,11 +63,22 @@ def effect(pipeline: Pipeline) -> str:
 def only_guards_mkdir(statement: Statement) -> bool:
     """Return whether it is like `[ -d x ] || mkdir x`, which comes to the same whenever it runs."""
     stages = list(stages_in([statement]))
+    if len(stages) == 1:
+        return False
     names = {stage.keyword if isinstance(stage, Compound) else stage.name for stage in stages}
     redirects = any(not isinstance(stage, Function) and stage.redirects for stage in stages)
     return (
         "mkdir" in names and names <= PRINT_ONLY | programs.TEST_BUILTINS | {"mkdir", "if", "[[", "{"} and not redirects
     )
+
+
+def tested_paths(words: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """Yield the flag and the position of each path among the words of a test."""
+    for position, flag in enumerate(words[:-1]):
+        if flag in programs.FILE_COMPARISONS and position:
+            yield from ((flag, position - 1), (flag, position + 1))
+        elif programs.FILE_TEST.fullmatch(flag) and words[position + 1] not in ("=", "==", "!="):
+            yield flag, position + 1
 
 
 def runs_through(loop: Compound) -> bool:
@@ -93,13 +103,6 @@ def names_set(loop: Compound) -> set[str]:
     return set(NAME.findall(" ".join(texts)))
 
 
-def is_stage(node: Compound) -> bool:
-    """Return whether it is like `if [ $stage -le 2 ]` in a recipe, whose stages build on each other."""
-    first = node.parts[1]
-    stages = stages_in(first.statements) if isinstance(first, Block) else ()
-    return any(STAGE.search(" ".join(word.text for word in words_of(stage))) for stage in stages)
-
-
 def _only_tells(stage: Stage) -> bool:
     return (
         isinstance(stage, Simple) and stage.name in PRINT_ONLY and all(r.operator[-1] == "&" for r in stage.redirects)
@@ -108,7 +111,8 @@ def _only_tells(stage: Stage) -> bool:
 
 def needs_status(pipeline: Pipeline) -> bool:
     """Return whether it reads `$?` for more than a message or its own exit status."""
-    texts = (word.parts for stage in pipeline.stages for word in words_of(stage))
+    words = (word for stage in pipeline.stages for word in words_of(stage))
+    texts = (word.parts for word in words if word.expands or "$" in word.text)
     if not any(STATUS.search("".join(p for p in parts if isinstance(p, str) and p[:1] != "'")) for parts in texts):
         return False
     first = pipeline.stages[0]
@@ -132,8 +136,9 @@ def has_side_effects(pipeline: Pipeline) -> bool:
     return any(SIDE_EFFECT.search(word.text) for stage in simple for word in words_of(stage))
 
 
-def can_expand_twice(word: Word) -> bool:
-    return bool(word.text) and not re.search(r"\$\([^(]|`|<\(", word.text) and not SIDE_EFFECT.search(word.text)
+def can_expand_twice(word: Word, with_queries: bool) -> bool:
+    has_queries = re.search(r"\$\([^(]|`|<\(", word.text)
+    return bool(word.text) and (with_queries or not has_queries) and not SIDE_EFFECT.search(word.text)
 
 
 def plain_stages(body: Sequence[Statement]) -> list[Stage]:

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.planner.quoting import pieces_of, quote, substitute, variable
-from gpuqueue.shell.location import Location
 
 MAX_SILENCE_S = 120
 MAX_REQUEST_BYTES = 2**23
@@ -27,11 +26,6 @@ MAX_PID = 7_654_000  # Linux's process ids end below it
 DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES|\?)\x1f")
-# What in a script may be behind its syntax error.
-SYNTAX_ADVICE = {
-    r"""(?m)^\s*(["'])\1\1""": 'Bash has no """ comments: start each line of such a block with #.',
-    "[\xa0\u200b\x1b]": "The file holds no-break spaces or other invisible characters. Type the lines with them again.",
-}
 FUNCTION = re.compile(r"^(?:function )?(\S+) \(\) \n(.*?)\ndeclare -\w+ \1$", re.M | re.S)
 DECLARED = re.compile(
     rb"""^(?:declare -\w+|export) (\w+)=(?:"((?:[^"\\]|\\.)*)"|\$'((?:[^'\\]|\\.)*)')$""", re.M | re.S
@@ -71,7 +65,7 @@ class Question(NamedTuple):
     shopts: str
     cwd: str
     last_cwd: str
-    pushed_cwd: str
+    cd_path: str  # CDPATH
     in_query: bool
     assigned: list[str]
     secrets: list[str]  # NAME=VALUE
@@ -81,10 +75,10 @@ class Question(NamedTuple):
 def _question(data: bytes) -> Question:
     head, _, dump = data.rpartition(b"\0")
     fields = map(_word, os.fsdecode(head).split("\0"))
-    status, flags, shopts, cwd, last, pushed, query, secret_count, kept_count, *rest = fields
+    status, flags, shopts, cwd, last, cd_path, query, secret_count, kept_count, *rest = fields
     kept, (kind, site, *words) = rest[: int(kept_count)], rest[int(kept_count) :]
     cut = len(kept) - int(secret_count)
-    state = (int(status), flags, shopts, cwd, last, pushed, bool(query))
+    state = (int(status), flags, shopts, cwd, last, cd_path, bool(query))
     return Question(kind, int(site), words, *state, kept[:cut], kept[cut:], dump)
 
 
@@ -96,7 +90,7 @@ def exported(dump: bytes) -> dict[str, str]:
     return dict(map(_variable, DECLARED.findall(variables))) | bodies
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**13)
 def _variable(declared: tuple[bytes, bytes, bytes]) -> tuple[str, str]:
     name, quoted, escaped = declared
     if escaped:
@@ -109,16 +103,6 @@ def bash() -> str:
     if not (path := shutil.which("bash") or shutil.which("bash", path=os.defpath)):
         raise GpuqueueError("bash is not installed here, and scripts need it. Install it, or use --lines.")
     return path
-
-
-def check_syntax(text: str, source: str) -> None:
-    result = subprocess.run([bash(), "-n", "-O", "extglob"], input=to_bytes(text), capture_output=True, env={})
-    for line, message in re.findall(r"line (\d+): (.*)", result.stderr.decode(errors="replace")):
-        if result.returncode and not message.startswith("warning"):
-            advice = next(
-                (advice for sign, advice in SYNTAX_ADVICE.items() if re.search(sign, text)), "Correct the line."
-            )
-            raise Location(source, int(line)).error(f"{message}.", advice)
 
 
 class BashResult(NamedTuple):

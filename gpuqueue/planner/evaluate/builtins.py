@@ -1,18 +1,18 @@
 """Handles the commands that act on the shell itself. Each function returns the code that bash runs in their place."""
 
 import math
-import os
 import re
 from dataclasses import replace
 
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Barrier, Command, Draft, Redirect, Role
-from gpuqueue.planner.evaluate.bash import MAX_PID, Question, exported
+from gpuqueue.planner.evaluate.bash import MAX_PID, Question
+from gpuqueue.planner.evaluate.folders import change_folder
 from gpuqueue.planner.evaluate.pipelines import close
 from gpuqueue.planner.evaluate.scopes import Scope, jobs_in
 from gpuqueue.planner.evaluate.sites import Expanded, Site
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status
-from gpuqueue.planner.quoting import code_in, quote, starts_with_code
+from gpuqueue.planner.quoting import starts_with_code
 from gpuqueue.shell import programs
 
 
@@ -30,7 +30,7 @@ def builtin(state: ScriptState, site: Site, question: Question, expanded: Expand
     if name in programs.JUMP_BUILTINS:
         return str(bare) if question.in_query else _jump(state, site, question, bare)
     if name in programs.FOLDER_BUILTINS:
-        return _change_folder(state, site, question, name, rest)
+        return change_folder(state, site, question, command)
     if name == "deactivate" and state.is_activation_late:
         state.script.prelude.append(name)
         return ""
@@ -126,34 +126,14 @@ def _jump(state: ScriptState, site: Site, question: Question, command: Command) 
         if chain.operators[-1] == "&&" or name in ("break", "continue") or rest == ["0"]:
             raise needs_status(site.place, jobs_in(chain.elements[0])[0])
         job = state.job_of(site, question, [Command(["exit", *rest])], Role.PRINT)  # `launch || exit 1`
-        state.scopes.add(replace(job, strict=True))
+        state.scopes.add(replace(job, strict=True, stops_script=True))
+        return ""
+    if error := next(filter(None, (scope.obstacle(f"`{name}` under it skips other lines") for scope in left)), None):
+        if name != "exit" or not re.fullmatch(r"-?[1-9]\d*", "".join(rest)):
+            raise error
+        job = state.job_of(site, question, [Command(["exit", *rest])], Role.PRINT)
+        state.scopes.add(replace(job, stops_script=True))
         return ""
     state.script.has_exited |= name == "exit"
     closing = close(state, left[-1].site, question._replace(status=0)) if left and name != "exit" else ""
     return f"{closing}\n__gq_return {question.status} && :; {command}"
-
-
-def _change_folder(state: ScriptState, site: Site, question: Question, name: str, rest: list[str]) -> str:
-    words, is_physical = [word for word in rest if not re.match(r"-.", word)], "-P" in rest
-    disk, home = state.disk, exported(question.dump).get("HOME", "")
-    target = question.pushed_cwd if name == "popd" else question.last_cwd if words == ["-"] else (words or [home])[0]
-    if code_in(target) or len(words) > 1:
-        state.look(site, question, words, "glob")
-        return str(Command(["builtin", "cd", *words]))
-    folder = os.path.normpath(os.path.join(question.cwd, target))  # unlike a program, `cd` follows a link back
-    if ".." in target and not os.path.isdir(folder):
-        folder = paths.absolute(question.cwd, target)
-    folder = os.path.realpath(folder) if is_physical else folder
-    if not os.path.isdir(folder) and not disk.is_pretended(folder):
-        writer = disk.writer(folder, question.cwd)
-        is_coming = writer or state.scopes.chain or any(job.role is Role.FILES for job in disk.jobs)
-        if not is_coming and not state.sweep.keys_in([folder]) and not state.has_pretended:
-            if disk.jobs and not question.in_query:
-                cause = f"the folder {target} is not there at submit."
-                raise site.place.error(cause, "Correct the name, or make the folder with `mkdir -p` first.")
-            return f"builtin cd -- {quote(target)}"
-        if writer and not state.scopes.chain and not question.in_query:
-            state.scopes.add(Barrier(f"`cd` on line {site.place.line} enters a folder that is written first", True))
-    if name == "popd":
-        return f"{disk.enter(folder)} && unset '__gq_dirs[-1]'" if target else "false"
-    return disk.enter(folder) + (f" && __gq_dirs+=({quote(question.cwd)})" if name == "pushd" else "")

@@ -11,6 +11,7 @@ from gpuqueue.planner.commands import Command, Draft, Redirect, Role
 from gpuqueue.planner.messages import MissingFileError, Notes
 from gpuqueue.planner.quoting import quote, starts_with_code
 from gpuqueue.planner.tasks import task_of
+from gpuqueue.planner.tested import Timeline
 from gpuqueue.shell.location import Location
 
 LATER_ADVICE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
@@ -27,14 +28,32 @@ class Disk:
         self.first_looks: dict[Location, int] = {}  # how many jobs there were when a line first looked
         self.looks: set[tuple[Location, str]] = set()
         self.writers = paths.Writers()
+        self.named: dict[str, Draft] = {}  # by path, the last job that names it under a flag that is no output
+        self._timeline = Timeline()
 
     def _catch_up(self) -> None:
         """Index the new jobs. Most scripts never look at a file, so this waits until one does."""
         for index, job in enumerate(self.jobs[self.indexed :], self.indexed):
-            self.writers.add(index, paths.access(job).writes, job.cwd)
+            reads, writes = paths.access(job)
+            self.writers.add(index, writes, job.cwd)
+            self.named.update(dict.fromkeys(reads, job))
+            self._timeline.add(job.frames)
             if job.role is Role.LAUNCH and not task_of(roles.launches_in(job)[0].words).kind:
                 self.trainings.append(index)
         self.indexed = len(self.jobs)
+
+    def timeline(self) -> Timeline:
+        self._catch_up()
+        return self._timeline
+
+    def look(self, place: Location, path: str) -> tuple[int, bool]:
+        """Note a line's look at a path. Return how many jobs came before its first look, and whether it has moved on.
+
+        A line that asks about a new path in each round checks whether to skip that round, not the last one's result.
+        """
+        has_moved_on = place in self.first_looks and (place, path) not in self.looks
+        self.looks.add((place, path))
+        return self.first_looks.setdefault(place, len(self.jobs)), has_moved_on
 
     def writer(self, path: str, cwd: str, since: int | None = None) -> Draft | None:
         """Return the last job that is yet to write `path`. Launches from `since` on count only for that very path."""
@@ -54,26 +73,27 @@ class Disk:
         at = self.writers.at
         return any(self.jobs[at[p][-1]].role is Role.FILES for p in (path, *paths.parents(path)) if p in at)
 
+    def linker(self, path: str) -> Draft | None:
+        """Return a job that is yet to make a link of the path, or of a folder above it."""
+        self._catch_up()
+        at = self.writers.at
+        writers = (self.jobs[at[part][-1]] for part in (path, *paths.parents(path)) if part in at)
+        return next((job for job in writers if any(command.words[:1] == ["ln"] for command in job.commands)), None)
+
     def check_read(self, place: Location, cwd: str, words: Iterable[str], how: str) -> None:
         """Refuse a look at submit that bash would have taken after a job.
 
-        `how` is a test's flag, or `read` for a file that must be there, `glob` for a pattern, `newest` for a listing by
+        `how` is `read` for a file that must be there, `glob` for a pattern, `newest` for a listing by
         time, `text` for any word.
         """
         for word in words:
             if word.startswith(("-", "/dev/")) or not word or (how == "glob" and "*" not in word):
                 continue
             path = paths.absolute(cwd, word)
-            # A line that asks about a new path in each round checks whether to skip that round, not the last one's
-            # result.
-            is_repeated = place in self.first_looks and (place, path) not in self.looks
-            since = self.first_looks.setdefault(place, len(self.jobs))
-            self.looks.add((place, path))
+            since, is_repeated = self.look(place, path)
             if not self.jobs:
                 continue
             found = self.locate(path, cwd)
-            if how in ("-d", "-e") and os.path.isdir(found) and not self.is_moved(path, cwd):
-                continue
             if job := self.writer(path, cwd, since if is_repeated else None):
                 where = f"line {job.place.line}" if job.place.source == place.source else str(job.place)
                 cause = f"this reads {word} at submit, but the job of {where} is yet to write it."
@@ -81,18 +101,15 @@ class Disk:
             if how == "newest" and self.trainings and (self.trainings[0] < since or not is_repeated):
                 cause = "this looks for the newest file at submit, but the jobs above are yet to write theirs."
                 raise place.error(cause, LATER_ADVICE)
-            if how[0] != "-" and self.trainings and self.trainings[0] < since and RESULTS.search(word):
+            if self.trainings and self.trainings[0] < since and RESULTS.search(word):
                 text = (
                     f"{word} is read at submit, before the jobs above have run. If they change it, use bash -c '...'."
                 )
                 self.notes.add("stale", place, text)
             if how == "text" or not since or os.path.lexists(found) or next(glob.iglob(path), None):
                 continue
-            if how in ("glob", "read", "newest"):
-                cause = f"this reads {word} at submit, when it is not there and no job above has run."
-                raise place.error(cause, LATER_ADVICE, MissingFileError)
-            text = f"{word} was not there at submit. If a job above writes it, test it inside bash -c '...'."
-            self.notes.add("missing", place, text)
+            cause = f"this reads {word} at submit, when it is not there and no job above has run."
+            raise place.error(cause, LATER_ADVICE, MissingFileError)
 
     def is_pretended(self, folder: str) -> bool:
         return not os.path.isdir(folder) and os.path.isdir(self.shadow + folder)
@@ -116,12 +133,12 @@ class Disk:
         redirects = [r._replace(target=self.locate(r.target, cwd)) if r.file else r for r in command.redirects]
         return replace(command, words=words, redirects=redirects)
 
-    def enter(self, folder: str) -> str:
+    def enter(self, folder: str, builtin: str = "cd") -> str:
         """Return code that changes to a folder, even to one that is not there yet."""
         if os.path.isdir(folder):
-            return f"builtin cd {quote(folder)}"
+            return f"builtin {builtin} {quote(folder)}"
         os.makedirs(self.shadow + folder, exist_ok=True)
-        return f"builtin cd {quote(self.shadow + folder)} && PWD={quote(folder)}"
+        return f"builtin {builtin} {quote(self.shadow + folder)} && PWD={quote(folder)}"
 
     def pretend(self, job: Draft, only_prints: bool) -> str:
         """Return a dry run's code for set-up. Simple steps act on the shadow folder, so later lines can read it."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles, slurm
 from gpuqueue.planner.commands import Barrier, Command, Draft, Frame, FrameKind, Item, Role
-from gpuqueue.planner.evaluate import pipelines
+from gpuqueue.planner.evaluate import branches, pipelines
 from gpuqueue.planner.evaluate.bash import (
     DO,
     MAX_MEMORY_MIB,
@@ -27,9 +27,10 @@ from gpuqueue.planner.evaluate.bash import (
 )
 from gpuqueue.planner.evaluate.builtins import builtin
 from gpuqueue.planner.evaluate.loops import LoopWatch
+from gpuqueue.planner.evaluate.process import BashProcess
 from gpuqueue.planner.evaluate.queries import query
 from gpuqueue.planner.evaluate.scopes import Scope
-from gpuqueue.planner.evaluate.sites import Expanded, Site, expand
+from gpuqueue.planner.evaluate.sites import ChoiceSite, Expanded, Site, expand, read_frames
 from gpuqueue.planner.evaluate.sources import (
     OTHER_LANGUAGE,
     TRUSTED_FILE,
@@ -40,7 +41,7 @@ from gpuqueue.planner.evaluate.sources import (
     read_script,
 )
 from gpuqueue.planner.evaluate.standard_input import READS
-from gpuqueue.planner.evaluate.state import BashProcess, ScriptState, returning
+from gpuqueue.planner.evaluate.state import ScriptState, returning
 from gpuqueue.planner.messages import MissingFileError, Notes
 from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.sweeps import Sweep
@@ -74,9 +75,9 @@ def evaluate(
             evaluate(call, cwd, env, Notes(), Sweep(sweep.values), dry_run=True)
 
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
-        state = ScriptState(os.path.join(folder, "root"), env, notes, sweep, dry_run)
+        state = ScriptState(os.path.join(os.path.realpath(folder), "root"), env, notes, sweep, dry_run)
         state.rehearse = rehearse
-        evaluation = Evaluation(state, Sources(folder, bool(sweep.values)), Location(call.source, 1))
+        evaluation = Evaluation(state, Sources(folder, bool(sweep.values), notes), Location(call.source, 1))
         batch = slurm.read_options(call.text, call.source, cwd, notes)
         runs = []
         try:
@@ -136,7 +137,7 @@ class Evaluation:
         setup += [] if task is None else [f"export SLURM_ARRAY_TASK_ID={task}"]
         setup += [state.disk.enter(paths.absolute(cwd, batch.folder))]
         flags = [*call.flags, *re.findall(r"\A#!\S*sh +(-\w+)", call.text)]
-        setup += [f"set -{letter}" for letter in "eu" if any(re.match(rf"-\w*{letter}", flag) for flag in flags)]
+        setup += [f"set -{letter}" for letter in "euP" if any(re.match(rf"-\w*{letter}", flag) for flag in flags)]
         outer, state.script = (
             state.script,
             BashProcess({**state.script.hints, **batch.hints}, list(state.script.prelude)),
@@ -162,6 +163,7 @@ class Evaluation:
         return outcome.status
 
     def _report(self, outcome: BashResult, script: BashProcess, may_fail: bool) -> None:
+        self.state.unknowns.check(outcome.errors)
         errors = [self.sources.error(line) for line in dict.fromkeys(outcome.errors) if re.match(r"\S+: ", line)]
         place, self.said = errors[-1] if errors and not (script.has_exited and script.said) else (None, script.said)
         if any("nesting level exceeded" in message for _, message in errors):
@@ -180,6 +182,12 @@ class Evaluation:
 
     def answer(self, question: Question) -> str:
         """Return the code that bash is to run next."""
+        code = self._answer(question)
+        if self.state.doubts:  # a file that a job is yet to make is no cause for complaints
+            return f"__gq_doubt=1; {{ {code or ':'}\n}} 2>/dev/null"
+        return code
+
+    def _answer(self, question: Question) -> str:
         state, kind, words = self.state, question.kind, question.words
         if kind == "end":
             state.script.has_ended = True
@@ -187,8 +195,17 @@ class Evaluation:
         site = self.sources.sites[question.site]
         self.place = site.place
         state.counts.questions += 1
-        if kind == "run":
-            return self._pipeline(site, question, expand(site, question))
+        if kind in ("run", "test", "describe"):
+            expanded = expand(site, question)
+            state.frames = expanded.frames
+            if kind == "test":
+                state.last = None
+                return query(state, site, question, expanded.commands)
+            if kind == "describe":
+                return branches.describe(state, site, question, expanded)
+            return self._pipeline(site, question, expanded)
+        if isinstance(site, ChoiceSite):
+            return (branches.choose if kind == "choose" else branches.next_arm)(state, site, question)
         if kind == "child":
             return returning(self._child(site, question))
         if kind == "input":
@@ -199,7 +216,9 @@ class Evaluation:
             state.dump = b""  # an exported function is part of the environment
             return ""
         if kind == "look":
-            state.look(site, question, words[1:], words[0])
+            rest = iter(words[1:])
+            state.frames = read_frames(site, rest)
+            state.look(site, question, list(rest), words[0])
         elif kind in ("round", "compare", "foreseen"):
             if self.loops.answer(site, question, state.counts):
                 left = '"${__gq_left:-0}"'
@@ -207,8 +226,6 @@ class Evaluation:
                 return f"__gq_spool={spool}; {site.text}; {ask('foreseen', site.number, words[0], left)}"
         elif question.in_query:
             pass
-        elif kind == "stage":
-            state.scopes.add(Barrier(f"a new stage on line {site.place.line}", "e" in question.flags, is_implied=True))
         elif kind == "status":
             state.check_status(site, words[0])
         elif kind == "open":

@@ -22,7 +22,9 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
     launches = [job for job in jobs if job.role is Role.LAUNCH]
     main = (launches or jobs)[0]
     whole = replace(main, parts=[], cwd=jobs[0].cwd, role=highest_role(job.role for job in jobs))
-    if functions := {name: body for job in jobs for name, body in job.env.items() if not name.isidentifier()}:
+    others = [job.env for job in jobs if job.env is not main.env]
+    functions = {name: body for env in others for name, body in env.items() if not name.isidentifier()}
+    if not functions.items() <= main.env.items():
         whole.env = {**whole.env, **functions}
     whole.prelude = tuple(dict.fromkeys(line for job in jobs for line in job.prelude))
     for operator, job in zip(["", *operators], jobs, strict=True):
@@ -30,18 +32,35 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
         needs_braces = (loosest == ";" and {"&&", "||", "|"} & set(operators)) or (
             loosest in ("&&", "||") and operator in ("&&", "||", "|")
         )
-        whole.parts += ["; " if operator == ";" else f" {operator} "] if operator else []
+        whole.parts += [f"{operator} " if operator.startswith(";") else f" {operator} "] if operator else []
         whole.parts += _moved(job, whole) or (_braced(job.parts) if needs_braces else job.parts)
     whole.commands = [replace(command, cwd=command.cwd or job.cwd) for job in jobs for command in job.commands]
     whole.options = {key: value for job in jobs for key, value in job.options.items()}
     whole.hints = {key: value for job in sorted(launches, key=_gpus) for key, value in job.hints.items()}
     whole.strict = any(job.strict for job in jobs)
+    whole.stops_script = any(job.stops_script for job in jobs)
     whole.place = jobs[0].place
     return whole
 
 
 def in_sequence(jobs: Sequence[Draft]) -> Draft:
     return join(jobs, ["&&" if job.strict and job.role is not Role.PRINT else ";" for job in jobs[:-1]])
+
+
+def under_test(test: Draft, arms: Sequence[Draft | None], keyword: str, fails_with_test: bool) -> Draft:
+    """Return one job that makes the test and runs its arm: the first if it holds, the second if not.
+
+    `keyword` is if, while or until. With `fails_with_test`, a failed test without an arm is a failure, as in `a && b`.
+    """
+    first, second = [*arms, None][:2]
+    if first and keyword != "if":
+        job = join([test, first], ["; do"])
+        return replace(job, parts=[f"{keyword} ", *job.parts, *[" || exit"] * first.strict, "; done"])
+    if first and (second or not fails_with_test):
+        job = join([test, first, second], ["; then", "; else"]) if second else join([test, first], ["; then"])
+        return replace(job, parts=["if ", *job.parts, "; fi"])
+    arm = first or second
+    return join([test, arm], ["&&" if first else "||"]) if arm else test
 
 
 def _gpus(job: Draft) -> int:

@@ -67,6 +67,8 @@ def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) 
         state.promised[site.number] = math.prod(map(int, expanded.sizes))
         if sum(state.promised.values()) > MAX_JOBS:
             raise too_many_jobs(site.place)
+    if expanded.ends and (branch := state.scopes.branch) and (error := branch.obstacle("`exec` ends the script")):
+        raise error
     return _settle(state, site, question, job) + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
 
 
@@ -108,8 +110,8 @@ def _settle(state: ScriptState, site: Site, question: Question, job: Draft) -> s
     if name in ("echo", "printf") and (said := " ".join(words).strip("=-*# \n")):
         state.script.said = said
     if name not in programs.TEST_BUILTINS and name != "false" and not state.is_condition(site):
-        is_tested = site.is_tested or any(scope.site.is_tested and scope.around for scope in state.scopes.stack)
-        if is_collected := any(scope.takes_output for scope in state.scopes.stack):
+        is_tested = state.is_tested(site)
+        if is_collected := state.scopes.takes_output or (state.scopes.branch and job.role is Role.PRINT):
             state.scopes.add(finished(state, question, replace(job, role=Role.PRINT)))
         elif job.role is Role.READ and state.disk.jobs and (not is_tested or state.disk.is_ahead(job)):
             return _defer(state, site, question, job)
@@ -152,12 +154,14 @@ def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, o
     if disk.jobs and is_mkdir:
         is_later = any(disk.is_moved(path, job.cwd) for path in paths.access(job).writes)
         is_later |= disk.is_pretended(job.cwd) and not state.dry_run
+        is_later |= bool(state.scopes.branch)
     else:
         is_later = bool(disk.jobs) or is_slow
     if is_later and state.is_condition(site):
         raise needs_status(site.place, job)
     if is_later:
         return _defer(state, site, question, job)
+    state.unknowns.check([str(job)])
     steps = state.sweep.expand(job, count=False)
     if any("${GPUQUEUE_" in str(step) or '"$GPUQUEUE_' in str(step) for step in steps):
         raise site.place.error(
@@ -183,7 +187,8 @@ def _is_there(path: str) -> bool:
 def _defer(state: ScriptState, site: Site, question: Question, job: Draft) -> str:
     job = finished(state, question, job)
     _check_server(state, job)
-    if job.role is Role.FILES and "loop" in site.enclosing and not state.scopes.chain and _ends_on_launch(state):
+    is_joined = state.scopes.chain or state.scopes.branch
+    if job.role is Role.FILES and "loop" in site.enclosing and not is_joined and _ends_on_launch(state):
         text = "this file step waits for all jobs above it and holds up all below, so the loop's rounds run in turn."
         state.notes.add("in turn", site.place, f"{text} Join it to its launch with && to run them side by side.")
     state.scopes.add(job)
@@ -217,6 +222,8 @@ def _ends_on_launch(state: ScriptState) -> bool:
 
 def finished(state: ScriptState, question: Question, job: Draft) -> Draft:
     """Return the job with the prelude that its words need."""
+    if state.unknowns.marked and (job.role is not Role.PRINT or state.scopes.takes_output):
+        state.unknowns.check([str(job), job.cwd, *(job.env.values() if job.role is Role.LAUNCH else ())])
     if codes := [code.text for command in job.commands for text in command.texts() for code in code_in(text)]:
         if any("__gq_enter" in code for code in codes):
             cause = "this <(...) or >(...) cannot be handed to a job."

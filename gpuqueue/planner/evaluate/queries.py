@@ -1,6 +1,5 @@
 """Commands that run at submit because the script needs their answer: tests, and all in $(...)."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role, piped
+from gpuqueue.planner.evaluate import analysis
 from gpuqueue.planner.evaluate.bash import Question
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE
 from gpuqueue.planner.evaluate.loop_length import MAX_ROUNDS
@@ -82,8 +82,12 @@ def check_query(state: ScriptState, site: Site, question: Question, command: Com
     look([r.file for r in command.redirects if r.file and r.is_input], "read")
     if name in programs.TEST_BUILTINS:
         look(words, "value")
-        for flag, word in itertools.pairwise(words):
-            look([word] if programs.FILE_TEST.fullmatch(flag) else [], flag)
+        for flag, position in analysis.tested_paths(words):
+            look([words[position]], flag)
+    elif site.test and name in programs.CONTENT_TESTS:
+        look(words, "value")
+        operands = [word for word in words if not word.startswith("-")]
+        look(operands if name == "cmp" else operands[1:], "-r")
     elif role is Role.PRINT:
         look(words if name != "echo" else [], "value")
         look([word for word in words if any(code.text.startswith("*") for code in code_in(word))], "glob")

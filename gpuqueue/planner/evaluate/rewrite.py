@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuqueue.planner.commands import EMPTY, Frame, FrameKind
-from gpuqueue.planner.evaluate import analysis, loops
+from gpuqueue.planner.evaluate import analysis, conditions, loops
 from gpuqueue.planner.evaluate.bash import DO, MAX_PID, ask, late
-from gpuqueue.planner.evaluate.sites import WORD_END, Site, StageShape, WordShape
+from gpuqueue.planner.evaluate.conditions import Choice, Leaf
+from gpuqueue.planner.evaluate.sites import WORD_END, ChoiceSite, Site, StageShape, WordShape, round_words
 from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.secrets import is_secret_name
-from gpuqueue.shell import programs
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.parser import Parser
 from gpuqueue.shell.tree import (
@@ -29,6 +29,7 @@ from gpuqueue.shell.tree import (
     words_of,
 )
 
+MAX_NESTED_TESTS = 20  # how often the rest of a round may move into the arm of a test
 HOLD = "__gq_hold && :; "
 BASH_SOURCE = re.compile(r"(\$\{?#?)BASH_SOURCE\b")
 EVERYWHERE = {"$!": "${__gq_pid}", "${!}": "${__gq_pid}"}
@@ -61,6 +62,8 @@ class Surroundings:
     guards_mkdir: bool = False
     background: bool = False
     status_use: str = "other"  # what the `if` around it does with `$?`
+    function: Stage | None = None  # the body of the function that it is in
+    test: ChoiceSite | None = None  # the choice whose test it is a part of
 
 
 def _in_list(context: Surroundings, loop: Compound, array: str) -> Surroundings:
@@ -90,12 +93,25 @@ class Rewriter:
         site = Site(len(self.sites), Location(self.parser.source, line), context.options, text=text)
         site.enclosing, site.background, site.frames = context.enclosing, context.background, context.frames
         site.is_condition, site.is_tested = context.is_condition, context.is_tested or context.is_condition
-        site.guards_mkdir = context.guards_mkdir
+        site.guards_mkdir, site.test = context.guards_mkdir, context.test
         self.sites.append(site)
         return site
 
-    def block(self, statements: Sequence[Statement], context: Surroundings) -> str:
-        return "".join(f"\n#@{s.pipelines[0].line}\n{self.statement(s, context)}" for s in statements) + "\n"
+    def block(self, statements: Sequence[Statement], context: Surroundings, jump: str = "") -> str:
+        """Return the code of the statements. `jump` is the builtin that skips just the rest of them, if one does."""
+        if context.is_condition or sum(frame.kind is FrameKind.TEST for frame in context.frames) > MAX_NESTED_TESTS:
+            jump = ""
+        code = []
+        for index, statement in enumerate(statements):
+            first = statement.pipelines[0]
+            code.append(f"\n#@{first.line}\n")
+            has_options = first.line in self.parser.options or first.last_line in self.parser.options
+            choice = conditions.choice_in_statement(statement) if jump and not has_options else None
+            if choice and (whole := conditions.with_rest(choice, statements[index + 1 :], jump)):
+                code.append(self._choice(whole, context, jump))
+                break
+            code.append(self.statement(statement, context))
+        return "".join(code) + "\n"
 
     def statement(self, statement: Statement, context: Surroundings) -> str:
         if statement.background:
@@ -103,6 +119,10 @@ class Rewriter:
             return self._background(statement, replace(context, background=True, enclosing=(), frames=frames))
         if analysis.only_guards_mkdir(statement):
             context = replace(context, guards_mkdir=True)
+        if not context.is_condition:
+            if choice := conditions.choice_in_chain(statement):
+                return self._choice(choice, context)
+            statement = conditions.regrouped(statement)
         if not statement.operators:
             return self.pipeline(statement.pipelines[0], context)
         number = self.site(statement.pipelines[0].line, context).number
@@ -112,12 +132,55 @@ class Rewriter:
         for index, (before, after) in enumerate(itertools.pairwise(["", *statement.operators, ""])):
             inside = replace(context, is_tested=context.is_tested or bool(after))
             inside = replace(inside, is_handler=True) if joined and before == "||" else inside
-            text = self.pipeline(statement.pipelines[index], inside)
+            pipeline = statement.pipelines[index]
+            choice = conditions.choice_in_chain(Statement([pipeline], [])) if not context.is_condition else None
+            text = self._choice(choice, inside) if choice else self.pipeline(pipeline, inside)
             if joined and after:
                 effect = analysis.effect(statement.pipelines[index + 1])
                 text = f"{{ {text}; {ask('then', number, quote(after), effect)}; }}"
             pieces += [text, after]
         return f"{ask('open', number)}; {' '.join(pieces)}; {ask('close', number)}" if joined else " ".join(pieces)
+
+    def _choice(self, choice: Choice, context: Surroundings, jump: str = "") -> str:
+        """Return code that runs the arm that the test picks at submit, or both arms if the planner puts it off."""
+        site, test, inside = self._choice_test(choice, context)
+        cases = []
+        for number, arm in enumerate(choice.arms):
+            # A chain leaves the status of its test to what follows, and does not stop the script under `set -e`.
+            status = "__gq_return 1 && :" if number and (arm or choice.jumps or not choice.keyword) else ":"
+            if choice.is_bare and number and not choice.test.operators and not choice.test.pipelines[0].negated:
+                status = "[[ $__gq_way = 2 ]]"  # but a test on its own does
+            cases.append(f"{number} | 2) {status}; {self.block(arm, inside, jump) if arm else ''}")
+            if number in choice.jumps:
+                cases.append(f"{number}) {self.statement(choice.jumps[number], context)}")
+            cases.append(f"2) {site.arm_question}")
+        return f"{{ {test}; case $__gq_way in {' ;;& '.join(cases)} ;; esac; }}"
+
+    def _choice_loop(self, choice: Choice, context: Surroundings, each_round: str) -> str:
+        """Return a `while` or `until` loop. If the planner puts its test off, one more round stands for all."""
+        site, test, inside = self._choice_test(choice, context)
+        arm, way = int(choice.keyword == "until"), f"__gq_way_{site.number}"
+        body = f"{each_round}{self.block(choice.arms[arm], inside, 'continue')}"
+        ending = f"if [[ ${way} = 2 ]]; then {site.arm_question}; break; fi"
+        return f"while {test}; {way}=$__gq_way; [[ ${way} != {1 - arm} ]]; do {body}{ending}; done"
+
+    def _choice_test(self, choice: Choice, context: Surroundings) -> tuple[ChoiceSite, str, Surroundings]:
+        """Return the choice's site, code that sets __gq_way to 0, 1 or 2 for both arms, and the arms' surroundings."""
+        line = choice.test.pipelines[0].line
+        site = ChoiceSite(**vars(self.site(line, context, self.parser.text[slice(*choice.span)])), choice=choice)
+        self.sites[site.number] = site
+        frames = (*context.frames, Frame(FrameKind.TEST, choice.shape, site.number))
+        inside = replace(context, frames=frames, lists=(), enclosing=(*context.enclosing, site.number))
+        testing = replace(inside, is_condition=True, test=site)
+        site.describe = lambda: self._description(choice, testing)
+        choose = ask("choose", site.number, '"$__gq_way"')
+        test = f"if {self.statement(choice.test, testing)}; then __gq_way=0; else __gq_way=1; fi"
+        return site, f"{test}; [[ -z $__gq_doubt ]] || {{ __gq_doubt=; {choose}; }}", inside
+
+    def _description(self, choice: Choice, context: Surroundings) -> str:
+        """Return code that hands the planner the words of all parts of a test, and makes none of them."""
+        stages: list[Stage] = [piece.stage for piece in conditions.layout(choice.test) if isinstance(piece, Leaf)]
+        return self._asking(Pipeline(stages[0].line, stages[-1].line, stages), context, "describe")
 
     def _background(self, statement: Statement, context: Surroundings) -> str:
         """Return code for a statement with `&`. It is waited for at once, and `$!` gets an id of no process."""
@@ -151,9 +214,11 @@ class Rewriter:
     def _in_place(self, stage: Stage, context: Surroundings) -> str | None:
         """Return the code of a stage that bash may run without asking."""
         if isinstance(stage, Function):
-            body = self.pipeline(stage.body, Surroundings(context.options))
+            body = self.pipeline(stage.body, Surroundings(context.options, function=stage.body.stages[0]))
             number = self.site(stage.line, context, stage.text).number
             return f"{{ function {stage.name} {{ {body}; }}; {ask('define', number, quote(stage.name))}; }}"
+        if context.test and isinstance(stage, Compound) and stage.keyword == "(":  # it would lose __gq_doubt
+            stage = replace(stage, keyword="{", parts=["{", stage.parts[1], "}"])
         if not analysis.runs_in_place(stage):
             return None
         if isinstance(stage, Compound):
@@ -175,27 +240,28 @@ class Rewriter:
 
     def look(self, line: int, context: Surroundings, how: str, words: Sequence[Word]) -> str:
         """Show the planner the paths that bash is about to look at."""
-        texts = [self.word(word) for word in words if analysis.can_expand_twice(word)]
-        return f"__gq_hold u && :; {ask('look', self.site(line, context).number, how, *texts)}; " if texts else ""
+        texts = [self.word(word) for word in words if analysis.can_expand_twice(word, with_queries=how[0] == "-")]
+        if not texts:
+            return ""
+        question = ask("look", self.site(line, context).number, how, *round_words(context.frames), *texts)
+        return f"__gq_hold u && :; {question}; "
 
     def compound(self, node: Compound, context: Surroundings) -> tuple[str, str]:
         """Return code that must run first, and the command itself without its redirections."""
+        node = conditions.without_elif(node)
         words = [part for part in node.parts if isinstance(part, Word)]
         before, each_round, parts = "", "", node.parts
         if self.swept and node.keyword in ("[[", "case"):
             before = self.look(node.line, context, "value", words[:1] if node.keyword == "case" else words)
-        for flag, word in itertools.pairwise(words if node.keyword == "[[" else ()):
-            before += self.look(
-                node.line, context, flag.text, [word] if programs.FILE_TEST.fullmatch(flag.text) else []
-            )
+        if node.keyword == "[[":
+            for flag, position in analysis.tested_paths([word.text for word in words]):
+                before += self.look(node.line, context, flag, [words[position]])
         if node.keyword == "if":
             context = replace(context, status_use=analysis.status_use(node))
-            before += f"{ask('stage', self.site(node.line, context).number)}; " if analysis.is_stage(node) else ""
         context = context if node.keyword in ("{", "(", "for") else replace(context, lists=())
         if node.keyword in ("for", "for((", "while", "until"):
             site = self.site(node.line, context)
-            variable = str(parts[1]) if node.keyword == "for" else ""
-            frames = (*context.frames, Frame(FrameKind.LOOP, str(site.number), variable=variable))
+            frames = (*context.frames, Frame(FrameKind.LOOP, str(site.number)))
             context = replace(context, enclosing=(*context.enclosing, "loop"), frames=frames)
             before, each_round = loops.round_guard(site, node)
             if node.keyword == "for" and words:
@@ -204,11 +270,16 @@ class Rewriter:
                 before += f"{array}=({' '.join(map(self.word, words))}) && :; "
                 parts = [*parts[:3], f'"${{{array}[@]}}"', *parts[-3:]]
                 context = _in_list(context, node, array)
+        if not context.is_condition and (choice := conditions.choice_in_compound(node)):
+            return before, self._choice_loop(choice, context, each_round) if each_round else self._choice(
+                choice, context
+            )
+        jump = "continue" if each_round else "return" if node is context.function and node.keyword == "{" else ""
         pieces = []
         for part in parts:
             if isinstance(part, Block):
                 inside = replace(context, is_condition=context.is_condition or part.is_condition)
-                pieces.append(("" if part.is_condition else each_round) + self.block(part.statements, inside))
+                pieces.append(("" if part.is_condition else each_round) + self.block(part.statements, inside, jump))
             else:
                 pieces.append(part if isinstance(part, str) else self.word(part))
         return before, " ".join(pieces)
@@ -227,7 +298,7 @@ class Rewriter:
             stage.words, stage.redirects = [Word(["cat"], "cat"), stage.redirects[0].target], []
         return f"{substitution.opener} __gq_enter && :{self.block(body, Surroundings(EMPTY))})"
 
-    def _asking(self, pipeline: Pipeline, context: Surroundings) -> str:
+    def _asking(self, pipeline: Pipeline, context: Surroundings, kind: str = "") -> str:
         site = self.site(pipeline.line, context)
         first = pipeline.stages[0]
         site.is_subshell = len(pipeline.stages) > 1 or (isinstance(first, Compound) and first.keyword == "(")
@@ -239,12 +310,20 @@ class Rewriter:
         before: list[str] = []
         words: list[str] = []
         site.stages = [self._shape(stage, inside, before, words) for stage in pipeline.stages]
-        words += [f'"$__gq_round_{frame.name}"' for frame in context.frames if frame.kind is FrameKind.LOOP]
+        words += round_words(context.frames)
         words += [f'"${{#{array}[@]}}"' for array in context.lists]
         if has_effects := analysis.has_side_effects(pipeline):  # bash expands the words before the assignments
             before.insert(HOLD in before, f"__gq_words=({' '.join(words)}) && :; ")
             words = ['"${__gq_words[@]}"']
-        asking = f"{''.join(before)}__gq run {site.number} {' '.join(words)}; {DO}"
+        is_test = (
+            context.is_condition
+            and len(pipeline.stages) == 1
+            and isinstance(first, Simple)
+            and first.name == "["
+            and not first.redirects
+        )
+        kind = kind or ("test" if is_test else "run")  # a test needs no copy of the environment
+        asking = f"{''.join(before)}__gq {kind} {site.number} {' '.join(words)}; {DO}"
         in_subshell = (len(pipeline.stages) > 1 or context.background) and has_effects
         return f"( {asking} )" if in_subshell else f"{{ {asking}; }}"
 

@@ -3,7 +3,7 @@
 # so bash expands the words, and the planner answers with the code that is to run in its place.
 # The planner sets __gq_request (a file) and the descriptors __gq_ask, __gq_answer, __gq_turn and __gq_free.
 
-__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_left= __gq_asked=0 __gq_kept=() __gq_dirs=()
+__gq_query= __gq_held= __gq_failure= __gq_pid= __gq_do= __gq_left= __gq_doubt= __gq_asked=0 __gq_kept=()
 declare -A __gq_secrets=()
 FUNCNEST=500
 
@@ -14,11 +14,11 @@ __gq() {
     # Stages of a pipeline run side by side, so they take turns.
     builtin read -r -N 1 -u "$__gq_turn" __gq_name
     {
-        builtin printf '%s\0' "$__gq_status" "$-" "$BASHOPTS" "${PWD-}" "${OLDPWD-}" "${__gq_dirs[*]: -1}" \
+        builtin printf '%s\0' "$__gq_status" "$-" "$BASHOPTS" "${PWD-}" "${OLDPWD-}" "${CDPATH-}" \
             "$__gq_query" "${#__gq_secrets[@]}" "${#__gq_kept[@]}" "${__gq_kept[@]}" "$@"
         case $1 in
-        run | child) builtin export -p && builtin printf '\34\n' && builtin declare -fx ;;
-        compare) builtin declare -p ;;
+        run | child | describe) builtin export -p && builtin printf '\34\n' && builtin declare -fx ;;
+        compare | arm) builtin declare -p ;;
         esac
     } >>"$__gq_request"
     __gq_kept=() __gq_asked=$((__gq_asked + 1))

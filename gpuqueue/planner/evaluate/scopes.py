@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from gpuqueue.errors import InputError
 from gpuqueue.planner.commands import Barrier, Command, Draft, Frame, Item, Role
 from gpuqueue.planner.evaluate import joining
 from gpuqueue.planner.evaluate.sites import Site
@@ -22,6 +23,7 @@ class Scope:
     feed: Feed | None = None
     is_script: bool = False
     is_log: bool = False  # it takes all of the script's output, whose own messages are left out
+    is_branch: bool = False  # its jobs run only if a test that is put off says so
     # For a chain whose job has begun: its elements so far, and the operator after each.
     elements: list[list[Item]] = field(default_factory=list)
     operators: list[str] = field(default_factory=list)
@@ -29,6 +31,10 @@ class Scope:
     @property
     def takes_output(self) -> bool:
         return len(self.stages) > 1 or any(not r.is_input for c in self.stages for r in c.redirects)
+
+    def obstacle(self, text: str) -> InputError | None:
+        """Return the error for leaving the scope early, if that cannot be done."""
+        return None
 
 
 def jobs_in(items: Sequence[Item], least: Role = Role.READ) -> list[Draft]:
@@ -44,6 +50,15 @@ class Scopes:
     def chain(self) -> Scope | None:
         """Return the open && or || chain that already holds a job. The rest of that chain joins the job."""
         return next((scope for scope in reversed(self.stack) if scope.operators), None)
+
+    @property
+    def branch(self) -> Scope | None:
+        """Return the innermost test that is put off. The lines under it join its job."""
+        return next((scope for scope in reversed(self.stack) if scope.is_branch), None)
+
+    @property
+    def takes_output(self) -> bool:
+        return any(scope.takes_output for scope in self.stack)
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -80,7 +95,7 @@ class Scopes:
             )
         if status and scope.operators and not jobs_in(scope.items, Role.PRINT):  # a test that has failed already
             scope.items.append(_builtin("false", scope.elements[0]))
-            operator = "||"
+            operator = "||" if scope.operators[-1] == "&&" else operator  # after `a && false`, only || can follow
         scope.elements.append(scope.items)
         scope.operators.append(operator)
         scope.items = []
@@ -96,6 +111,8 @@ class Scopes:
 
     def pop(self) -> list[Item]:
         scope = self.stack.pop()
+        if error := scope.obstacle("the script stops in the lines under it"):
+            raise error
         items = _chained(scope) if scope.operators else scope.items
         if scope.site.text == "&" and _is_one_job(items):
             items = [joining.in_sequence(jobs_in(items))]

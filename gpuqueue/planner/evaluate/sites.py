@@ -1,12 +1,13 @@
 """The places where a rewritten script asks the planner, and how their words come back."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.planner.commands import Command, Frame, FrameKind, Redirect, piped
-from gpuqueue.planner.evaluate.bash import Question
+from gpuqueue.planner.evaluate.bash import Question, ask
+from gpuqueue.planner.evaluate.conditions import Choice
 from gpuqueue.planner.quoting import Code, Template, substitute
 from gpuqueue.shell.location import Location
 
@@ -47,6 +48,20 @@ class Site:
     is_subshell: bool = False
     background: bool = False
     text: str = ""  # a function's text; & for the background; for a loop, the code that counts its remaining rounds
+    test: "ChoiceSite | None" = None  # the choice whose test it is a part of
+
+
+@dataclass(kw_only=True)
+class ChoiceSite(Site):
+    """A test of files with its arms. Its text is theirs."""
+
+    choice: Choice
+    describe: Callable[[], str] = str  # returns code that expands the words of the test
+
+    @property
+    def arm_question(self) -> str:
+        """Return the code that stands before, between and after the arms of a test that is put off."""
+        return ask("arm", self.number, '"$#"')
 
 
 @dataclass
@@ -91,10 +106,20 @@ def expand(site: Site, question: Question) -> Expanded:
 
     globbing = "f" not in question.flags
     stages = commands(site.stages)
-    frames = tuple(
-        frame._replace(number=int(next(words))) if frame.kind is FrameKind.LOOP else frame for frame in site.frames
-    )
-    return Expanded(stages, inner, frames, list(words))
+    return Expanded(stages, inner, read_frames(site, words), list(words))
+
+
+def round_words(frames: Sequence[Frame]) -> list[str]:
+    """Return the words that expand to the number of each loop's round."""
+    return [f'"$__gq_round_{frame.name}"' for frame in frames if frame.kind is FrameKind.LOOP]
+
+
+def read_frames(site: Site, words: Iterator[str]) -> tuple[Frame, ...]:
+    """Return the site's frames with their rounds, which are the next of the words."""
+    frames = [f._replace(number=int(next(words))) if f.kind is FrameKind.LOOP else f for f in site.frames]
+    if site.test and site.test.choice.keyword in ("while", "until"):  # its test belongs to the round that follows
+        frames[-2] = frames[-2]._replace(number=frames[-2].number + 1)
+    return tuple(frames)
 
 
 def _with_globs(word: str, globs: str) -> str:

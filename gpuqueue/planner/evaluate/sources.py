@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuqueue.planner import paths
-from gpuqueue.planner.evaluate.bash import check_syntax, to_bytes
+from gpuqueue.planner.evaluate.bash import to_bytes
 from gpuqueue.planner.evaluate.disk import Disk
 from gpuqueue.planner.evaluate.rewrite import Rewriter
 from gpuqueue.planner.evaluate.sites import Site
+from gpuqueue.planner.evaluate.syntax import check_syntax
+from gpuqueue.planner.messages import Notes
 from gpuqueue.shell import programs
 from gpuqueue.shell.launchers import skip_flags
 from gpuqueue.shell.location import Location
@@ -31,7 +33,8 @@ TRUSTED_HOOK = re.compile(r"^(?:__conda_\w+|__mamba_\w+|pyenv|module|_direnv_hoo
 
 
 class Sources:
-    def __init__(self, folder: str, swept: bool) -> None:
+    def __init__(self, folder: str, swept: bool, notes: Notes) -> None:
+        self.notes = notes
         self.folder = folder
         self.swept = swept
         self.sites: list[Site] = []
@@ -41,6 +44,9 @@ class Sources:
     def code(self, text: str, start: Location) -> str:
         parser = Parser(text, *start)
         statements = parser.statements()
+        for line in parser.escaped_blanks[:1]:
+            note = "a backslash and a blank end this line, so its command gets a blank as an argument. Remove the two."
+            self.notes.add("escaped blank", Location(start.source, line), note)
         if not self.sites:
             self.top_lines = [statement.pipelines[0].line for statement in statements]
         return Rewriter(parser, self.sites, swept=self.swept).rewritten(statements)

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.errors import InputError
-from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Role, piped
+from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Frame, FrameKind, Role, piped
 from gpuqueue.planner.evaluate.bash import Question, exported
-from gpuqueue.planner.evaluate.disk import Disk
+from gpuqueue.planner.evaluate.disk import LATER_ADVICE, Disk
+from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest
 from gpuqueue.planner.evaluate.loops import Counts
+from gpuqueue.planner.evaluate.process import BashProcess
 from gpuqueue.planner.evaluate.scopes import SPLIT_ADVICE, Scopes
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.standard_input import READS, READS_ALL, Feed
+from gpuqueue.planner.evaluate.unknowns import Unknowns
+from gpuqueue.planner.exports import following
 from gpuqueue.planner.gpus import hint_gpu_count, take_gpu_choice
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import code_in
@@ -23,22 +26,9 @@ from gpuqueue.shell import programs
 from gpuqueue.shell.flags import GPU_VARIABLE
 from gpuqueue.shell.location import Location
 
+MAX_EXPORTS = 5_000
 # Bash's own variables, and those that the queue sets.
 NOISE = programs.word_set("_ SHLVL PWD OLDPWD SHELLOPTS BASHOPTS FUNCNEST BASH_XTRACEFD MASTER_PORT") | {GPU_VARIABLE}
-
-
-@dataclass
-class BashProcess:
-    """What belongs to one bash process."""
-
-    hints: Mapping[str, Any] = field(default_factory=dict)
-    prelude: list[str] = field(default_factory=list)  # its `ulimit` and `umask` lines, and late activations
-    functions: dict[str, str] = field(default_factory=dict)
-    of_slurm: dict[str, str] = field(default_factory=dict)  # its variables, if it is or is called by a Slurm script
-    text: str = ""
-    said: str = ""  # its last message, which may say why it stops
-    has_ended: bool = False
-    has_exited: bool = False
 
 
 class ScriptState:
@@ -62,6 +52,11 @@ class ScriptState:
         """Forget the jobs so far, to start the next task of an array."""
         self.scopes = Scopes(Site(-1, Location("", 0)), self.notes)
         self.disk = Disk(self.shadow, self.notes)
+        self.doubter = Doubts(self.disk)
+        self.doubts: list[Doubt] = []  # about the test that bash is making
+        self.awaited: set[tuple[str, str]] = set()  # the folder and word of each missing file whose test is put off
+        self.unknowns = Unknowns()
+        self.frames: tuple[Frame, ...] = ()  # those of the latest command, within its function or file
         self.last: Draft | Barrier | None = None  # if `$?` would be its status
         self.background: Draft | None = None  # the last launch that still runs beside the script
         self.server: Draft | None = None
@@ -93,7 +88,11 @@ class ScriptState:
             now = self.exported(question)
             changes: dict[str, str | None] = {name: value for name, value in now.items() if before.get(name) != value}
             changes |= {name: None for name in before if name not in now and name.isidentifier() and name.isascii()}
-            self.env = {name: value for name, value in changes.items() if name not in NOISE and name[:4] != "__gq"}
+            changes = {name: value for name, value in changes.items() if name not in NOISE and name[:4] != "__gq"}
+            if len(changes) > MAX_EXPORTS:
+                cause = f"the script has exported more than {MAX_EXPORTS:,} variables, and each job stores them all."
+                raise site.place.error(cause, "Give each launch only its own, as in: NAME=value python train.py")
+            self.env = following(self.env, changes)
             self.dump = question.dump
         self.secrets.update(secret.partition("=")[::2] for secret in question.secrets if not code_in(secret))
         pairs = [take_gpu_choice(command) for command in commands]
@@ -128,13 +127,44 @@ class ScriptState:
     def is_condition(self, site: Site) -> bool:
         return site.is_condition or any(scope.site.is_condition for scope in self.scopes.stack)
 
+    def is_tested(self, site: Site) -> bool:
+        """Return whether the status of the site, or of a call around it, is looked at."""
+        return site.is_tested or any(scope.site.is_tested and scope.around for scope in self.scopes.stack)
+
     def look(self, site: Site, question: Question, words: Sequence[str], how: str) -> None:
-        """Check words that bash is about to use at submit: as paths (see `Disk.check_read`), or as a `value`."""
+        """Check words that bash is about to use at submit.
+
+        `how` is `value`, the flag of a test of files, or a way of reading paths: see `Disk.check_read`.
+        """
+        self.unknowns.check(words)
         if self.sweep.keys_in(words) or any(code.variable for word in words for code in code_in(word)):
             cause = "this needs, at submit, a value that differs from job to job."
             raise site.place.error(cause, "Use it only in launches, or write a for loop in place of --sweep.")
-        if how != "value" and not (site.guards_mkdir and how in ("-d", "-e")):
+        if how.startswith("-"):
+            for word in words:
+                self._test(site, question, word, how)
+        elif how != "value":
+            for word in words if self.awaited else ():
+                if (question.cwd, word) in self.awaited:
+                    raise site.place.error(f"this reads {word} at submit, but a job is yet to write it.", LATER_ADVICE)
             self.disk.check_read(site.place, question.cwd, words, how)
+
+    def _test(self, site: Site, question: Question, word: str, flag: str) -> None:
+        """Note any doubt about a test of files. Raise if the test must be put off, and cannot be."""
+        if not word or word == "]" or word.startswith(("-", "/dev/", "/proc/", "/sys/")):
+            return
+        if site.guards_mkdir and not site.test and flag in ("-d", "-e"):
+            return
+        frames = self.scopes.frames + self.frames
+        if not site.test:
+            frames += (Frame(FrameKind.TEST, str(site.number)),)
+        is_per_round = not site.test or site.test.choice.is_per_round
+        is_asked = question.in_query or not site.test or self.is_tested(site.test)
+        doubt = self.doubter.about(FileTest(site.place, question.cwd, word, flag, frames, is_per_round, is_asked))
+        if doubt and site.test and not question.in_query:
+            self.doubts.append(doubt)
+        elif doubt:
+            doubt.accept(self.notes, "the script needs its answer at once")
 
     def check_status(self, site: Site, use: str) -> None:
         """Handle a read of `$?`: it becomes a barrier if the script only stops on failure, or else is refused."""

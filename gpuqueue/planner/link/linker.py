@@ -1,22 +1,30 @@
 """Collects all that a job waits for: barriers, files, values and the order of the lines."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Barrier, Draft, Role
+from gpuqueue.planner.link.containers import runs_container
 from gpuqueue.planner.link.files import FileOrder
 from gpuqueue.planner.link.order import LineOrder
 from gpuqueue.planner.link.rounds import Invocation
 from gpuqueue.planner.link.values import Values
+from gpuqueue.planner.link.waves import Waves
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.plan import Gate
-from gpuqueue.planner.program_source import ProgramSources
 from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.tasks import Task, task_of
 
 MAX_COMPARED = 100  # members of a gate that may be left out because others cover it
+LIST_NOTE = "this is a list of unrelated programs, so they run side by side. If one needs another, add `set -e`."
+UNSEEN_NOTE = (
+    "the files that a container uses cannot be checked, so rounds that do not name different outputs run in order."
+    " Give each its own, as with --output_dir, or use --parallel."
+)
 
 # A command of the script as the jobs that it was swept into, or a barrier.
 Entry = Sequence[Draft] | Barrier
@@ -25,10 +33,10 @@ Entry = Sequence[Draft] | Barrier
 class Linker:
     """Numbers the jobs of a plan, and collects their gates."""
 
-    def __init__(self, notes: Notes, sources: ProgramSources, parallel: bool) -> None:
-        self.sources = sources
+    def __init__(self, notes: Notes, options: Mapping[str, Any]) -> None:
         self.notes = notes
-        self.parallel = parallel
+        self.parallel: bool = options.get("parallel", False)
+        self.watch: bool = options.get("watch", True)
         self.gates: dict[Gate, int] = {}
         self.after: list[tuple[int, ...]] = []
         self.keeps_order = False  # whether `--parallel` would lift any link
@@ -45,17 +53,21 @@ class Linker:
                 jobs.update(enumerate(entry, first))
                 if entry[0].role is Role.LAUNCH:
                     indexes = list(range(first, first + len(entry)))
-                    launches.append(Invocation(indexes, self._tasks(entry[0]), entry[0].frames, first in barriers))
-            elif not (entry.is_implied and self.parallel) and not (first in barriers and barriers[first].strict):
+                    launches.append(Invocation(indexes, _tasks(entry[0]), entry[0].frames))
+            elif not (first in barriers and barriers[first].strict):
                 barriers[first] = entry
         names = [name for launch in launches if only_launches for name in {task.program for task in launch.tasks}]
         is_list = only_launches and len(set(names)) == len(names)
         values = Values(jobs, launches, is_list=is_list)
         is_list = is_list and not values.any_match()
-        if is_list and not self.parallel and any(not jobs[launch.jobs[0]].background for launch in launches[:-1]):
-            text = "this is a list of unrelated programs, so they run side by side. If one needs another, add `set -e`."
-            self.notes.add("list", None, text)
-        order, files, ties = LineOrder(jobs, launches, is_list=is_list), FileOrder(jobs), values.gates()
+        unseen = {index for launch in launches if self._needs_care(jobs[launch.jobs[0]]) for index in launch.jobs}
+        waves = Waves(jobs, _first_launches_after(barriers, launches), unseen)
+        order = LineOrder(jobs, launches, waves, is_list=is_list)
+        files, ties = FileOrder(jobs, order.round_starts), values.gates()
+        if waves.has_split_unseen:
+            self.notes.add("unseen", None, UNSEEN_NOTE)
+        elif is_list and not self.parallel and any(not jobs[launch.jobs[0]].background for launch in launches[:-1]):
+            self.notes.add("list", None, LIST_NOTE)
         bars = Barriers(jobs)
         for index, job in jobs.items():
             bars.pass_to(index, barriers.get(index))
@@ -69,9 +81,11 @@ class Linker:
                 gates = bars.before_showing(index)
             self.after.append(self._numbered([*gates, *bars.gates]))
 
-    def _tasks(self, job: Draft) -> tuple[Task, ...]:
-        commands = roles.launches_in(job)
-        return tuple(dict.fromkeys(task_of(c.words, self.sources.of(c, job.cwd).has_subcommands) for c in commands))
+    def _needs_care(self, job: Draft) -> bool:
+        """Return whether nothing can check the job's order, and the user has not said that this does not matter."""
+        if job.background or job.options.get("parallel", self.parallel) or not job.options.get("watch", self.watch):
+            return False
+        return runs_container(job)
 
     def _numbered(self, gates: Sequence[Gate]) -> tuple[int, ...]:
         """Return the gates' numbers, with each job in only one of them. Equal lists are worked out once."""
@@ -118,6 +132,15 @@ class Barriers:
         job, members = self.jobs[index], tuple(range(max(self.barred, self.shown), index))
         self.shown = index
         return [Gate(members, f"{_label(job)} shows what the lines above leave", job.strict)] if members else []
+
+
+def _tasks(job: Draft) -> tuple[Task, ...]:
+    return tuple(dict.fromkeys(task_of(command.words) for command in roles.launches_in(job)))
+
+
+def _first_launches_after(barriers: Iterable[int], launches: Sequence[Invocation]) -> set[int]:
+    positions = (bisect_left(launches, index, key=lambda launch: launch.jobs[0]) for index in barriers)
+    return {launches[position].jobs[0] for position in positions if position < len(launches)}
 
 
 def _label(job: Draft) -> str:

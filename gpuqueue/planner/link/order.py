@@ -1,22 +1,20 @@
 """Keeps the order of a script's lines, but for the rounds that repeat each other."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuqueue.planner.commands import Draft
 from gpuqueue.planner.link.rounds import Flow, Invocation, Section, sections
+from gpuqueue.planner.link.waves import Waves
 from gpuqueue.planner.plan import Gate
 from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.tasks import FIRST
-from gpuqueue.shell import programs
 
 # A job that is cancelled no longer holds up those below it, so they wait for the launches above it too. That costs
 # links, which this bounds for a script with very many steps.
 MAX_LINKS_PER_LAUNCH = 20
 FREE_LINKS = 20_000
-MAY_TRAIN = re.compile(rf"{programs.TRAINING_WORD.pattern}|main|run")
 
 
 @dataclass
@@ -31,33 +29,39 @@ class Above:
 class LineOrder:
     """Gives each launch the gates for its place in the script, and for its program's name."""
 
-    def __init__(self, jobs: Mapping[int, Draft], launches: Sequence[Invocation], *, is_list: bool) -> None:
+    def __init__(
+        self, jobs: Mapping[int, Draft], launches: Sequence[Invocation], waves: Waves, *, is_list: bool
+    ) -> None:
         self.jobs = jobs
+        self.waves = waves
         self.tasks = {index: launch.tasks[0] for launch in launches for index in launch.jobs}
         self.above: dict[int, Above] = {}
-        self.round_openers: set[int] = set()
+        self.round_starts: dict[int, tuple[int, ...]] = {}  # the first job of each round that it is in, innermost first
         self.links_left = FREE_LINKS + MAX_LINKS_PER_LAUNCH * len(self.tasks)
         self.preparing: list[int] = []  # a first step, or several that the script starts side by side
         self.prepared: list[Gate] = []
-        self.unfollowed: list[int] = []  # the launches since the last follow-up
+        self.unfollowed: list[int] = []  # the background launches since the last follow-up
         self.followed: list[Gate] = []
         if launches:
-            self._place(sections(launches, is_list=is_list), Above())
+            self._place(sections(launches, is_list=is_list), Above(), ())
 
-    def _place(self, section: Section, above: Above) -> list[int]:
+    def _place(self, section: Section, above: Above, round_starts: tuple[int, ...]) -> list[int]:
         """Note what is above each launch of the section, and return those that hold up what follows."""
+        if not section.parts:
+            for index in section.own_jobs:
+                self.above[index], self.round_starts[index] = above, round_starts
+            return list(section.own_jobs)
+        are_rounds = section.flow is Flow.TOGETHER
         done: list[int] = []
-        for number, part in enumerate(section.parts, 1):
-            if isinstance(part, int):
-                self.above[part] = above
-                done.append(part)
-                continue
-            done += (step := self._place(part, above))
-            if section.flow is Flow.TOGETHER and number > 1:
-                self.round_openers.update(step[:1])
-            elif section.flow is not Flow.TOGETHER and step and number < len(section.parts):
+        step: list[int] = []
+        for wave in self.waves.of(section.parts) if are_rounds else ([part] for part in section.parts):
+            if step:
                 self.links_left -= len(above.earlier) + len(above.last)
                 above = Above([*above.earlier, *above.last] if self.links_left > 0 else (), step)
+            step = []
+            for part in wave:
+                step += self._place(part, above, (part.first_job, *round_starts) if are_rounds else round_starts)
+            done += step
         return [] if section.flow is Flow.BACKGROUND else done
 
     def gates(self, index: int, barred: int) -> list[Gate]:
@@ -79,10 +83,7 @@ class LineOrder:
                 yield Gate(chosen, "it comes later in the script" + ", under `set -e`" * strict, strict)
 
     def _by_name(self, index: int, barred: int) -> list[Gate]:
-        """Return the gates that follow from program names.
-
-        They hold even between rounds, and below a background launch.
-        """
+        """Return the gates on first steps, which hold even between rounds, and on background launches."""
         job, task = self.jobs[index], self.tasks[index]
         if self.preparing and not (
             job.background and self.jobs[self.preparing[-1]].background and self.preparing[-1] >= barred
@@ -91,14 +92,12 @@ class LineOrder:
             self.prepared, self.preparing = [Gate(tuple(self.preparing), reason, True)], []
         if not task.is_follow_up:
             self.followed = []
-            (self.preparing if task.kind == FIRST else self.unfollowed).append(index)
+            if task.kind == FIRST:
+                self.preparing.append(index)
+            elif job.background:
+                self.unfollowed.append(index)
         elif self.unfollowed:
-            needed = tuple(other for other in self.unfollowed if self._follows(index, other, barred))
+            needed = tuple(other for other in self.unfollowed if other < barred or not job.background)
             self.followed = [Gate(needed, "by its name, it follows up on the launches above", True)] if needed else []
             self.unfollowed = []
         return self.prepared + self.followed
-
-    def _follows(self, index: int, other: int, barred: int) -> bool:
-        if self.jobs[other].background:
-            return other < barred or not self.jobs[index].background
-        return index in self.round_openers and programs.has_word(MAY_TRAIN, self.tasks[other].program)

@@ -1,9 +1,8 @@
 """Finds where a script repeats itself: the rounds that may run side by side, and the order inside each."""
 
 import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -14,8 +13,6 @@ from gpuqueue.planner.tasks import FIRST, Task
 MAX_ROUND_STEPS = 200  # how far back a run of lines is compared
 # A round may leave out the steps that only look at its results, and still repeat the one before.
 LOOKING = {"measure": 1, "report": 2}
-# A loop over such a variable that goes on with the training just above it builds each round on the last.
-COUNTS_ON = re.compile(r"it(?:e?r(?:ation)?)?|round|step|stage|phase|session|gen(?:eration)?|cycle", re.IGNORECASE)
 
 
 class Flow(Enum):
@@ -26,13 +23,22 @@ class Flow(Enum):
 
 @dataclass(slots=True)
 class Section:
-    """Launches that belong together. Its parts are smaller sections, or the jobs that one command was swept into."""
+    """Launches that belong together: smaller sections, or else the jobs of one command."""
 
     flow: Flow
-    parts: "Sequence[Section | int]"
+    parts: "Sequence[Section]"
     tasks: tuple[Task, ...]  # what it runs, each once and in order
     awaited: tuple[Task, ...]  # the tasks that are not in the background
-    follows_barrier: bool = False
+    own_jobs: Sequence[int] = ()
+
+    @property
+    def first_job(self) -> int:
+        return self.parts[0].first_job if self.parts else self.own_jobs[0]
+
+    def jobs(self) -> Iterator[int]:
+        yield from self.own_jobs
+        for part in self.parts:
+            yield from part.jobs()
 
 
 class Invocation(NamedTuple):
@@ -41,16 +47,15 @@ class Invocation(NamedTuple):
     jobs: list[int]
     tasks: tuple[Task, ...]
     frames: tuple[Frame, ...]
-    follows_barrier: bool
 
 
 def sections(launches: Sequence[Invocation], *, is_list: bool) -> Section:
     """Return the whole script as one section. The lines of a bare list count as the rounds of a loop."""
     parts = _parts(launches, 0, {})
-    return _loop(parts) if is_list else _in_order(parts)
+    return _rounds(parts) if is_list else _in_order(parts)
 
 
-def _parts(launches: Iterable[Invocation], depth: int, first_calls: dict[tuple[str, Task], Section]) -> list[Section]:
+def _parts(launches: Iterable[Invocation], depth: int, first_calls: dict[tuple[str, str], Section]) -> list[Section]:
     """Return a section for each launch, loop, call and background group at this depth of the frames."""
 
     def owner(launch: Invocation) -> Frame | None:
@@ -58,17 +63,12 @@ def _parts(launches: Iterable[Invocation], depth: int, first_calls: dict[tuple[s
         return frame._replace(number=0) if frame and frame.kind is FrameKind.LOOP else frame
 
     found: list[Section] = []
-    above: set[Task] = set()  # what the last step trains, unless it is a loop
     for frame, group in itertools.groupby(launches, owner):
         if not frame:
-            found += [Section(Flow.TOGETHER, jobs, tasks, tasks, barred) for jobs, tasks, _, barred in group]
+            found += [Section(Flow.TOGETHER, (), tasks, tasks, jobs) for jobs, tasks, _ in group]
         elif frame.kind is FrameKind.LOOP:
             rounds = itertools.groupby(group, lambda launch: launch.frames[depth])
-            bodies = [_parts(each, depth + 1, first_calls) for _, each in rounds]
-            if COUNTS_ON.fullmatch(frame.variable) and any(above.intersection(part.tasks) for part in bodies[0]):
-                found = [_joined(Flow.IN_ORDER, [_in_order(found), *itertools.chain(*bodies)])]
-            else:
-                found += _without_extras(bodies)
+            found += _loop([_parts(each, depth + 1, first_calls) for _, each in rounds])
         elif frame.kind is FrameKind.WRAPPER:
             found += _parts(group, depth + 1, first_calls)
         else:
@@ -76,39 +76,44 @@ def _parts(launches: Iterable[Invocation], depth: int, first_calls: dict[tuple[s
             if frame.kind is FrameKind.BACKGROUND:
                 found[-1] = Section(Flow.BACKGROUND, [inner], inner.tasks, ())
             elif frame.kind is FrameKind.FUNCTION:  # a call repeats the first, whatever programs it runs
-                first = first_calls.setdefault((frame.name, _phase(inner)), inner)
+                first = first_calls.setdefault((frame.name, _kind(inner)), inner)
                 found[-1] = replace(inner, tasks=first.tasks, awaited=first.awaited)
-        above = (
-            set() if frame and frame.kind is FrameKind.LOOP else {task for task in found[-1].awaited if not task.kind}
-        )
     return found
 
 
-def _without_extras(rounds: list[list[Section]]) -> list[Section]:
+def _loop(rounds: list[list[Section]]) -> list[Section]:
     """Return a loop, with the steps that only its first round begins with, or its last ends with, outside it."""
     counts = Counter(task for parts in rounds for task in {task for part in parts for task in part.tasks})
+    fewest_steps = min(map(len, rounds))
 
-    def extras(parts: Iterable[Section]) -> int:
-        return next((n for n, part in enumerate(parts) if any(counts[task] > 1 for task in part.tasks)), 0)
+    def count_extras(parts: Sequence[Section]) -> int:
+        unique = next((n for n, part in enumerate(parts) if any(counts[task] > 1 for task in part.tasks)), 0)
+        return min(unique, len(parts) - fewest_steps)  # in a loop over programs, each round has a step of its own
 
-    start = extras(rounds[0])
+    start = count_extras(rounds[0])
     before, rounds[0] = rounds[0][:start], rounds[0][start:]
-    end = len(rounds[-1]) - extras(reversed(rounds[-1]))
+    end = len(rounds[-1]) - count_extras(rounds[-1][::-1])
     rounds[-1], after = rounds[-1][:end], rounds[-1][end:]
-    return [*before, _loop([_in_order(parts) for parts in rounds]), *after]
+    loop = _rounds([_in_order(parts) for parts in rounds])
+    return [*before, replace(loop, tasks=_in_loop(loop.tasks), awaited=_in_loop(loop.awaited)), *after]
 
 
-def _phase(section: Section) -> Task:
+def _in_loop(tasks: Iterable[Task]) -> tuple[Task, ...]:
+    return tuple(dict.fromkeys(task._replace(in_loop=True) for task in tasks))
+
+
+def _kind(section: Section) -> str:
     """Return what kind of work a round does, whichever program does it."""
-    task = next((task for task in section.tasks if task.kind != FIRST), section.tasks[0])
-    return Task("", task.kind, task.phase)
+    return next((task.kind for task in section.tasks if task.kind != FIRST), FIRST)
 
 
-def _loop(rounds: list[Section]) -> Section:
-    """Return a loop's rounds side by side, unless they go through phases, as in `for mode in train test`."""
-    phases = [Section(each.flow, each.parts, (phase,), (phase,)) for each in rounds for phase in [_phase(each)]]
-    whole = _joined(Flow.IN_ORDER, rounds)
-    return replace(whole, parts=[_in_order(phases)])
+def _rounds(rounds: list[Section]) -> Section:
+    """Return rounds side by side, unless they do different kinds of work, as in `for mode in train test`."""
+    by_kind = []
+    for each in rounds:
+        tasks = (Task("", _kind(each)),)
+        by_kind.append(Section(each.flow, each.parts, tasks, tasks, each.own_jobs))
+    return replace(_joined(Flow.IN_ORDER, rounds), parts=[_in_order(by_kind)])
 
 
 def _joined(flow: Flow, parts: list[Section]) -> Section:
@@ -126,8 +131,6 @@ def _in_order(parts: list[Section]) -> Section:
     position = 0
     while position < len(parts):
         first = parts[position].tasks[0]
-        if parts[position].follows_barrier:  # lines with a `wait` among them are stages, not the rounds of a sweep
-            starts.clear()
         start = starts.get(first, len(steps))
         is_near = 0 < len(steps) - start <= MAX_ROUND_STEPS and steps[start].tasks[0] == first
         if not (again := _repetition(steps[start:], parts, position) if is_near else []):
@@ -149,7 +152,7 @@ def _repetition(steps: Sequence[Section], parts: Sequence[Section], start: int) 
         return [parts[start]] if len(parts[start].tasks) == 1 else []
     seen: set[Task] = set()
     end = start
-    while end < len(parts) and known.issuperset(parts[end].tasks) and not parts[end].follows_barrier:
+    while end < len(parts) and known.issuperset(parts[end].tasks):
         if parts[end].tasks[0] == first and len(seen) > 1:
             break
         seen.update(parts[end].tasks)

@@ -20,12 +20,6 @@ from gpuqueue.shell.launchers import program_name, unwrap
 NEVER_MATCHES = re.compile(rf"{paths.NOT_A_PATH.pattern}|cpu|gpu|cuda|cuda:\d+|auto", re.IGNORECASE)
 SEPARATORS = re.compile(r"""[\s,:=\[\]'"]+""")
 EXTENSION = re.compile(r"(?<=[^/.])\.[A-Za-z]\w{0,10}$")
-# An option and value that load a model: by the option's name, or by the file's extension.
-LOADS = re.compile(
-    r"\S*(?:(?<![a-z])load|restore|ckpt|checkpoint)\S* |\S*(?:init|pretrain|teacher|weights)\S* .*/"
-    r"|.*\.(?:pth?|pth\.tar|ckpt|h5|safetensors|pdparams|keras)$",
-    re.IGNORECASE,
-)
 MAX_DEPTH = 12  # the most folders of a path that are compared
 MAX_USES = 50  # the most uses of one value that are compared
 
@@ -50,7 +44,7 @@ class Values:
             given = {}
         names = {name for pairs in given.values() for _, value in pairs for name in _names(value)}
         self.uses = {index: _uses(pairs, names) for index, pairs in given.items() if pairs}
-        self.jobs, self.launches, self.given = jobs, launches, given
+        self.launches = launches
 
     def any_match(self) -> bool:
         values = [{v for index in launch.jobs for v in self.uses.get(index, ())} for launch in self.launches]
@@ -58,12 +52,12 @@ class Values:
 
     def gates(self) -> dict[int, list[Gate]]:
         """Return the gates of each launch that has any."""
-        if not self.given:
+        if not self.uses:
             return {}
         ties = list(self._ties())
         # Values that go both ways between two options are choices from one list, as with --source and --target.
         ways = {way for uses in {(tie.earlier, tie.later) for _, tie in ties} for way in _ways(*uses)}
-        gates, tied = defaultdict(list), defaultdict[int, set[str]](set)
+        gates = defaultdict(list)
         for index, tie in ties:
             if not any((later, earlier) in ways for earlier, later in _ways(tie.earlier, tie.later)):
                 options = [
@@ -72,25 +66,7 @@ class Values:
                 # The value stays out of the reason, which everyone can read.
                 reason = printable("{} names what was {} above".format(*(shorten(option, 40) for option in options)))
                 gates[index].append(Gate(tie.members, reason, True))
-                tied[index] |= tie.later
-        for index, gate in self._unclaimed_models(tied):
-            gates[index].append(gate)
         return gates
-
-    def _unclaimed_models(self, tied: Mapping[int, set[str]]) -> Iterator[tuple[int, Gate]]:
-        """If a job loads a checkpoint that no job names as output, make it wait for earlier runs of its program."""
-        latest: dict[str, tuple[set[str], list[int], Gate | None]] = {}  # a row of launches that load alike
-        for launch in self.launches:
-            program, job = launch.tasks[0].program, self.jobs[launch.jobs[0]]
-            loads = {option for option, value in self.given[launch.jobs[0]] if _loads(option, value)}
-            before, row, gate = latest.get(program, (loads, [], None))
-            if loads - before and row:
-                gate = Gate(tuple(row), "loads a model that the same program may have saved above", job.strict)
-            if loads != before:
-                row, gate = [], gate if loads else None
-            row += [] if job.background else launch.jobs
-            latest[program] = (loads, row, gate)
-            yield from ((index, gate) for index in launch.jobs if gate and loads - tied.get(index, set()))
 
     def _ties(self) -> Iterator[tuple[int, Tie]]:
         """Yield each tie. A value passes only from the options that had it first, and never out of the background."""
@@ -122,11 +98,6 @@ def _ways(earlier: Use, later: Use) -> Iterable[tuple[str, str]]:
 def _takes(earlier: Use, later: Use) -> bool:
     """Return whether a launch with the later use may read what one with the earlier has made."""
     return not all(map(_is_output, later - earlier))
-
-
-@lru_cache(maxsize=2**16)
-def _loads(option: str, value: str) -> bool:
-    return bool(LOADS.match(f"{option} {value}")) and not _is_output(option)
 
 
 @lru_cache(maxsize=4096)
@@ -170,13 +141,6 @@ def _parts(value: str) -> frozenset[str]:
     return frozenset(found | {EXTENSION.sub("", part) for part in found} | _names(value))
 
 
-def _numbered_parts(value: str) -> set[str]:
-    """Return the stretches of a name that end in a digit, since a program may add to a run's name: `x_run2_last`."""
-    pieces = re.split(r"([-_./])", value)[-4 * MAX_DEPTH - 1 :]
-    stretches = ("".join(pieces[a : b + 1]) for a in range(0, len(pieces), 2) for b in range(a, len(pieces), 2))
-    return {stretch for stretch in stretches if stretch[-1:].isdigit()}
-
-
 def _paths(value: str) -> list[str]:
     return [
         os.path.normpath(word).lstrip("./") for word in SEPARATORS.split(value) if not NEVER_MATCHES.fullmatch(word)
@@ -186,7 +150,6 @@ def _paths(value: str) -> list[str]:
 def _uses(pairs: Iterable[tuple[str, str]], names: set[str]) -> dict[str, Use]:
     uses: dict[str, Use] = {}
     for option, value in pairs:
-        parts = _parts(value) | _numbered_parts(value) if _loads(option, value) else _parts(value)
-        for name in sorted(parts & names):
+        for name in sorted(_parts(value) & names):
             uses[name] = uses.get(name, frozenset()) | {option}
     return uses

@@ -25,7 +25,7 @@ ORDERS = {
     "other folder": ("mkdir d\npython a.py -o d/x\ncd d\npython b.py x", [[], [0]]),
     "shared home": ("for s in 1 2; do python a.py --out_dir r --config r/c.yaml $s; done", [[], []]),
     "no path": ("python a.py --save_steps 5 --save true\npython a.py 5 true", [[], []]),
-    "overwrite": ("python a.py --save m\npython a.py --load m\npython a.py --save m", [[], [0], [-2]]),
+    "overwrite": ("python a.py --save m.pt\npython a.py --load m.pt\npython a.py --save m.pt", [[], [0], [-2]]),
     "emptied log": ("python a.py > l\npython b.py >> l\npython c.py >> l", [[], [-1], [-1]]),
     "rounds": ("for s in 1 2; do python train.py $s; python evaluate.py $s; done", [[], [0], [], [2]]),
     "follow-ups in a row": ("python a.py\npython b.py\npython test.py\npython -m x.eval", [[], [], [0, 1], [0, 1]]),
@@ -35,10 +35,6 @@ ORDERS = {
         [[], [0], [-1, 1], [0], [-1, 3], [-1, 1, 2, 3, 4]],
     ),
     "follow-up by flag": ("for s in 1 2; do python main.py $s; python main.py --mode test; done", [[], [0], [], [2]]),
-    "model that is only tested": (
-        "python a.py --out r\npython a.py\npython test.py\npython a.py\npython a.py --model-dir r --eval-only",
-        [[], [], [0, 1], [], [0, 1, 2, 3]],
-    ),
     "stages": (
         'stage=0\nif [ $stage -le 0 ]; then python a.py 1; python a.py 2; fi\nif [ "${stage}" -le 1 ]; then ./b; fi',
         [[], [], [-2, -1]],
@@ -68,10 +64,9 @@ SHAPES = {
                      "1<11 1<12 11|12 11<31 12<31 1|32 22<32"),
     "loop after loop": ("for s in 1 2; do python a.py $s; done\nfor s in 3 4; do python a.py $s; done", "1|3 2|4"),
     "loop over programs": ("n=0; for m in a b; do python $m.py $((++n)) --data d; done", "1|2"),
-    "loop over phases": ("n=0; for m in train test; do python a.py $((++n)) --mode $m; done", "1<2"),
+    "loop over kinds of work": ("n=0; for m in train test; do python a.py $((++n)) --mode $m; done", "1<2"),
     "only in the first round": ("for s in 1 2; do [ $s = 1 ] && python b.py 9; python a.py $s; done", "9<2 1|2"),
     "only in the last round": ("for s in 1 2; do python a.py $s; if [ $s = 2 ]; then python b.py 9; fi; done", "1<9"),
-    "self-training": ("for s in 1 2; do python generate.py 1$s; python train.py 2$s; done", "21<12"),
     "rounds that begin with a follow-up": ("for s in 1 2; do python generate.py 1$s; python fid.py 2$s; done", "11|22"),
     "calls": ("f() { python $1.py $2; python z.py 1$2; }\nf a 1\nf b 2", "1<11 2<12 1|12"),
     "wrapper": ('try() { "$@"; }\ntry python a.py 1\ntry python b.py 2\ntry python b.py 3', "1<2 2|3"),
@@ -82,15 +77,9 @@ SHAPES = {
     "subcommands": ("set -e\npython m.py pack 1\npython m.py fit 2\npython m.py fit 3", "1<2 2|3"),
     "subcommands of a tool": ("set -e\ntool find_points 1\ntool match_points 2", "1<2"),
     "argument of a trainer": ("set -e\npython train.py cora 1\npython train.py pubmed 2", "1|2"),
-    "argument by its source": ("set -e\npython sets.py cora 1\npython sets.py pubmed 2", "1|2"),
     "values of one flag": ("set -e\npython a.py --n 1 --sets p q\npython a.py --n 2 --sets r s", "1|2"),
-    "subcommand after a flag": ("set -e\npython a.py --n 1 pack\npython a.py --n 2 ship", "1<2"),
     "commands in a shell": ("set -e\nbash -c 'python a.py' 1\nbash -c 'python b.py' 2", "1<2"),
     "commands in a container": ("set -e\napptainer exec i python a.py 1\napptainer exec i python b.py 2", "1<2"),
-    "stage flags": ("python a.py 1 --stage sft\npython a.py 2 --stage dpo", "1<2"),
-    "counted rounds": ("for s in 1 2; do python a.py $s --round $s --model r/$((s - 1)); done", "1<2"),
-    "counted repetitions": ("for s in 1 2; do python a.py $s --round $s --out r/$s; done", "1|2"),
-    "resuming": ("python a.py 1\npython a.py 2 --resume", "1<2"),
     "background": ("python a.py 1\npython b.py 2 &\npython c.py 3", "1|2 2|3"),
     "background below a step": ("x=1\npython a.py 1\npython b.py 2 &\npython c.py 3", "1<2 1<3 2|3"),
     "lanes": ("for g in 1 2; do for s in 1; do python a.py $g; sh c.sh 1$g; done & done", "1<11 2<12 1|12"),
@@ -104,37 +93,36 @@ SHAPES = {
                             "1|3 2|4 1|4"),
     "source and target": ("python a.py 1 --src p --tgt q\npython a.py 2 --src q --tgt p", "1|2"),
     "two names for one setting": ("for s in 1 2; do python a.py 1$s --data p; python b.py 2$s --set p; done", "11|22"),
-    "one checkpoint for all": ("for s in 1 2; do python a.py 1$s --out m; python b.py 2$s --model m; done", "21<12"),
     "one root": ("for s in p q; do python a.py 1$((++n)) --set $s --out m; python b.py 2$n --set $s --in m; done",
                          "11|12"),
-    "data sets": ("set -e\npython main.py cora 1\npython main.py pubmed 2", "1|2"),
-    "argument read by hand": ("set -e\npython hand.py moths 1\npython hand.py ferns 2", "1|2"),
+    "data sets": ("set -e\npython main.py moths 1\npython main.py ferns 2", "1|2"),
     "verb after the data": ("python sets.py moths train 1\npython sets.py moths test 2", "1<2"),
-    "verb as a task": ("python a.py 1 --task train\npython a.py 2 --task eval", "1<2"),
-    "teacher and student": ("python a.py 1 --mode teacher\npython a.py 2 --mode student", "1<2"),
-    "a switch for pretraining": ("python a.py 1 --pretrain 1\npython a.py 2 --pretrain 0", "1<2"),
-    "benchmarks as tasks": ("python a.py 1 --task nodes\npython a.py 2 --task link_prediction", "1|2"),
-    "numbered steps": ("for s in 1 2; do for t in 0 1; do python a.py $s$t --step $t; done; done", "10<11 10|20 11|21"),
-    "numbered folders": ("python a.py 1 -o r/step1\nfor t in 2 3; do python a.py $t -o r/step$t; done", "1<2 2<3"),
-    "numbered configs": ("python a.py 1 -c fit_stage1.yaml\npython a.py 2 -c fit_stage2.yaml", "1<2"),
-    "numbered programs": ("python step1_cut.py 1\npython step2_fold.py 2", "1<2"),
-    "numbered settings": ("for n in 1 2; do python a.py $n --n_step $n --zero_stage $n --step ${n}00; done", "1|2"),
-    "evaluations of steps": ("for t in 1 2; do python eval.py $t --step $t; done", "1|2"),
-    "rounds that go on from a start": ("sh c.sh 9\nfor itr in 1 2; do python b.py 1$itr; sh c.sh 2$itr; done",
-                                       "9<11 21<12"),
-    "rounds with no start": ("for x in a b; do for itr in 1 2; do python a.py $((++n)); done; done", "1|2 2|3"),
-    "loops of repetitions": ("for itr in 1 2; do python a.py $itr; done\nfor itr in 3 4; do python a.py $itr; done",
-                             "1|3 3|4"),
     "lines again around a wait": ("python a.py 1\nwait\npython b.py 2\npython a.py 3\nwait\npython b.py 4", "2<3"),
-    "a model that no line names": ("for d in p q; do python a.py $((++n)) -d $d; python a.py $((++n)) -w w_$d.h5; done",
-                                   "1<2 3<4 1|3 1|4"),
-    "a folder that no line names": ("python a.py 1 --name p\npython a.py 2 --load_dir logs/p_seed0", "1<2"),
-    "a name inside a longer one": ("for s in 1 2; do python a.py $s --name r$s --load x_r$((s - 1))_end; done", "1<2"),
-    "a setting that is no model": ("python a.py 1\npython a.py 2 --init xavier --download no_cache", "1|2"),
-    "stages of ZeRO": ("for z in 2 3; do python a.py $z --deepspeed conf_stage$z.json; done", "2|3"),
     "a model for all": ("for s in 1 2; do python a.py $s --init w.pth; python b.py 1$s; done", "1|2 11|2"),
     "a model that a line names": ("python a.py 1 --tag x\npython a.py 2 --tag y\npython a.py 3 -w x/m.pt", "1<3 2|3"),
     "labels in a log": ("for s in 1 2; do echo go >> logs2/x; python a.py $s >> logs2/x; done", "1|2"),
+    "launch before a loop": ("python a.py 1\nfor s in 2 3; do python a.py $s; done", "1<2 1<3 2|3"),
+    "launch after a loop": ("for s in 1 2; do python a.py $s; done\npython a.py 3", "1|2 1<3 2<3"),
+    "call before a loop": ("f() { python a.py $1; }\nf 1\nfor s in 2 3; do f $s; done", "1<2 1<3 2|3"),
+    "launch before an inner loop": ("for m in 1 2; do python a.py $m; for s in 1 2; do python a.py $m$s; done; done",
+                                    "1<11 1<12 11|12 2<21 1|21 11|2"),
+    "a program of its own in each round": ("for m in a b; do python $m.py $((++n)); python eval.py 1$n; done",
+                                           "1<11 2<12 1|2 11|12"),
+    "wait inside a round": ("for s in 1 2; do python a.py 1$s; wait; python b.py 2$s; done", "11<21 21<12"),
+    "wait for a round's background": ("for s in 1 2; do python a.py 1$s & wait; python b.py 2$s; done", "21<12"),
+    "wait before a log line": ("for s in 1 2; do python a.py 1$s; wait; date >> $s.txt; python a.py 2$s; done",
+                               "21<12"),
+    "wait inside a call": ("f() { python a.py 1$1; wait; python b.py 2$1; }\nf 1\nf 2", "21<12"),
+    "wait in one round only": ("for s in 1 2 3; do python a.py 1$s; [ $s = 1 ] && wait; python b.py 2$s; done",
+                               "21<12 22|13"),
+    "wait between rounds": ("for s in 1 2 3 4; do python a.py $s; [ $s != 2 ] || wait; done", "1|2 2<3 3|4"),
+    "one folder for all": ("for s in 1 2; do python train.py 1$s --save_dir r; python eval.py 2$s --load_dir r; done",
+                           "11<21 12<22 11|12 21|12 11|22"),
+    "own files in one folder": ("for s in 1 2; do python a.py 1$s --out r; python b.py 2$s r/$s/m.pt; done",
+                                "11<21 12<22 21|12 11|22"),
+    "one file in one folder": ("for s in 1 2; do python a.py 1$s --out r; python b.py 2$s r/m.pt; done", "21<12"),
+    "one file for all": ("for s in 1 2; do python a.py 1$s --out m.pt; python b.py 2$s --model m.pt; done", "21<12"),
+    "a file that grows": ("for s in 1 2; do python a.py 1$s >> rows; python b.py 2$s rows; done", "21<12 11<22"),
     "comment": ("set -e\npython a.py 1\npython b.py 2  # gpuqueue: --parallel\npython c.py 3", "1|2 1<3 2<3"),
 }  # fmt: skip
 
@@ -151,7 +139,7 @@ def claims_that_hold(plan, claims):
 
 @pytest.mark.parametrize(("text", "claims"), SHAPES.values(), ids=SHAPES)
 def test_a_launch_waits_for_those_above_unless_it_repeats_them(desk, text, claims):
-    desk.reset({"c.sh": "python c.py $1", "sets.py": "parser.add_argument('dataset')", "hand.py": "data = sys.argv[1]"})
+    desk.reset({"c.sh": "python c.py $1"})
     assert claims_that_hold(desk.plan(text), claims) == claims
 
 
@@ -162,6 +150,16 @@ def test_parallel_keeps_only_what_the_script_spells_out(desk):
     plan = desk.plan(text, options={"parallel": True})
     assert claims_that_hold(plan, "1|2 2|3 2<4 3<5") == "1|2 2|3 2<4 3<5"
     assert not plan.notes
+
+
+def test_a_reader_after_the_rounds_needs_all_that_wrote_its_folder(desk):
+    text = "for s in 1 2; do python a.py $s --out r; python b.py --from r; done\npython c.py --from r"
+    assert desk.waits(text, options={"parallel": True}) == [[], [0], [], [2], [0, 2]]
+
+
+def test_links_stay_linear_when_rounds_share_a_folder(desk):
+    plan = desk.plan("python train.py --save_dir runs\npython evaluate.py --load_dir runs\n" * 1000)
+    assert sum(len(gate.members) for gate in plan.gates) == 1000
 
 
 def test_the_jobs_of_one_swept_command_never_wait_for_each_other(desk):

@@ -178,7 +178,7 @@ def test_the_scripts_choice_of_gpus_becomes_a_number(desk, text, gpus):
     ],
 )
 def test_a_flag_that_defeats_the_queue_gets_one_note_with_the_cure(desk, line, cure):
-    (note,) = desk.plan(f"{line}\n{line}").notes
+    (note,) = desk.plan(f"{line}\n{line}", options={"parallel": True}).notes
     assert cure in note
 
 
@@ -303,6 +303,12 @@ def test_harmless_flags_get_no_note(desk):
 def test_hydra_and_lightning_jobs_start_apart(desk):
     desk.reset({"h.py": "import hydra\n", "p/l.py": "import lightning as L\n", "a.py": "import torch\n"})
     steps = desk.plan("python h.py\npython -m p.l\npython a.py").steps
+    assert [step.hints.get("stagger") for step in steps] == [2, 2, None]
+
+
+def test_jobs_that_let_tensorboard_name_their_folder_start_apart(desk):
+    desk.reset({"a.py": "SummaryWriter()", "b.py": "SummaryWriter(comment='x')", "c.py": "SummaryWriter(args.out)"})
+    steps = desk.plan("python a.py\npython b.py\npython c.py").steps
     assert [step.hints.get("stagger") for step in steps] == [2, 2, None]
 
 
