@@ -110,6 +110,7 @@ class Exited:
     tail: bytes = b""
     warning: str = ""
     watched: bool = True  # False if it ended while no worker ran
+    supervisor_got_term: bool = False  # as every process does at a shutdown
 
 
 @dataclass(frozen=True)

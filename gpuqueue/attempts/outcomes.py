@@ -80,13 +80,16 @@ class Verdict:
     floor_mib: int = 0  # the least that its kind must reserve from now on
     no_kernels: bool = False  # its kind cannot run on this model of card
     card_error: bool = False  # its card may be at fault
+    undoes: bool = False  # what the attempt has written is set aside before the job starts again
     precedence: tuple[Blame, float] | None = None  # among the verdicts of a job's ranks, the lowest holds
 
 
 def judge(job_id: int, spec: Spec, request: Request, tally: Tally, ending: Ending, where: RunConditions) -> Verdict:
     """Return what becomes of a job whose attempt has ended."""
     verdict = _by_rule(Verdict(JobState.FAILED, request, tally, reason=ending.detail), job_id, spec, ending, where)
-    return replace(verdict, reason="; ".join(filter(None, (verdict.reason, ending.warning))))
+    is_own_restart = verdict.state == JobState.QUEUED and ending.how not in (StopReason.REQUEUE, StopReason.ORDER)
+    undoes = is_own_restart and spec.restart == "auto" and not spec.goes_on_from_checkpoint
+    return replace(verdict, reason="; ".join(filter(None, (verdict.reason, ending.warning))), undoes=undoes)
 
 
 def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: RunConditions) -> Verdict:
@@ -96,7 +99,7 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
             return replace(failed, state=JobState.CANCELLED)
         case StopReason.TIME_LIMIT:
             return _after_time_limit(replace(failed, failure="time_limit"), job_id, spec)
-        case StopReason.PREEMPT | StopReason.REQUEUE:
+        case StopReason.PREEMPT | StopReason.REQUEUE | StopReason.ORDER:
             return replace(failed, state=JobState.QUEUED)
         case StopReason.IDLE:
             return _retried(replace(failed, failure="idle"), spec)

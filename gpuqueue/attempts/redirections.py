@@ -9,6 +9,7 @@ from gpuqueue.shell.tokens import split_commands, unquote
 
 MAX_FILES = 4
 MAX_NESTING = 3  # of code inside a word, as in `bash -c '…'`
+NO_LOGS: Mapping[str, str] = {}
 
 
 class ErrorFile(NamedTuple):
@@ -16,10 +17,13 @@ class ErrorFile(NamedTuple):
     appended: bool
 
 
-def error_files(command: str, env: Mapping[str, str]) -> list[ErrorFile]:
+def error_files(
+    command: str, env: Mapping[str, str], logs: Mapping[str, str] = NO_LOGS, appends: bool = False
+) -> list[ErrorFile]:
     """Return the files that the command redirects its errors to.
 
-    A wrong guess is harmless: the job will not have written that file.
+    `logs` has the files whose redirections the worker changes, each with what it adds to the name, and `appends` says
+    that it makes those append. A wrong guess is harmless: the job will not have written that file.
     """
     found = []
     for operator, target in _redirections(command, MAX_NESTING):
@@ -29,7 +33,8 @@ def error_files(command: str, env: Mapping[str, str]) -> list[ErrorFile]:
             continue
         path = Template(re.sub(r"^~(?=/)", "$HOME", unquote(target))).safe_substitute(env)
         if not path.startswith("/dev/"):
-            found.append(ErrorFile(path, appended=operator.endswith(">>")))
+            appended = operator.endswith(">>") or (appends and unquote(target) in logs)
+            found.append(ErrorFile(path + logs.get(unquote(target), ""), appended))
     return list(dict.fromkeys(found))[-MAX_FILES:]
 
 

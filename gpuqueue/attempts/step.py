@@ -103,12 +103,20 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
 def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:
     # Frameworks exit 0 on TERM, so after a stop, a warning or a kill the code says nothing about the work.
     signal = attempt.findings.killed_by(exited.exit_code)
-    unasked = StopReason.TIME_LIMIT if attempt.warned else Cause.KILLED if signal else Cause.EXIT
-    how = exited.stop_reason or _asked_stop(attempt) or unasked
+    how = exited.stop_reason or _asked_stop(attempt) or _unasked_end(attempt, exited, signal)
     detail = f"killed by SIG{signal} from outside the queue" if how is Cause.KILLED else _detail(attempt, how)
     warning = "; ".join(filter(None, (exited.warning, *attempt.findings.remarks)))
     unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not exited.watched)
     return _end(unsure, Ending(how, exited.seconds, exited.exit_code, detail, exited.tail, warning))
+
+
+def _unasked_end(attempt: LiveAttempt, exited: Exited, signal: str) -> Cause | StopReason:
+    """Return how an attempt ended that the queue had not told to stop. `signal` is one that came from outside."""
+    if exited.supervisor_got_term and (signal == "TERM" or attempt.findings.may_have_missed_signal):
+        return StopReason.SHUTDOWN
+    if attempt.warned:
+        return StopReason.TIME_LIMIT
+    return Cause.KILLED if signal else Cause.EXIT
 
 
 def _after_sample(attempt: LiveAttempt, sample: Sampled, now: float) -> Outcome:
@@ -151,6 +159,7 @@ def _detail(attempt: LiveAttempt, how: Cause | StopReason) -> str:
         StopReason.DISPLACED: "moved, since a neighbour that cannot be restarted had grown into its memory",
         StopReason.PREEMPT: attempt.stop_detail or "gave way to another job",
         StopReason.REQUEUE: attempt.stop_detail or "requeued",
+        StopReason.ORDER: f"stopped to run again: {attempt.stop_detail or 'it had seen the wrong files'}",
         StopReason.PEER: f"stopped with its other ranks: {attempt.stop_detail or 'one had ended'}",
         StopReason.IDLE: f"held GPU memory without computing for {format_duration(attempt.spec.idle_limit_s or 0)}",
         Cause.LOST: f"{attempt.placement.node} restarted, or the job's supervisor was killed",

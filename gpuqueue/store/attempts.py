@@ -134,10 +134,11 @@ def finish(
     ending: Ending,
     mem_source: str | None = None,
     written: Sequence[str] = (),
+    remark: str = "",
 ) -> bool:
     """End one rank with its verdict. The last rank to end also ends the attempt.
 
-    Return False if the rank no longer holds the job.
+    A job that is queued again gets the `remark` when it succeeds. Return False if the rank no longer holds the job.
     """
     used = usage.by_day(replace(attempt, placements=(attempt.placements[attempt.rank],)))
     verdict, attempt = for_rank(verdict, ending, attempt)
@@ -163,6 +164,8 @@ def finish(
         peak=attempt.peak_mib,
         samples=codec.dumps(attempt.samples) if attempt.samples else None,
         precedence=verdict.precedence,
+        undoes=verdict.undoes or None,
+        remark=remark or None,
         tail_of=attempt.rank,  # the rank whose last output is kept, if this report decides
         usage=used,
         written=list(map(codec.dumps, written)) or None,  # as ASCII, since cjson cannot read every path
@@ -180,4 +183,13 @@ def finish_lost(store: Store, record: Record, rank: int, detail: str, seen_at: f
     attempt = replace(attempt, code=record.code(record.attempt))
     queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
     verdict = judge(record.id, record.spec, queue.request, record.tally, ending, RunConditions())
-    finish(store, record.id, rank_key(record.run, rank), queue, verdict, attempt, ending, record.mem_source)
+    remark = f"what attempt {record.attempt} wrote after its node's last heartbeat is not known, and was not undone"
+    outcome = (verdict, attempt, ending, record.mem_source)
+    finish(
+        store,
+        record.id,
+        rank_key(record.run, rank),
+        queue,
+        *outcome,
+        remark=remark * (verdict.undoes and record.spec.watch),
+    )

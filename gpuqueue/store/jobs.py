@@ -63,6 +63,10 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
     finished_at: float | None = _stored_as("finished", None)
     stop: StopReason | None = None  # why its running attempt has been asked to stop
     stop_detail: str = ""
+    undo: int = 0  # the group whose undo it waits for
+    rerun: str = ""  # why it has to run again, or has, if it saw the wrong files
+    rerun_of: int = 0  # the attempt that did
+    reruns: int = 0  # how many have
     revision: int = 0  # how often it has been updated
     confirmed_revision: int = _stored_as("heard", 0)  # the last update that its workers have answered
     update_problem: str = _stored_as("unheeded", "")  # why they could not follow that one
@@ -204,20 +208,6 @@ def gates(store: Store, names: Collection[str]) -> dict[str, GateState]:
         for name, (members, still_open, reason) in zip(names, rows, strict=True)
         if members
     }
-
-
-def cancelled_with(store: Store, ids: Collection[int]) -> list[Record]:
-    """Return the jobs that were cancelled because they need one of these, or need one that does."""
-    found: dict[int, Record] = {}
-    seen_gates: set[str] = set()
-    while ids:
-        fed = {gate for names in store.commands([("SMEMBERS", f"gq:feeds:{n}") for n in ids]) for gate in names}
-        waiters = store.commands([("LRANGE", f"gq:gate:{gate}:waiters", 0, -1) for gate in fed - seen_gates])
-        seen_gates |= fed
-        new = read(store, sorted({int(job_id) for listed in waiters for job_id in listed} - found.keys()))
-        ids = [record.id for record in new if record.failure == "dependency"]
-        found |= {record.id: record for record in new if record.failure == "dependency"}
-    return list(found.values())
 
 
 def attempts(store: Store, job_id: int) -> list[Attempt]:

@@ -16,7 +16,7 @@ FORMAT = 2  # of the data in Redis; migrate.py brings older data up to it
 MAX_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
 LUA = Path(__file__).parent / "lua"
 # The files of lua/lib/. Each uses only those before it.
-LIBRARY = "basics rq workers queues states snapshots attempts gathering dependencies rules actions conclude"
+LIBRARY = "basics rq workers queues states snapshots attempts undoing gathering dependencies rules actions conclude"
 
 T = TypeVar("T")
 

@@ -228,9 +228,14 @@ def test_a_decision_reads_a_bounded_window_and_paging_reaches_the_rest(lab):
 @pytest.mark.parametrize("flag", ["--seed", "--width"], ids=["one kind", "all kinds differ"])
 def test_a_waiting_job_takes_under_3_kib_whatever_the_environment(lab, flag):
     script = "".join(f"python train.py --model resnet50 --output_dir runs/{n} {flag} {n}\n" for n in range(2000))
-    before = lab.redis.info("memory")["used_memory"]
+
+    def data_bytes():
+        info = lab.redis.info("memory")
+        return info["used_memory"] - info["used_memory_scripts"]
+
+    before = data_bytes()
     lab.submit(script, env={"EXP_PADDING": os.urandom(30_000).hex()})
-    assert (lab.redis.info("memory")["used_memory"] - before) / 2000 < 3072
+    assert (data_bytes() - before) / 2000 < 3072
 
 
 ACTIONS = ("start", "start", "succeeded", "succeeded", "failed", "queued", "cancel", "retry", "hold", "release", "up")

@@ -37,6 +37,7 @@ UNUSUAL = {
     "idle_limit": "30m",
     "cpus": 2,
     "ram": "1G",
+    "ports": "6006",
     "nodes": 2,
     "watch": False,
 }

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpuqueue.attempts import events
 from gpuqueue.attempts.effects import Kill, Launch, PutBack, Release, Report, Resize, Signal
+from gpuqueue.attempts.findings import Findings
 from gpuqueue.attempts.live import Ended, Listing, LiveAttempt, Running, Stopping
 from gpuqueue.attempts.outcomes import RunConditions, judge
 from gpuqueue.attempts.sampling import MAX_SAMPLES
@@ -161,6 +162,22 @@ def test_the_reason_for_a_stop_decides_what_follows_an_exit_with_0(reason, state
     for happenings in ([StopRequest(reason), events.Exited(5, 0)], [events.Exited(5, 0, reason)]):
         found = verdict(last(reserved(4000), CLAIMED, *happenings))
         assert (found.state, found.failure) == (state, failure)
+
+
+@pytest.mark.parametrize(
+    ("findings", "after_term", "otherwise"),
+    [
+        (Findings(outside_signal="TERM", may_have_missed_signal=False), "node_lost", "killed"),
+        (Findings(outside_signal="INT", may_have_missed_signal=False), "killed", "killed"),
+        (Findings(may_have_missed_signal=True), "node_lost", None),
+        (Findings(may_have_missed_signal=False), None, None),
+    ],
+    ids=["got TERM", "got INT", "not watched", "got no signal"],
+)
+def test_a_supervisors_term_is_a_shutdown_if_the_job_may_have_got_it_too(findings, after_term, otherwise):
+    for got_term, failure in ((True, after_term), (False, otherwise)):
+        exited = events.Exited(60, 0, supervisor_got_term=got_term)
+        assert verdict(last(reserved(4000), CLAIMED, events.Watched(findings), exited)).failure == failure
 
 
 def test_a_probe_that_has_settled_gives_back_the_rest_of_its_gpu():

@@ -9,6 +9,7 @@ local ended_since = has_ended(job) and tonumber(job.finished) >= attempt.started
 if tonumber(job.attempt) >= attempt.number or ended_since then return 'superseded' end
 if job.state == 'running' then end_attempt(job) end
 if job.stop ~= 'cancel' then write_job(job, {stop = false, stop_detail = false}) end -- it was for the earlier attempt
+if job.undo then leave_group(job) end -- it has been undone, and that was lost too
 start_attempt(job, attempt)
 tell_workers_of(job)
 update_dependents(job.id)

@@ -28,6 +28,7 @@ local reply = {
   running = {},
   stops = {},
   updated = {},
+  undoing = {},
 }
 call('HSET', 'gq:meta', 'redis_run', redis_run, 'last_beat', now)
 call('HSET', 'gq:node:' .. args.worker, 'advert', args.advert, 'seen', now)
@@ -43,6 +44,11 @@ for id, rank in pairs(read_hash('gq:running:' .. args.worker)) do
     reply.stops[key] = stop and {reason = stop, detail = stop_detail}
     if revision ~= heard and revision ~= heard_here then table.insert(reply.updated, id) end
   end
+end
+
+for group, worker in pairs(read_hash('gq:undoing')) do
+  local is_up = tonumber(call('ZSCORE', 'gq:beats', worker) or 0) > now
+  if worker == args.worker or not is_up then reply.undoing[group] = worker end
 end
 
 local gathering = gathering_of(args.worker, redis_run)

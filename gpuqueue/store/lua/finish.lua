@@ -55,17 +55,31 @@ if deciding.samples then call('HSET', 'gq:samples:' .. job.id, job.attempt, deci
 
 -- A cancel or a requeue holds even if the attempt has failed, or reached its limit, before its worker heard of it.
 local state, reason = deciding.state, deciding.reason
-if state == 'succeeded' then
+if state == 'succeeded' and not must_run_again(job) then
   reason = first_reason
+  if job.remark then reason = job.remark .. (reason and '; ' .. reason or '') end
+  if job.rerun then reason = 'it ran again for order: ' .. job.rerun .. (reason and '; ' .. reason or '') end
 elseif job.stop == 'cancel' then
   state, reason = 'cancelled', job.stop_detail
+elseif must_run_again(job) then
+  state = 'queued'
 elseif job.stop == 'requeue' and state == 'failed' then
   state = 'queued'
 end
 local fields = {
   origin = deciding.queue and define_queue(deciding.queue), tally = deciding.tally,
   exit_code = deciding.exit_code, peak = deciding.peak, mem = deciding.mem, source = deciding.source,
-  finished = math.min(now, job.started + deciding.seconds), stop = false, stop_detail = false, so_far = false}
+  finished = math.min(now, job.started + deciding.seconds), stop = false, stop_detail = false, so_far = false,
+  remark = state == 'queued' and (deciding.remark or job.remark) or false}
+if call('EXISTS', files_key(job.id)) == 1 then
+  call('HSET', files_key(job.id), 'end:' .. job.attempt, fields.finished)
+  note_new_trace(job.id)
+  local is_restart = state == 'queued' and deciding.undoes and not job.undo and job.stop ~= 'requeue'
+  if is_restart and call('HEXISTS', files_key(job.id), 'changed:' .. job.attempt) == 1 then
+    join_group(job, job.batch, placements_of(job)[1].worker, 'restart')
+  end
+end
+if job.undo then call_for_traces(job.undo) end
 if state == 'queued' then
   enqueue(job, fields)
 else

@@ -1,5 +1,6 @@
 -- Begin to delete an ended batch. From here on it cannot be seen or retried.
 if call('ZCOUNT', 'gq:backlog', '-inf', '(' .. (args.batch + 1)) > 0 then return false end -- a retry may be about to revive it
+if call('HEXISTS', 'gq:undoing', args.batch) == 1 then return false end
 if call('ZREM', 'gq:batches:ended', args.batch) == 0 then return false end
 local key = 'gq:batch:' .. args.batch
 local first, last = unpack(call('HMGET', key, 'first', 'last'))

@@ -3,5 +3,6 @@ return apply_action(function(job)
   if not accepts('retry', job) and not was_revived(job) then return false end
   local queue = args.queues[job.origin]
   enqueue(job, {origin = queue and define_queue(queue), tally = false, exit_code = false})
+  begin_afresh(job)
   return job.state == 'queued'
 end)

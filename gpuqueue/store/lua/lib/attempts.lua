@@ -41,7 +41,8 @@ local function start_attempt(job, attempt)
   move(job, 'running', {
     attempt = attempt.number, started = attempt.started, run = attempt.run, placements = attempt.placements,
     mem = args.mem or false, source = args.source or false, heard = job.revision,
-    peak = false, exit_code = false, failure = false, reason = false, unheeded = false, gave_way = false})
+    peak = false, exit_code = false, failure = false, reason = false, unheeded = false, gave_way = false,
+    rerun_of = false})
   for number, placement in ipairs(placements_of(job)) do
     call('HSET', 'gq:running:' .. placement.worker, job.id, number - 1)
   end
@@ -61,8 +62,8 @@ local function end_attempt(job)
 end
 
 -- An attempt has one stop request at most, in the job's `stop` and `stop_detail`. A stronger one replaces it. A worker
--- may ignore a pre-emption, and only a cancel or a requeue decides what becomes of the job.
-local STOP_STRENGTH = {preempt = 1, peer = 2, requeue = 3, cancel = 4}
+-- may ignore a pre-emption, and only the last three decide what becomes of the job.
+local STOP_STRENGTH = {preempt = 1, peer = 2, requeue = 3, order = 4, cancel = 5}
 
 -- Returns whether this is now the reason of the job's stop request.
 local function request_stop(job, reason, detail)

@@ -1,9 +1,9 @@
 -- Dependencies. Each is a gate: a count of the jobs that must end first, its members, and a list of those that wait. The
 -- backlog carries a gate's changes to its waiters in bounded steps.
 
--- Whether any gate before the job is still open, and a job that it needed and that did not succeed.
+-- Whether the job waits for a gate or an undo, and a job that it needed and that did not succeed.
 local function check_gates(job)
-  local open, culprit = false, nil
+  local open, culprit = job.undo ~= nil, nil
   for gate in string.gmatch(job.needs or '', '%S+') do
     local open_members, strict = unpack(call('HMGET', 'gq:gate:' .. gate, 'open', 'strict'))
     open = open or tonumber(open_members) > 0
