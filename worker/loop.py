@@ -22,6 +22,8 @@ from gpuqueue.store.nodes import HeartbeatReply
 from gpuqueue.version import __version__
 from gpuqueue.worker import identity, migrate
 from gpuqueue.worker.cleanup import Cleanup
+from gpuqueue.worker.files.tracing import Tracing
+from gpuqueue.worker.files.undoing import Undoing
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node import host, network
 from gpuqueue.worker.node.access import Access
@@ -84,7 +86,8 @@ class Worker:
         launcher = Launcher(folder, source, access, self._spare, watcher, timings.kill_after)
         self.inventory = inventory = Inventory(source, indexes, folder.wake)
         self.live = live = LiveAttempts(folder, inventory, launcher, watcher)
-        self._reporter = Reporter(store, folder, live, refusals, self._cards)
+        self._tracing, self._undoing = Tracing(store, folder, access), Undoing(store, folder, access, settings.pool)
+        self._reporter = Reporter(store, folder, live, refusals, self._cards, self._tracing)
         starter = Starter(store, folder, inventory, live, access, refusals, self._spare)
         self._code_lookups = starter.code_lookups
         self._gatherer = Gatherer(store, folder, inventory, access, starter)
@@ -242,12 +245,17 @@ class Worker:
         if not self._idle.address:
             self._idle = replace(self._idle, address=network.address_towards(self.store.host))
         self._advert = self._node()
+        if self._heartbeat.redis_run:
+            self._reporter.send_traces(at_once="sync" in self._messages)
+        sent_at = time.time()
         reply = self._heartbeat.beat(self._advert, leaving)
+        self._tracing.clock.measure(sent_at, reply.now, time.time())
         self._beat_at = time.monotonic()
         self._key_setup.follow(reply.redis_run)
         self._updates.follow(reply.updated)
         self._reporter.read_estimates()
         self._notifier.send_due(reply.notices)
+        self._undoing.start_due({} if leaving else reply.undoing)
         return reply
 
     def _close(self) -> None:
@@ -257,6 +265,7 @@ class Worker:
         self.inventory.monitor.close()
         self._spare.close()
         self._notifier.close()
+        self._undoing.close()
         if self._idle.pool and not list(self.live):  # a `gpuqueue run` has no next job to keep snapshots for
             shutil.rmtree(self.folder.watch, ignore_errors=True)
         self.folder.close()

@@ -58,6 +58,9 @@ class Access:
         self._credentials.ask({user: partial(self._read_credentials, user) for user in users})
         self._last_read |= {user: answer for user in users if (answer := self._fresh(user))}
 
+    def has_read_key(self, user: str) -> bool:
+        return user in self._last_read
+
     def _fresh(self, user: str) -> Future[_Credentials] | None:
         answer = self._credentials.answer(user)
         return None if answer and isinstance(answer.exception(), NoAnswer) else answer

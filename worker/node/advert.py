@@ -41,9 +41,10 @@ def figures(node: Node | None) -> object:
     return node and (node.gpus, node.problem, node.refusals, _steady_resources(node), node.resumable)
 
 
-def _steady_resources(node: Node) -> list[int]:
+def _steady_resources(node: Node) -> dict[str, int]:
     """Return the free amounts that change only when a job starts or ends. A measured one waits for a heartbeat."""
-    return [node.free[resource.key] for resource in RESOURCES if not resource.is_measured]
+    measured = {resource.key for resource in RESOURCES if resource.is_measured}
+    return {key: amount for key, amount in node.free.items() if key not in measured}
 
 
 def _advertised(gpu: Gpu) -> Gpu:

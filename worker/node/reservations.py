@@ -17,7 +17,7 @@ RESTORED_WITHIN_S = 5  # the time in which another worker on this machine writes
 class Reservations:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.host = f"host-{config.host_name()}"  # the ledger's folder for this machine's cores and memory
+        self.host = f"host-{config.host_name()}"  # the ledger's folder for this machine's cores, memory and ports
         self._claims: dict[str, Claim] = {}
         self._entries: dict[str, dict[str, Entry | None]] = {}  # by key and GPU; None until it can be written
         self._others: dict[str, dict[str, tuple[Claim, float]]] = {}  # by GPU and key, with when each was last seen

@@ -19,6 +19,8 @@ from gpuqueue.model.states import JobState
 from gpuqueue.model.stops import StopReason
 from gpuqueue.store import attempts, jobs, nodes, queues
 from gpuqueue.store.connection import Store
+from gpuqueue.worker.files.checking import OrderCheck
+from gpuqueue.worker.files.tracing import Tracing
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.cards import CardHealth
 from gpuqueue.worker.node.refusals import Refusals
@@ -33,10 +35,16 @@ log = logging.getLogger("gpuqueue.worker")
 
 class Reporter:
     def __init__(
-        self, store: Store, folder: WorkerFolder, live: LiveAttempts, refusals: Refusals, cards: CardHealth
+        self,
+        store: Store,
+        folder: WorkerFolder,
+        live: LiveAttempts,
+        refusals: Refusals,
+        cards: CardHealth,
+        tracing: Tracing,
     ) -> None:
         self._store, self._folder, self._live, self._refusals = store, folder, live, refusals
-        self._cards = cards
+        self._cards, self._tracing, self._order = cards, tracing, OrderCheck(store, folder.id)
         self._reported: deque[tuple[str, float]] = deque()  # keys, with when
         self._told: dict[str, tuple[object, float]] = {}  # the progress that Redis last heard, and when
 
@@ -48,6 +56,8 @@ class Reporter:
                 case Learn():
                     self._learn(self._live[key])
                 case Report():
+                    if not self._tracing.read_rest(self._live[key]):
+                        break  # very many records are read over several turns, so that the worker goes on answering
                     self._report(self._live[key])
                 case PutBack():
                     self._put_back(self._live[key], message)
@@ -69,6 +79,11 @@ class Reporter:
                 attempts.progress(self._store, attempt, str(log_dir))
                 self._told[attempt.key] = (figures, now)
 
+    def send_traces(self, at_once: bool) -> None:
+        """Tell Redis what the running attempts have done with files, and check their order."""
+        for attempt in self._tracing.send_running(self._live.under_way(), at_once):
+            self._order.check(attempt)
+
     def read_estimates(self) -> None:
         """Let the running attempts hear what others of their kinds have shown."""
         kinds = {attempt.queue.kind for attempt in self._live.under_way()} - {""}
@@ -78,6 +93,8 @@ class Reporter:
 
     def report_again(self) -> None:
         """Take the recent outcomes up again, for a Redis that has restarted."""
+        self._tracing.send_all_again()
+        self._order.forget_all()
         while self._reported:
             self._live.recover(self._folder.attempt_dir(self._reported.pop()[0]))
 
@@ -111,6 +128,8 @@ class Reporter:
         succeeded = verdict.state == JobState.SUCCEEDED
         if succeeded and attempt.is_sound_measurement and attempt.claim.measuring:
             attempt = replace(attempt, mem_mib=Estimate((attempt.meter.peak_mib,)).mib, source="probe")
+        if self._tracing.send_last(attempt):
+            self._order.check(attempt)
         summary = attempt.summary(str(log_dir))
         outcome = (verdict, summary, ending, attempt.source, attempt.findings.written)
         if attempts.finish(self._store, attempt.job_id, attempt.key, attempt.queue, *outcome):
@@ -153,6 +172,7 @@ class Reporter:
     def _remove(self, key: str) -> None:
         self._live.remove(key)
         self._told.pop(key, None)
+        self._tracing.forget(key)
 
     def _note(self, attempt: LiveAttempt, verdict: Verdict, where: RunConditions) -> None:
         place = attempt.placement

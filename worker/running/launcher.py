@@ -21,6 +21,7 @@ from gpuqueue.worker.folder import WorkerFolder, open_fifo
 from gpuqueue.worker.node import network
 from gpuqueue.worker.node.access import Access, Account
 from gpuqueue.worker.running import records
+from gpuqueue.worker.running.kept_output import FIRST_START, FOR_EVER_NS, LOGS_SINCE, LOGS_UNTIL, OutputKeeper
 from gpuqueue.worker.running.link import MESSAGES, SupervisorLink, create_status
 from gpuqueue.worker.running.pipelines import forgiving_sigpipe
 from gpuqueue.worker.running.spare import Spare
@@ -86,6 +87,8 @@ class Launcher:
         if cores := attempt.claim.resources[CPUS.key]:
             env.setdefault("OMP_NUM_THREADS", str(cores))
         env.pop(DEADLINE, None)  # it belongs to a job that submitted this one
+        env.pop(FIRST_START, None)
+        env.pop(LOGS_SINCE, None)
         if attempt.limit_s:
             env[DEADLINE] = str(int(time.time() + attempt.limit_s))
         devices = self._source.visible_devices(gpus)
@@ -103,14 +106,22 @@ class Launcher:
         spec = attempt.spec
         # Ranks that share a file system would write over each other.
         suffix = f".rank{attempt.rank}" if attempt.rank and spec.output else ""
+        first_start = float(launch.private.env.get(FIRST_START) or attempt.started_at)
+        code = f"{launch.private.prelude}\n{spec.command}"
+        keeper = OutputKeeper(spec, code, attempt.attempt, attempt.rank, first_start)
+        prelude = keeper.rewritten(launch.private.prelude, is_followed=True)
+        command = keeper.rewritten(spec.command)
+        if keeper.appends or attempt.has_peers:
+            until_ns = FOR_EVER_NS if attempt.has_peers else time.time_ns()
+            env = env | {LOGS_SINCE: str(keeper.since_ns), LOGS_UNTIL: str(until_ns)}
         return {
             "key": attempt.key,
-            "command": forgiving_sigpipe(spec.command),
-            "prelude": forgiving_sigpipe(launch.private.prelude),
+            "command": forgiving_sigpipe(command),
+            "prelude": forgiving_sigpipe(prelude),
             "cwd": spec.cwd,
             "env": env,
             "configs": [read_stamp(stamp) for stamp in spec.configs],
-            "error_files": error_files(spec.command, env),
+            "error_files": error_files(spec.command, env, keeper.logs, keeper.appends),
             "umask": launch.context.umask,
             "output": output_path(spec.output, attempt.job_id, spec.name, attempt.attempt) + suffix,
             "append": spec.shares_output or attempt.attempt > 1,

@@ -113,7 +113,13 @@ class SupervisorLink:
         if fields.get("kernel_killed") and (fields["exit_code"] == KILLED_STATUS or KILLED_CHILD.search(tail)):
             warnings.insert(0, KERNEL_KILLED)
         return Exited(
-            fields["seconds"], fields.get("exit_code"), _stop_reason(fields), tail, "; ".join(warnings), watched
+            fields["seconds"],
+            fields.get("exit_code"),
+            _stop_reason(fields),
+            tail,
+            "; ".join(warnings),
+            watched,
+            supervisor_got_term=fields.get("got_term", False),
         )
 
     def orphans(self, attempt: LiveAttempt) -> list[psutil.Process]:

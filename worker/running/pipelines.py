@@ -16,14 +16,21 @@ READS_STATUS = re.compile(r"\$\{?\?|PIPESTATUS")  # which the trap would have re
 MAX_CODE_CHARS = 200_000  # longer code is data, and would hold up the worker
 
 
-def forgiving_sigpipe(code: str) -> str:
-    """Return the code with each writer wrapped, on the same lines. Code that cannot be parsed is left to bash."""
-    if "|" not in code or len(code) > MAX_CODE_CHARS:
-        return code
+def parsed(code: str) -> Parser | None:
+    """Return a parser that has read all of the code, or None if the code is too long or cannot be parsed."""
+    if len(code) > MAX_CODE_CHARS:
+        return None
     parser = Parser(code, "")
     try:
         parser.statements()
     except (InputError, RecursionError):
+        return None
+    return parser
+
+
+def forgiving_sigpipe(code: str) -> str:
+    """Return the code with each writer wrapped, on the same lines. Code that cannot be parsed is left to bash."""
+    if "|" not in code or (parser := parsed(code)) is None:
         return code
     insertions = []
     for pipeline in parser.pipelines:

@@ -13,6 +13,7 @@ from gpuqueue.model.ranks import RankCall, is_loopback, rank_of
 from gpuqueue.model.stops import StopReason
 from gpuqueue.scheduling import fit
 from gpuqueue.scheduling.board import Board, Place
+from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.snapshot import Snapshot
 from gpuqueue.store import attempts, gathering, queues
 from gpuqueue.store.attempts import ClaimOutcome, ClaimReply
@@ -38,6 +39,12 @@ class _Reservation:
     placement: Placement
     port_token: socket.socket
     until: float
+
+
+def _without_ports(need: Need) -> Need:
+    """Return the need of a rank that only connects to the job's ports. Rank 0 may be on the same machine."""
+    queue = replace(need.waiting.queue, request=replace(need.request, ports=()))
+    return replace(need, waiting=replace(need.waiting, queue=queue))
 
 
 class Gatherer:
@@ -116,11 +123,12 @@ class Gatherer:
         if not waiting or len(gpus) < len(plan[rank].uuids) or self._access.refusals([waiting.queue]):
             return None
         need = Board(Snapshot([node])).need(waiting)
-        if fit.node_obstacle(need, node) or any(fit.gpu_mismatch(need, gpu) for gpu in gpus):
+        here = _without_ports(need) if rank else need
+        if fit.node_obstacle(here, node) or any(fit.gpu_mismatch(need, gpu) for gpu in gpus):
             return None
         self._inventory.monitor.refresh(FRESH_S)
         place = Place(need, node, gpus)
-        if not (claim := self._starter.reserve(place, key)):
+        if not (claim := self._starter.reserve(replace(place, need=here), key)):
             return None
         address = node.address
         if is_loopback(address):  # it has Redis on its own machine

@@ -15,7 +15,7 @@ from gpuqueue.model.ranks import rank_of
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.board import Place, claim_for
 from gpuqueue.security.seal import SealError
-from gpuqueue.store import attempts, keys
+from gpuqueue.store import attempts, jobs, keys
 from gpuqueue.store.attempts import ClaimReply
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
@@ -25,6 +25,7 @@ from gpuqueue.worker.node.host import with_free_resources
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.running.attempts import LiveAttempts
+from gpuqueue.worker.running.kept_output import FIRST_START
 from gpuqueue.worker.running.spare import Spare
 from gpuqueue.worker.starting.code_lookups import CodeLookups
 from gpuqueue.worker.watch.written import WrittenLists
@@ -101,7 +102,7 @@ class Starter:
     def reserve(self, place: Place, key: str) -> Claim | None:
         """Write the job's claim to the ledger, and return it. Return None if the place no longer has room."""
         now, need = time.time(), place.need
-        resources = host.reserved(need.request, place.node)
+        resources = host.claimed(need.request, place.node)
 
         def host_fits() -> bool:
             if not resources:
@@ -141,4 +142,7 @@ class Starter:
                 return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
             return LaunchFailed(" ".join(str(error).split()))
         written = self._written.of(record.batch, record.token, reply.written_count) if spec.snapshots else ()
+        if record.attempt > 1 and spec.goes_on_from_checkpoint:
+            first_start = min((one.started_at for one in jobs.attempts(self._store, record.id)), default=None)
+            private = replace(private, env={**private.env, FIRST_START: str(first_start or record.submitted_at or 0)})
         return Claimed(spec, context, private, reply.default_limit_s, written)

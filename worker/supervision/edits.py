@@ -68,4 +68,4 @@ def note_edits(watch: dict[str, Any], ran_s: float) -> None:
     with open(f"{watch['folder']}/events", "ab") as events:
         for path in edited_files(watch)[:MAX_NOTED]:
             is_recent = not os.path.exists(path) or os.stat(path).st_ctime >= started_at
-            events.write(b"%s 0 -1 %s\0" % (b"N" if is_recent else b"D", os.fsencode(path)))
+            events.write(b"%s 0 -1 0 %s\0" % (b"N" if is_recent else b"D", os.fsencode(path)))

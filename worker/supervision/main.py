@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from . import edits, launch, processes, user_files
+from . import edits, launch, left_files, processes, user_files
 from .kernel_kills import KernelKills
 from .log import LogWriter
 from .status import TAIL_BYTES, TOUCH_S, Status
@@ -63,7 +63,8 @@ class Supervisor:
     def note_shutdown(self, *_: object) -> None:
         """Record a TERM. Its sender may have sent one to the job too, and then the job's exit code proves nothing.
 
-        A process with no handler would end at once. One with a handler may take any time to save and exit.
+        A process with no handler would end at once. One with a handler may take any time to save and exit. It may also
+        have dropped that handler by now, so the worker is told of the TERM, and asks the library's records.
         """
         if self.child:
             processes.send([self.child], signal.SIGTERM)
@@ -160,6 +161,8 @@ class Supervisor:
         if (watch := self.order["watch"]) and edits.ran_unseen(watch):
             ran_s = time.monotonic() - self.status.fields["started"]
             self.attend(Errand(partial(edits.note_edits, watch, ran_s), self.bell), PATIENCE_S)
+        if watch and left_files.has_changes(watch["folder"]):
+            self.attend(Errand(partial(left_files.note, watch["folder"]), self.bell), PATIENCE_S)
         self.conclude(log.tail, output_error=self.finish_copy(), output=self.order["output"])
 
     def listen(self, until: float, output: list[int]) -> bool:
@@ -246,7 +249,7 @@ class Supervisor:
                 self.write(log, b"[gpuqueue: the end of %s follows]\n%s" % (os.fsencode(path), errand.result))
 
     def conclude(self, tail: bytes = b"", **changes: object) -> None:
-        self.status.conclude(tail, **changes)
+        self.status.conclude(tail, **changes, got_term=bool(self.doubted_until))
         with suppress(OSError):
             os.write(self.wake, b".")
         self.status.flush()

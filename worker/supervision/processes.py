@@ -4,6 +4,7 @@ import ctypes
 import os
 import resource
 import signal
+import stat
 import time
 from contextlib import suppress
 
@@ -72,6 +73,30 @@ class JobProcess:
         with suppress(OSError):
             return target if (target := os.readlink(f"/proc/{self.pid}/fd/{fd}")).startswith("pipe:") else None
         return None
+
+    def captured_pipes(self) -> set[str | None]:
+        """Return the pipes that it reads besides its input, as a shell does for `$(…)`."""
+        found = set()
+        with suppress(OSError):
+            for fd in map(int, os.listdir(f"/proc/{self.pid}/fd")):
+                if fd > 2 and os.lstat(f"/proc/{self.pid}/fd/{fd}").st_mode & stat.S_IRUSR:
+                    found.add(self._pipe(fd))
+        return found - {None}
+
+    @property
+    def is_alive(self) -> bool:
+        """Return whether any of its threads runs. The state is only that of the first."""
+        return not self._fields.get("State", "Z").startswith("Z") or int(self._fields.get("Threads", 0)) > 1
+
+    @property
+    def exit_code(self) -> int:
+        """Return how it has ended, as a shell would give that. This can be read until its parent collects it."""
+        status = int(_read(self.pid, "stat").rpartition(b" ")[2] or 0)
+        return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+    @property
+    def is_paused_shell(self) -> bool:
+        return self._fields.get("State", "").startswith("T") and self.is_shell
 
     def handles(self, number: int) -> bool:
         return self._in_mask("SigCgt", number)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import time
 
 from . import processes
+from .holding import ProcessTree
 from .status import Status
 
 TYPE_CHECKING = False
@@ -15,9 +17,10 @@ if TYPE_CHECKING:
 
 NEVER = float("inf")
 POLL_S = 0.1  # while processes are being ended
+SAVE_POLL_S = 0.25  # while a job that has been warned or sent TERM saves its work
 HANDLER_POLL_S = 1  # while a warning is due and no process has a handler for it
 LINGER_S = 2  # time for what a job leaves behind to finish, such as a `tee`
-ABRUPT = ("cancel", "time_limit", "shutdown")  # these stops leave no time for a warning
+ABRUPT = ("cancel", "time_limit", "shutdown", "order")  # these stops leave no time for a warning, or need no save
 # The fields of an order that the worker may change later. They are kept in the status, for the process that stands by.
 LIMITS = ("limit_s", "kill_after_s", "warning_signal", "warning_s")
 
@@ -30,6 +33,7 @@ class StopSequence:
         self._term_at = self._termed_at = NEVER
         self._termination: processes.Termination | None = None
         self._look_at = 0.0  # when to look again for a process that can be warned
+        self._check_at = 0.0  # when to look again whether the job has saved
 
     @property
     def _fields(self) -> dict[str, Any]:
@@ -44,6 +48,14 @@ class StopSequence:
         """Return when the time of the last warning ends. A second warning before then could break into a save."""
         return float(self._fields.get("warned_at", -NEVER) + self._fields["warning_s"])
 
+    @property
+    def _has_exited(self) -> bool:
+        """Return whether the job's own shell has ended. If that was paused, its exit code is known sooner."""
+        if "exit_code" not in self._fields:
+            return False
+        shell = processes.JobProcess(self._fields["pid"])
+        return not shell.is_alive or shell.parent != os.getpid()
+
     def stop(self, reason: str) -> None:
         """Begin to stop the job. Only the first reason is kept, but a later one may cut the warning short."""
         if "stopped" not in self._fields:
@@ -55,9 +67,12 @@ class StopSequence:
 
     def carry_on(self) -> float:
         """Send what is due, and return when to be called again."""
-        now, exited = time.monotonic(), "exit_code" in self._fields
+        now, exited = time.monotonic(), self._has_exited
         if now >= self._limit_at and not exited:
             self.stop("time_limit")
+        is_saving = "warned_at" in self._fields and not exited and self._termed_at == NEVER
+        if is_saving and self._has_saved(now):
+            self.stop("time_limit")  # any other reason for a warning has been recorded already
         if "stopped" in self._fields:
             self._term_at = min(self._term_at, now if exited or "abrupt" in self._fields else self._warning_ends_at)
         elif exited:
@@ -66,7 +81,21 @@ class StopSequence:
             self._warn()
         if now >= self._term_at:
             return self._end_processes(now)
-        return min(at for at in (self._warn_at(), self._limit_at, self._term_at, NEVER) if at > now)
+        check_at = self._check_at if "warned_at" in self._fields and not exited else NEVER
+        due_at = min(at for at in (self._warn_at(), self._limit_at, self._term_at, NEVER) if at > now)
+        return min(due_at, check_at)
+
+    def _has_saved(self, now: float) -> bool:
+        """Return whether the job has nothing left to do but commands that are held back."""
+        if now < self._check_at:
+            return False
+        self._check_at = now + SAVE_POLL_S
+        tree = ProcessTree()
+        exit_code, has_ended_shells = tree.unread_exit_code(), tree.end_idle_shells()
+        has_saved = not has_ended_shells and tree.is_only_held_back()
+        if (has_ended_shells or has_saved) and exit_code is not None and "exit_code" not in self._fields:
+            self._status.save(exit_code=exit_code)  # the program's own, and not that of a shell which gets TERM
+        return has_saved
 
     def _warn_at(self) -> float:
         if not self._fields["warning_signal"]:
@@ -81,6 +110,9 @@ class StopSequence:
         if listeners := processes.listening_for(number):
             self._status.save(warned_at=now)  # first, so that no exit after the signal can pass for a success
             self._say(f"sending {name}, since the job is about to be stopped")
+            tree = ProcessTree()
+            tree.pause_shells(listeners)
+            tree.hold(number)
             processes.send(listeners, number)
         else:
             if not self._look_at:
@@ -93,13 +125,17 @@ class StopSequence:
             if "stopped" not in self._fields:
                 self._status.save(left_behind=True)
                 self._say("ending the processes that the job left behind")
+            else:
+                ProcessTree().hold(signal.SIGTERM)
+                self._check_at = now + SAVE_POLL_S
             # At a shutdown they have had their TERM from the system, and a second one could break into a save.
             if self._fields.get("stopped") != "shutdown":
                 self._termination = processes.Termination()
         if self._termination:
             self._termination.carry_on()
         kill_at = self._termed_at + float(self._fields["kill_after_s"])
-        if now >= kill_at:
+        is_draining = bool(self._termination and self._termination.due_at)
+        if now >= kill_at or (not is_draining and self._has_saved(now)):
             processes.send(processes.descendants(), signal.SIGKILL)
             return now + POLL_S
-        return min(kill_at, now + POLL_S) if self._termination and self._termination.due_at else kill_at
+        return min(kill_at, now + POLL_S if is_draining else self._check_at)

@@ -112,6 +112,7 @@ def new_end(path: str, appended: bool, before: list[int] | None) -> bytes:
     """Return the end of what has been written to a file since it had the stamp `before`."""
     if (now := stamp(path)) and now != before:
         with suppress(OSError), open(path, "rb") as file:
-            file.seek(max(now[1] - TAIL_BYTES, before[1] if before and appended else 0))
+            old_bytes = before[1] if before and appended and before[1] <= now[1] else 0  # or it was emptied first
+            file.seek(max(now[1] - TAIL_BYTES, old_bytes))
             return file.read(TAIL_BYTES)
     return b""
