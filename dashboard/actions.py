@@ -6,7 +6,7 @@ A request names each job with the state in which the user saw it, so that a job 
 from collections import Counter
 from typing import Any
 
-from gpuqueue.client import Client, actions, update
+from gpuqueue.client import Client, actions, retrying
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
@@ -47,7 +47,7 @@ def apply(client: Client, action: Action, body: object) -> dict[str, Any]:
         raise OthersJobs(owners)
     notes: list[str] = []
     if action is RETRY:
-        done = update.retry(client.connection, Selection.as_seen(seen), None, force, {}, False, notes.append)
+        done = retrying.retry(client.connection, Selection.as_seen(seen), None, force, {}, False, notes.append)
     else:
         done = getattr(client, action.name)(Selection.as_seen(seen), force=force)
     left = sorted(seen.keys() - set(done))

@@ -11,7 +11,14 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
-from gpuqueue.model.descriptions import format_options, free_resources, host_use, memory_source, webhook_notes
+from gpuqueue.model.descriptions import (
+    format_options,
+    free_resources,
+    host_use,
+    memory_source,
+    undo_notes,
+    webhook_notes,
+)
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Job
 from gpuqueue.model.nodes import Node
@@ -172,6 +179,7 @@ def one_job(client: Client, job_id: str) -> Document:
         "memory_source": memory_source(job.mem_source),
         "options": format_options(jobs.options(client.connection, job.id)),
         "notes": [note for batch in jobs.read_batches(client.connection, [job.batch]) for note in webhook_notes(batch)],
+        "undone": undo_notes(job),
         "host_use": {resource.label.capitalize(): text for resource, text in host_use(job).items()},
         "samples": jobs.samples(client.connection, job),
     }

@@ -8,7 +8,16 @@ import { closeJob, jobLink, showJobs } from "./route.js";
 import { ACTIVE } from "./states.js";
 import { clock, duration, html, Prose, place, plural, ranFor, State, size, startsAbout } from "./ui.js";
 
-function Facts({ job, attempts, now, options, memory_source: source, host_use: hostUse }) {
+const OUTPUTS_SHOWN = 5;
+
+function Outputs({ paths }) {
+  const list = (some) => some.map((path) => html`<p key=${path}><code>${path}</code></p>`);
+  const rest = paths.slice(OUTPUTS_SHOWN);
+  return html`${list(paths.slice(0, OUTPUTS_SHOWN))}
+    ${rest.length > 0 && html`<details><summary>${rest.length} more</summary>${list(rest)}</details>`}`;
+}
+
+function Facts({ job, attempts, now, options, memory_source: source, host_use: hostUse, undone }) {
   const facts = {
     User: job.user,
     Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
@@ -37,6 +46,8 @@ function Facts({ job, attempts, now, options, memory_source: source, host_use: h
     Options: options && html`<code>${options}</code>`,
     Process: job.pid,
     Log: job.log_path && html`<code>${job.log_path}</code>`,
+    Outputs: job.outputs.length > 0 && html`<${Outputs} paths=${job.outputs} />`,
+    Undone: undone.length > 0 && undone.map((note) => html`<p key=${note}>${note}</p>`),
   };
   return html`<dl>
     ${Object.entries(facts).flatMap(([name, fact]) => (fact ? html`<div key=${name}><dt>${name}</dt><dd>${fact}</dd></div>` : []))}

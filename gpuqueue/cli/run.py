@@ -72,10 +72,10 @@ def _worker_running(client: Client, worker: Worker) -> Iterator[None]:
 
 def _retry(client: Client, batch: Batch, same_code: bool) -> None:
     """Queue those of the batch's jobs again that have not succeeded, which may be none."""
-    from gpuqueue.client import update
+    from gpuqueue.client import retrying
 
     with suppress(GpuqueueError):
-        update.retry(client.connection, (), batch.id, False, {}, same_code, lambda text: say_notes([text]))
+        retrying.retry(client.connection, (), batch.id, False, {}, same_code, lambda text: say_notes([text]))
 
 
 def _stop(client: Client, batch: Batch, simulate: str | None) -> None:

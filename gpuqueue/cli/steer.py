@@ -109,18 +109,22 @@ def cancel(client: Client, ids: Sequence[str], as_json: bool, **options: Any) ->
 @click.command()
 @click.option("--failed", is_flag=True, help="Only the failed ones; with no id, all of mine.")
 @click.option("--same-code", is_flag=True, help="Run the code that they were submitted with, not as it is now.")
+@click.option("--only", is_flag=True, help="Not my jobs that used their results; those are marked as stale.")
 @changeable_options
 @filter_options
 @action_options
 def retry(client: Client, ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **options: Any) -> None:
     """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded.
 
-    They keep their options, except those that are given here, as for `update`.
+    They keep their options, except those that are given here, as for `update`. My jobs that needed their success, or
+    have read their files, run again after them.
     """
-    from gpuqueue.client import update
+    from gpuqueue.client import retrying
 
-    def act(ids: select.Ids, force: bool, same_code: bool, batch: int | None = None, **given: Any) -> list[int]:
-        return update.retry(client.connection, ids, batch, force, given, same_code, _note)
+    def act(
+        ids: select.Ids, force: bool, same_code: bool, only: bool, batch: int | None = None, **given: Any
+    ) -> list[int]:
+        return retrying.retry(client.connection, ids, batch, force, given, same_code, _note, only)
 
     if failed:
         if options["state"] is not None:

@@ -165,7 +165,7 @@ class Client:
         """Return the jobs once all have ended, well or not. It raises `WaitTimeout` after `timeout` seconds."""
         spans = select.resolve(self.connection, ids).spans
         wait.until_ended(self.connection, spans, timeout)
-        return jobs.read(self.connection, select.existing(self.connection, spans))
+        return jobs.with_files(self.connection, jobs.read(self.connection, select.existing(self.connection, spans)))
 
     def logs(self, job: Id, *, tail: int | None = None, attempt: int | None = None, rank: int = 0) -> str:
         """Return the job's output so far, or its last `tail` lines."""
@@ -185,12 +185,22 @@ class Client:
         return self._apply(CANCEL, ids, batch, force)
 
     def retry(
-        self, ids: Ids = (), *, batch: int | None = None, force: bool = False, same_code: bool = False, **options: Any
+        self,
+        ids: Ids = (),
+        *,
+        batch: int | None = None,
+        force: bool = False,
+        same_code: bool = False,
+        only: bool = False,
+        **options: Any,
     ) -> list[int]:
-        """Queue ended jobs again, under the same ids and on the code as it is now. `options` are those of `update`."""
-        from gpuqueue.client import update
+        """Queue ended jobs again, under the same ids and on the code as it is now. `options` are those of `update`.
 
-        return update.retry(self.connection, ids, batch, force, options, same_code, _log_note)
+        My jobs that needed their success or read their files run again too. With `only`, those are marked as stale.
+        """
+        from gpuqueue.client import retrying
+
+        return retrying.retry(self.connection, ids, batch, force, options, same_code, _log_note, only)
 
     def update(
         self, ids: Ids = (), *, batch: int | None = None, force: bool = False, new_code: bool = False, **options: Any

@@ -32,8 +32,15 @@ NODE_STATES = ("up", "draining", "offline")
 
 
 def one(store: Store, job: Id) -> Job:
-    """Return one job, with all the jobs that it waits for. An unknown one is an error."""
-    return View(store).describe([select.one_job(store, job)], max_after=None)[0]
+    """Return one job, with its files and all the jobs that it waits for. An unknown one is an error."""
+    return with_files(store, View(store).describe([select.one_job(store, job)], max_after=None))[0]
+
+
+def with_files(store: Store, found: Sequence[Job]) -> list[Job]:
+    """Return the jobs with their `outputs` and `undone`."""
+    from gpuqueue.client import files
+
+    return files.with_files(store, found)
 
 
 def read(store: Store, ids: Sequence[int]) -> list[Job]:
@@ -310,6 +317,9 @@ class View:
             return f"held{why}; `gpuqueue release {record.id}` lets it start"
         if state != JobState.QUEUED:
             return record.reason
+        if record.undo:
+            again = f"is to run again, since {record.rerun}; " * (record.rerun_of == record.attempt)
+            return f"{again}waits until a worker has set its last attempt's files aside"
         if record.blocked and (gate := next((gate for gate in gates if gate.open), None)):
             size = sum(map(len, gate.members))
             some = f"{gate.open:,} of {plural(size, 'job')}"

@@ -51,8 +51,8 @@ class SubmitOptions:
 
     @property
     def for_planner(self) -> dict[str, Any]:
-        """Return the given options, and the one default that changes a plan."""
-        return {key: value for key, value in self.defaults.items() if key == "parallel"} | dict(self.given)
+        """Return the given options, and the defaults that change a plan."""
+        return {key: value for key, value in self.defaults.items() if key in ("parallel", "watch")} | dict(self.given)
 
 
 def check_options(options: Mapping[str, Any], notify: str = "", sequential: bool = False) -> SubmitOptions:
@@ -156,6 +156,13 @@ class Submission:
         self.codes = {index: found for index, found in zip(wanted, taken, strict=True) if found}
         self.notes += taker.notes
 
+    def follow_remembered_order(self, store: Store) -> None:
+        if any(step.sequence for step in self.plan.steps):
+            from gpuqueue.client import ordering
+
+            self.plan, notes = ordering.as_remembered(store, self.user, self.plan)
+            self.notes += notes
+
     def _job_name(self, step: Step, chosen: str) -> str:
         if not chosen:
             return step.name
@@ -199,6 +206,7 @@ class Receipt:
 
 def publish(store: Store, submission: Submission) -> Receipt:
     """Queue all of the submission's jobs as one batch, or none."""
+    submission.follow_remembered_order(store)
     try:
         return _publish(store, submission)
     except Full:
@@ -316,6 +324,7 @@ def _new_jobs(
             cwd=to_stored(step.cwd),
             kind=kind.name,
             configs=tuple(map(to_stored, kind.configs)),
+            sequence=step.sequence,
             shares_output=job_id in shared_outputs,
             **fields,
         )

@@ -1,8 +1,8 @@
-"""Stores new options on jobs, for `update`, `priority` and `retry`. `changes.py` works out what each job becomes."""
+"""Stores new options on jobs, for `update` and `priority`. `changes.py` works out what each job becomes."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from gpuqueue import config
@@ -11,7 +11,7 @@ from gpuqueue.client.changes import CannotChange, ChangePlanner
 from gpuqueue.client.select import Ids
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.options import SETTINGS, parse_changes, parse_settings
-from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, UPDATE, WAITING_STATES, Action, stored_states
+from gpuqueue.model.states import ACTIVE_STATES, UPDATE, WAITING_STATES, Action, stored_states
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, jobs, queues, updating
 from gpuqueue.store.connection import Store
@@ -50,7 +50,7 @@ def update(
         spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
-    updated = _change_jobs(store, records, wanted, selection.named, UPDATE) if changes else Updated([], [])
+    updated = change_jobs(store, records, wanted, selection.named, UPDATE) if changes else Updated([], [])
     if renews:
         records = jobs.read(store, chosen)
         renewed = new_code.give(store, records, WAITING_STATES, note)
@@ -78,32 +78,12 @@ def set_priority(store: Store, priority: int, ids: Ids, batch: int | None, force
     changes = parse_settings({"priority": str(priority)})  # as text, or None would mean "not given"
     records = actions.candidates(store, PRIORITY, select.required(store, ids, batch), force, verb="reorder")
     wanted = {record.id: changes for record in records}
-    if not (done := _change_jobs(store, records, wanted, (), PRIORITY).ids):
+    if not (done := change_jobs(store, records, wanted, (), PRIORITY).ids):
         raise actions.refusal(store, PRIORITY, list(wanted))
     return done
 
 
-def retry(
-    store: Store, ids: Ids, batch: int | None, force: bool, options: Mapping[str, Any], same_code: bool, note: Note
-) -> list[int]:
-    """Give ended jobs these options and, unless `same_code`, the code as it is now. Then queue them again."""
-    changes, selection = parse_changes(options), select.required(store, ids, batch)
-    ended = [record for record in actions.candidates(store, RETRY, selection, force) if record.state in ENDED_STATES]
-    if changes:
-        named = selection.named if selection.seen is None else ()
-        _change_jobs(store, ended, {record.id: changes for record in ended}, named, RETRY)
-        ended = jobs.read(store, [record.id for record in ended])
-    if not same_code:
-        # The retry revives the jobs that were cancelled with these, and they must not run the old code after the new.
-        revived = [
-            one for one in jobs.cancelled_with(store, [job.id for job in ended]) if one.user == config.user_name()
-        ]
-        new_code.give(store, list({record.id: record for record in (*ended, *revived)}.values()), ENDED_STATES, note)
-    # A retry also tries the nodes and cards again that could not launch the job.
-    return actions.apply(store, RETRY, selection, force, lambda request: replace(request, avoid=()))
-
-
-def _change_jobs(
+def change_jobs(
     store: Store,
     records: Sequence[Record],
     wanted: Mapping[int, Mapping[str, Any]],

@@ -9,14 +9,15 @@ from gpuqueue.cli.common import folded
 from gpuqueue.cli.render.cluster import where
 from gpuqueue.cli.render.table import paint, state_colour
 from gpuqueue.local.checkout import code_version
-from gpuqueue.model.descriptions import host_use, memory_source
+from gpuqueue.model.descriptions import host_use, memory_source, undo_notes
 from gpuqueue.model.jobs import Attempt, Batch, Job
 from gpuqueue.model.resources import RAM
-from gpuqueue.model.text import printable
+from gpuqueue.model.text import printable, some_names
 from gpuqueue.model.units import format_duration, format_ids, format_size
 
 LABEL_WIDTH = 11
-FOLDED_FIELDS = ("Reason", "Unchecked", "Attempts")
+FOLDED_FIELDS = ("Reason", "Unchecked", "Outputs", "Undone", "Attempts")
+MAX_OUTPUTS_SHOWN = 10
 
 
 def code_changes(batches: Sequence[Batch]) -> list[str]:
@@ -84,6 +85,8 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Compute": "" if job.util is None else f"{job.util}% on average",
         "Process": f"{job.pid} on {job.host or job.node}" if job.pid else "",
         "Log": f"{job.log_path} on {job.host or job.node}" if job.log_path else "",
+        "Outputs": some_names(job.outputs or (), MAX_OUTPUTS_SHOWN),
+        "Undone": "\n".join(undo_notes(job)),
         "Submitted": _when(job.submitted_at),
         "Starts": f"about {_when(job.expected_start_at)}" if job.expected_start_at else "",
         "Started": _when(job.started_at),

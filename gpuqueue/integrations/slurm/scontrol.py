@@ -89,7 +89,7 @@ def _requeue(words: Sequence[str]) -> None:
     if not all(row.allocation.is_batch for row in rows):
         raise InputError("Only batch jobs are accepted or processed")
     if ended:
-        client.retry([row.id for row in ended])
+        client.retry([row.id for row in ended], only=True)
     if running and str(os.environ.get("SLURM_JOB_ID")) in map(str, client.requeue(as_seen(running, REQUEUE.states))):
         # The caller may exit as soon as this returns. Before the stop has begun, that would be the job's own end.
         while (site := JobSite.around_this_process()) and not site.is_ending:
