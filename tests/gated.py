@@ -7,7 +7,7 @@ from tests.lab import alive, until
 SCRIPT = """
 exec 9<> "$1.gate"
 echo "$1 begins"
-echo "$$ $GPUQUEUE_ATTEMPT" >> "$1.starts"
+echo "$$ $GPUQUEUE_ATTEMPT" >> "$1.starts.log"
 read -r last_words <&9
 echo "$1 ends"
 eval "$last_words"
@@ -18,7 +18,7 @@ class Gated:
     def __init__(self, lab, name="job"):
         self.lab, self.id = lab, None
         self.command = ["bash", "gated.sh", name]
-        self._gate, self._starts = lab.work / f"{name}.gate", lab.work / f"{name}.starts"
+        self._gate, self._starts = lab.work / f"{name}.gate", lab.work / f"{name}.starts.log"
         if not (script := lab.work / "gated.sh").exists():
             script.write_text(SCRIPT)
         os.mkfifo(self._gate)

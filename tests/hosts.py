@@ -87,7 +87,9 @@ class Host:
 
         def systemd():
             assert container.poll() is None, self.lab.log(self.name)
-            return [child.pid for child in psutil.Process(container.pid).children() if child.name() == "systemd"]
+            with suppress(psutil.NoSuchProcess):  # the steps that prepare the boot are its children too
+                return [child.pid for child in psutil.Process(container.pid).children() if child.name() == "systemd"]
+            return []
 
         self.enter = ["nsenter", "--target", str(until(systemd)[0]), "--all", "--root", "--wd"]
         until(lambda: self.shell("systemctl is-active multi-user.target", code=None).returncode == 0, 120)

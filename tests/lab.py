@@ -94,7 +94,7 @@ class Lab:
         write_private(self.config, config.encode())
         self.work.mkdir()
         shutil.copy(TRAIN, self.work)
-        self.events_file = self.root / "events"
+        self.events_file = self.root / "events.out"  # named as a log, so that no undo touches it
         self.events_file.touch()
         self.events_file.chmod(0o666)
         self._held = ExitStack()

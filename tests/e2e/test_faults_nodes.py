@@ -92,7 +92,9 @@ def test_clean_leaves_no_key_or_log_of_ended_batches_and_keeps_open_ones(lab):
 
     def traces():
         keys = {
-            key for key in lab.redis.scan_iter() if not key.startswith((b"gq:usage:", b"gq:kind:", b"gq:samples:1"))
+            key
+            for key in lab.redis.scan_iter()
+            if not key.startswith((b"gq:usage:", b"gq:kind:", b"gq:samples:1", b"gq:files:1", b"gq:traced"))
         }
         return keys, lab.redis.smembers("rq:queues"), sorted(lab.state("a").glob("workers/a/logs/*/*"))
 

@@ -19,7 +19,7 @@ os.setsid()
 os.closerange(3, 1000)
 if os.fork():
     os._exit(0)
-os.execve('/bin/sh', ['sh', '-c', f'echo $$ >> pids; exec /bin/sleep 600'], {})
+os.execve('/bin/sh', ['sh', '-c', f'echo $$ >> pids.log; exec /bin/sleep 600'], {})
 """
 
 
@@ -37,7 +37,7 @@ def delete(folder):
 def test_a_process_that_sheds_its_environment_session_and_parent_is_ended_before_its_job_runs_again(lab):
     lab.add("a")
     (lab.work / "hider.py").write_text(HIDER)
-    (pids := lab.work / "pids").touch()
+    (pids := lab.work / "pids.log").touch()
     lab.client.submit(["python", "hider.py"], mem="2G")
     first = int(until(pids.read_text))
     signal_together(lab.supervisors(first), signal.SIGKILL)

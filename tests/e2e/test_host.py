@@ -18,6 +18,7 @@ HELD = "sh -c 'echo threads=$OMP_NUM_THREADS; until test -e go; do sleep 0.05; d
 def test_a_reservation_holds_through_a_restart_of_its_worker(lab, offer, asked, reason):
     lab.add("a", "24G,24G,24G", offer)
     ids = lab.submit(f"{HELD}\n" * 3, "--mem=1G", "--lines", asked)
+    until(lambda: all(lab.client.job(job).pid for job in ids[:2]))
     until(lambda: lab.client.job(ids[2]).reason == reason)
     lab.end_worker("a")
     lab.add("a", None, offer)

@@ -225,3 +225,23 @@ def test_a_line_with_someone_elses_key_is_refused(lab, people):
     one, two = people
     said = two.run("connect", one.run("invite", "--me").stdout, code=2).stderr
     assert f"the key of {one.name}" in said and not two.key.parent.exists()
+
+
+def test_an_undo_runs_as_the_jobs_user_and_moves_nothing_that_they_could_not(lab, people):
+    person = people[0]
+    person.run("key")
+    lab.add("a", "24G", "--multi-user")
+    lab.outsider("a", 0, 2000)
+    (person.home / "rows").write_text("old\n")
+    os.chown(person.home / "rows", person.uid, -1)
+    (closed := lab.root / "closed").mkdir(0o755)
+    (closed / "file").write_text("root's")
+    forged = f"printf 'W %s -1 0 {closed}/file\\0' $(date +%s%N) >> ${{LD_PRELOAD%/*}}/changes"
+    fails_once = "[ $GPUQUEUE_ATTEMPT != 1 ] || { echo 'CUDA out of memory.'; exit 1; }"
+    job = person.submit(f"echo row >> rows; {fails_once}", "--mem=1G")
+    person.run("wait", job)
+    aside = person.home / f".gpuqueue/undone/{job}.1/rows"
+    assert ((person.home / "rows").read_text(), aside.read_text()) == ("old\nrow\n", "row\n")
+    assert aside.stat().st_uid == aside.parent.stat().st_uid == person.uid
+    person.run("wait", person.submit(f"{forged}; {fails_once}", "--mem=1G"), code=1)
+    assert (closed / "file").read_text() == "root's"

@@ -1,10 +1,12 @@
 """An attempt that was told to stop never succeeds, and its program gets its chance to save."""
 
+import os
 import signal
 import sys
 
 import pytest
 
+from gpuqueue.worker.supervision.main import SHUTDOWN_S
 from tests.gated import Gated
 from tests.lab import GPUQUEUE, alive, signal_together, until
 from tests.saver import SAVES_ON_TERM
@@ -14,6 +16,22 @@ if os.environ['GPUQUEUE_ATTEMPT'] == '1':
     os.symlink(str(os.getpid()), 'pid')
     time.sleep(600)
 """
+OUTLAST_A_SHUTDOWN = f"""while not os.path.exists('go'):
+    time.sleep(0.02)
+time.sleep({2 * SHUTDOWN_S})
+"""
+# Lightning, too, puts the default handler back as soon as it has left its loop.
+SLOW_TO_END = f"""import os, signal, sys, time
+if os.environ['GPUQUEUE_ATTEMPT'] != '1':
+    sys.exit()
+told = []
+signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+os.symlink(str(os.getpid()), 'pid')
+while not told:
+    time.sleep(0.02)
+signal.signal(signal.SIGTERM, signal.SIG_DFL)
+open('told', 'w').close()
+{OUTLAST_A_SHUTDOWN}"""
 
 
 @pytest.fixture
@@ -52,6 +70,30 @@ def test_a_program_that_exits_with_0_at_a_shutdown_runs_again(lab, saver, told):
     (ended,) = lab.client.wait(job, timeout=30)
     first = lab.client.attempts(job)[0]
     assert (first.exit_code, first.failure, ended.state, ended.attempts) == (0, "node_lost", "succeeded", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--no-watch"]], ids=["watched", "unwatched"])
+def test_a_program_that_drops_its_handler_and_ends_slowly_at_a_shutdown_runs_again(lab, saver, flags):
+    (lab.work / "fit.py").write_text(SLOW_TO_END)
+    job, pid = saver("python fit.py", *flags)
+    os.kill(pid, signal.SIGTERM)
+    until((lab.work / "told").exists)  # as on a busy machine, where the supervisors are the last to wake
+    signal_together(lab.supervisors(pid), signal.SIGTERM)
+    let_it_save(lab)
+    (ended,) = lab.client.wait(job, timeout=60)
+    first = lab.client.attempts(job)[0]
+    assert (first.exit_code, first.failure, ended.state, ended.attempts) == (0, "node_lost", "succeeded", 2)
+
+
+@pytest.mark.slow
+def test_a_term_that_reaches_only_the_supervisors_does_not_spoil_a_later_success(lab, saver):
+    (lab.work / "fit.py").write_text(f"import os, time\nos.symlink(str(os.getpid()), 'pid')\n{OUTLAST_A_SHUTDOWN}")
+    job, pid = saver("python fit.py")
+    signal_together(lab.supervisors(pid), signal.SIGTERM)
+    (lab.work / "go").touch()
+    (ended,) = lab.client.wait(job, timeout=60)
+    assert (ended.state, ended.attempts) == ("succeeded", 1)
 
 
 def test_a_program_that_is_fed_by_yes_succeeds_and_what_follows_it_runs(lab):

@@ -1,0 +1,2 @@
+seed: 0
+width: 8
