@@ -69,7 +69,7 @@ def _strike(cluster: ChaosCluster, fault: Fault, phase: str) -> None:
     target.let_end()
 
 
-def _is_calm(lab: Lab, since: float = 0) -> bool:
+def is_calm(lab: Lab, since: float = 0) -> bool:
     """Return whether all jobs have ended, and all nodes have been heard from since that time."""
     with suppress(Unreachable):
         cluster = lab.client.cluster(limit=1)
@@ -85,16 +85,16 @@ def run(
     chance, faults, stuck = random.Random(f"aims {seed}"), [], []
     with closing(ChaosCluster(lab, seed)) as cluster:
         (lab.work / "gates").mkdir()
-        until(lambda: _is_calm(lab), what="the workers to join")
+        until(lambda: is_calm(lab), what="the workers to join")
         for kind, phase in aims:
             faults.append(Fault(kind, chance.choice(list(NODES)), chance.choice(outages_s)))
             try:
                 _strike(cluster, faults[-1], phase)
-                until(lambda: _is_calm(lab, faults[-1].mended_at), storm.STUCK_S, "the job to end")
+                until(lambda: is_calm(lab, faults[-1].mended_at), storm.STUCK_S, "the job to end")
             except AssertionError as error:
                 stuck.append(f"the cluster got stuck after `{kind}` while a job {phase}: {error}")
                 break
             stuck += storm.left_behind(lab)
         audit = storm.audit_of(cluster, faults)
-        audit.violations += stuck
+        audit.violations += stuck or storm.left_after_clean(lab)
         return audit

@@ -1,5 +1,6 @@
 """Checks a chaos run by comparing what the jobs wrote themselves with the faults and with what the queue says."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from benchmarks.chaos.cluster import NODES, Assignment
-from benchmarks.chaos.faults import BOTH_SUPERVISORS, FORGET, POWER_OFF, PREEMPT, REQUEUE, SHUT_DOWN, Fault
+from benchmarks.chaos.faults import BOTH_SUPERVISORS, FORGET, POWER_OFF, PREEMPT, REQUEUE, ROLL_BACK, SHUT_DOWN, Fault
+from benchmarks.chaos.file_audit import has_no_clean_start
 from gpuqueue.model.jobs import Attempt, Job
 
 SAVED_WITHIN_S = 1  # a job that wrote its last record this long before a power cut has had its outcome saved
@@ -25,6 +27,7 @@ class Audit:
     jobs: Mapping[int, Job]
     attempts: Mapping[int, Sequence[Attempt]]
     reruns: Counter[str] = field(default_factory=Counter)  # counted by the fault that explains them
+    file_counts: Counter[str] = field(default_factory=Counter)  # as the audit of the files has them
 
     def __post_init__(self) -> None:
         self._own: dict[tuple[int, str], list[Event]] = defaultdict(list)
@@ -37,6 +40,8 @@ class Audit:
         job, wanted = self.jobs.get(job_id), self.orders[job_id].exit_code
         if not job:
             yield "was lost"
+        elif self.orders[job_id].uses_files and has_no_clean_start(job):
+            return  # the audit of the files looks at its reason
         elif (job.state, job.exit_code) != ("failed" if wanted else "succeeded", wanted):
             yield f"is {job.state} with exit code {job.exit_code}, not {wanted} ({job.reason})"
         elif job.attempts not in map(_number, self._own[job_id, "end"]):
@@ -65,7 +70,9 @@ class Audit:
         stored = self.attempts.get(job_id, ())
         places = {(attempt.number, place.node) for attempt in stored for place in attempt.placements}
         starts = [(_number(start), start["node"]) for start in self._own[job_id, "start"]]
-        if len(set(starts)) < len(starts) or not set(starts) <= places:
+        # A Redis that has lost an attempt takes no report of it once it has heard of a later one.
+        lost = {(_number(e), e["node"]) for e in self._own[job_id, "start"] if self._may_be_lost(job_id, e["time"])}
+        if len(set(starts)) < len(starts) or not set(starts) <= places | lost:
             yield f"started as {starts}, but the queue knows of {sorted(places)}"
         for attempt, following in pairwise(stored):
             cause = next((fault for fault in self.faults if self._explains(fault, job_id, attempt, following)), None)
@@ -75,8 +82,24 @@ class Audit:
                 self.reruns[REQUEUE] += 1
             elif self._gave_way_by_rule(job_id, attempt):
                 self.reruns[PREEMPT] += 1
-            else:
+            elif not self._ran_again_for_its_script(job_id, attempt):
                 yield f"ran again after attempt {attempt.number} ({attempt.reason}), which no fault explains"
+
+    def _ran_again_for_its_script(self, job_id: int, attempt: Attempt) -> bool:
+        """Return whether a script's round had seen the wrong files, or had run out of memory as it was told to."""
+        if not self.orders[job_id].uses_files:
+            return False
+        was_told_to = attempt.failure == "oom" and attempt.number == 1
+        was_undone = any(undo["why"] and undo["attempt"] == attempt.number for undo in self.jobs[job_id].undone or ())
+        # A Redis that has lost an undo hears of the next attempt, but not of why there is one.
+        why_was_lost = self._may_be_lost(job_id, attempt.started_at)
+        return was_told_to or was_undone or why_was_lost or attempt.reason.startswith("stopped to run again")
+
+    def _may_be_lost(self, job_id: int, started_at: float) -> bool:
+        """Return whether Redis lost its last writes between a start of the job and its end."""
+        job = self.jobs.get(job_id)
+        rollbacks = (fault.began_at for fault in self.faults if fault.kind == ROLL_BACK)
+        return bool(job) and any(started_at < at < (job.finished_at or math.inf) for at in rollbacks)
 
     def _gave_way_by_rule(self, job_id: int, attempt: Attempt) -> bool:
         """Return whether a resumable job was stopped for an urgent one.

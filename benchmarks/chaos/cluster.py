@@ -2,10 +2,14 @@
 
 import random
 import shutil
+import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.chaos.link import Link
+from benchmarks.chaos.projects import SCRIPTS, Project
 from tests.lab import SOON_OFFLINE, Lab
 from tests.mounts import CAN_MOUNT, Mount
 
@@ -15,6 +19,8 @@ SECONDS = (0.2, 0.3, 0.5, 0.8, 1.2, 3)
 BATCH_JOBS = 10
 FAILING_EXIT = 7
 RESUMABLE_SHARE = 0.7  # the share of batches that are resumable
+SCRIPT_SHARE = 0.5  # the share of batches that are scripts whose rounds use files
+ROUNDS = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Assignment:
     after: tuple[int, ...]
     resumable: bool = False
     urgent: bool = False
+    uses_files: bool = False
 
 
 class ChaosCluster:
@@ -33,7 +40,12 @@ class ChaosCluster:
         self.orders: dict[int, Assignment] = {}
         self.broken: set[str] = set()  # the parts of the cluster that a fault has broken
         shutil.copy(Path(__file__).with_name("job.py"), lab.work)
-        (lab.work / "running").mkdir()
+        self.projects: list[Project] = []
+        self.journal = lab.root / "journal.log"  # of all that the scripts' rounds write
+        self.journal.touch()
+        (lab.root / "locks").mkdir()
+        lab.env |= {"CHAOS_LOCKS": str(lab.root / "locks"), "CHAOS_JOURNAL": str(self.journal)}
+        self._scripts = cycle(self._random.sample(SCRIPTS, len(SCRIPTS)))
         lab.config.write_text(SOON_OFFLINE)
         lab.start_redis()
         lab.run("limit", "--preempt-after", 0)
@@ -47,11 +59,27 @@ class ChaosCluster:
         self.lab.start_worker(node, gpus, env={"GPUQUEUE_URL": self.links[node].url})
 
     def submit(self, most: int) -> None:
-        """Submit a batch: plain, with output to a mount, undeclared, failing, a chain, after others, or wide."""
+        """Submit a batch of no more than this many jobs."""
+        if most >= ROUNDS and self._random.random() < SCRIPT_SHARE:
+            self.submit_rounds(next(self._scripts), [self._random.choice(SECONDS) for _ in range(ROUNDS)])
+        else:
+            self._submit_lines(most)
+
+    def submit_rounds(self, script: str, seconds: Sequence[float], **options: object) -> Project:
+        """Submit a loop whose rounds use files, and train for this long each."""
+        project = Project(self.lab.root / "projects" / str(len(self.projects)), script, seconds)
+        project.submit(self.lab, **options)
+        self.projects.append(project)
+        self.orders |= dict.fromkeys(project.ids, Assignment(0, (), uses_files=True))
+        return project
+
+    def _submit_lines(self, most: int) -> None:
+        """Submit lines: plain, with output to a mount, undeclared, failing, a chain, after others, or wide."""
         choose = self._random.choice
         shape = choose(("plain", "copied", "undeclared", "failing", "chain", "after", "wide"))
         count = min(most, 3 if shape in ("chain", "wide") else BATCH_JOBS)
-        sound = [job for job, order in self.orders.items() if not order.exit_code][-3 * BATCH_JOBS :]
+        sound = [job for job, order in self.orders.items() if not order.exit_code and not order.uses_files]
+        sound = sound[-3 * BATCH_JOBS :]
         after = self._random.sample(sound, min(2, len(sound))) if shape == "after" else []
         exit_codes = [choose((0, FAILING_EXIT)) if shape == "failing" else 0 for _ in range(count)]
         lines = []
@@ -79,6 +107,18 @@ class ChaosCluster:
         job = self.lab.client.submit(words, cwd=self.lab.work, env=self.lab.env, **options)
         self.orders[job.id] = order
         return job.id
+
+    def copy_redis(self) -> None:
+        """Keep what Redis has on disk now, for `roll_redis_back`."""
+        shutil.rmtree(self.lab.root / "redis-copy", ignore_errors=True)
+        self.lab.server.send_signal(signal.SIGSTOP)
+        shutil.copytree(self.lab.root / "redis", self.lab.root / "redis-copy")
+        self.lab.server.send_signal(signal.SIGCONT)
+
+    def roll_redis_back(self) -> None:
+        """Kill Redis, and leave it only what it had at the last copy."""
+        self.lab.kill_redis(wipe=True)
+        (self.lab.root / "redis-copy").rename(self.lab.root / "redis")
 
     def close(self) -> None:
         for link in self.links.values():

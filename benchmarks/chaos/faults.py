@@ -18,6 +18,7 @@ AGAIN_S = 0.1
 BOTH_SUPERVISORS, POWER_OFF, FORGET = "kill both supervisors", "power off a node", "power off a node, and forget it"
 SHUT_DOWN = "shut a node down by TERM"
 REQUEUE, PREEMPT = "requeue a node's jobs", "submit an urgent job"
+ROLL_BACK = "Redis loses its last writes"
 IN_THE_WAY_S = 5  # how long the job runs that an urgent one is to stop
 SHUTDOWN_S = 0.5  # the time from TERM to the power going off
 
@@ -31,14 +32,15 @@ class Fault:
     mended_at: float = 0
     run: tuple[int, int] | None = None  # the job and attempt whose supervisors it killed
     requeued: Collection[int] = ()
+    heard_at: float = 0  # the last heartbeat of the node that it had forgotten
 
     @property
     def part(self) -> str:
         """Return the part of the cluster that it breaks. Faults of different parts may overlap in time."""
-        return KINDS[self.kind][0].format(node=self.node)
+        return ALL_KINDS[self.kind][0].format(node=self.node)
 
     def steps(self, cluster: ChaosCluster) -> Iterator[float]:
-        return KINDS[self.kind][1](cluster, self)
+        return ALL_KINDS[self.kind][1](cluster, self)
 
 
 def _end_worker(number: int, cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
@@ -65,6 +67,12 @@ def _kill_supervisors(which: slice, cluster: ChaosCluster, fault: Fault) -> Iter
 
 def _kill_redis(cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
     cluster.lab.kill_redis()
+    yield fault.seconds
+    cluster.lab.start_redis()
+
+
+def _roll_redis_back(cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
+    cluster.roll_redis_back()
     yield fault.seconds
     cluster.lab.start_redis()
 
@@ -117,6 +125,7 @@ def _forget(cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
         yield fault.seconds / 4
         with suppress(Unreachable):
             if "redis" not in cluster.broken and lab.node(fault.node).get("state", "offline") == "offline":
+                fault.heard_at = lab.node(fault.node).get("seen_at", 0)
                 break
     lab.run("forget", fault.node, "--yes", code=None)
     cluster.start_worker(fault.node)
@@ -126,7 +135,10 @@ def _requeue(cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
     while "redis" in cluster.broken:
         yield AGAIN_S
     with suppress(GpuqueueError):  # there may be none, or they may all have just ended
-        fault.requeued = cluster.lab.client.requeue(cluster.lab.client.jobs(state="running,unknown", node=fault.node))
+        running = cluster.lab.client.jobs(state="running,unknown", node=fault.node)
+        # A job that a person requeues is not undone, so its files need not be bash's.
+        chosen = [job for job in running if not cluster.orders[job.id].uses_files]
+        fault.requeued = cluster.lab.client.requeue(chosen)
 
 
 def _submit_urgent(cluster: ChaosCluster, fault: Fault) -> Iterator[float]:
@@ -158,3 +170,5 @@ KINDS: dict[str, tuple[str, Callable[[ChaosCluster, Fault], Iterator[float]]]] =
     POWER_OFF: ("node {node}", _power_off),
     FORGET: ("node {node}", _forget),
 }
+# A storm leaves this one out, since it would lose the jobs that were submitted meanwhile.
+ALL_KINDS = KINDS | {ROLL_BACK: ("redis", _roll_redis_back)}

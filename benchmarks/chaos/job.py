@@ -1,6 +1,7 @@
 """The job of a chaos run: train.py, which also records whether it runs twice or shares a GPU that is too full.
 
-Both checks rest on file locks, which the kernel ends with their process however that dies.
+Both checks rest on file locks, which the kernel ends with their process however that dies. The files' names end in
+`.lock`, so that no undo sets them aside.
 """
 
 import fcntl
@@ -22,13 +23,14 @@ def try_lock(fd, kind=fcntl.LOCK_EX):
 def overlaps_itself():
     """Return whether this rank already runs, or any rank of an earlier attempt still does."""
     job, attempt = os.environ["GPUQUEUE_JOB_ID"], int(os.environ["GPUQUEUE_ATTEMPT"])
+    folder = os.environ["CHAOS_LOCKS"]
 
     def lock(name, kind):
-        return try_lock(os.open(f"running/{job}.{name}", os.O_RDWR | os.O_CREAT), kind)
+        return try_lock(os.open(f"{folder}/{job}.{name}.lock", os.O_RDWR | os.O_CREAT), kind)
 
     def is_over(number):
-        with open(f"running/{job}.attempt{number}", "a") as file:
-            turn = os.open("running", os.O_RDONLY)
+        with open(f"{folder}/{job}.attempt{number}.lock", "a") as file:
+            turn = os.open(folder, os.O_RDONLY)
             fcntl.flock(turn, fcntl.LOCK_EX)  # so that two ranks do not take each other's look for an earlier attempt
             is_free = try_lock(file)
         os.close(turn)
@@ -45,7 +47,7 @@ def promised_mib(own_mib):
     os.makedirs(folder, exist_ok=True)
     turn = os.open(folder, os.O_RDONLY)
     fcntl.flock(turn, fcntl.LOCK_EX)
-    try_lock(os.open(f"{folder}/{own_mib}-{os.environ['GPUQUEUE_RUN_UID']}", os.O_RDWR | os.O_CREAT))
+    try_lock(os.open(f"{folder}/{own_mib}-{os.environ['GPUQUEUE_RUN_UID']}.lock", os.O_RDWR | os.O_CREAT))
     total_mib = 0
     for name in os.listdir(folder):
         with open(f"{folder}/{name}") as file:
@@ -57,8 +59,13 @@ def promised_mib(own_mib):
     return total_mib
 
 
-if __name__ == "__main__":
+def prepare():
+    """Make both checks, whose results go into the record of the start."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # as Lightning does
     os.environ["EXP_OVERLAP"] = "yes" if overlaps_itself() else ""
     os.environ["EXP_PROMISED_MIB"] = str(promised_mib(int(sys.argv[sys.argv.index("--mib") + 1])))
+
+
+if __name__ == "__main__":
+    prepare()
     train.main()

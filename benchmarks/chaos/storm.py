@@ -1,5 +1,6 @@
 """Makes one chaos run. The seed fixes the jobs and the order of the faults, but not the moment at which each lands."""
 
+import json
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,8 @@ from contextlib import closing, suppress
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.cluster import BATCH_JOBS, NODES, ChaosCluster
 from benchmarks.chaos.faults import KINDS, Fault
-from gpuqueue.model.states import OPEN_STATES
+from benchmarks.chaos.file_audit import FileAudit
+from gpuqueue.model.states import OPEN_STATES, JobState
 from gpuqueue.store.gathering import GATHER_S
 from tests.lab import Lab, until
 
@@ -19,7 +21,8 @@ LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that t
 MAX_EXTRA_JOBS = 100
 STUCK_S = 60
 TICK_S = 0.05
-HELD_KEYS = ("gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*")
+HELD_KEYS = ("gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*", "gq:undoing", "gq:batch:*:undo")
+FILE_KEYS = ("gq:files:*", "gq:traced", "gq:undoing", "gq:batch:*", "gq:gate:*", "gq:feeds:*")
 
 
 def draw_faults(seed: int, count: int, outages_s: Sequence[float]) -> list[Fault]:
@@ -38,12 +41,14 @@ class Storm:
 
     def blow(self) -> None:
         """Submit jobs and strike faults until all have ended and all is mended, or nothing starts for long."""
-        cluster, started, moved_at = self.cluster, 0, time.monotonic()
+        cluster, starts, started, moved_at = self.cluster, 0, 0, time.monotonic()
         while time.monotonic() - moved_at < STUCK_S:
-            if (count := cluster.lab.events_file.read_bytes().count(b'"event": "start"')) > started:
-                started, moved_at = count, time.monotonic()
+            if (count := cluster.lab.events_file.read_bytes().count(b'"event": "start"')) > starts:
+                starts, moved_at = count, time.monotonic()
             to_come = self.struck < len(self.faults) or "supervisors" in cluster.broken
             if "redis" not in cluster.broken:
+                # The jobs' own records would not do: some start many times, and some fail before their first start.
+                started = len(cluster.orders) - cluster.lab.redis.zcard(f"gq:state:{JobState.QUEUED}")
                 if len(cluster.orders) < self.jobs and len(cluster.orders) - started < BACKLOG:
                     cluster.submit(self.jobs - len(cluster.orders))
                 elif to_come and len(cluster.orders) < min(started + BATCH_JOBS / 2, self.jobs + MAX_EXTRA_JOBS):
@@ -88,7 +93,7 @@ def run(lab: Lab, seed: int, jobs: int, faults: int, outages_s: Sequence[float] 
         if storm.struck < faults or cluster.broken:
             audit.violations.append(f"the cluster got stuck after {storm.struck} faults")
         else:
-            audit.violations += left_behind(lab)
+            audit.violations += left_behind(lab) + left_after_clean(lab)
         return audit
 
 
@@ -105,10 +110,23 @@ def left_behind(lab: Lab) -> list[str]:
     return [f"{what} was left behind" for what in held()]
 
 
+def left_after_clean(lab: Lab) -> list[str]:
+    """Delete all batches, and return a violation for each record of their files or their order that is still there."""
+    lab.run("clean", "--older-than", "0s")
+    left = [key for pattern in FILE_KEYS for key in lab.redis.keys(pattern)]
+    # Which programs need order is meant to outlive their batches, but not for ever.
+    left += [key for key in lab.redis.keys("gq:ordered:*") if lab.redis.ttl(key) < 0]
+    return [f"{key.decode()} has outlived `clean`" for key in left]
+
+
 def audit_of(cluster: ChaosCluster, faults: Sequence[Fault]) -> Audit:
     lab = cluster.lab
-    found = {job.id: job for job in lab.client.jobs()}
-    audit = Audit(cluster.orders, faults, lab.events(), found, {job: lab.client.attempts(job) for job in found})
+    found = {job.id: lab.client.job(job.id) for job in lab.client.jobs()}  # a list has no `undone`
+    attempts = {job: lab.client.attempts(job) for job in found}
+    journal = [json.loads(line) for line in cluster.journal.read_text().splitlines()]
+    files = FileAudit(cluster.projects, faults, journal, found, attempts)
+    audit = Audit(cluster.orders, faults, lab.events(), found, attempts, file_counts=files.counts)
+    audit.violations += files.violations
     for node in NODES:
         if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
             audit.violations.append(f"the worker of {node} crashed")
