@@ -265,7 +265,7 @@ def _publish(store: Store, submission: Submission) -> Receipt:
         code.send(store, staging.batch, staging.token, submission.codes.values(), in_use.key)
         if inherited.code:
             code.hold_again(store, staging.batch, staging.token, inherited.code, len(jobs))
-    staging.publish(envelopes.pack_context(context), gates, jobs)
+    staging.publish(envelopes.pack_context(context), gates, jobs, plan.premises)
     return Receipt(staging.batch, staging.ids, notes)
 
 

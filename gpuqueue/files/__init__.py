@@ -5,4 +5,6 @@
    by the `rules`.
 3. `reruns` works out which other jobs must run again with those, and `turns` in what order.
 4. `undoing` plans what is set aside first.
+
+`premises` checks the plan itself: that no job has changed what its script saw of files at submit.
 """

@@ -51,7 +51,7 @@ def plan_script(
     text = decode(data, name)
     notes, swept = Notes(), Sweep(sweep)
     runs: Sequence[Sequence[Item]]
-    said, only_launches = "", True
+    said, only_launches, looks = "", True, None
     if lines:
         if args:
             raise InputError("--lines evaluates nothing, so the script's arguments would be lost. Drop one of the two.")
@@ -62,7 +62,7 @@ def plan_script(
         from gpuqueue.planner.evaluate.interpreter import evaluate
         from gpuqueue.planner.evaluate.sources import ScriptCall
 
-        runs, only_launches, said = evaluate(ScriptCall(text, name, args), cwd, env, notes, swept, dry_run)
+        runs, only_launches, said, looks = evaluate(ScriptCall(text, name, args), cwd, env, notes, swept, dry_run)
     if not any(isinstance(item, Draft) for run in runs for item in run):
         last = f" Its last words: {printable(shorten(said, 200))}" if said else ""
         raise InputError(
@@ -70,7 +70,7 @@ def plan_script(
             "Check the file and its arguments, or use --lines to make each line a job."
         )
     ordering = Ordering.NONE if lines else Ordering.LIST if only_launches else Ordering.SCRIPT
-    return build(runs, notes, swept, Ordering.SEQUENTIAL if sequential else ordering, options)
+    return build(runs, notes, swept, Ordering.SEQUENTIAL if sequential else ordering, options, looks)
 
 
 def plan_command(

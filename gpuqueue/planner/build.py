@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuqueue.model.parsers import MAX_NAME_CHARS
 from gpuqueue.model.resources import RESOURCES
@@ -24,6 +24,9 @@ from gpuqueue.planner.quoting import Template, code_in, quote
 from gpuqueue.planner.sweeps import Sweep
 from gpuqueue.planner.tested import gates_of_tests
 
+if TYPE_CHECKING:
+    from gpuqueue.planner.evaluate.looks import Looks
+
 # A file step does not take the options that were meant for the launches.
 ON_ONE_NODE = {"nodes": 1} | {resource.option: None for resource in RESOURCES}
 
@@ -38,7 +41,12 @@ class Ordering(Enum):
 
 
 def build(
-    runs: Sequence[Sequence[Item]], notes: Notes, sweep: Sweep, ordering: Ordering, options: Mapping[str, Any]
+    runs: Sequence[Sequence[Item]],
+    notes: Notes,
+    sweep: Sweep,
+    ordering: Ordering,
+    options: Mapping[str, Any],
+    looks: "Looks | None" = None,
 ) -> Plan:
     """Return the plan. Each evaluation of the script is linked alone, as the tasks of a Slurm array are independent."""
     sources = ProgramSources()
@@ -97,7 +105,8 @@ def build(
         steps.append(
             Step(command, job.cwd, name, job.place.line, prelude, env, options, hints, waits, job.measured_as, sequence)
         )
-    return Plan(steps, gates, list(notes.texts.values()))
+    premises = looks.premises(jobs) if looks and not parallel else []
+    return Plan(steps, gates, list(notes.texts.values()), premises=premises)
 
 
 def _outlines(jobs: Sequence[Draft]) -> list[Draft]:

@@ -143,6 +143,9 @@ class Draft:
     test: LateTest | None = None  # if it has one, its last frame is that of the test
     measured_as: str = ""  # its launches without their test
     stops_script: bool = False  # it holds an `exit` with an error
+    # Where its first command and its last stand among the script's looks at files.
+    first_position: int = 0
+    last_position: int = 0
 
     def __str__(self) -> str:
         return "".join(map(str, self.parts))

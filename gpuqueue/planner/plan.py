@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuqueue.model.premises import Premise
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -42,3 +44,4 @@ class Plan:
     notes: Sequence[str] = ()  # for the submitter to read
     after_any: Sequence[int] = ()  # ids of jobs that must end, well or not, before any step starts
     label: str = ""  # stored with the batch, for the program that submits it; everyone can read it
+    premises: Sequence[Premise] = ()

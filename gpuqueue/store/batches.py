@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpuqueue.model import codec
 from gpuqueue.model.jobs import Batch
+from gpuqueue.model.premises import Premise
 from gpuqueue.model.states import STATES
 from gpuqueue.scheduling.forecast import BatchLoad
 from gpuqueue.store.connection import Store, pairs
@@ -104,6 +106,12 @@ def contexts(store: Store, numbers: Sequence[int]) -> list[tuple[str, str]]:
     lines = [line for n in numbers for line in (("HGET", f"gq:batch:{n}", "token"), ("GET", f"gq:batch:{n}:context"))]
     replies = [reply or "" for reply in store.commands(lines)]
     return list(zip(replies[::2], replies[1::2], strict=True))
+
+
+def premises(store: Store, batch: int) -> tuple[list[Premise], int]:
+    """Return what the batch's plan rests on, and the id of its job number 0."""
+    text, first = store.commands([("GET", f"gq:batch:{batch}:premises"), ("HGET", f"gq:batch:{batch}", "first")])
+    return codec.loads(list[Premise], text or "[]"), int(first or 0)
 
 
 def note_delivery(store: Store, batch: int, error: str | None) -> None:

@@ -15,6 +15,7 @@ from gpuqueue.store.scripts import Reply
 ROWS_PER_STEP = 200
 MAX_REASON_CHARS = 500
 REMEMBER_S = 90 * 86400
+WRONG_PLAN = "plan"  # the cause of a job that is stopped only to fail, since no new run could mend it
 
 
 class Rerun(NamedTuple):
@@ -26,7 +27,7 @@ class Rerun(NamedTuple):
 class Group(NamedTuple):
     """The jobs that are undone together."""
 
-    causes: dict[int, str]  # `order` or `restart`, by their ids
+    causes: dict[int, str]  # `order`, `restart` or `plan`, by their ids
     since: str | None  # when one last joined it or ended, as Redis spells that
 
 

@@ -10,7 +10,9 @@ from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.model import codec
 from gpuqueue.model.jobs import Queue, Spec
+from gpuqueue.model.premises import Premise
 from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
@@ -100,10 +102,14 @@ class Staging:
                 "Redis lost the batch while it was being written. Nothing was queued.\nSubmit it again."
             )
 
-    def publish(self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob]) -> None:
+    def publish(
+        self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob], premises: Sequence[Premise] = ()
+    ) -> None:
         """Queue all of the jobs or none."""
         with self.abandoned_on_error():
             self._write(context, gates, jobs)
+            if premises:
+                self._stage(has_premises=True, raw=codec.dumps(premises).encode())
         self._commit([number for number, gate in enumerate(gates) if gate.members[0] not in self.ids])
 
     @contextmanager

@@ -47,14 +47,14 @@ class GroupUndo:
         if any(record.state in ACTIVE_STATES for record in members.values()) or not self._has_all_traces(group):
             return False
         misordered = {job_id: record for job_id, record in members.items() if group.causes[job_id] == ORDER}
-        failures: dict[int, Failure] = {}
+        failures = _wrongly_planned(group, members)
         if misordered:
             if self._add(self._companions.of(misordered, only_followers=True)):
                 return False
             others = self._companions.of(misordered, only_followers=False)
             together = misordered | {record.id: record for record in jobs.read(self._store, sorted(others))}
             if why := self._why_not_again(misordered, together):
-                failures = self._order_failures(misordered, why)
+                failures = self._order_failures(misordered, why) | failures
             elif self._add(others):
                 return False
         if self._undo({job_id: members[job_id] for job_id in members.keys() - failures.keys()}, misordered, failures):
@@ -67,9 +67,9 @@ class GroupUndo:
         why = f"its files could not be set aside ({' '.join(str(error).split()) or type(error).__name__})"
         members = {record.id: record for record in jobs.read(self._store, sorted(group.causes))}
         misordered = {job_id: record for job_id, record in members.items() if group.causes[job_id] == ORDER}
-        failures = {
-            job_id: self._restart_failure(members[job_id], why) for job_id in members.keys() - misordered.keys()
-        }
+        failures = _wrongly_planned(group, members)
+        for job_id in members.keys() - misordered.keys() - failures.keys():
+            failures[job_id] = self._restart_failure(members[job_id], why)
         stored.settle(self._store, self.number, group, failures | self._order_failures(misordered, why))
 
     def _has_all_traces(self, group: Group) -> bool:
@@ -143,3 +143,7 @@ class GroupUndo:
         reason = f"{last.reason} (not restarted: {why}; check that, and run `gpuqueue retry {record.id}`)"
         log.info("job %d failed: %s", record.id, printable(reason))
         return Failure(last.failure or "exit", reason, last.exit_code)
+
+
+def _wrongly_planned(group: Group, members: Mapping[int, Record]) -> dict[int, Failure]:
+    return {n: Failure(ORDER, record.rerun) for n, record in members.items() if group.causes[n] == stored.WRONG_PLAN}

@@ -20,6 +20,7 @@ from gpuqueue.model.stops import StopReason
 from gpuqueue.store import attempts, jobs, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.files.checking import OrderCheck
+from gpuqueue.worker.files.premises import PremiseCheck
 from gpuqueue.worker.files.tracing import Tracing
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.cards import CardHealth
@@ -45,6 +46,7 @@ class Reporter:
     ) -> None:
         self._store, self._folder, self._live, self._refusals = store, folder, live, refusals
         self._cards, self._tracing, self._order = cards, tracing, OrderCheck(store, folder.id)
+        self._premises = PremiseCheck(store, folder.id)
         self._reported: deque[tuple[str, float]] = deque()  # keys, with when
         self._told: dict[str, tuple[object, float]] = {}  # the progress that Redis last heard, and when
 
@@ -130,6 +132,8 @@ class Reporter:
             attempt = replace(attempt, mem_mib=Estimate((attempt.meter.peak_mib,)).mib, source="probe")
         if self._tracing.send_last(attempt):
             self._order.check(attempt)
+        if verdict.state != JobState.QUEUED:
+            self._premises.check(attempt)
         summary = attempt.summary(str(log_dir))
         outcome = (verdict, summary, ending, attempt.source, attempt.findings.written)
         if attempts.finish(self._store, attempt.job_id, attempt.key, attempt.queue, *outcome):

@@ -48,6 +48,7 @@ def choose(state: ScriptState, site: ChoiceSite, question: Question) -> str:
     # If only the arm for a file that is there has steps, then no earlier round can have made the file.
     follows_round = doubt.follows_round and choice.has_steps(taken)
     doubts[0] = doubt._replace(follows_round=follows_round)
+    state.looks.drop_latest(lambda looker: looker.test is site)
     state.scopes.stack.append(Branch(site, doubts=doubts, is_branch=True))
     return f"{site.describe()}; __gq_way=2; {site.arm_question}"
 

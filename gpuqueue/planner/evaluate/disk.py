@@ -18,6 +18,10 @@ LATER_ADVICE = "Let a job do it, as in bash -c '...', or submit the rest with --
 RESULTS = re.compile(r"(?<![a-z])(?:checkpoints?|ckpts?|out(?:puts?)?|runs|results?|logs|work_dirs?|exp|best)(?![a-z])")
 
 
+def may_be_read(word: str, how: str) -> bool:
+    return bool(word) and not word.startswith(("-", "/dev/")) and (how != "glob" or "*" in word)
+
+
 class Disk:
     def __init__(self, shadow: str, notes: Notes) -> None:
         self.shadow = shadow  # stands in for the root, for folders and files that are not really there
@@ -87,7 +91,7 @@ class Disk:
         time, `text` for any word.
         """
         for word in words:
-            if word.startswith(("-", "/dev/")) or not word or (how == "glob" and "*" not in word):
+            if not may_be_read(word, how):
                 continue
             path = paths.absolute(cwd, word)
             since, is_repeated = self.look(place, path)

@@ -5,6 +5,7 @@ import os
 from typing import NamedTuple
 
 from gpuqueue.errors import InputError
+from gpuqueue.model.premises import Seen
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Draft, FrameKind, Role
 from gpuqueue.planner.evaluate.disk import Disk
@@ -13,6 +14,7 @@ from gpuqueue.planner.tested import Frames
 from gpuqueue.shell import programs
 from gpuqueue.shell.location import Location
 
+CONTENT_TEST = "--content"  # in place of a flag, for a test by `grep` or `cmp`
 ADVICE = "Put the test and the lines that need it inside bash -c '...', or submit them once that job has ended."
 
 
@@ -93,6 +95,13 @@ class Doubts:
         """Return whether a job names the path under any flag, or a folder of it that the last round did not share."""
         own = {path, *paths.parents(path)}.difference(paths.parents(previous))
         return any(part in self.disk.named for part in own)
+
+
+def seen_by_test(path: str, flag: str) -> Seen:
+    """Return what must stay so, for a test to keep the answer that it has now."""
+    if _is_missing(path, flag):
+        return Seen.MISSING
+    return Seen.CONTENT if flag == CONTENT_TEST else Seen.PRESENT
 
 
 def _is_missing(path: str, flag: str) -> bool:

@@ -26,6 +26,7 @@ from gpuqueue.planner.evaluate.bash import (
     run_shell,
 )
 from gpuqueue.planner.evaluate.builtins import builtin
+from gpuqueue.planner.evaluate.looks import Looks
 from gpuqueue.planner.evaluate.loops import LoopWatch
 from gpuqueue.planner.evaluate.process import BashProcess
 from gpuqueue.planner.evaluate.queries import query
@@ -58,6 +59,7 @@ class Evaluated(NamedTuple):
     runs: Sequence[Sequence[Item]]  # one for each task of a Slurm array, or else one in all
     only_launches: bool  # the file holds nothing else
     said: str  # its last message
+    looks: Looks
 
 
 def evaluate(
@@ -91,7 +93,7 @@ def evaluate(
             raise evaluation.place.error("the script is nested too deeply.", "Flatten it.") from None
         launch_lines = [item.place.line for item in runs[0] if isinstance(item, Draft) and _is_plain_launch(item)]
         only_launches = len(launch_lines) == len(runs[0]) and launch_lines == evaluation.sources.top_lines
-        return Evaluated(runs, only_launches and "#SBATCH" not in call.text, evaluation.said)
+        return Evaluated(runs, only_launches and "#SBATCH" not in call.text, evaluation.said, state.looks)
 
 
 def _is_plain_launch(job: Draft) -> bool:

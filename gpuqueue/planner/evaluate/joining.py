@@ -40,6 +40,7 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
     whole.strict = any(job.strict for job in jobs)
     whole.stops_script = any(job.stops_script for job in jobs)
     whole.place = jobs[0].place
+    whole.first_position, whole.last_position = jobs[0].first_position, jobs[-1].last_position
     return whole
 
 

@@ -69,7 +69,10 @@ def run(state: ScriptState, site: Site, question: Question, expanded: Expanded) 
             raise too_many_jobs(site.place)
     if expanded.ends and (branch := state.scopes.branch) and (error := branch.obstacle("`exec` ends the script")):
         raise error
-    return _settle(state, site, question, job) + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
+    code = _settle(state, site, question, job)
+    if job.role is Role.PRINT and not state.is_tested(site) and not state.scopes.takes_output:
+        state.looks.drop_latest(lambda looker: looker.number in site.inner)  # it was only for the terminal
+    return code + ("\nexit 0" if expanded.ends and not state.scopes.chain else "")
 
 
 def close(state: ScriptState, site: Site, question: Question) -> str:

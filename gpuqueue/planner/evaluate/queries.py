@@ -10,6 +10,7 @@ from gpuqueue.planner.commands import Command, Draft, Role, piped
 from gpuqueue.planner.evaluate import analysis
 from gpuqueue.planner.evaluate.bash import Question
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE
+from gpuqueue.planner.evaluate.doubts import CONTENT_TEST
 from gpuqueue.planner.evaluate.loop_length import MAX_ROUNDS
 from gpuqueue.planner.evaluate.sites import Site
 from gpuqueue.planner.evaluate.state import ScriptState
@@ -87,7 +88,7 @@ def check_query(state: ScriptState, site: Site, question: Question, command: Com
     elif site.test and name in programs.CONTENT_TESTS:
         look(words, "value")
         operands = [word for word in words if not word.startswith("-")]
-        look(operands if name == "cmp" else operands[1:], "-r")
+        look(operands if name == "cmp" else operands[1:], CONTENT_TEST)
     elif role is Role.PRINT:
         look(words if name != "echo" else [], "value")
         look([word for word in words if any(code.text.startswith("*") for code in code_in(word))], "glob")
@@ -99,6 +100,8 @@ def check_query(state: ScriptState, site: Site, question: Question, command: Com
             )
         else:
             look(files, "read" if name in READS_ALL_WORDS else "text")
+        if name == "find":
+            state.looks.add_find(site, question.cwd, words)
         look(QUOTED.findall(" ".join(words)) if role is Role.LAUNCH else [], "text")  # paths inside `python -c`
     if name in programs.GPU_MONITORS:
         text = f"`{name}` ran here at submit, not on the job's node. The queue picks GPUs: ask for several with --gpus."

@@ -310,6 +310,7 @@ class Rewriter:
         before: list[str] = []
         words: list[str] = []
         site.stages = [self._shape(stage, inside, before, words) for stage in pipeline.stages]
+        site.inner = range(site.number, len(self.sites))
         words += round_words(context.frames)
         words += [f'"${{#{array}[@]}}"' for array in context.lists]
         if has_effects := analysis.has_side_effects(pipeline):  # bash expands the words before the assignments

@@ -46,6 +46,7 @@ class Site:
     is_tested: bool = False  # its status is at least looked at, by && or ||
     guards_mkdir: bool = False  # its test decides only whether a folder is made
     is_subshell: bool = False
+    inner: range = range(0)  # its own number, and those of the sites inside its words and bodies
     background: bool = False
     text: str = ""  # a function's text; & for the background; for a loop, the code that counts its remaining rounds
     test: "ChoiceSite | None" = None  # the choice whose test it is a part of

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpuqueue.errors import InputError
+from gpuqueue.planner import paths
 from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Frame, FrameKind, Role, piped
 from gpuqueue.planner.evaluate.bash import Question, exported
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE, Disk
-from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest
+from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest, seen_by_test
+from gpuqueue.planner.evaluate.looks import Looks
 from gpuqueue.planner.evaluate.loops import Counts
 from gpuqueue.planner.evaluate.process import BashProcess
 from gpuqueue.planner.evaluate.scopes import SPLIT_ADVICE, Scopes
@@ -43,6 +45,7 @@ class ScriptState:
         self.dump = b""
         self.env: Mapping[str, str | None] = EMPTY
         self.counts = Counts()
+        self.looks = Looks()
         self.promised: dict[int, int] = {}  # by site, the jobs that the lists around it are sure to make
         self.has_pretended = False
         self.rehearse: Callable[[], None] = lambda: None  # is called before set-up changes a file that exists
@@ -53,6 +56,7 @@ class ScriptState:
         self.scopes = Scopes(Site(-1, Location("", 0)), self.notes)
         self.disk = Disk(self.shadow, self.notes)
         self.doubter = Doubts(self.disk)
+        self.looks.start_run(self.disk.jobs)
         self.doubts: list[Doubt] = []  # about the test that bash is making
         self.awaited: set[tuple[str, str]] = set()  # the folder and word of each missing file whose test is put off
         self.unknowns = Unknowns()
@@ -99,6 +103,7 @@ class ScriptState:
         commands = [command for command, _ in pairs]
         job = Draft(piped(commands), commands, site.place, question.cwd, role, self.env, inherited=before)
         job.prelude, job.strict, job.background = tuple(self.script.prelude), "e" in question.flags, site.background
+        job.first_position = job.last_position = self.looks.position
         job.options = site.options if role is Role.LAUNCH or not site.enclosing else EMPTY
         if role is Role.LAUNCH:
             job.hints = {**self.script.hints, **hints} if hints else self.script.hints
@@ -148,6 +153,7 @@ class ScriptState:
                 if (question.cwd, word) in self.awaited:
                     raise site.place.error(f"this reads {word} at submit, but a job is yet to write it.", LATER_ADVICE)
             self.disk.check_read(site.place, question.cwd, words, how)
+            self.looks.add_read(site, question.cwd, words, how)
 
     def _test(self, site: Site, question: Question, word: str, flag: str) -> None:
         """Note any doubt about a test of files. Raise if the test must be put off, and cannot be."""
@@ -161,6 +167,9 @@ class ScriptState:
         is_per_round = not site.test or site.test.choice.is_per_round
         is_asked = question.in_query or not site.test or self.is_tested(site.test)
         doubt = self.doubter.about(FileTest(site.place, question.cwd, word, flag, frames, is_per_round, is_asked))
+        if self.disk.jobs and not site.guards_mkdir:
+            path = paths.absolute(question.cwd, word)
+            self.looks.add(site, path, seen_by_test(self.disk.locate(path, question.cwd), flag))
         if doubt and site.test and not question.in_query:
             self.doubts.append(doubt)
         elif doubt:

@@ -1,6 +1,7 @@
 -- Write a part of a hidden batch. Its queues are in no lane yet, so no worker takes from them.
 if call('HGET', 'gq:batch:' .. args.batch, 'token') ~= args.token then return false end
 if args.context then call('SET', 'gq:batch:' .. args.batch .. ':context', args.context) end
+if args.has_premises then call('SET', 'gq:batch:' .. args.batch .. ':premises', ARGV[2]) end
 for _, queue in ipairs(args.queues or {}) do define_queue(queue) end
 for _, gate in ipairs(args.gates or {}) do
   call('HSET', 'gq:gate:' .. gate.name, 'open', 0, 'strict', gate.strict, 'members', gate.members, 'reason', gate.reason)

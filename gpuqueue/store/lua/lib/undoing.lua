@@ -21,7 +21,7 @@ local function call_for_traces(group)
   for _, worker in ipairs(call('ZRANGEBYSCORE', 'gq:beats', now, '+inf')) do tell(worker, 'sync') end
 end
 
--- `cause` is `order` or `restart`. The job does not start until it has left the group.
+-- `cause` is `order`, `restart` or `plan`. The job does not start until it has left the group.
 local function join_group(job, group, worker, cause)
   write_job(job, {undo = group})
   call('HSET', group_key(group), job.id, cause)

@@ -1,7 +1,10 @@
 """What the library notes of a file's versions, as the tracer reads it."""
 
+import random
+
 import pytest
 
+from gpuqueue.files.premises import digest_of
 from gpuqueue.files.tracer import Tracer
 from gpuqueue.files.traces import OPEN, UNKNOWN
 from gpuqueue.worker.watch import findings
@@ -23,6 +26,13 @@ def uses(job):
     both = [record for name in ("changes", "reads") for record in findings.records(job.folder / name)]
     tracer.add(sorted(both, key=lambda record: record.time_ns))
     return {path.removeprefix(f"{job.root}/"): use for path, use in tracer.uses().items()}
+
+
+@pytest.mark.parametrize("size", [0, 7, 8, 4099])
+def test_a_submit_can_work_out_the_digest_that_a_job_gives_the_same_bytes(checked, size):
+    data = random.Random(size).randbytes(size)
+    checked.python(f"with open('out', 'wb') as file: file.write({data!r})")
+    assert uses(checked)["out"].digest == digest_of(data)
 
 
 def test_the_same_bytes_have_one_digest_however_they_are_written(checked):
