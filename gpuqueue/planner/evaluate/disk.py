@@ -15,6 +15,7 @@ from gpuqueue.planner.tested import Timeline
 from gpuqueue.shell.location import Location
 
 LATER_ADVICE = "Let a job do it, as in bash -c '...', or submit the rest with --after once the file is there."
+PARENTS_FLAG = re.compile(r"-[a-z]*p[a-z]*|--parents")
 RESULTS = re.compile(r"(?<![a-z])(?:checkpoints?|ckpts?|out(?:puts?)?|runs|results?|logs|work_dirs?|exp|best)(?![a-z])")
 
 
@@ -76,6 +77,21 @@ class Disk:
         self._catch_up()
         at = self.writers.at
         return any(self.jobs[at[p][-1]].role is Role.FILES for p in (path, *paths.parents(path)) if p in at)
+
+    def must_make_later(self, job: Draft) -> bool:
+        """Return whether a `mkdir` would fail now, or would show a job above a folder which that job is to make."""
+        self._catch_up()
+        makes_parents = all(any(map(PARENTS_FLAG.fullmatch, command.words)) for command in job.commands)
+        made: set[str] = set()
+        for path in paths.access(job).writes:
+            folders = (path, *paths.parents(path))
+            missing = [one for one in folders if not (one in made or os.path.lexists(one) or self.is_pretended(one))]
+            if self.is_moved(path, job.cwd) or any(one in self.writers.at for one in missing):
+                return True
+            if len(missing) > 1 and not makes_parents:
+                return True
+            made.update(missing)
+        return False
 
     def linker(self, path: str) -> Draft | None:
         """Return a job that is yet to make a link of the path, or of a folder above it."""

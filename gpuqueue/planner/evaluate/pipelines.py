@@ -155,8 +155,10 @@ def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, o
     is_slow = any(roles.is_slow(command.words) for command in job.commands)
     is_mkdir = all(command.words[:1] == ["mkdir"] for command in job.commands)
     if disk.jobs and is_mkdir:
-        is_later = any(disk.is_moved(path, job.cwd) for path in paths.access(job).writes)
-        is_later |= disk.is_pretended(job.cwd) and not state.dry_run
+        is_later = disk.must_make_later(job) or (disk.is_pretended(job.cwd) and not state.dry_run)
+        if is_later and site.guards_mkdir and not state.scopes.branch:  # the test above it was made too early
+            for command in job.commands:
+                command.words = ["mkdir", "-p", *(word for word in command.words[1:] if word != "-p")]
         is_later |= bool(state.scopes.branch)
     else:
         is_later = bool(disk.jobs) or is_slow
