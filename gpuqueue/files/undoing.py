@@ -231,6 +231,7 @@ class _Path:
         run, use = self.last.run, self.last.use
         ran = Span(self.since - CLOCK_SLACK_S, run.ended_at + (LOST_SLACK_S if run.has_gaps else CLOCK_SLACK_S))
         is_edited = len(self.writers) == 1 and use.left and use.closed and use.left.size != use.closed.size
+        is_edited = is_edited and (use.exists or use.left != ABSENT)  # the job may have deleted it itself
         made = [folder for folder in paths.folders_above(self.path) if run.uses.get(folder, UNUSED).rewrote]
         stamp = use.closed if is_edited and not use.added else use.left
         change = Change(action, run.id, self.path, ran, stamp, obstacle, made, **details)
@@ -335,6 +336,8 @@ def _needing_old_version(undone: History, path: str) -> Iterator[Touch]:
     is_deleted = any(not undone.runs[writer].uses[path].exists for writer in undone.changers(path))
     for same in undone.related(path):
         for run in map(undone.runs.__getitem__, undone.observers(same)):
+            if same == path and not (is_deleted or paths.is_pattern(path)) and undone.last_rewriter(path, run.id):
+                continue  # a job above it will write the file again. If that does not, `leftovers` finds out.
             use = run.uses[same]
             reads_its_own = same != path and use.rewrote and paths.is_pattern(same)
             if (use.read and not reads_its_own) or (is_deleted and (use.missed or (use.found and not use.changed))):

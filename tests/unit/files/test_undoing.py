@@ -3,6 +3,7 @@
 import pytest
 
 from gpuqueue.files import undoing
+from gpuqueue.files.records import ABSENT
 from tests.unit.files.uses import ROOT, run
 
 CASES = {
@@ -50,3 +51,16 @@ def test_jobs_that_share_a_table_are_undone_together():
     plan = undoing.plan([run(1, (10, "append", "t", 0, 7)), run(2, (20, "append", "t", 0, 12))], [])
     assert [(one.action, one.size, max(one.added_bytes)) for one in plan.changes] == [("cut", 7, 10)]
     assert not plan.obstacles
+
+
+@pytest.mark.parametrize(("writer", "reader", "blocked"), [(1, 2, []), (2, 1, [1])])
+def test_a_large_file_that_cannot_be_put_back_is_needed_only_by_readers_above_its_writer(writer, reader, blocked):
+    plan = undoing.plan([run(writer, (10, "write", "a", 1, 10**9)), run(reader, (5, "read", "a"))], [])
+    assert list(plan.obstacles) == blocked
+
+
+def test_a_small_file_that_a_job_has_rewritten_and_then_deleted_is_not_taken_for_edited():
+    attempt = run(1, (10, "write", "a", 1, 3), (20, "delete", "a", 0, 5))
+    use = attempt.uses[f"{ROOT}/a"]
+    use.old_bytes, use.left = b"old", ABSENT
+    assert [(one.action, one.stamp) for one in undoing.plan([attempt], []).changes] == [("restore", ABSENT)]
