@@ -84,6 +84,9 @@ def _wrong_sight(history: History, reader: Touch, writer: Touch, is_cache: bool)
     read = seen.read if is_same_file else None
     is_whole = bool(read and (read.first > changed.last or seen.read_stamp == done.left != done.old))
     is_new_cache = is_cache and history.was_absent(writer.path) and done.exists
+    if is_new_cache and read and read.last < changed.first and len(history.rewriters(writer.path)) > 1:
+        # It has read what a third job had made of the same bytes.
+        is_whole = bool(seen.read_stamp and done.closed and seen.read_stamp.size == done.closed.size)
     sight = _Sight(reader, writer, changed, is_same_file, read, is_whole, is_new_cache)
     if writer.run.id < reader.run.id:
         return What.TOO_EARLY if _is_too_early(history, sight) else None

@@ -119,3 +119,9 @@ def calls_to_check(count):
 
 def test_the_work_of_checking_a_batch_grows_with_its_jobs_and_not_with_their_square():
     assert calls_to_check(800) < 4.4 * calls_to_check(200)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(5, []), (3, [3])], ids=["whole", "half"])
+def test_a_cache_may_be_read_before_a_slower_job_writes_the_same_bytes_again(size, expected):
+    slow, fast = run(1, (1, "miss", "a"), (30, "write", "a", 7, 5)), run(2, (2, "miss", "a"), (10, "write", "a", 7))
+    assert wrong(slow, fast, run(3, (20, "read", "a", size))) == expected
