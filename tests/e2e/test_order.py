@@ -42,6 +42,14 @@ def test_a_chain_of_files_is_run_again_in_order_and_wait_and_show_say_why(lab, p
     assert "attempt 1, for order: it used pool1" in shown and "Outputs pool2" in shown
 
 
+def test_a_chain_is_run_again_over_last_weeks_files_that_are_too_large_to_put_back(lab, project):
+    for n in "123":
+        (lab.work / f"pool{n}").write_text("old".ljust(300_000))
+    project.rounds(CHAIN.replace("before + n", "(before.strip() + n).ljust(300_000)"), 3)
+    lab.run("wait")
+    assert project.texts("pool3")[0].strip() == "123"
+
+
 def test_rounds_that_share_a_model_each_score_their_own_and_the_table_has_each_row_once(lab, project):
     project.rounds(BEST, 3)
     lab.run("wait")
@@ -179,6 +187,12 @@ def test_a_folder_behind_a_link_and_one_that_the_command_names_are_checked(lab, 
         lab.run("wait", *lab.submit(f"for n in 1 2; do python fit.py --place {place} --n $n; done", "--mem=1G"))
         lab.redis.delete(*lab.redis.keys("gq:ordered:*"))
     assert project.texts("../linked/pool2", "../named/pool2") == ["12", "12"]
+
+
+def test_files_beside_the_jobs_folder_are_checked_if_the_program_climbs_to_them(lab, project):
+    project.rounds("os.makedirs('../models', exist_ok=True)\n" + CHAIN.replace("'pool", "'../models/pool"), 3)
+    lab.run("wait")
+    assert project.texts("../models/pool3") == ["123"]
 
 
 def test_each_task_of_a_sweep_is_checked_against_its_own_lines(lab, project):

@@ -21,9 +21,10 @@ static void prepare_entry(struct access *access, const char *entry) {
     }
 }
 
-/* Return whether the path is in a watched folder as it is spelled. A link there may lead anywhere. */
+/* Return whether the path starts in a watched folder as it is spelled. A link or .. there may lead anywhere. */
 static OWN_FRAME bool is_spelled_inside(const struct access *access) {
     char spelled[PATH_MAX];
+    if (climbs_from_root(access->dir, access->path, spelled)) return true;
     return absolute_path(access->dir, access->path, spelled) && to_key(spelled);
 }
 

@@ -51,6 +51,16 @@ enum found to_key(char *path) {
     return OUTSIDE;
 }
 
+/* Return whether a path starts in a root and goes up to a name, as ../models does. A project that is no checkout has
+ * no other sign of where it ends. `scratch` is overwritten. */
+bool climbs_from_root(int dir, const char *path, char *scratch) {
+    const char *up = has_prefix(path, "../") ? path : strstr(path, "/../");
+    if (!up || !up[strspn(up, "./")] || up - path >= PATH_MAX) return false;
+    char start[up - path + 2];
+    put(start, path, up - path + (*up == '/'));
+    return absolute_path(dir, start, scratch) && to_key(scratch);
+}
+
 const char *root_of(const char *key) { return roots[*key - '0'].spelled; }
 
 /* For these two, `out` may be `key` itself. */

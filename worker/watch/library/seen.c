@@ -47,7 +47,10 @@ static void add(enum use use, const char *path, struct stamp stamp) {
 /* `fd` is the file or folder if it is open, and otherwise -1. A path that passes a link is noted twice: as it is
  * spelled, since the link may be changed, and with its links resolved, as changes are noted. */
 void record_read(enum use use, int dir, const char *path, int fd, char *scratch) {
-    if (!absolute_path(dir, path, scratch) || !to_key(scratch) || is_raised("=lost_reads")) return;
+    bool climbs = climbs_from_root(dir, path, scratch);
+    if (!absolute_path(dir, path, scratch)) return;
+    bool is_inside = to_key(scratch);
+    if (!(is_inside || climbs) || is_raised("=lost_reads")) return;
     bool are_many = use != LIST && is_raised(use == MISS ? "=many_misses" : "=many_reads");
     uint16_t *count = are_many ? count_of_group(use, scratch) : NULL;
     int levels = count ? __atomic_load_n(count, __ATOMIC_RELAXED) / RECORDS_PER_LEVEL : 0;
@@ -58,7 +61,8 @@ void record_read(enum use use, int dir, const char *path, int fd, char *scratch)
     struct stamp stamp = stamp_of(has_stamp ? &file : NULL);
     /* A path is noted again only once it has changed, come or gone. */
     enum use group = use == MISS && !is_coarse ? LOOK : use;
-    if (is_repeat(use + stamp.changed_ns + stamp.size, group, scratch) || !live_path(scratch, scratch)) return;
+    if (is_repeat(use + stamp.changed_ns + stamp.size, group, scratch)) return;
+    if (is_inside && !live_path(scratch, scratch)) return;
     add(use, scratch, stamp);
     if (count && levels < UINT8_MAX) __atomic_add_fetch(count, 1, __ATOMIC_RELAXED);
 

@@ -118,6 +118,7 @@ void make_folders(char *path);
 enum found { OUTSIDE, IN_ROOT, IN_COPY };
 void load_roots(void);
 enum found to_key(char *path);
+bool climbs_from_root(int dir, const char *path, char *scratch);
 const char *root_of(const char *key);
 bool live_path(const char *key, char *out);
 bool copy_path(const char *key, char *out);

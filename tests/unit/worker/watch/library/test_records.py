@@ -88,10 +88,17 @@ def test_reads_of_frozen_modules_and_of_other_folders_are_not_recorded(job):
     assert job.records("reads") == []
 
 
-def test_a_change_outside_the_root_is_recorded_as_not_watched(data_job):
-    data_job.bash("echo > ../out")
-    (record,) = findings.records(data_job.folder / "changes")
-    assert (record.path, record.is_watched) == (str(data_job.root.with_name("out")), False)
+@pytest.mark.parametrize(
+    ("path", "is_watched"),
+    [("../out", True), ("./data/../../out", True), ("$PWD/../out", True), ("${PWD%/*}/out", False)],
+)
+def test_a_file_outside_the_root_is_watched_if_the_job_climbs_to_it_from_there(data_job, path, is_watched):
+    data_job.bash(f"echo > {path}; read < {path}; [ -d ../ ]")
+    out = str(data_job.root.with_name("out"))
+    change, *_ = findings.records(data_job.folder / "changes")
+    assert (change.path, change.is_watched) == (out, is_watched)
+    reads = [record.path for record in findings.records(data_job.folder / "reads")]
+    assert [one for one in reads if not one.startswith(str(data_job.root))] == [out] * is_watched
 
 
 def test_a_job_without_a_snapshot_has_records(job):
