@@ -3,9 +3,11 @@
 import random
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from benchmarks.chaos import storm
 from benchmarks.chaos.audit import Audit
@@ -69,7 +71,7 @@ def _strike(cluster: ChaosCluster, fault: Fault, phase: str) -> None:
     target.let_end()
 
 
-def is_calm(lab: Lab, since: float = 0) -> bool:
+def _is_calm(lab: Lab, since: float = 0) -> bool:
     """Return whether all jobs have ended, and all nodes have been heard from since that time."""
     with suppress(Unreachable):
         cluster = lab.client.cluster(limit=1)
@@ -78,23 +80,41 @@ def is_calm(lab: Lab, since: float = 0) -> bool:
     return False
 
 
-def run(
-    lab: Lab, seed: int, aims: Sequence[tuple[str, str]] = EVERY_AIM, outages_s: Sequence[float] = storm.OUTAGES_S
-) -> Audit:
-    """Strike with each aim, which is a kind of fault and a phase. The seed fixes the node and the duration."""
-    chance, faults, stuck = random.Random(f"aims {seed}"), [], []
+class Strike(NamedTuple):
+    fault: Fault
+    make: Callable[[], None]  # submits the target, and lets the fault loose on it
+    when: str
+
+
+def strike_in_turn(lab: Lab, seed: int, strikes: Callable[[ChaosCluster], Iterable[Strike]]) -> Audit:
+    """Make each strike on a calm cluster, and audit what has come of them."""
+    faults, stuck = [], []
     with closing(ChaosCluster(lab, seed)) as cluster:
-        (lab.work / "gates").mkdir()
-        until(lambda: is_calm(lab), what="the workers to join")
-        for kind, phase in aims:
-            faults.append(Fault(kind, chance.choice(list(NODES)), chance.choice(outages_s)))
+        until(lambda: _is_calm(lab), what="the workers to join")
+        for fault, make, when in strikes(cluster):
+            faults.append(fault)
             try:
-                _strike(cluster, faults[-1], phase)
-                until(lambda: is_calm(lab, faults[-1].mended_at), storm.STUCK_S, "the job to end")
+                make()
+                until(lambda: _is_calm(lab, faults[-1].mended_at), storm.STUCK_S, "its jobs to end")
             except AssertionError as error:
-                stuck.append(f"the cluster got stuck after `{kind}` while a job {phase}: {error}")
+                stuck.append(f"the cluster got stuck after `{fault.kind}` while {when}: {error}")
                 break
             stuck += storm.left_behind(lab)
         audit = storm.audit_of(cluster, faults)
         audit.violations += stuck or storm.left_after_clean(lab)
         return audit
+
+
+def run(
+    lab: Lab, seed: int, aims: Sequence[tuple[str, str]] = EVERY_AIM, outages_s: Sequence[float] = storm.OUTAGES_S
+) -> Audit:
+    """Strike with each aim, which is a kind of fault and a phase. The seed fixes the node and the duration."""
+    chance = random.Random(f"aims {seed}")
+
+    def strikes(cluster: ChaosCluster) -> Iterator[Strike]:
+        (lab.work / "gates").mkdir()
+        for kind, phase in aims:
+            fault = Fault(kind, chance.choice(list(NODES)), chance.choice(outages_s))
+            yield Strike(fault, partial(_strike, cluster, fault, phase), f"a job {phase}")
+
+    return strike_in_turn(lab, seed, strikes)

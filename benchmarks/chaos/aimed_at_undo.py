@@ -4,14 +4,15 @@ import fcntl
 import random
 import signal
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import product
 
 import psutil
 
 from benchmarks.chaos import storm
-from benchmarks.chaos.aimed import is_calm
+from benchmarks.chaos.aimed import Strike, strike_in_turn
 from benchmarks.chaos.audit import Audit
 from benchmarks.chaos.cluster import NODES, ROUNDS, ChaosCluster
 from benchmarks.chaos.faults import FORGET, POWER_OFF, ROLL_BACK, Fault
@@ -116,18 +117,12 @@ def run(
     lab: Lab, seed: int, aims: Sequence[tuple[str, str]] = EVERY_AIM, outages_s: Sequence[float] = OUTAGES_S
 ) -> Audit:
     """Strike with each aim, which is a kind of fault and a moment. The seed fixes the script and the duration."""
-    chance, faults, stuck = random.Random(f"undos {seed}"), [], []
-    with closing(ChaosCluster(lab, seed)) as cluster:
-        until(lambda: is_calm(lab), what="the workers to join")
+    chance = random.Random(f"undos {seed}")
+
+    def strikes(cluster: ChaosCluster) -> Iterator[Strike]:
         for kind, moment in aims:
-            faults.append(Fault(kind, "", chance.choice(outages_s)))
-            try:
-                _strike(cluster, faults[-1], moment, chance.choice(SCRIPTS), chance)
-                until(lambda: is_calm(lab, faults[-1].mended_at), storm.STUCK_S, "the script to end")
-            except AssertionError as error:
-                stuck.append(f"the cluster got stuck after `{kind}` while a script {moment}: {error}")
-                break
-            stuck += storm.left_behind(lab)
-        audit = storm.audit_of(cluster, faults)
-        audit.violations += stuck or storm.left_after_clean(lab)
-        return audit
+            fault = Fault(kind, "", chance.choice(outages_s))
+            make = partial(_strike, cluster, fault, moment, chance.choice(SCRIPTS), chance)
+            yield Strike(fault, make, f"a script {moment}")
+
+    return strike_in_turn(lab, seed, strikes)
