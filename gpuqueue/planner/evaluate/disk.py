@@ -72,11 +72,15 @@ class Disk:
         """Return whether it reads what a job is yet to write."""
         return any(self.writer(path, job.cwd) for path in paths.access(job).reads)
 
-    def is_moved(self, path: str, cwd: str) -> bool:
-        """Return whether a file step that is yet to run changes it, or a folder above it."""
+    def _last_writers(self, path: str) -> list[Draft]:
+        """Return the last job that is told to write the path, and that of each folder above it."""
         self._catch_up()
         at = self.writers.at
-        return any(self.jobs[at[p][-1]].role is Role.FILES for p in (path, *paths.parents(path)) if p in at)
+        return [self.jobs[at[part][-1]] for part in (path, *paths.parents(path)) if part in at]
+
+    def is_moved(self, path: str) -> bool:
+        """Return whether a file step that is yet to run changes it, or a folder above it."""
+        return any(job.role is Role.FILES for job in self._last_writers(path))
 
     def must_make_later(self, job: Draft) -> bool:
         """Return whether a `mkdir` would fail now, or would show a job above a folder which that job is to make."""
@@ -86,7 +90,7 @@ class Disk:
         for path in paths.access(job).writes:
             folders = (path, *paths.parents(path))
             missing = [one for one in folders if not (one in made or os.path.lexists(one) or self.is_pretended(one))]
-            if self.is_moved(path, job.cwd) or any(one in self.writers.at for one in missing):
+            if self.is_moved(path) or any(one in self.writers.at for one in missing):
                 return True
             if len(missing) > 1 and not makes_parents:
                 return True
@@ -95,9 +99,7 @@ class Disk:
 
     def linker(self, path: str) -> Draft | None:
         """Return a job that is yet to make a link of the path, or of a folder above it."""
-        self._catch_up()
-        at = self.writers.at
-        writers = (self.jobs[at[part][-1]] for part in (path, *paths.parents(path)) if part in at)
+        writers = self._last_writers(path)
         return next((job for job in writers if any(command.words[:1] == ["ln"] for command in job.commands)), None)
 
     def check_read(self, place: Location, cwd: str, words: Iterable[str], how: str) -> None:

@@ -67,7 +67,7 @@ class Doubts:
             return None
         found = disk.locate(path, test.cwd)
         is_missing = _is_missing(found, test.flag)
-        is_standing_folder = test.flag in ("-d", "-e") and os.path.isdir(found) and not disk.is_moved(path, test.cwd)
+        is_standing_folder = test.flag in ("-d", "-e") and os.path.isdir(found) and not disk.is_moved(path)
         if not is_standing_folder and (job := disk.writer(path, test.cwd, since if is_new_round else None)):
             return Doubt(test, job, is_missing, is_strong=True, is_named=True)
 
