@@ -1,7 +1,7 @@
 """Stores what jobs have done with files, and reads it back as one run for each job."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gpuqueue.files import packing
@@ -10,6 +10,7 @@ from gpuqueue.files.traces import OPEN, Run, Trace, Undone, ended, merged_uses
 from gpuqueue.model import codec
 from gpuqueue.security.seal import Key, SealError
 from gpuqueue.store.connection import Store, chunks, pairs, to_bytes
+from gpuqueue.store.jobs import EVERY_ID
 from gpuqueue.store.scripts import Reply
 
 JOBS_PER_READ = 100
@@ -74,7 +75,7 @@ class Cursor:
     """Finds the jobs whose traces have changed since it last looked."""
 
     at: float = 0
-    ids: range = field(default=range(10**14))
+    ids: range = EVERY_ID
 
     def news(self, store: Store) -> list[int]:
         found = pairs(store.command("ZRANGEBYSCORE", "gq:traced", f"({self.at!r}", "+inf", "WITHSCORES"))

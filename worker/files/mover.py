@@ -7,15 +7,17 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuqueue.files.undoing import Change
 from gpuqueue.model import codec
 from gpuqueue.worker.files.setting_aside import Outcome, Place, carry_out
 
-Account = tuple[str, int, int, list[int], str]
+if TYPE_CHECKING:  # the process that makes the changes has no need to load it
+    from gpuqueue.worker.node.access import Account
 
 
-def run(changes: Sequence[Change], places: Mapping[int, Place], account: Account | None, lock_file: Path) -> Outcome:
+def run(changes: Sequence[Change], places: Mapping[int, Place], account: "Account | None", lock_file: Path) -> Outcome:
     """Return what was done. It may hang, as the user's paths may."""
     if not changes:
         return Outcome()
@@ -23,7 +25,7 @@ def run(changes: Sequence[Change], places: Mapping[int, Place], account: Account
         fcntl.flock(lock, fcntl.LOCK_EX)  # the process of a worker that has ended may still be at it
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=pickle.dumps((changes, places, account and tuple(account))),
+            input=pickle.dumps((changes, places, account and (account.uid, account.gid, account.groups))),
             stdout=subprocess.PIPE,
             cwd="/",
             pass_fds=[lock.fileno()],
@@ -37,7 +39,7 @@ def run(changes: Sequence[Change], places: Mapping[int, Place], account: Account
 def main() -> None:
     changes, places, account = pickle.load(sys.stdin.buffer)
     if account:
-        _, uid, gid, groups, _ = account
+        uid, gid, groups = account
         os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
