@@ -30,6 +30,15 @@ def project(lab):
     return Project(lab)
 
 
+def succeed_with_another_job_between(lab, project, signal_name, command):
+    """Run the program, and the command as a job of its own between that signal and `go`."""
+    (job,) = lab.submit("python fit.py", "--mem=1G")
+    project.hear(signal_name)
+    lab.run("wait", *lab.submit(command, "--lines", "--gpus=0"))
+    project.say("go")
+    lab.run("wait", job)
+
+
 def test_a_restart_sets_the_half_made_result_aside_and_show_says_where(lab, project):
     project.program(SKIPS_WHAT_EXISTS + "print('a row', file=open('rows.txt', 'a'))")
     project.say("go")
@@ -72,11 +81,7 @@ def test_a_download_that_another_job_has_read_is_left(lab, project):
         "if not os.path.exists('data.bin'):\n    Path('data.bin').write_text(str(first))\n"
         "say('data'); hear('go'); out_of_memory()"
     )
-    (job,) = lab.submit("python fit.py", "--mem=1G")
-    project.hear("data")
-    lab.run("wait", *lab.submit("cat data.bin", "--lines", "--gpus=0"))
-    project.say("go")
-    lab.run("wait", job)
+    succeed_with_another_job_between(lab, project, "data", "cat data.bin")
     assert project.texts("data.bin") == ["True"]
 
 
@@ -243,11 +248,7 @@ def test_a_job_that_has_only_opened_a_shared_table_is_restarted(lab, project):
         "with open('table.txt', 'a') as table:\n    say('open'); hear('go'); out_of_memory()\n"
         "    print('mine', file=table)"
     )
-    (job,) = lab.submit("python fit.py", "--mem=1G")
-    project.hear("open")
-    lab.run("wait", *lab.submit("echo theirs >> table.txt", "--lines", "--gpus=0"))
-    project.say("go")
-    lab.run("wait", job)
+    succeed_with_another_job_between(lab, project, "open", "echo theirs >> table.txt")
     assert project.texts("table.txt") == ["theirs\nmine\n"]
 
 
