@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Pretends to train a model on the simulated GPUs of `gpuqueue run --simulate`.
 
-It loads a third of its memory, then takes the rest and computes. It fails as PyTorch does when a GPU is full, and slows
-down beside other processes as measured pairs of real jobs do. Flags that it does not know are ignored.
+It takes its memory and computes. It fails as PyTorch does when a GPU is full, and slows down beside other processes as
+measured pairs of real jobs do. Flags that it does not know are ignored.
 """
 
 import argparse
@@ -187,8 +187,11 @@ def train(args, gpus):
     if args.desktop:
         open(os.path.join(gpus.held, f"desktop-{os.getpid()}"), "w").close()
     time.sleep(args.delay)
-    gpus.hold(args.mib // 3, 0)
-    time.sleep(args.plateau)
+    # Only for as long as it can be seen: a process that a reading lists, and that is gone before the worker can tell
+    # whose it is, counts as a neighbour.
+    if args.plateau:
+        gpus.hold(args.mib // 3, 0)
+        time.sleep(args.plateau)
     if args.spike:  # as cuDNN does while it tries its algorithms
         gpus.hold(args.mib, args.util, SPIKE_SHARE)
         time.sleep(SPIKE_S)

@@ -143,7 +143,7 @@ def test_the_example_job_runs_out_of_memory_as_pytorch_does(tmp_path):
     with training(env, "0", "--mib", "4000"):
         done = subprocess.run([sys.executable, TRAIN, "--mib", "3000"], env=env, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "CUDA out of memory. Tried to allocate 2000.00 MiB" in done.stderr
+    assert "CUDA out of memory. Tried to allocate 3000.00 MiB" in done.stderr
 
 
 @pytest.mark.parametrize("source", SOURCES)
