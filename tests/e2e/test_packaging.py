@@ -129,6 +129,7 @@ def test_the_first_compiler_that_works_is_taken(tmp_path, monkeypatch, first):
     assert build.system_compiler() == [names[first]]
 
 
+@pytest.mark.timeout(600)  # ziglang unpacks to 400 MB, which takes minutes on a busy machine
 def test_without_a_compiler_pip_fetches_ziglang_and_jobs_are_watched(lab, source, no_compiler):
     site, env = lab.root / "site", no_compiler | {"HOME": USERS_HOME}
     if subprocess.run([*PIP, "index", "versions", "--retries=0", "--timeout=10", "ziglang"], env=env).returncode:
