@@ -187,8 +187,8 @@ def train(args, gpus):
     if args.desktop:
         open(os.path.join(gpus.held, f"desktop-{os.getpid()}"), "w").close()
     time.sleep(args.delay)
-    # Only for as long as it can be seen: a process that a reading lists, and that is gone before the worker can tell
-    # whose it is, counts as a neighbour.
+    # Without a plateau it takes all at once. If it held a part and failed a moment later, a worker could see it on the
+    # GPU too late to tell whose it is, and take it for a neighbour.
     if args.plateau:
         gpus.hold(args.mib // 3, 0)
         time.sleep(args.plateau)
