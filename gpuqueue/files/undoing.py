@@ -266,13 +266,9 @@ class _Path:
     def _folder(self) -> None:
         if self.first.is_new and not self._is_used_by_others:
             # A program that has looked for a folder may skip its work if a log keeps that folder there.
-            uses = (
-                one.run.uses.get(path, UNUSED)
-                for one in self.writers
-                for path in (self.path, *paths.folders_above(self.path))
-            )
+            has_looked = any(map(caches.looked_first, self.writers))
             has_gaps = any(writer.run.has_gaps for writer in self.writers)
-            self._add(Action.REMOVE_FOLDER, with_logs=any(use.missed for use in uses), with_strays=has_gaps)
+            self._add(Action.REMOVE_FOLDER, with_logs=has_looked, with_strays=has_gaps)
 
     def _rewritten(self) -> None:
         first = self.first
