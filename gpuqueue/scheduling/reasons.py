@@ -193,12 +193,12 @@ class Reasons:
             if any(gpu.uuid in reservation.blockers for gpu in place.gpus):
                 where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
                 return f"the room on {where} is kept for job {reserved_for}"
-            shares_host = node.id == place.node.id and reservation.reserves_host
-            later = host.after_start(reservation.need, place.node)
-            if shares_host and (port := host.taken_port(need.request, later)):
-                return f"port {ports.number_of(port)} of {node.name} is kept for job {reserved_for}"
-            if shares_host and fit.node_full(need, later):
-                return f"the cores and host memory of {node.name} are kept for job {reserved_for}"
+            if node.id == place.node.id and reservation.reserves_host:
+                later = host.after_start(reservation.need, place.node)
+                if port := host.taken_port(need.request, later):
+                    return f"port {ports.number_of(port)} of {node.name} is kept for job {reserved_for}"
+                if fit.node_full(need, later):
+                    return f"the cores and host memory of {node.name} are kept for job {reserved_for}"
         counts_for_user = reservation.for_all_users and reservation.need.request.user == user
         if counts_for_user and place.gpus and self.board.over_limit(user, [*reservation.gpus, *place.gpus]):
             return f"what the lab's limit allows its user is kept for job {reserved_for}"
