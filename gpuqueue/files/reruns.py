@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuqueue.files import paths
 from gpuqueue.files.history import History, Touch
 from gpuqueue.files.rules import caches, databases, listings, writers
-from gpuqueue.files.traces import OPEN, Kind, Run, Span, first_change
+from gpuqueue.files.traces import OPEN, Kind, Run, first_change
 
 FOLLOWED = "it used {path} as job {other} had wrongly left it"
 IN_THE_WAY = "job {other} had to run again, and both use {path}"
@@ -71,7 +71,7 @@ def _depends_on(reader: Touch, writer: Touch) -> bool:
     is_vague = any(map(paths.is_vague, (reader.path, writer.path)))
     if is_vague and done.is_new and (seen.rewrote or reader.run.id < writer.run.id):
         return False
-    if seen.reread and seen.rewrote and changed.overlaps(Span(seen.rewrote.first, seen.reread.last)):
+    if seen.is_disturbed_by(changed):
         return True
     spans = (seen.found, seen.read, seen.added, None if done.is_new else seen.missed)
     return any(span.last > changed.first for span in spans if span) and not (done.is_temporary and not seen.read)

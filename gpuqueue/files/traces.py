@@ -91,6 +91,10 @@ class FileUse:
     def is_temporary(self) -> bool:
         return self.is_new and not self.exists
 
+    def is_disturbed_by(self, change: Span) -> bool:
+        """Return whether another job's change came between this job's writing the file and its reading it back."""
+        return bool(self.reread and self.rewrote and change.overlaps(Span(self.rewrote.first, self.reread.last)))
+
 
 UNUSED = FileUse()
 

@@ -96,7 +96,7 @@ def _wrong_sight(history: History, reader: Touch, writer: Touch, is_cache: bool)
 def _was_disturbed(reader: Touch, writer: Touch, changed: Span) -> bool:
     """Return whether a job has read its own file back after the other wrote it, or met the other's scratch file."""
     seen, done = reader.use, writer.use
-    if seen.reread and seen.rewrote and changed.overlaps(Span(seen.rewrote.first, seen.reread.last)):
+    if seen.is_disturbed_by(changed):
         return True
     parent = reader.run.uses.get(paths.folder_of(reader.path), UNUSED)
     has_asked_by_name = done.kind is not Kind.FOLDER and not (parent.listed or parent.picks)
