@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from gpuqueue import config
@@ -18,6 +18,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import options as slurm_options
 from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order
 from gpuqueue.integrations.slurm.connection import QUEUE_VARIABLE, queue_locator
+from gpuqueue.integrations.slurm.dependencies import read_dependencies
 from gpuqueue.integrations.slurm.notation import expand_names, read_tasks
 from gpuqueue.integrations.slurm.options import Flags
 from gpuqueue.integrations.slurm.rows import RowFinder
@@ -27,7 +28,7 @@ from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.parsers import MAX_NAME_CHARS, whole_number
 from gpuqueue.model.text import shorten
-from gpuqueue.model.units import plural, spans_of
+from gpuqueue.model.units import plural
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.planner.secrets import secrets_in
 from gpuqueue.shell.slurm import parse_time
@@ -40,36 +41,6 @@ MAX_SHOWN_CHARS = 1000
 RUNS_PICKLED_CALL = re.compile(r"submitit\.core\._submit")
 # A script with this is handed new work all its life.
 RUNS_TASK_SERVER = re.compile(r"distributed\.cli\.dask_worker|dask[-_ ](?:cuda[-_ ])?worker|\bray start\b")
-
-
-@dataclass
-class Dependencies:
-    """The jobs that a new one waits for."""
-
-    succeed: list[int] = field(default_factory=list)
-    end: list[int] = field(default_factory=list)
-    # The jobs that must succeed first, by the task of an array.
-    by_task: dict[int, list[int]] = field(default_factory=dict)
-
-
-def read_dependencies(queue: RowFinder, allocation: Allocation) -> Dependencies:
-    found = Dependencies()
-    for clause in filter(None, allocation.dependency.split(",")):
-        kind, *words = ("afterany", clause) if clause[0].isdigit() else clause.split(":")
-        if clause == "singleton":
-            found.end += (row.id for row in queue.open([config.user_name()]) if row.name == allocation.name)
-            continue
-        if kind not in ("afterok", "afterany", "aftercorr") or "?" in clause or not words:
-            raise InputError(f"--dependency={clause} is not supported.\nUse afterok, afterany, aftercorr or singleton.")
-        for word in words:
-            if not (rows := queue.named([word])):
-                raise InputError(f"Job dependency problem: there is no job {word}.\nSee `sacct`.")
-            for row in rows:
-                if kind == "aftercorr" and allocation.array and row.task is not None:
-                    found.by_task.setdefault(row.task, []).append(row.id)
-                else:
-                    (found.end if kind == "afterany" else found.succeed).append(row.id)
-    return found
 
 
 def submit(
@@ -113,8 +84,6 @@ def submit(
     shown, name = _shown(words, env), shorten(allocation.name, MAX_NAME_CHARS - 10)
     measured_as = _command_to_measure_as(order, code, cwd, env) if allocation.gpus else ""
     first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=measured_as)
-    if waits.succeed:
-        first = replace(first, options={**own_options, "after": tuple(spans_of(waits.succeed))})
     steps = []
     for task in read_tasks(allocation.array):
         step = replace(first, command=f"{program} --array={task} {shown}", name=f"{name}_{task}")
@@ -122,10 +91,8 @@ def submit(
             # Written as an option, the index lets tasks share an estimate once it has proved not to affect memory.
             separator = "-" if RUNS_PICKLED_CALL.search(code) else " --array-task "
             step = replace(step, measured_as=f"{measured_as}{separator}{task}")
-        if task in waits.by_task:
-            step = replace(step, options={**own_options, "after": tuple(spans_of(waits.succeed + waits.by_task[task]))})
         steps.append(step)
-    plan = Plan(steps or [first], label=allocation.label, after_any=sorted(set(waits.end)))
+    plan = waits.applied_to(Plan(steps or [first], label=allocation.label), allocation)
     env |= {ORDER_VARIABLE: packed, QUEUE_VARIABLE: queue_locator(client)}
     receipt = publish(client.connection, Submission(plan, check_options(options), env, name))
     for note in receipt.notes:
