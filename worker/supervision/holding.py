@@ -7,10 +7,10 @@ with a handler for the signal stays free, and so does all that it starts.
 
 import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 
-from .processes import JobProcess, descendants, send
+from .processes import fed_by_others, job_processes, send
 
 RLIMIT_LOCKS = 10  # Linux no longer uses this limit. Unlike a variable, it can be set from outside, and is inherited.
 HELD = 2**60 + 1
@@ -34,33 +34,40 @@ class ProcessTree:
     """The job's living processes as they are now, parents first."""
 
     def __init__(self) -> None:
-        found = [JobProcess(pid) for pid in descendants()]
+        found = job_processes().values()
         self._alive = {process.pid: process for process in found if process.is_alive}
         self._ended = [process for process in found if not process.is_alive]
+        self._fed = fed_by_others(self._alive)
 
-    def _above(self, process: JobProcess) -> Iterator[JobProcess]:
-        while process.parent in self._alive:
-            process = self._alive[process.parent]
-            yield process
+    def _above(self, pids: Iterable[int]) -> set[int]:
+        """Return all the ancestors of these processes."""
+        found = set()
+        for pid in pids:
+            while (pid := self._alive[pid].parent) in self._alive and pid not in found:
+                found.add(pid)
+        return found
 
-    def _is_fed(self, process: JobProcess) -> bool:
-        """Return whether another of the job's processes writes to its input."""
-        others = (other for other in self._alive.values() if other is not process)
-        return bool(process.reads) and any(process.reads in other.writes for other in others)
+    def _below(self, pids: set[int]) -> set[int]:
+        """Return all the descendants of these processes."""
+        found: set[int] = set()
+        for pid, process in self._alive.items():
+            if process.parent in pids or process.parent in found:
+                found.add(pid)
+        return found
 
     def hold(self, number: int) -> None:
         """Mark the processes that are to start nothing once the job has been sent this signal."""
-        listeners = [process for process in self._alive.values() if process.listens_for(number)]
-        savers = {process.pid for process in listeners if not process.is_shell}
-        callers = {caller.pid for process in listeners for caller in self._above(process)}
+        listeners = {pid for pid, process in self._alive.items() if process.listens_for(number)}
+        savers = {pid for pid in listeners if not self._alive[pid].is_shell}
+        callers, started_by_savers = self._above(listeners) - listeners, self._below(savers)
         for pid, process in self._alive.items():
             if pid in savers or _mark_of(pid) == WAITING:
                 continue
-            is_caller = pid in callers and process not in listeners
-            if not is_caller and any(above.pid in savers for above in self._above(process)):
+            is_caller = pid in callers
+            if not is_caller and pid in started_by_savers:
                 continue
             # A shell that reads the job's output may start a program for each line, and must not block the writer.
-            is_reader = process not in listeners and self._is_fed(process)
+            is_reader = pid not in listeners and pid in self._fed
             if is_caller or (process.is_shell and not is_reader):
                 _set_mark(pid, HELD_OUTSIDE_TRAPS if process.is_shell and process.handles(number) else HELD)
             elif _mark_of(pid) == resource.RLIM_INFINITY:
@@ -68,8 +75,7 @@ class ProcessTree:
 
     def pause_shells(self, warned: list[int]) -> None:
         """Pause the shells that only wait for these processes. That holds their builtins too, and needs no library."""
-        listeners = [self._alive[pid] for pid in warned if pid in self._alive]
-        callers = {caller.pid for process in listeners for caller in self._above(process)} - set(warned)
+        callers = self._above(self._alive.keys() & warned) - set(warned)
         output = {pipe for process in self._alive.values() for pipe in process.writes}
         shells = [process for pid, process in self._alive.items() if pid in callers and process.is_shell]
         send([shell.pid for shell in shells if output.isdisjoint(shell.captured_pipes())], signal.SIGSTOP)
@@ -89,13 +95,12 @@ class ProcessTree:
     def is_only_held_back(self) -> bool:
         """Return whether the job would have gone on to another command by now, and nothing in it is still saving."""
         marks = {pid: _mark_of(pid) for pid in self._alive}
-        stuck = {pid for pid, process in self._alive.items() if process.is_paused_shell}
-        for pid, process in self._alive.items():
-            if marks[pid] == WAITING:
-                stuck |= {pid, *(above.pid for above in self._above(process) if above.is_shell)}
+        waiting = {pid for pid, mark in marks.items() if mark == WAITING}
+        stuck = waiting | {pid for pid in self._above(waiting) if self._alive[pid].is_shell}
+        stuck |= {pid for pid, process in self._alive.items() if process.is_paused_shell}
         return bool(stuck) and not any(self._may_save(pid, mark) for pid, mark in marks.items() if pid not in stuck)
 
     def _may_save(self, pid: int, mark: int) -> bool:
         if mark == BYSTANDER:  # the end of a pipeline may still be writing what it has read
-            return bool(self._alive[pid].reads) and not self._is_fed(self._alive[pid])
+            return bool(self._alive[pid].reads) and pid not in self._fed
         return mark != HELD

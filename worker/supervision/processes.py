@@ -6,6 +6,8 @@ import resource
 import signal
 import stat
 import time
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -107,12 +109,6 @@ class JobProcess:
     def _in_mask(self, mask: str, number: int) -> bool:
         return bool(int(self._fields.get(mask, "0"), 16) >> (number - 1) & 1)
 
-    def serves(self, other: "JobProcess") -> bool:
-        """Return whether the other process needs this one in order to save its work."""
-        if self.reads and self.reads in other.writes and self.pid != other.pid:
-            return True  # it would die of a broken pipe at its next line of output
-        return self.helps(other, signal.SIGTERM)
-
     def helps(self, other: "JobProcess", number: int) -> bool:
         """Return whether this is a data loader or a forked copy of another process, which handles the signal for both.
 
@@ -137,16 +133,34 @@ class JobProcess:
         return self.name in SHELLS
 
 
-def listening_for(number: int) -> list[int]:
-    """Return the job's processes that a warning signal is meant for. It would kill the others."""
-    alive = {pid: JobProcess(pid) for pid in descendants()}
-    return [
-        pid
-        for pid, process in alive.items()
-        if process.listens_for(number)
-        and process.name not in DATA_LOADERS
-        and not (process.parent in alive and process.helps(alive[process.parent], number))
-    ]
+def job_processes() -> dict[int, JobProcess]:
+    """Return the job's processes by their ids, parents first."""
+    return {pid: JobProcess(pid) for pid in descendants()}
+
+
+def fed_by_others(group: Mapping[int, JobProcess]) -> set[int]:
+    """Return those of the processes whose input another of them writes to."""
+    writers = Counter(pipe for process in group.values() for pipe in set(process.writes))
+    return {pid for pid, one in group.items() if one.reads and writers[one.reads] > (one.reads in one.writes)}
+
+
+def helpers(group: Mapping[int, JobProcess], number: int) -> set[int]:
+    """Return those of the processes whose parent handles the signal for them."""
+    return {pid for pid, one in group.items() if one.parent in group and one.helps(group[one.parent], number)}
+
+
+def needed_for_saving(group: Mapping[int, JobProcess]) -> set[int]:
+    """Return those of the processes that another needs in order to save its work.
+
+    Without the reader of its output, it would die of a broken pipe at its next line.
+    """
+    return fed_by_others(group) | helpers(group, signal.SIGTERM)
+
+
+def listening_for(group: Mapping[int, JobProcess], number: int) -> list[int]:
+    """Return those of the processes that a warning signal is meant for. It would kill the others."""
+    spared = helpers(group, number) | {pid for pid, process in group.items() if process.name in DATA_LOADERS}
+    return [pid for pid, process in group.items() if process.listens_for(number) and pid not in spared]
 
 
 class Termination:
@@ -156,10 +170,10 @@ class Termination:
         self.due_at = dict.fromkeys(descendants(), 0.0)
 
     def carry_on(self) -> None:
-        now, alive = time.monotonic(), {pid: JobProcess(pid) for pid in descendants()}
-        for pid in self.due_at.keys() & alive.keys():
-            if any(alive[pid].serves(other) for other in alive.values()):
-                self.due_at[pid] = now + DRAIN_S
+        if not self.due_at:
+            return
+        now, alive = time.monotonic(), job_processes()
+        self.due_at |= dict.fromkeys(self.due_at.keys() & needed_for_saving(alive), now + DRAIN_S)
         send([pid for pid in alive if self.due_at.get(pid, now + 1) <= now], signal.SIGTERM)
         send([pid for pid in alive if pid in self.due_at], signal.SIGCONT)
         self.due_at = {pid: at for pid, at in self.due_at.items() if pid in alive and at > now}

@@ -107,7 +107,7 @@ class StopSequence:
         if not name or now < self._warning_ends_at or "exit_code" in self._fields:
             return
         number = signal.Signals[f"SIG{name}"]
-        if listeners := processes.listening_for(number):
+        if listeners := processes.listening_for(processes.job_processes(), number):
             self._status.save(warned_at=now)  # first, so that no exit after the signal can pass for a success
             self._say(f"sending {name}, since the job is about to be stopped")
             tree = ProcessTree()
