@@ -11,6 +11,7 @@ from typing import NamedTuple
 import psutil
 
 from gpuqueue.config import user_name
+from gpuqueue.devices.containers import attempts_by_root
 from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Process
 from gpuqueue.model.text import shorten
@@ -79,8 +80,16 @@ def holds_driver(pid: int) -> bool | None:
 
 
 class Origin(NamedTuple):
-    run_uid: str | None
+    named: str | None  # the attempt that its environment names, if that can be read
     leaders: tuple[int, ...]  # the process, its ancestors and their sessions, nearest first
+
+    @property
+    def run_uid(self) -> str | None:
+        """Return the key of the process's attempt. That of a container may become known only after its start."""
+        if self.named or not self.leaders:
+            return self.named
+        roots = attempts_by_root()
+        return next((roots[pid] for pid in self.leaders if pid in roots), None)
 
 
 def origin(pid: int) -> Origin:

@@ -61,7 +61,8 @@ class ClaimTracker:
         self._shares.mib[key] = used_mib
 
     def _with_claim(self, process: Process, claims: Sequence[Claim]) -> Process:
-        run_uid, leaders = self._origins.get(process.pid, Origin(None, ()))
+        source = self._origins.get(process.pid, Origin(None, ()))
+        run_uid, leaders = source.run_uid, source.leaders
         by_pid = {claim.pid: claim for claim in claims}
         named = [claim for claim in claims if claim.key == run_uid]
         found = named or [by_pid[pid] for pid in leaders if pid in by_pid]

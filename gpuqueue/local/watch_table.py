@@ -26,17 +26,20 @@ class State(StrEnum):
     READS_LIVE = "G"  # a program that is never served from the snapshot
     EDITS = "E"  # a program in which people edit files, so that the whole job is live once it runs
     LEAVES = "C"  # a program that runs others where the library cannot follow, and could harm them
+    SHIMMED = "S"  # such a program that is started through the shim, which makes its containers the job's own
     HARMLESS = "H"  # a static program that reads none of a job's files
     CLEAR = "0"
     RAISED = "1"
 
 
-CONTAINER_ENGINES = ("apptainer", "ch-run", "docker", "enroot", "nerdctl", "podman", "singularity")
+SHIMMED_ENGINES = ("apptainer", "docker", "nerdctl", "podman", "singularity")
+CONTAINER_ENGINES = (*SHIMMED_ENGINES, "ch-run", "enroot")
 PROGRAMS = {
     "git": State.READS_LIVE,
     "git-lfs": State.READS_LIVE,
     "ldconfig": State.HARMLESS,  # ctypes and Triton run it
     **dict.fromkeys((*CONTAINER_ENGINES, "sudo"), State.LEAVES),
+    **dict.fromkeys(SHIMMED_ENGINES, State.SHIMMED),
     **dict.fromkeys(("jupyter-lab", "jupyter-notebook", "jupyter-server", "jupyterhub-singleuser"), State.EDITS),
     **dict.fromkeys(("jupyterlab", "jupyter_server", "notebook", "marimo", "code-server", "sshd"), State.EDITS),
 }

@@ -29,8 +29,8 @@ def pid_of_job(lab):
 
 
 def with_docker(lab):
-    """A stand-in that runs its arguments after `run IMAGE`."""
-    write(lab.root, {"bin/docker": '#!/bin/sh\nshift 2\nexec "$@"\n'})
+    """A stand-in that runs its arguments after `run … image`."""
+    write(lab.root, {"bin/docker": '#!/bin/sh\nuntil [ "$1" = image ]; do shift; done\nshift\nexec "$@"\n'})
     (lab.root / "bin/docker").chmod(0o755)
     return lab.env | {"PATH": f"{lab.root}/bin:{lab.env['PATH']}"}
 

@@ -3,37 +3,43 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
-
+from gpuqueue.devices.containers import roots_of
 from gpuqueue.devices.threads import in_background
 from gpuqueue.model.gpus import Claim
+from gpuqueue.worker.supervision.processes import descendants
 
 PAUSE_S = (0.5, 5)  # between two measurements of a job: when it has just started, and later
 MAX_CPU_SHARE = 0.02  # the share of one core that measuring all jobs may take; a large process is slow to measure
 # Pages of mapped files are left out, since the kernel takes them back when it is short.
-OWN_PAGES = re.compile(rb"^Pss_(?:Anon|Shmem): +(\d+)", re.MULTILINE)
+OWN_PAGES = re.compile(rb"^(?:Pss_|Rss)(?:Anon|Shmem):\s+(\d+)", re.MULTILINE)
 ALL_PAGES = re.compile(rb"^Pss: +(\d+)", re.MULTILINE)  # Linux before 5.3 gives only this
 
 
-def tree_mib(pid: int) -> int:
-    """Return the host memory of all the descendants of a process. A page that several of them share counts once."""
-    kib = 0
-    with suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
-            with suppress(OSError):
-                figures = Path(f"/proc/{process.pid}/smaps_rollup").read_bytes()
-                kib += sum(map(int, OWN_PAGES.findall(figures) or ALL_PAGES.findall(figures)))
-    return kib // 1024
+def tree_mib(pid: int, containers: Sequence[int] = ()) -> int:
+    """Return the host memory of all the descendants of a process, and of the trees of `containers`."""
+    return sum(map(_kib, {*containers, *descendants([pid, *containers])})) // 1024
 
 
-def _timed_tree_mib(pid: int) -> tuple[int, float]:
-    return tree_mib(pid), time.thread_time()
+def _kib(pid: int) -> int:
+    """Return a process's memory. Pages that several share count once, unless it is another user's."""
+    with suppress(OSError):
+        try:
+            figures = Path(f"/proc/{pid}/smaps_rollup").read_bytes()
+        except PermissionError:
+            figures = Path(f"/proc/{pid}/status").read_bytes()
+        return sum(map(int, OWN_PAGES.findall(figures) or ALL_PAGES.findall(figures)))
+    return 0
+
+
+def _timed_tree_mib(claim: Claim) -> tuple[int, float]:
+    return tree_mib(claim.pid, roots_of(claim.key)), time.thread_time()
 
 
 @dataclass
@@ -58,7 +64,7 @@ class HostMemory:
             pause_s = min(max(PAUSE_S[0], (time.time() - claim.since) / 10), PAUSE_S[1])
             watch.due_at = now + max(pause_s, cost_s * len(self._watches) / MAX_CPU_SHARE)
         if claim.pid and now >= watch.due_at:
-            watch.pending, watch.due_at = in_background(partial(_timed_tree_mib, claim.pid)), math.inf
+            watch.pending, watch.due_at = in_background(partial(_timed_tree_mib, claim)), math.inf
         return watch.mib
 
     def forget(self, key: str) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gpuqueue.attempts.events import Sampled
+from gpuqueue.devices.containers import roots_of
 from gpuqueue.devices.cores import CoreCounter
 from gpuqueue.devices.ledger import Ledger
 from gpuqueue.devices.processes import origin
@@ -73,7 +74,7 @@ class Inventory:
             guessed=frozenset(gpu.uuid for gpu in gpus if key in self._trackers[gpu.uuid].guessed),
             ram_mib=self._host_memory.held_mib(claim) if (claim := self.reservations.get(key)) else 0,
             stray_gpu=next((unclaimed[pid] for pid, found in self._attempt_of.items() if found == key), None),
-            cores=self._cores.cores(roots[key]) if roots.get(key) else None,
+            cores=self._cores.cores(roots[key], roots_of(key)) if roots.get(key) else None,
         )
 
     def reserve(

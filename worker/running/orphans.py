@@ -9,7 +9,7 @@ import psutil
 from gpuqueue.devices.processes import is_alive, look_up
 from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Claim
-from gpuqueue.worker.supervision.processes import mark_of
+from gpuqueue.worker.supervision import processes
 from gpuqueue.worker.supervision.status import TOUCH_S
 
 
@@ -22,13 +22,12 @@ def find(claim: Claim, touched_at: float) -> list[psutil.Process]:
         with suppress(psutil.Error, OSError):
             if process and (_in_session(process, session, touched_at) or _is_marked(process, claim.key)):
                 found |= {process, *process.children(recursive=True)}
-    return [process for process in found if is_alive(process) and process.pid != os.getpid()]
+    others = (process for process in found if is_alive(process) and process.pid != os.getpid())
+    return [process for process in others if not processes.is_engines(process.pid)]  # their keepers end those
 
 
-def kill(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
+def kill(found: list[psutil.Process]) -> None:
+    processes.kill(processes.JobProcess(process.pid) for process in found if process.is_running())
 
 
 def _in_session(process: psutil.Process, session: int, touched_at: float) -> bool:
@@ -39,4 +38,4 @@ def _in_session(process: psutil.Process, session: int, touched_at: float) -> boo
 def _is_marked(process: psutil.Process, key: str) -> bool:
     """Return whether the process has the attempt's mark in its limits, or the attempt's key in its environment."""
     limits = Path(f"/proc/{process.pid}/limits").read_text().split()
-    return str(mark_of(key)) in limits or process.environ().get(RUN_VARIABLE) == key
+    return str(processes.mark_of(key)) in limits or process.environ().get(RUN_VARIABLE) == key

@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from . import edits, launch, left_files, processes, user_files
+from . import detached, edits, launch, left_files, processes, user_files
 from .kernel_kills import KernelKills
 from .log import LogWriter
 from .status import TAIL_BYTES, TOUCH_S, Status
@@ -42,6 +42,7 @@ class Supervisor:
         self.status.fields |= {name: self.order[name] for name in LIMITS}
         self.remarks: list[str] = []  # the supervisor's own lines for the log
         self.stopping = StopSequence(self.status, self.remarks.append)
+        self.containers = detached.DetachedContainers(self.status, self.remarks)
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.reading, False)
         self.ringing, self.bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -139,6 +140,8 @@ class Supervisor:
         touch_at, output = time.monotonic() + 0.2, [self.reading]
         while self.reap():
             due_at = self.stopping.carry_on()
+            if self.containers.are_awaited:
+                due_at = min(due_at, time.monotonic() + detached.POLL_S)
             while self.remarks:
                 self.write(log, f"\n[gpuqueue: {self.remarks.pop(0)}]\n".encode())
             if (now := time.monotonic()) >= touch_at:
@@ -201,11 +204,17 @@ class Supervisor:
                 # Only a look: should we be killed before the status is saved, our parent can still collect it.
                 ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
+                self.containers.carry_on(has_processes=False)
                 return False
             if not ended:
-                return True
-            if ended.si_pid == self.status.fields["pid"] and not self.exited:
-                self.status.save(exit_code=ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128))
+                self.containers.look_for_them()
+                self.containers.carry_on(has_processes=True)
+                return not self.exited or not all(map(processes.is_engines, processes.descendants()))
+            exit_code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
+            if ended.si_pid != self.status.fields["pid"]:
+                self.containers.note_end(ended.si_pid, exit_code)
+            elif not self.exited and not self.containers.are_awaited:
+                self.status.save(exit_code=exit_code)
             os.waitpid(ended.si_pid, 0)
 
     def pass_on(self, log: LogWriter) -> bool:

@@ -7,20 +7,30 @@ import signal
 import stat
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 DRAIN_S = 0.5  # time for a pipe's reader to end by itself, once its writers have
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 DATA_LOADERS = ("pt_data_worker",)
+APPTAINER = ("starter", "starter-suid", "appinit", "sinit")  # they catch every signal, and pass it on to their child
 # A bash with an EXIT trap catches every fatal signal, only to run that trap and die. No script traps this one itself.
 CAUGHT_FOR_EXIT_TRAP = signal.SIGVTALRM
+# The names of a container's keeper (containers/keeper.py). The job's end waits for one that has the second.
+KEEPER, DETACHED_KEEPER = "gpuqueue-keeper", "gpuqueue-waiter"
+# What a keeper is sent at the end of the job's shell, in place of TERM, and in place of KILL.
+SHELL_ENDED, END_SOFTLY, KILL_ALL = range(signal.SIGRTMAX - 3, signal.SIGRTMAX)
+ENGINE_MARK = 2**61
 
 
 def adopt_orphans() -> None:
     """Make a process that detaches become this one's child, so that it can still be ended."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def set_name(name: str) -> None:
+    ctypes.CDLL(None).prctl(PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def mark_of(key: str) -> int:
@@ -37,21 +47,50 @@ def mark(key: str) -> None:
         resource.setrlimit(resource.RLIMIT_RTTIME, (mark_of(key), resource.getrlimit(resource.RLIMIT_RTTIME)[1]))
 
 
+def mark_as_engine() -> None:
+    """Mark this process, and all that it starts, as a container engine's. The supervisor leaves those to the keepers.
+
+    Podman's helpers would otherwise be ended with the job, though the user's other containers may need them.
+    """
+    hard = resource.getrlimit(resource.RLIMIT_RTTIME)[1]
+    resource.setrlimit(
+        resource.RLIMIT_RTTIME, (ENGINE_MARK if hard == resource.RLIM_INFINITY else max(0, hard - 1), hard)
+    )
+
+
+def is_engines(pid: int) -> bool:
+    """Return whether a process has the mark of `mark_as_engine`."""
+    soft, hard, *_ = (*_read(pid, "limits").partition(b"realtime timeout")[2].split(), b"", b"")
+    return soft.isdigit() and int(soft) == (int(hard) - 1 if hard.isdigit() else ENGINE_MARK)
+
+
 def _read(pid: int, name: str) -> bytes:
     with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
         return file.read()
     return b""
 
 
-def descendants() -> list[int]:
+def all_pids() -> list[int]:
+    return list(map(int, filter(str.isdigit, os.listdir("/proc"))))
+
+
+def start_time(stat_line: str) -> int:
+    """Return when a process started, in ticks since boot, from its line of /proc. It is 0 if there is none."""
+    return int("".join(stat_line.rpartition(")")[2].split()[19:20]) or 0)
+
+
+def descendants(roots: Iterable[int] | None = None) -> list[int]:
+    """Return the processes below these, or else below this one, parents first."""
+    found = [os.getpid()] if roots is None else list(roots)
+    if not (count := len(found)):
+        return []
     children: dict[int, list[int]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in all_pids():
         if fields := _read(pid, "stat").rpartition(b")")[2].split():
             children.setdefault(int(fields[1]), []).append(pid)
-    found = [os.getpid()]
     for pid in found:
         found += children.pop(pid, [])
-    return found[1:]
+    return found[count:]
 
 
 def send(pids: list[int], *numbers: int) -> None:
@@ -70,17 +109,27 @@ class JobProcess:
         self._fields = {name: value.strip() for name, _, value in lines}
         self.name, self.parent = self._fields.get("Name", ""), int(self._fields.get("PPid", 0))
         self.reads, *self.writes = (self._pipe(fd) for fd in (0, 1, 2))
+        self._stat = os.fsdecode(_read(pid, "stat"))
+        self.started = start_time(self._stat)
+
+    def _open_files(self) -> list[int]:
+        with suppress(OSError):
+            return list(map(int, os.listdir(f"/proc/{self.pid}/fd")))
+        return []
+
+    def _target(self, fd: int) -> str:
+        with suppress(OSError):
+            return os.readlink(f"/proc/{self.pid}/fd/{fd}")
+        return ""
 
     def _pipe(self, fd: int) -> str | None:
-        with suppress(OSError):
-            return target if (target := os.readlink(f"/proc/{self.pid}/fd/{fd}")).startswith("pipe:") else None
-        return None
+        return target if (target := self._target(fd)).startswith("pipe:") else None
 
     def captured_pipes(self) -> set[str | None]:
         """Return the pipes that it reads besides its input, as a shell does for `$(…)`."""
         found = set()
         with suppress(OSError):
-            for fd in map(int, os.listdir(f"/proc/{self.pid}/fd")):
+            for fd in self._open_files():
                 if fd > 2 and os.lstat(f"/proc/{self.pid}/fd/{fd}").st_mode & stat.S_IRUSR:
                     found.add(self._pipe(fd))
         return found - {None}
@@ -89,6 +138,34 @@ class JobProcess:
     def is_alive(self) -> bool:
         """Return whether any of its threads runs. The state is only that of the first."""
         return not self._fields.get("State", "Z").startswith("Z") or int(self._fields.get("Threads", 0)) > 1
+
+    @property
+    def is_still_there(self) -> bool:
+        """Return whether it is alive by now, and its id has not gone to another."""
+        now = JobProcess(self.pid)
+        return now.is_alive and now.started == self.started
+
+    @property
+    def inner_pid(self) -> int:
+        """Return its id as its container sees it."""
+        return int(self._fields.get("NSpid", str(self.pid)).split()[-1])
+
+    @property
+    def cpu_s(self) -> float:
+        """Return its CPU time, with that of the children that it has collected."""
+        return sum(map(int, self._stat.rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def command_line(self) -> str:
+        return os.fsdecode(_read(self.pid, "cmdline"))
+
+    @property
+    def environment(self) -> list[str]:
+        return os.fsdecode(_read(self.pid, "environ")).split("\0")
+
+    @property
+    def is_keeper(self) -> bool:
+        return self.name in (KEEPER, DETACHED_KEEPER)
 
     @property
     def exit_code(self) -> int:
@@ -116,11 +193,19 @@ class JobProcess:
         """
         if self.parent != other.pid or other.name in SHELLS or not other.handles(number):
             return False
-        return self.name in DATA_LOADERS or _read(self.pid, "cmdline") == _read(other.pid, "cmdline")
+        return self.name in DATA_LOADERS or self.command_line == other.command_line
 
     def listens_for(self, number: int) -> bool:
         """Return whether the process has a handler that was written for this signal."""
-        return self.handles(number) and not (self.handles(CAUGHT_FOR_EXIT_TRAP) and self.is_shell)
+        is_for_exit_trap = self.handles(CAUGHT_FOR_EXIT_TRAP) and self.is_shell
+        return self.handles(number) and not is_for_exit_trap and not self.is_runtime
+
+    @property
+    def is_runtime(self) -> bool:
+        """Return whether the process only carries others: it serves a mount, as of an image, or runs a container."""
+        if not self.handles(signal.SIGTERM):
+            return False
+        return self.name in APPTAINER or any(self._target(fd) == "/dev/fuse" for fd in self._open_files())
 
     @property
     def is_shell(self) -> bool:
@@ -134,8 +219,22 @@ class JobProcess:
 
 
 def job_processes() -> dict[int, JobProcess]:
-    """Return the job's processes by their ids, parents first."""
-    return {pid: JobProcess(pid) for pid in descendants()}
+    """Return the job's processes by their ids, parents first. Those of a container engine are not among them.
+
+    A keeper has the parent of its engine's client, so that it stands in that client's place.
+    """
+    found: dict[int, JobProcess] = {}
+    for pid in descendants():
+        if not is_engines(pid):
+            found[pid] = process = JobProcess(pid)
+            if process.is_keeper and is_engines(process.parent):
+                process.parent = JobProcess(process.parent).parent
+    return found
+
+
+def kill(group: Iterable[JobProcess]) -> None:
+    for process in group:
+        send([process.pid], KILL_ALL if process.is_keeper else signal.SIGKILL)
 
 
 def fed_by_others(group: Mapping[int, JobProcess]) -> set[int]:
@@ -154,7 +253,9 @@ def needed_for_saving(group: Mapping[int, JobProcess]) -> set[int]:
 
     Without the reader of its output, it would die of a broken pipe at its next line.
     """
-    return fed_by_others(group) | helpers(group, signal.SIGTERM)
+    needed = fed_by_others(group) | helpers(group, signal.SIGTERM)
+    runtimes = {pid for pid, process in group.items() if process.is_runtime}
+    return needed | runtimes if group.keys() - needed - runtimes else needed
 
 
 def listening_for(group: Mapping[int, JobProcess], number: int) -> list[int]:
@@ -167,13 +268,15 @@ class Termination:
     """Sends TERM once to each process that the job has now: first to its programs, then to those that served them."""
 
     def __init__(self) -> None:
-        self.due_at = dict.fromkeys(descendants(), 0.0)
+        self.due_at = dict.fromkeys(job_processes(), 0.0)
 
     def carry_on(self) -> None:
         if not self.due_at:
             return
         now, alive = time.monotonic(), job_processes()
         self.due_at |= dict.fromkeys(self.due_at.keys() & needed_for_saving(alive), now + DRAIN_S)
-        send([pid for pid in alive if self.due_at.get(pid, now + 1) <= now], signal.SIGTERM)
+        for pid, process in alive.items():
+            if self.due_at.get(pid, now + 1) <= now:
+                send([pid], END_SOFTLY if process.is_keeper else signal.SIGTERM)
         send([pid for pid in alive if pid in self.due_at], signal.SIGCONT)
         self.due_at = {pid: at for pid, at in self.due_at.items() if pid in alive and at > now}

@@ -136,6 +136,12 @@ class StopSequence:
         kill_at = self._termed_at + float(self._fields["kill_after_s"])
         is_draining = bool(self._termination and self._termination.due_at)
         if now >= kill_at or (not is_draining and self._has_saved(now)):
-            processes.send(processes.descendants(), signal.SIGKILL)
+            self._kill()
             return now + POLL_S
         return min(kill_at, now + POLL_S if is_draining else self._check_at)
+
+    def _kill(self) -> None:
+        left = processes.job_processes()
+        processes.kill(left.values())
+        if not left and "exit_code" not in self._fields:  # the shell has become an engine's client, and lost its keeper
+            processes.send([pid for pid in processes.descendants() if pid == self._fields["pid"]], signal.SIGKILL)

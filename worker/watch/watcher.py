@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.files import paths
 from gpuqueue.local import watch_table
 from gpuqueue.local.file_types import CACHE_TAG
+from gpuqueue.model import environment
 from gpuqueue.model.environment import SNAPSHOT_VARIABLE, WATCH_LIBRARY, preloaded, to_stored
 from gpuqueue.security.seal import Key
 from gpuqueue.snapshots.packs import SnapshotLost
@@ -32,6 +34,7 @@ from gpuqueue.worker.watch.cache import TREE, SnapshotCache, read_listing
 from gpuqueue.worker.watch.loading import Library
 
 ORPHAN_S = 3600
+SHIM = Path(__file__).parent.with_name("container_shim.py")
 NAMED_PROGRAM = re.compile(r"-m \S+|[\w.-]+\.(?:py|sh|bash|R|jl|lua|js|pl)\b")
 
 
@@ -148,6 +151,8 @@ def _settings(attempt: LiveAttempt, env: Mapping[str, str], roots: Sequence[str]
     named = (program[0] if program else attempt.spec.command).encode(errors="surrogateescape")
     settings |= {"batch": attempt.token, "program": hashlib.sha256(named).hexdigest()[:16]}
     settings["uuids"] = ",".join(attempt.placement.uuids)
+    settings |= {"key": attempt.key, "python": to_stored(sys.executable), "shim": to_stored(str(SHIM))}
+    settings["given"] = " ".join(environment.for_containers(env))
     watched = [*roots, attempt.spec.cwd]
     named_paths = paths.named_by(attempt.spec.command, attempt.spec.cwd, env.get("HOME", ""))
     outside = [path for path in named_paths if not any(paths.is_inside(path, root) for root in watched)]

@@ -95,3 +95,7 @@ void own_cards(const char *wanted, char *out, size_t room) {
         used += word.length;
     }
 }
+
+/* The shim loads this library in order to ask these. */
+EXPORT void gpuqueue_own_cards(const char *wanted, char *out, size_t room) { own_cards(wanted, out, room); }
+EXPORT const char *gpuqueue_setting(const char *prefix) { return setting(prefix); }

@@ -84,6 +84,32 @@ static int run_script(struct launch *launch, char *head, char *path, char *const
     return call_real(launch, interpreter, longer, env);
 }
 
+/* Return whether the program is a container engine's client, or may start one as `sudo docker` does. */
+static bool needs_shim(const char *path, char *const words[]) {
+    bool is_named = has_state("!", name_of(path), SHIMMED);
+    for (size_t i = 1, count = count_of(words); i < count; i++) is_named |= has_state("!", name_of(words[i]), SHIMMED);
+    return is_named && setting("=shim=");
+}
+
+/* Start the shim, which fills in the job's cards and then becomes the engine. See worker/supervision/containers/. */
+static int run_shim(struct launch *launch, char *path, char *const words[], char *const env[]) {
+    char *python = (char *)setting("=python="), *shim = (char *)setting("=shim=");
+    char *first[] = {python, "-I", "-S", "-Xutf8", shim, library_path, path};
+    size_t count = count_of(words), used = sizeof first / sizeof *first;
+    char *longer[used + count + 2];
+    memcpy(longer, first, sizeof first);
+    longer[used++] = count ? words[0] : path;
+    for (size_t i = 1; i < count; i++) longer[used++] = words[i];
+    longer[used] = NULL;
+    launch->how = BY_PATH;
+    if (!exists(python) || !exists(shim)) { /* without the shim, the container could take anyone's card */
+        JOINED(error, "gpuqueue: a job's containers start through ", python, " and ", shim,
+               ", which this user cannot read.\nInstall the worker where every user can.\n");
+        syscall(SYS_write, STDERR_FILENO, error, strlen(error));
+    }
+    return call_real(launch, python, longer, env);
+}
+
 /* Return whether the kernel, which sees only the live files, would run this frozen script otherwise or not at all. */
 static bool differs_from_live(const char *key) {
     JOINED(live, root_of(key), key + 1);
@@ -96,7 +122,7 @@ static OWN_FRAME enum sight look_at(const char *path, char head[static HEAD_BYTE
     const char *served = route_read(AT_FDCWD, path, true, buffer);
     struct stat found;
     if (sys_stat(AT_FDCWD, served, &found, 0) < 0 || !S_ISREG(found.st_mode) || !(found.st_mode & 0111)) return MISSING;
-    if (has_state("!", name_of(path), LEAVES)) return FOREIGN;
+    if (has_state("!", name_of(path), LEAVES) || has_state("!", name_of(path), SHIMMED)) return FOREIGN;
     if (has_state("!", name_of(path), HARMLESS)) return SEEN;
     int fd = sys_open(AT_FDCWD, served, O_RDONLY, 0);
     if (fd < 0) return SEEN;
@@ -148,6 +174,7 @@ static int start(struct launch launch, const char *file, char *const words[], ch
     char *env[count_of(given) + GUARDED_VARIABLES + 1], texts[room_for_variables(given)];
     guard_environment(given, sight != FOREIGN && exists(library_path), env, texts);
     errno = saved;
+    if (sight == FOREIGN && needs_shim(path, words)) return run_shim(&launch, path, words, env);
     return sight == EDITED_SCRIPT ? run_script(&launch, head, path, words, env) : call_real(&launch, file, words, env);
 }
 

@@ -78,6 +78,7 @@ enum state {
     READS_LIVE = 'G',
     EDITS = 'E',
     LEAVES = 'C',
+    SHIMMED = 'S',
     HARMLESS = 'H',
     /* of flags */
     RAISED = '1',

@@ -1,9 +1,12 @@
 """How a supervisor takes a job from its warning through TERM to KILL."""
 
+import cProfile
+import pstats
 import signal
 
 import pytest
 
+from gpuqueue.worker.supervision import holding, processes
 from tests.lab import alive
 from tests.saver import SAVES_ON_TERM
 
@@ -59,3 +62,24 @@ def test_a_child_that_detaches_and_ignores_term_is_killed_after_the_grace(job):
 def test_the_time_limit_needs_no_worker(job):
     job.start("sleep 600", limit_s=0.1, kill_after_s=1)
     assert job.outcome()["stopped"] == "time_limit"
+
+
+def test_the_work_of_a_stop_grows_only_as_the_number_of_processes(monkeypatch):
+    def calls_for(count):
+        """Count the Python calls for a chain of that many shells, each with a program that reads from a pipe."""
+        group = {}
+        for pid in range(2**23, 2**23 + 2 * count):  # Linux has no such ids
+            group[pid] = process = processes.JobProcess(pid)
+            process.name, process.parent = ("python", pid - 1) if pid % 2 else ("bash", pid - 2)
+            process.reads, process.writes = f"pipe:{pid}", [f"pipe:{pid + 1}", None]
+            process._fields = {"State": "S", "SigCgt": "4000" if pid % 2 else "0"}
+        monkeypatch.setattr(holding, "job_processes", lambda: group)
+        with cProfile.Profile() as profile:
+            processes.needed_for_saving(group)
+            tree = holding.ProcessTree()
+            tree.pause_shells(processes.listening_for(group, signal.SIGTERM))
+            tree.hold(signal.SIGTERM)
+            tree.is_only_held_back()
+        return pstats.Stats(profile).total_calls
+
+    assert calls_for(400) < 2.2 * calls_for(200)

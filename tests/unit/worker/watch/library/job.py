@@ -36,8 +36,11 @@ class Job:
         self.plain_env |= {"ASAN_OPTIONS": "detect_leaks=0"}  # those would be the leaks of bash and Python
         self.env = {}
 
-    def submit(self, files=None, *, live=(), cards="1,2", uuids="", checks_order=False):
-        """Write the files and freeze them. With None there is no snapshot. `live` has modules that are left out."""
+    def submit(self, files=None, *, live=(), cards="1,2", uuids="", checks_order=False, **more):
+        """Write the files and freeze them. With None there is no snapshot. `live` has modules that are left out.
+
+        `more` has further settings for the table.
+        """
         for folder in (self.folder, self.copy):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(exist_ok=True)
@@ -50,7 +53,7 @@ class Job:
                 shutil.copy2(self.root / name, copy)
             (self.folder / "0").symlink_to(self.copy)
             roots, entries = [self.root, self.root], watch_table.path_entries(0, files, live)
-        settings = {"attempt": ATTEMPT, "cards": cards, "uuids": uuids, "batch": "b", "program": "p"}
+        settings = {"attempt": ATTEMPT, "cards": cards, "uuids": uuids, "batch": "b", "program": "p", **more}
         settings |= {f"root{number}": str(root) for number, root in enumerate(roots)}
         settings |= {"checks_order": "1"} if checks_order else {}
         table = watch_table.encode_paths(entries) + watch_table.encode_settings(settings)

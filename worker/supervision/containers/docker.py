@@ -1,0 +1,157 @@
+"""Fills in a job's cards and variables on the command lines of Docker, Podman and nerdctl. It runs nothing."""
+
+import csv
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from .job import CARDS, RUNTIME_CARDS, Card, Job, names, uuids, with_cards_replaced
+from .options import Arguments, Option
+
+NO_CARDS = ("", "none", "void")
+CDI_PREFIX = "nvidia.com/gpu="
+DEVICE_FILE = re.compile(r"/dev/nvidia\d")
+# A container with such a command does nothing itself, and waits for `exec`.
+ONLY_WAITS = re.compile(r"(?:\S*/)?(?:(?:ba|z)?sh|cat|(?:(?:ba|z)?sh -c )?(?:sleep \w+|tail -[fF] /dev/null))")
+
+
+class Refusal(Exception):
+    """The command cannot be kept to the job's cards. The text names the cause and the next step."""
+
+
+def fill_in_run(arguments: Arguments, job: Job, is_podman: bool) -> None:
+    """Change the arguments of `run` or `create`, so that the container has the job's cards and no others."""
+    variables = _variables(arguments, job)
+    opens_all = _waits_for_exec(arguments)  # each job that enters it brings cards of its own
+    given = _fill_in_devices(arguments, variables, job, is_podman, opens_all)
+    in_bus_order = sorted(given, key=lambda card: int(card.name) if card.name.isdigit() else 0)
+    write: Callable[[Sequence[Card]], str] = partial(_places, [card.uuid for card in in_bus_order])
+    if opens_all or arguments.is_on("--privileged"):  # it sees every card
+        write = names
+    if any(map(DEVICE_FILE.match, arguments.values("--device"))):  # there is no telling how those are numbered
+        write = uuids
+    _pass_variables(arguments, variables, job, given, write)
+
+
+def fill_in_exec(arguments: Arguments, job: Job, present: Sequence[str]) -> None:
+    """Change the arguments of `exec`, so that its program uses the job's cards.
+
+    `present` has the UUIDs of the container's GPUs in their order, as far as they are known.
+    """
+    variables = _variables(arguments, job)
+    usable = [card for card in job.cards if card.uuid in present or not present]
+    if job.cards and not usable:
+        raise Refusal(
+            f"the container {arguments.rest[0]} does not have this job's GPU ({names(job.cards)}).\n"
+            "Start it with all GPUs, or keep the job to those that it has with `submit -d`."
+        )
+    is_numbered = present and not any(uuid.startswith("MIG-") for uuid in present)
+    _pass_variables(arguments, variables, job, usable, partial(_places, present) if is_numbered else uuids)
+
+
+def drop_terminal(arguments: Arguments) -> None:
+    """Take the `t` out of `-it`, with which Docker refuses to start where there is no terminal."""
+    if arguments.is_on("-i", "--interactive") and not arguments.is_on("-d", "--detach"):
+        arguments.remove(arguments.named("-t", "--tty"))
+
+
+def set_variable(arguments: Arguments, name: str, value: str) -> None:
+    arguments.remove([one for one in arguments.named("-e", "--env") if (one.value or "").partition("=")[0] == name])
+    arguments.options.insert(0, Option("--env", f"{name}={value}"))
+
+
+def _waits_for_exec(arguments: Arguments) -> bool:
+    command = " ".join([*arguments.values("--entrypoint")[-1:], *arguments.rest[1:]])
+    if not command and arguments.is_on("-i", "--interactive", "-t", "--tty"):
+        command = "sh"  # most images start a shell
+    return arguments.is_on("-d", "--detach") and bool(ONLY_WAITS.fullmatch(command))
+
+
+def _variables(arguments: Arguments, job: Job) -> dict[str, str]:
+    """Return the variables that the command line sets."""
+    lines: list[str] = []
+    for path in filter(os.path.isfile, arguments.values("--env-file")):  # a pipe can be read only once
+        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+            lines += map(str.strip, file)
+    parts = (line.partition("=") for line in (*lines, *arguments.values("-e", "--env")))
+    return {name: value if equals else job.env[name] for name, equals, value in parts if equals or name in job.env}
+
+
+def _fill_in_devices(
+    arguments: Arguments, variables: dict[str, str], job: Job, is_podman: bool, opens_all: bool
+) -> list[Card]:
+    """Rewrite each way in which the command line asks for cards, and return those that the job may use inside."""
+    requests = arguments.named("--gpus")
+    devices = [one for one in arguments.named("--device") if (one.value or "").startswith(CDI_PREFIX)]
+    wanted = [card for one in requests for card in _requested(one.value or "", job, is_podman)]
+    if devices:
+        wanted += job.cards_for(_joined([(one.value or "").removeprefix(CDI_PREFIX) for one in devices]))
+    by_runtime = variables.get(RUNTIME_CARDS, "all")
+    if not requests and not devices and by_runtime not in NO_CARDS:
+        wanted = job.cards_for(by_runtime)
+    given = list(dict.fromkeys(wanted))
+
+    arguments.remove([*requests, *devices])
+    # Older specifications of CDI have no UUIDs.
+    cdi_names, listed = (["all"], "all") if opens_all else ([card.name for card in given], uuids(given))
+    if requests and is_podman:
+        arguments.options += [Option("--gpus", name) for name in cdi_names]
+    elif requests and listed:
+        fields = [
+            f'"{field}"' for field in _fields(requests[-1].value or "") if field.startswith(("cap", "driver", "opt"))
+        ]
+        arguments.options.append(Option("--gpus", ",".join(["all" if opens_all else f'"device={listed}"', *fields])))
+    if devices:
+        arguments.options += [Option("--device", CDI_PREFIX + name) for name in cdi_names]
+    if RUNTIME_CARDS in variables:
+        needs_variable = by_runtime not in NO_CARDS
+    else:  # Docker sets it for `--gpus`, and so does CDI. Older Podman ignores that flag.
+        needs_variable = not listed or not (devices or (requests and not is_podman))
+    if needs_variable:
+        set_variable(arguments, RUNTIME_CARDS, listed or "void")
+    return given
+
+
+def _fields(request: str) -> list[str]:
+    return next(csv.reader([request]), [])
+
+
+def _joined(words: Sequence[str]) -> str:
+    return "all" if "all" in words or not words else ",".join(words)
+
+
+def _requested(request: str, job: Job, is_podman: bool) -> list[Card]:
+    """Return the job's cards that stand for a value of `--gpus`: `all`, a count, or a list of devices."""
+    fields = _fields(request)
+    counts = [int(count) for field in fields if (count := field.removeprefix("count=")).isdecimal()]
+    if "device=" not in request and len(counts) == 1 and not is_podman:  # to Podman, a number is a card's
+        return job.cards_for("all")[: counts[0]]
+    listed = (field.removeprefix("device=") for field in fields)
+    return job.cards_for(_joined([words for words in listed if "=" not in words and words != "-1"]))
+
+
+def _places(present: Sequence[str], cards: Sequence[Card]) -> str:
+    """Return the cards' numbers in a container that has these UUIDs. vLLM and DeepSpeed fail on UUIDs themselves."""
+    return ",".join(str(present.index(card.uuid)) for card in cards)
+
+
+def _pass_variables(
+    arguments: Arguments,
+    variables: dict[str, str],
+    job: Job,
+    usable: list[Card],
+    write: Callable[[Sequence[Card]], str],
+) -> None:
+    """Give the container the queue's variables, and keep it to the `usable` cards, which `write` names for it."""
+
+    def visible(wanted: str | None) -> str:
+        chosen = job.cards_for(wanted)
+        return write([card for card in chosen if card in usable] or usable) if chosen else ""
+
+    for name, value in job.given_variables.items():
+        if name not in variables:
+            set_variable(arguments, name, value)
+    set_variable(arguments, CARDS, visible(variables.get(CARDS)))
+    arguments.rest = with_cards_replaced(arguments.rest, visible)

@@ -1,0 +1,165 @@
+"""Asks Docker, Podman or nerdctl about the processes that it runs for a job, and has it signal them."""
+
+import os
+import re
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from .. import processes
+from ..processes import JobProcess
+
+LABEL = "gpuqueue.call"  # its value is that of one `run` alone
+CALL_VARIABLE = "GPUQUEUE_CONTAINER_CALL"  # the same for an `exec`, which takes no label
+PATIENCE_S = 30
+LIST_MARKED = 'for file in $(grep -las "$0" /proc/[0-9]*/environ); do cat "${file%environ}stat"; done'
+
+
+class Engine:
+    """The engine that the job has called, with the same settings."""
+
+    def __init__(self, words: Sequence[str], env: Mapping[str, str]) -> None:
+        self._words, self._env = words, env
+
+    def start(self, *words: str) -> subprocess.Popen[str]:
+        return subprocess.Popen(
+            [*self._words, *words],
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            errors="replace",
+            preexec_fn=processes.mark_as_engine,
+        )
+
+    def ask(self, *words: str) -> str | None:
+        """Return what a command prints, or None if it fails."""
+        with suppress(OSError):
+            return answer_of(self.start(*words))
+        return None
+
+    def gpus_in(self, container: str) -> list[str]:
+        """Return the UUIDs of a running container's GPUs in their order, or none if it cannot say."""
+        return re.findall(r"\(UUID: ([\w/-]+)\)", self.ask("exec", container, "nvidia-smi", "-L") or "")
+
+
+def answer_of(command: subprocess.Popen[str]) -> str | None:
+    try:
+        output = command.communicate(timeout=PATIENCE_S)[0]
+    except subprocess.TimeoutExpired:
+        with suppress(OSError):  # it may be sudo
+            command.kill()
+        return None
+    return None if command.returncode else output
+
+
+class Work(ABC):
+    """What an engine runs for one call of its client.
+
+    An engine in a virtual machine, or one that the worker shares no process ids with, has no `roots` to show.
+    """
+
+    def __init__(self, engine: Engine, container: str) -> None:
+        self._engine = engine
+        self.container = container  # its name or id, once that is known
+        self.roots: list[JobProcess] = []
+        self.is_running = False  # as of the engine's last answer
+        self._members: dict[int, JobProcess] = {}
+
+    @abstractmethod
+    def find(self) -> None:
+        """Ask the engine whether the work runs, and as which processes."""
+
+    @abstractmethod
+    def signal_all(self, number: int) -> None:
+        """Have the engine send the signal to the work as a whole."""
+
+    def members(self) -> dict[int, JobProcess]:
+        """Return the living processes. One that was seen before still counts once its parent has ended."""
+        known = [one.pid for one in (*self.roots, *self._members.values()) if one.is_still_there]
+        found = map(JobProcess, dict.fromkeys([*known, *processes.descendants(known)]))
+        self._members = {process.pid: process for process in found if process.is_alive}
+        return self._members
+
+    def has_members(self) -> bool:
+        """Return whether any process is left. This is quick while the first ones run."""
+        return any(root.is_still_there for root in self.roots) or bool(self.members())
+
+    def send(self, chosen: Sequence[JobProcess], number: int) -> None:
+        """Send a signal to some members. Those of another user, such as root, get it from inside the container."""
+        if not (refused := [process for process in chosen if not _send(process, number)]):
+            return
+        inner_pids = [str(process.inner_pid) for process in refused]
+        if self._run_inside(f'kill -{number} "$@" || true', "sh", *inner_pids) is None:  # the image has no shell
+            self.signal_all(number)
+
+    def _run_inside(self, script: str, *words: str) -> str | None:
+        return self._engine.ask("exec", self.container, "sh", "-c", script, *words)
+
+
+class Container(Work):
+    """A whole container, of `run` or `start`. One that has no name yet is found by its label."""
+
+    def __init__(self, engine: Engine, container: str = "", label: str = "") -> None:
+        super().__init__(engine, container)
+        self._label = label
+
+    def find(self) -> None:
+        if not self.container:
+            listed = self._engine.ask("ps", "--all", "--quiet", "--filter", f"label={LABEL}={self._label}")
+            self.container = "".join((listed or "").split()[:1])
+        facts = self.container and self._engine.ask(
+            "container", "inspect", "-f", "{{.Id}} {{.State.Pid}}", self.container
+        )
+        found = re.fullmatch(r"(\w+) ([1-9]\d*)\n", facts or "")
+        self.is_running = bool(found)
+        # The number may be of another machine. On this one, the process's parent has the container's id as an argument.
+        if found and found[1] in JobProcess((root := JobProcess(int(found[2]))).parent).command_line:
+            self.roots = [root]
+
+    def signal_all(self, number: int) -> None:
+        self._engine.ask("kill", "--signal", str(number), self.container)
+
+    def start_waiting(self) -> subprocess.Popen[str]:
+        """Start the command that prints the container's exit code. After its end, `--rm` may leave none to ask for."""
+        return self._engine.start("wait", self.container)
+
+
+class Visit(Work):
+    """The processes of one `exec` in a container that is not the job's to end. They are found by a variable."""
+
+    def __init__(self, engine: Engine, container: str, label: str, user: Sequence[str]) -> None:
+        """`user` has the options that chose the user of the `exec`."""
+        super().__init__(engine, container)
+        self._mark, self._user = f"{CALL_VARIABLE}={label}", user
+
+    def find(self) -> None:
+        everyone = [JobProcess(pid) for pid in processes.all_pids()]
+        self.roots = [process for process in everyone if self._mark in process.environment]
+        inside = set() if self.roots else self._marked_inside()  # the host shows only a user's own environments
+        self.roots += [process for process in everyone if inside and (process.inner_pid, process.started) in inside]
+        self.is_running = bool(self.roots or inside)
+
+    def signal_all(self, number: int) -> None:
+        for process in self.members().values():
+            _send(process, number)
+        if inner_pids := {pid for pid, _ in self._marked_inside()} | {one.inner_pid for one in self._members.values()}:
+            self._run_inside(f'kill -{number} "$@"', "sh", *map(str, inner_pids))
+
+    def _marked_inside(self) -> set[tuple[int, int]]:
+        """Return the id in the container, and the time of its start, of each process that has the variable."""
+        lines = (self._run_inside(f"{LIST_MARKED}; true", self._mark) or "").splitlines()
+        return {(int(line.split()[0]), processes.start_time(line)) for line in lines if re.match(r"\d+ \(", line)}
+
+    def _run_inside(self, script: str, *words: str) -> str | None:
+        return self._engine.ask("exec", *self._user, self.container, "sh", "-c", script, *words)
+
+
+def _send(process: JobProcess, number: int) -> bool:
+    """Send a signal, and return False if this user may not."""
+    try:
+        os.kill(process.pid, number)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
