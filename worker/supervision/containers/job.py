@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 CARDS, CARD_ORDER, BY_BUS = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PCI_BUS_ID"
 RUNTIME_CARDS = "NVIDIA_VISIBLE_DEVICES"  # CUDA's images set it to `all`, and NVIDIA's runtime obeys it
+RUN_VARIABLE = "GPUQUEUE_RUN_UID"  # a container that the job enters has that of the job that started it
 MAX_CARDS_BYTES = 8192
 # The list ends before another variable, as in `--env CUDA_VISIBLE_DEVICES=0,1,SEED=2`.
 SETS_CARDS = re.compile(rf"""\b{CARDS}=["']?(?P<cards>\w[\w-]*(?:,[\w-]+\b(?!=))*)""")
@@ -37,9 +38,8 @@ class Job(NamedTuple):
     @property
     def given_variables(self) -> dict[str, str]:
         """Return those of the queue's variables that a container needs as they are."""
-        return {name: self.env[name] for name in self.given if name in self.env and name != CARDS} | {
-            CARD_ORDER: BY_BUS
-        }
+        given = {name: self.env[name] for name in self.given if name in self.env}
+        return given | {CARD_ORDER: BY_BUS, RUN_VARIABLE: self.key}
 
 
 def names(cards: Sequence[Card]) -> str:

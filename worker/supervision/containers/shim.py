@@ -29,7 +29,7 @@ def main() -> None:
     if name in LIKE_APPTAINER:
         words[start + 1 :], env = apptainer.fill_in(words[start + 1 :], job, keeps_environment=not start)
     elif name in LIKE_DOCKER:
-        client = [program, *words[1 : start + 1]]
+        client = [program, "-n", *words[1 : start + 1]] if start else [program]  # a keeper cannot give a password
         try:
             words[start + 1 :] = _take_on(client, words[start + 1 :], job, _is_podman(name, program))
         except docker.Refusal as refusal:
