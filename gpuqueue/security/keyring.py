@@ -12,11 +12,12 @@ from gpuqueue.security.seal import Key, SealError
 
 MAX_FILE_BYTES = 256
 NO_KEY_STATUS = 3
-# A mount whose server is away gives these. They say nothing about the key.
-MOUNT_ERRORS = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT, errno.EHOSTDOWN)
+# Only these show that there is no key. A mount whose server is away, or whose ticket has expired, gives many others.
+NO_SUCH_FILE = (os.strerror(errno.ENOENT), os.strerror(errno.ENOTDIR))
 # In sh, because the worker's Python may be closed to the user. The owner and mode are those of the file that is read.
 READ_KEY = f"""
-[ -f "$1" ] || exit {NO_KEY_STATUS}
+type=$(stat -L -c %F -- "$1") || exit 1
+case $type in regular*) ;; *) exit {NO_KEY_STATUS} ;; esac
 exec < "$1"
 stat -L -c '%u %a' /dev/stdin && head -c {MAX_FILE_BYTES}
 """
@@ -24,7 +25,7 @@ UNSEALED = "unsealed"  # in place of a fingerprint: what a person's jobs were be
 
 
 class NoAnswer(SealError):
-    """A user's key cannot be had for now, because the mount with their home folder hangs or is cut off."""
+    """A user's key cannot be had for now, as when the mount with their home folder hangs or gives errors."""
 
 
 def key_path(home: Path) -> Path:
@@ -105,12 +106,10 @@ def _read(path: Path) -> Key | None:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             found = os.fstat(file.fileno())
             text = file.read(MAX_FILE_BYTES) if stat.S_ISREG(found.st_mode) else b""
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except OSError as error:
-        if error.errno in MOUNT_ERRORS:
-            raise NoAnswer(f"cannot read {path} ({error.strerror}).\nTry again when its mount is back.") from None
-        raise SealError(f"cannot read {path} ({error.strerror}).\nMake it a file of yours with mode 600.") from None
+        if error.strerror in NO_SUCH_FILE:
+            return None
+        raise _unreadable(path, error.strerror) from None
     return _checked(path, text, found.st_uid == os.getuid(), found.st_mode)
 
 
@@ -120,8 +119,8 @@ def key_of(user: str) -> Key | None:
 
     try:
         account = pwd.getpwnam(user)
-    except (KeyError, ValueError):
-        raise SealError(f"this node has no user {user!r}.\nAsk its administrator for an account.") from None
+    except (KeyError, ValueError):  # a directory service that is away answers so too
+        raise NoAnswer(f"this node has no user {user!r}.\nAsk its administrator for an account.") from None
     if account.pw_uid == 0:
         raise SealError("a multi-user worker runs no job as root.\nSubmit it as an ordinary user.")
     path = key_path(Path(account.pw_dir))
@@ -135,14 +134,22 @@ def key_of(user: str) -> Key | None:
             start_new_session=True,
         )
     except OSError as error:
-        raise SealError(f"cannot act as {user} ({error.strerror}).\nRun the worker as root.") from None
-    if done.returncode == NO_KEY_STATUS:
+        raise NoAnswer(f"cannot act as {user} ({error.strerror}).\nThe worker must run as root.") from None
+    cause = done.stderr.decode(errors="replace").strip().rpartition(": ")[2]  # with no locale set, it is in English
+    if done.returncode == NO_KEY_STATUS or cause in NO_SUCH_FILE:
         return None
     if done.returncode:
-        raise SealError(f"{user} cannot read {path}.\nMake it a file of theirs with mode 600.")
+        raise _unreadable(path, cause or f"exit status {done.returncode}")
     header, _, text = done.stdout.partition(b"\n")
     owner, mode = header.split()
     return _checked(path, text, int(owner) == account.pw_uid, int(mode, 8))
+
+
+def _unreadable(path: Path, cause: str | None) -> NoAnswer:
+    return NoAnswer(
+        f"cannot read {path} ({cause}).\n"
+        "Check the home folder's mount and any Kerberos ticket, and that the file is its user's, with mode 600."
+    )
 
 
 def _checked(path: Path, text: bytes, owned: bool, mode: int) -> Key:

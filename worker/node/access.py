@@ -65,8 +65,11 @@ class Access:
         answer = self._credentials.answer(user)
         return None if answer and isinstance(answer.exception(), NoAnswer) else answer
 
-    def _latest(self, user: str) -> Future[_Credentials] | None:
-        return self._fresh(user) or self._last_read.get(user)
+    def _why_unread(self, user: str) -> str:
+        answer = self._credentials.answer(user)
+        if answer and (error := answer.exception()):
+            return f"gets no key from {user}'s home folder: {' '.join(str(error).splitlines()).rstrip('.')}"
+        return f"gets no answer from {user}'s home folder, where their key would be"
 
     def _read_credentials(self, user: str) -> _Credentials:
         if self.user:
@@ -76,12 +79,12 @@ class Access:
         return _Credentials(key, Account(user, found.pw_uid, found.pw_gid, groups, found.pw_dir))
 
     def _known(self, user: str) -> _Credentials:
-        """Return the user's latest key and account.
+        """Return the user's key and account as `read_keys` last found them.
 
         A job is taken only on a fresh answer. It must not then fail because the next one is late.
         """
-        if not (answer := self._latest(user)):
-            raise NoAnswer(_no_home(user))
+        if not (answer := self._last_read.get(user)):
+            raise NoAnswer(self._why_unread(user))
         return answer.result()
 
     def account(self, user: str) -> Account | None:
@@ -119,7 +122,7 @@ class Access:
 
     def key_problem(self, user: str, known: Mapping[str, KnownKey]) -> str | None:
         """Return why the user's jobs must wait for their key, if they must. It follows `read_keys`."""
-        if not (answer := self._latest(user)) or answer.exception():
+        if not (answer := self._last_read.get(user)) or answer.exception():
             return None  # a key that cannot be used fails the job, with the cause
         here, wanted = answer.result().key, known.get(user)
         if wanted and wanted.resealing:
@@ -144,7 +147,7 @@ class Access:
         if not (check := self._checks.answer(key)):
             where = queue.hung_path or queue.cwd if checked else f"{MAX_HUNG} of {user}'s directories"
             return f"gets no answer from {where}"
-        return check.result() or (None if self._fresh(user) else _no_home(user))
+        return check.result() or (None if self._fresh(user) else self._why_unread(user))
 
     def _check(self, queue: Queue) -> str | None:
         """Return why this node cannot use the queue's directory, or None if it can.
@@ -164,7 +167,3 @@ class Access:
             words = ["/bin/sh", "-c", 'test -e "$2"; test -d "$1"', "sh", inside, hung_path]
             return unseen if subprocess.run(words, env={}, **as_user(account)).returncode else None
         return unseen
-
-
-def _no_home(user: str) -> str:
-    return f"gets no answer from {user}'s home folder, where their key would be"

@@ -14,6 +14,7 @@ from gpuqueue.model.jobs import Placement
 from gpuqueue.model.ranks import rank_of
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.board import Place, claim_for
+from gpuqueue.security.keyring import NoAnswer
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import attempts, jobs, keys
 from gpuqueue.store.attempts import ClaimReply
@@ -137,6 +138,8 @@ class Starter:
             envelopes = self._access.envelopes(user, record.token)
             spec, private = envelopes.open_job(record.id, reply.envelope)
             context = self._access.context(record.batch, envelopes)
+        except NoAnswer:
+            return NotBegun(Hindrance.NONE)
         except (SealError, ValueError, LookupError, TypeError) as error:
             if self._access.key_problem(user, keys.read(self._store, [user])):
                 return NotBegun(Hindrance.NONE)  # the user has replaced their key since this job was chosen
