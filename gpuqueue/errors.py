@@ -23,6 +23,16 @@ class Refused(Unreachable):
     """Redis does not take the password, or its certificate is not trusted, so waiting will not help."""
 
 
+class Full(Unreachable):
+    """Redis has reached its memory limit, and takes no new jobs."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(
+            f"Redis at {address} is full: it has reached its memory limit.\n"
+            "Delete ended jobs with `gpuqueue clean --older-than 0s`, or raise its `maxmemory`."
+        )
+
+
 class NewerFormat(GpuqueueError):
     """Redis holds data that only a newer gpuqueue can read."""
 

@@ -86,6 +86,8 @@ class HydraLauncher(Launcher):
         except BaseException:
             tracker.stop()
             raise
+        if tracker.fatal_error:
+            raise tracker.fatal_error
         for future in futures:
             if future.job_id is None:
                 future.result()  # raises why it could not be queued

@@ -14,6 +14,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from gpuqueue.config import PRIVATE
+from gpuqueue.errors import Full as Full
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Refused, Unreachable
 from gpuqueue.security.lab_url import NOT_VALID, LabUrl
 from gpuqueue.store import scripts, tls
@@ -33,16 +34,6 @@ NOT_NOW = ("BUSY", "LOADING", "MISCONF", "READONLY", "read only replica")
 CHANNEL_WORDS = ("channel", "publish", "subscribe")  # in a refusal for want of a right
 
 T = TypeVar("T")
-
-
-class Full(Unreachable):
-    """Redis has reached its memory limit, and takes no new jobs."""
-
-    def __init__(self, address: str) -> None:
-        super().__init__(
-            f"Redis at {address} is full: it has reached its memory limit.\n"
-            "Delete ended jobs with `gpuqueue clean --older-than 0s`, or raise its `maxmemory`."
-        )
 
 
 class NoChannels(GpuqueueError):

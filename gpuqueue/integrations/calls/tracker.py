@@ -15,7 +15,7 @@ from typing import Any
 
 from gpuqueue.client import Client, jobs
 from gpuqueue.client.submit import Submission, check_options, publish, working_directory
-from gpuqueue.errors import GpuqueueError, JobFailed, Unreachable
+from gpuqueue.errors import Full, GpuqueueError, JobFailed, Refused, Unreachable
 from gpuqueue.integrations.calls import files, pickling, runner
 from gpuqueue.integrations.calls.future import JobFuture
 from gpuqueue.model.jobs import Job
@@ -87,6 +87,7 @@ class Tracker:
         self._numbers = itertools.count(1)
         self._wake = threading.Event()
         self._stopping = False
+        self.fatal_error: BaseException | None = None  # why it has failed all the calls that were open, if it has
         self._lock = threading.Lock()  # guards the fields down to the next comment
         self._closed = False
         self._writers = 0
@@ -180,12 +181,21 @@ class Tracker:
                     self._submit()
                 self._collect()
                 is_away = False
+            except Refused as error:
+                self._give_up(error)
             except Unreachable as error:
                 if not is_away:
                     log.warning("gpuqueue: %s The calls wait until it is back.", str(error).partition("\n")[0])
                 is_away = True
             except BaseException as error:  # without this thread, nothing else would ever settle the futures
-                self._forget(self._entries(), error)
+                self._give_up(error)
+
+    def _give_up(self, error: BaseException) -> None:
+        """Fail every open call with an error that waiting would not cure."""
+        self.fatal_error = error
+        if ids := format_ids(self._queued):
+            log.warning("gpuqueue: job %s can no longer be followed. Later, run `gpuqueue cancel %s`.", ids, ids)
+        self._forget(self._entries(), error)
 
     def _pause(self) -> bool:
         """Wait until the next poll is due. Return whether calls were added or cancelled meanwhile."""
@@ -212,6 +222,8 @@ class Tracker:
             entries = list(group)
             try:
                 ids = publish(self._client.connection, _submission(entries, self._taker, **options)).ids
+            except Full as error:  # Redis has answered, and stays full until someone acts
+                self._forget(entries, error)
             except Unreachable:
                 for entry in entries:
                     entry.maybe_queued = True
