@@ -163,9 +163,7 @@ class Client:
 
     def wait(self, ids: Ids, *, timeout: float | None = None) -> list[Job]:
         """Return the jobs once all have ended, well or not. It raises `WaitTimeout` after `timeout` seconds."""
-        spans = select.resolve(self.connection, ids).spans
-        wait.until_ended(self.connection, spans, timeout)
-        return jobs.with_files(self.connection, jobs.read(self.connection, select.existing(self.connection, spans)))
+        return wait.ended_jobs(self.connection, select.resolve(self.connection, ids).spans, timeout)
 
     def logs(self, job: Id, *, tail: int | None = None, attempt: int | None = None, rank: int = 0) -> str:
         """Return the job's output so far, or its last `tail` lines."""

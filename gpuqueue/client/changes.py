@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuqueue import config
 from gpuqueue.client import keys, select
+from gpuqueue.client.jobs import queues_of
 from gpuqueue.errors import InputError
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
@@ -54,8 +55,7 @@ class ChangePlanner:
     def __init__(self, store: Store, records: Sequence[Record], named: Collection[int]) -> None:
         """Prepare to change these jobs. A `named` one must take the change; any other is left out if it runs."""
         self._store, self._records, self._named = store, records, named
-        found = queues.by_name(store, {record.queue_name for record in records})
-        self._queues = {name: waiting.queue for name, waiting in found.items()}
+        self._queues = queues_of(store, records)
         self._has_gpu_jobs = any(queue.request.gpus for queue in self._queues.values())
         self._user = config.user_name()
         self._kinds_of_batch: dict[int, Kinds] = {}

@@ -8,6 +8,7 @@ from typing import Any
 from gpuqueue import config
 from gpuqueue.client import code, keys, select
 from gpuqueue.client.code import StoredCode
+from gpuqueue.client.jobs import queues_of
 from gpuqueue.client.submit import Inherited, Submission, check_options
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.memory.kinds import takes_whole_gpu
@@ -69,7 +70,7 @@ def _open_own_job(store: Store, job: select.Id) -> tuple[Spec, Queue, Context, P
             f"job {record.id} belongs to {record.user}, and only its owner can copy its environment.\n"
             f"`gpuqueue show {record.id}` gives its command and folder, to submit in your own."
         )
-    queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
+    queue = queues_of(store, [record])[record.queue_name]
     if queue.request.pool == queues.DAMAGED:
         raise GpuqueueError(f"the record of job {record.id} in Redis is damaged.\nSubmit its command instead.")
     envelopes = Envelopes(record.user, record.token, keys.ensure(store).key)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from gpuqueue import config
 from gpuqueue.client import select
 from gpuqueue.client.select import Filter, Id, JobFinder
-from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Sample
+from gpuqueue.errors import InputError
+from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Queue, Sample
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import Options
 from gpuqueue.model.states import STATES, STORED_STATES, WAITING_STATES, JobState, stored_states
@@ -33,7 +34,23 @@ NODE_STATES = ("up", "draining", "offline")
 
 def one(store: Store, job: Id) -> Job:
     """Return one job, with its files and all the jobs that it waits for. An unknown one is an error."""
-    return with_files(store, View(store).describe([select.one_job(store, job)], max_after=None))[0]
+    record = select.one_job(store, job)
+    if not (found := View(store).describe([record], max_after=None)):
+        raise _just_deleted(record)
+    return with_files(store, found)[0]
+
+
+def queues_of(store: Store, records: Sequence[Record]) -> dict[str, Queue]:
+    """Return the jobs' queues, by name. It is an error if `clean` has deleted one of the jobs since it was read."""
+    found = queues.by_name(store, {record.queue_name for record in records})
+    for record in records:
+        if record.queue_name not in found:
+            raise _just_deleted(record)
+    return {name: waiting.queue for name, waiting in found.items()}
+
+
+def _just_deleted(record: Record) -> InputError:
+    return InputError(f"there is no job {record.id} any more: it has just been cleaned.\nSee `gpuqueue ls --all`.")
 
 
 def with_files(store: Store, found: Sequence[Job]) -> list[Job]:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from gpuqueue import config
 from gpuqueue.client import code, keys
 from gpuqueue.client.code import StoredCode
-from gpuqueue.errors import GpuqueueError
+from gpuqueue.client.jobs import queues_of
+from gpuqueue.errors import Full, GpuqueueError
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.jobs import Spec
 from gpuqueue.model.units import format_ids
@@ -19,8 +20,8 @@ from gpuqueue.security.envelope import Envelopes, Private
 from gpuqueue.security.seal import Key, SealError
 from gpuqueue.snapshots import earlier
 from gpuqueue.snapshots.taking import JobCode, SnapshotTaker
-from gpuqueue.store import batches, jobs, queues, updating
-from gpuqueue.store.connection import Full, Store
+from gpuqueue.store import batches, jobs, updating
+from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.store.updating import JobChange
 
@@ -97,13 +98,13 @@ class _Renewal:
     def _replace_code(self, opened: Sequence[_Job], envelopes: Envelopes, env: Mapping[str, str]) -> set[int]:
         taken = zip(opened, self._taker.take([job.step for job in opened], env), strict=True)
         renewed = [(job, new) for job, new in taken if new]
-        waiting = queues.by_name(self._store, {job.record.queue_name for job in opened})
+        queues = queues_of(self._store, [job.record for job in opened])
         changes = []
         for job, new in renewed:
             spec, private = self._with_code(job, new)
             if spec != job.spec:
                 envelope = envelopes.pack_job(job.record.id, spec, private)
-                changes.append(JobChange(job.record, False, waiting[job.record.queue_name].queue, spec, envelope))
+                changes.append(JobChange(job.record, False, queues[job.record.queue_name], spec, envelope))
         if not renewed:
             return set()
         with code.sent(self._store, opened[0].record.batch, envelopes.token, [new for _, new in renewed], self._key):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from gpuqueue import config
 from gpuqueue.client import select
-from gpuqueue.client.jobs import View
+from gpuqueue.client.jobs import View, with_files
 from gpuqueue.errors import GpuqueueError, Refused, Unreachable, WaitTimeout
-from gpuqueue.model.jobs import Batch
+from gpuqueue.model.jobs import Batch, Job
 from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState, stored_states
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling.reasons import Reasons
@@ -20,6 +20,10 @@ from gpuqueue.store.jobs import Record
 FIRST_POLL_S, SLOWEST_POLL_S = 0.02, 0.5
 DETAILS_EVERY_S = 2
 MAX_REMARKS_READ = 1000
+JOBS_GONE = (
+    "Redis no longer has these jobs: it lost its data, or they were cleaned.\n"
+    "Those that had started run on to their end; submit the others again."
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,21 @@ class Progress:
         return sum(self.counts.get(state, 0) for state in OPEN_STATES)
 
 
-def until_ended(store: Store, spans: Sequence[range], timeout_s: float | None) -> None:
-    """Return when the jobs have ended, or raise `WaitTimeout`."""
-    for _ in watch(store, spans, timeout_s):
-        pass
+def until_ended(store: Store, spans: Sequence[range], timeout_s: float | None) -> int:
+    """Return the number of the jobs once they have ended, or raise `WaitTimeout`."""
+    total = 0
+    for progress in watch(store, spans, timeout_s):
+        total = progress.total
+    return total
+
+
+def ended_jobs(store: Store, spans: Sequence[range], timeout_s: float | None) -> list[Job]:
+    """Return the jobs once they have ended. It is an error if `clean` deletes any before it is read."""
+    total = until_ended(store, spans, timeout_s)
+    ended = with_files(store, View(store).read(select.existing(store, spans)))
+    if len(ended) < total or (spans and not ended):
+        raise GpuqueueError(JOBS_GONE)
+    return ended
 
 
 def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iterator[Progress]:
@@ -60,10 +75,7 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
             if (detailed or not progress.open) and (
                 progress.total < first.total or _first_token(store, spans) != token
             ):
-                raise GpuqueueError(
-                    "Redis no longer has these jobs: it lost its data, or they were cleaned.\n"
-                    "Those that had started run on to their end; submit the others again."
-                )
+                raise GpuqueueError(JOBS_GONE)
             if detailed:
                 progress, details_at = _with_details(store, spans, progress), time.monotonic()
             if not progress.open and backlog is Backlog.DONE:
