@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gpuqueue import config
+from gpuqueue.devices.simulated import Simulated
 from gpuqueue.devices.source import Source
 from gpuqueue.devices.threads import in_background
 from gpuqueue.devices.visible import offered
@@ -29,12 +30,14 @@ from gpuqueue.worker.node import host, network
 from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.advert import advert, figures, outline
 from gpuqueue.worker.node.cards import CardHealth
+from gpuqueue.worker.node.cuda_check import start_cuda
+from gpuqueue.worker.node.driver import DriverHealth
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.node.key_setup import KeySetup
 from gpuqueue.worker.node.monitor import IDLE_POLL_S
 from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.reporting.heartbeat import Heartbeat
-from gpuqueue.worker.reporting.inbox import Inbox
+from gpuqueue.worker.reporting.inbox import RESUME, Inbox
 from gpuqueue.worker.reporting.notify import Notifier
 from gpuqueue.worker.reporting.reporter import Reporter
 from gpuqueue.worker.running.attempts import LiveAttempts
@@ -78,6 +81,7 @@ class Worker:
         self._idle = _idle_node(settings, folder.id, timings)
         self._cards = CardHealth(settings.name)
         self._inbox = Inbox(store, folder)
+        self._driver = DriverHealth(self._start_cuda, lambda: self._inbox.post("look"))
         self._refusals = refusals = Refusals()
         access = Access(store, self._idle.user, lambda: self._inbox.post("look"))
         folder.open_to_jobs(settings.multi_user)
@@ -87,7 +91,7 @@ class Worker:
         self.inventory = inventory = Inventory(source, indexes, folder.wake)
         self.live = live = LiveAttempts(folder, inventory, launcher, watcher)
         self._tracing, self._undoing = Tracing(store, folder, access), Undoing(store, folder, access, settings.pool)
-        self._reporter = Reporter(store, folder, live, refusals, self._cards, self._tracing)
+        self._reporter = Reporter(store, folder, live, refusals, self._cards, self._driver, self._tracing)
         starter = Starter(store, folder, inventory, live, access, refusals, self._spare)
         self._code_lookups = starter.code_lookups
         self._gatherer = Gatherer(store, folder, inventory, access, starter)
@@ -120,6 +124,7 @@ class Worker:
         for attempt in self.live.under_way():
             log.info("job %d is still running: %s", attempt.job_id, attempt.spec.name)
         self._observe()
+        self._driver.check_first()
         try:
             for warning in health.warnings(self.store):
                 log.warning("%s", warning)
@@ -146,16 +151,22 @@ class Worker:
         finally:
             self._close()
 
+    def _start_cuda(self) -> int | None:
+        source, gpus = self.inventory.source, self.inventory.monitor.readings()
+        if isinstance(source, Simulated):
+            return None
+        return start_cuda([source.visible_devices([gpu]) for gpu in gpus if not gpu.problem])
+
     def _node(self) -> Node:
         """Return this node as of the last look at its GPUs."""
-        problem = self._refusals.problem or self.folder.disk_problem()
+        problem = self._refusals.problem or self._driver.problem or self.folder.disk_problem()
         idle = host.with_free_resources(self._idle, self.inventory.host_claims, self.live.under_way())
         return advert(
             replace(idle, resumable=self.live.resumable()),
             map(self._cards.with_health, self.inventory.gpus.values()),
             self.live.under_way(),
             problem,
-            self._refusals.current(),
+            self._refusals.current() | self._driver.refusals(),
         )
 
     def _observe(self) -> None:
@@ -216,9 +227,7 @@ class Worker:
             self.inventory.look()
             urgent = True
         self._reporter.send_progress()
-        for index in self._inbox.take_reopened():
-            self._cards.reopen(index)
-        self._cards.close_if_jobs_ran_elsewhere(self.store)
+        self._follow_health(resumed=RESUME in messages)
         node = self._node()
         before, self._outline = self._outline, outline(node)
         prompted = urgent or before != self._outline or bool(messages - {"sync"})
@@ -232,6 +241,19 @@ class Worker:
                 self._spare.ready()
             self._beat()
         self._cleanup.start_if_due(self.live)
+
+    def _follow_health(self, resumed: bool) -> None:
+        """Bring up to date what is known of faults in the driver and the cards."""
+        self._reporter.note_good_starts(self.live.under_way())
+        if resumed:
+            self._driver.resume()
+        self._driver.follow()
+        for index in self._inbox.take_reopened():
+            self._cards.reopen(index)
+        if self._driver.is_down:
+            self._cards.excuse_all()
+        self._cards.excuse_if_all_fail(self.inventory.gpus.values())
+        self._cards.close_if_jobs_ran_elsewhere(self.store)
 
     def _advertise(self) -> None:
         if not self._advert or outline(self._node()) != outline(self._advert):

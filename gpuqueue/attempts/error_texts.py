@@ -67,11 +67,11 @@ NO_KERNEL = _any(
     r"invalid value for --gpu-architecture|unsupported gpu architecture",  # kernels compiled at run time
     r"has no device code compatible with cuda arch",  # llama.cpp
 )
+# Another node may do better. So it may after the errors in driver_errors.py.
 NODE_FAULTS = _any(
     r"no nvidia driver|no cuda gpus are available|no cuda-capable device|cuda_?error_?no_?device",
-    r"cuda driver initialization failed|cuda unknown error|driver not loaded|communicate with the nvidia driver",
-    r"driver/library version mismatch|driver version is insufficient|driver on your system is too old",
-    r"unsupported display driver|forward compatibility was attempted|system not yet initialized",
+    r"driver not loaded|communicate with the nvidia driver",
+    r"driver version is insufficient|driver on your system is too old",
     r"busy or unavailable|uncorrectable ecc error",
     r"cannot open shared object file|glibc(xx)?_[\d.]+' not found",
     r"stale (nfs )?file handle|transport endpoint is not connected|no space left on device",

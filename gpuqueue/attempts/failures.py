@@ -6,8 +6,9 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpuqueue.attempts import driver_errors, last_output
 from gpuqueue.attempts import error_texts as texts
-from gpuqueue.attempts import last_output
+from gpuqueue.attempts.driver_errors import DriverError
 from gpuqueue.model.text import printable, shorten
 
 MAX_REASON_CHARS = 300
@@ -35,10 +36,14 @@ class Diagnosis:
     launch: bool = False  # the node is at fault, so another may do better
     card_error: bool = False  # a CUDA error of the kind that a faulty card gives at start-up
     no_kernel: bool = False  # the program's build has no kernels for this model of card
+    driver_error: DriverError | None = None  # why CUDA did not start
 
 
-def diagnose(tail: str, exit_code: int, *, shared: bool = False) -> Diagnosis:
-    """Explain a failure from the end of the job's output. `shared` says that others held memory on its GPU."""
+def diagnose(tail: str, exit_code: int, *, shared: bool = False, ran_cuda: bool = False) -> Diagnosis:
+    """Explain a failure from the end of the job's output.
+
+    `shared` says that others held memory on its GPU, and `ran_cuda` that the job did.
+    """
     output = last_output.read(tail, shared)
     stop = _signal_name(exit_code - 128) or _signal_name(-exit_code)
     # Only an exception can be the cause in spite of later progress, and not when a signal from outside ended the job.
@@ -59,9 +64,11 @@ def diagnose(tail: str, exit_code: int, *, shared: bool = False) -> Diagnosis:
         status = f"killed by {stop}" if stop else f"exit status {exit_code}"
         line = no_kernel or card_error or _last_message(output, killed=bool(stop))
         lines, note = ([line], f" ({status})") if line else ([status], "")
+    driver_error = None if ran_cuda or stop not in OWN_SIGNALS else driver_errors.named_in(tail)
     return Diagnosis(
-        _one_line(lines[0], _cure(texts.CURES, lines) or note),
-        launch=exit_code in CANNOT_EXECUTE or bool(_first(texts.NODE_FAULTS, lines)),
+        _one_line(lines[0], f" ({driver_error})" if driver_error else _cure(texts.CURES, lines) or note),
+        launch=exit_code in CANNOT_EXECUTE or bool(driver_error or _first(texts.NODE_FAULTS, lines)),
+        driver_error=driver_error,
         card_error=bool(card_error),
         no_kernel=bool(no_kernel),
     )

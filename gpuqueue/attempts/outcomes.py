@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum, auto
 
+from gpuqueue.attempts.driver_errors import DriverError
 from gpuqueue.attempts.failures import Diagnosis, diagnose
 from gpuqueue.memory.estimates import PROVISIONAL_MARGIN
 from gpuqueue.model.jobs import CARD, MODEL, Request, Spec, Tally
@@ -68,6 +69,7 @@ class RunConditions:
     model: str = ""
     other_cards: bool = False  # whether other cards could take the job
     other_model: bool = False
+    driver_is_cleared: bool = False  # a driver error is the job's own: its batch has had one, and the node is well
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Verdict:
     floor_mib: int = 0  # the least that its kind must reserve from now on
     no_kernels: bool = False  # its kind cannot run on this model of card
     card_error: bool = False  # its card may be at fault
+    driver_error: DriverError | None = None  # its node's driver may be
     undoes: bool = False  # what the attempt has written is set aside before the job starts again
     precedence: tuple[Blame, float] | None = None  # among the verdicts of a job's ranks, the lowest holds
 
@@ -114,8 +117,7 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
         case Cause.LAUNCH:
             return _after_failed_launch(failed, where)
         case Cause.LOST | StopReason.SHUTDOWN | StopReason.PEER:
-            lost = replace(failed, failure="node_lost", tally=replace(tally, losses=tally.losses + 1))
-            return _restart(lost, job_id, spec, ending) if tally.losses < MAX_LOSSES else lost
+            return _after_loss(replace(failed, failure="node_lost"), job_id, spec, ending)
         case Cause.KILLED:
             return replace(failed, failure="killed")  # someone wanted it to end, so it is not tried again
         case Cause.EXIT if ending.exit_code == 0:
@@ -126,17 +128,32 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
 
 def _after_error(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: RunConditions) -> Verdict:
     request = failed.request
-    diagnosis = diagnose(ending.tail.decode(errors="replace"), ending.exit_code or 0, shared=not where.alone)
+    tail, exit_code = ending.tail.decode(errors="replace"), ending.exit_code or 0
+    diagnosis = diagnose(tail, exit_code, shared=not where.alone, ran_cuda=bool(where.peak_mib))
     failed = replace(failed, failure="exit", reason=diagnosis.reason)
     if diagnosis.oom and request.gpus:
         verdict, may_fit = _after_oom(replace(failed, failure="oom"), diagnosis, where)
         return _restart(verdict, job_id, spec, ending) if may_fit else verdict
-    if request.gpus and spec.restart != "never" and (moved := _on_other_cards(failed, diagnosis, ending, where)):
-        return moved
+    if request.gpus:
+        # The node hears of these even if the job cannot run again, or the next jobs would fail there too.
+        card_error = diagnosis.card_error and ending.seconds < LAUNCH_S and not where.started_up
+        failed = replace(failed, card_error=card_error, driver_error=diagnosis.driver_error)
+        if spec.restart != "never" and (moved := _on_other_cards(failed, diagnosis, ending, where)):
+            return moved
+        if failed.driver_error and not where.driver_is_cleared:
+            lost = _after_loss(replace(failed, failure="launch"), job_id, spec, ending)
+            if lost.state == JobState.QUEUED or failed.tally.failures >= spec.retries:
+                return lost
     if diagnosis.launch and ending.seconds < LAUNCH_S and not where.peak_mib:
         # Some of the command may have run, so another try is a restart.
         failed = _after_failed_launch(failed, replace(where, other_node=False) if spec.restart == "never" else where)
     return _retried(failed, spec)
+
+
+def _after_loss(failed: Verdict, job_id: int, spec: Spec, ending: Ending) -> Verdict:
+    """Return the verdict on an attempt that its node has let down."""
+    lost = replace(failed, tally=replace(failed.tally, losses=failed.tally.losses + 1))
+    return _restart(lost, job_id, spec, ending) if failed.tally.losses < MAX_LOSSES else lost
 
 
 def _retried(failed: Verdict, spec: Spec) -> Verdict:
@@ -161,7 +178,7 @@ def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where
     request, tally = failed.request, failed.tally
     if diagnosis.no_kernel and where.other_model and ending.seconds < AUTO_RESTART_S:
         avoid = [MODEL + where.model]
-    elif diagnosis.card_error and where.other_cards and ending.seconds < LAUNCH_S and not where.started_up:
+    elif failed.card_error and where.other_cards:
         # A second bad card on one node points to the node's driver.
         leaves_node = tally.card_errors and where.other_node
         avoid = [CARD + uuid for uuid in where.uuids] + ([where.node] if leaves_node else [])
@@ -176,7 +193,6 @@ def _on_other_cards(failed: Verdict, diagnosis: Diagnosis, ending: Ending, where
         request=replace(request, avoid=tuple(sorted({*request.avoid, *avoid}))),
         tally=replace(tally, card_errors=tally.card_errors + 1),
         no_kernels=diagnosis.no_kernel,
-        card_error=diagnosis.card_error,
     )
 
 

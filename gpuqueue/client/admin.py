@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuqueue import config
 from gpuqueue.client.select import workers_named
-from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.errors import Full, GpuqueueError, InputError
 from gpuqueue.local import run_folders
 from gpuqueue.model.jobs import Attempt, Batch
 from gpuqueue.model.nodes import Node
@@ -22,7 +22,7 @@ from gpuqueue.model.units import format_duration, format_ids, parse_future_time
 from gpuqueue.store import attempts, batches, deleted, drains, health, jobs, messages, nodes
 from gpuqueue.store import limits as stored_limits
 from gpuqueue.store import usage as stored_usage
-from gpuqueue.store.connection import Full, NoChannels, Store
+from gpuqueue.store.connection import NoChannels, Store
 
 MAX_REASON_CHARS = 200
 
@@ -72,13 +72,13 @@ def drain(store: Store, target: str, reason: str, at: str | None, force: bool) -
 
 
 def resume(store: Store, target: str, force: bool) -> None:
-    """Lift the drain of NODE or NODE:GPU. A GPU that its worker has closed is tried again, too."""
+    """Lift the drain of NODE or NODE:GPU. What its worker has paused or closed is tried again, too."""
     check_admin(store, "resume nodes", force)
     workers, names = _resolve_target(nodes.read(store), target)
     drains.give(store, dict.fromkeys(names))
-    for index in (name.partition(":")[2] for name in names if ":" in name):
+    for index in (name.partition(":")[2] for name in names):
         for node in workers:
-            messages.tell(store, node.id, json.dumps({"reopen": int(index)}))
+            messages.tell(store, node.id, json.dumps({"reopen": int(index)}) if index else "resume")
 
 
 def _resolve_target(roster: nodes.Roster, target: str) -> tuple[list[Node], list[str]]:

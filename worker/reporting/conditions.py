@@ -11,7 +11,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import fit
 
 
-def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node]) -> RunConditions:
+def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node], driver_is_cleared: bool = False) -> RunConditions:
     request, place = attempt.queue.request, attempt.placement
     open_nodes = [node for node in nodes if not fit.node_closed(attempt.queue, node)]
     needed_mib = max(1, request.mem_mib or 0, attempt.meter.peak_mib, attempt.known.peak_mib)
@@ -40,6 +40,7 @@ def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node]) -> RunConditions:
         model=attempt.model,
         other_cards=fits_without(*(CARD + uuid for uuid in place.uuids)),
         other_model=fits_without(MODEL + attempt.model),
+        driver_is_cleared=driver_is_cleared,
     )
 
 

@@ -16,6 +16,7 @@ from gpuqueue.worker.folder import WorkerFolder
 RECONNECT_S = 0.5
 CLOSE_S = 2
 WORDS = ("look", "dispatch", "sync")  # something waits for this node; for some node; a job of ours was changed
+RESUME = "resume"  # `gpuqueue resume` has named this node
 
 
 class Inbox:
@@ -51,7 +52,7 @@ class Inbox:
         while not self._closed.is_set():
             with suppress(GpuqueueError, OSError):
                 for message in messages.listen(self._store, self._folder.id, self._closed.is_set):
-                    if message in WORDS:
+                    if message in (*WORDS, RESUME):
                         self.post(message)
                     else:
                         with suppress(ValueError, TypeError, LookupError):

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ from gpuqueue.worker.files.premises import PremiseCheck
 from gpuqueue.worker.files.tracing import Tracing
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.node.cards import CardHealth
+from gpuqueue.worker.node.driver import DriverHealth
 from gpuqueue.worker.node.refusals import Refusals
 from gpuqueue.worker.reporting.conditions import conditions_of
 from gpuqueue.worker.running.attempts import LiveAttempts
@@ -42,10 +44,12 @@ class Reporter:
         live: LiveAttempts,
         refusals: Refusals,
         cards: CardHealth,
+        driver: DriverHealth,
         tracing: Tracing,
     ) -> None:
         self._store, self._folder, self._live, self._refusals = store, folder, live, refusals
-        self._cards, self._tracing, self._order = cards, tracing, OrderCheck(store, folder.id)
+        self._cards, self._driver = cards, driver
+        self._tracing, self._order = tracing, OrderCheck(store, folder.id)
         self._premises = PremiseCheck(store, folder.id)
         self._reported: deque[tuple[str, float]] = deque()  # keys, with when
         self._told: dict[str, tuple[object, float]] = {}  # the progress that Redis last heard, and when
@@ -80,6 +84,14 @@ class Reporter:
                 log_dir = self._folder.log_dir(attempt.token, attempt.job_id, attempt.attempt)
                 attempts.progress(self._store, attempt, str(log_dir))
                 self._told[attempt.key] = (figures, now)
+
+    def note_good_starts(self, attempts: Iterable[LiveAttempt]) -> None:
+        """Let the attempts that have got going clear the driver and their cards of suspicion."""
+        for attempt in attempts:
+            if attempt.meter.peak_mib:
+                self._driver.served(attempt.claim.since)
+            if attempt.started_up:
+                self._cards.started_up(attempt)
 
     def send_traces(self, at_once: bool) -> None:
         """Tell Redis what the running attempts have done with files, and check their order."""
@@ -118,7 +130,8 @@ class Reporter:
         ending, kind = attempt.state.ending, attempt.queue.kind
         log_dir = self._folder.log_dir(attempt.token, attempt.job_id, attempt.attempt)
         troubled = ending.how is Cause.LAUNCH or (ending.how is Cause.EXIT and ending.exit_code)
-        where = conditions_of(attempt, nodes.read(self._store).nodes if troubled else [])
+        driver_is_cleared = self._driver.blames(attempt.queue.batch, attempt.claim.since)
+        where = conditions_of(attempt, nodes.read(self._store).nodes if troubled else [], driver_is_cleared)
         verdict = judge(attempt.job_id, attempt.spec, attempt.queue.request, attempt.tally, ending, where)
         # What changes where the job goes next is learnt before it is queued again. Learning it twice does no harm.
         if lesson := lessons.of_lack_of_memory(attempt, ending, verdict):
@@ -179,17 +192,23 @@ class Reporter:
         self._tracing.forget(key)
 
     def _note(self, attempt: LiveAttempt, verdict: Verdict, where: RunConditions) -> None:
-        place = attempt.placement
         outcome: str = "is queued again" if verdict.state == JobState.QUEUED else verdict.state
         if attempt.has_peers:
             outcome = f"has ended its rank {attempt.rank}"
         log.info("job %d %s%s", attempt.job_id, outcome, f": {verdict.reason}" if verdict.reason else "")
-        if verdict.card_error:
-            if len(place.uuids) == 1:  # of several cards, there is no telling which it was
-                self._cards.failed(place.uuids[0], place.devices[0], attempt.job_id, attempt.attempt, verdict.reason)
+        self._note_fault(attempt, verdict, where)
+        self.note_good_starts([attempt])
+
+    def _note_fault(self, attempt: LiveAttempt, verdict: Verdict, where: RunConditions) -> None:
+        """Count a failure against the card, the driver or the node, whichever may be at fault."""
+        is_moved = verdict.tally.card_errors > attempt.tally.card_errors
+        if verdict.card_error or verdict.driver_error:
+            self._driver.check_soon()
+        if verdict.driver_error and not is_moved and not where.driver_is_cleared:
+            self._driver.failed(attempt.queue.batch, verdict.driver_error)
+        elif verdict.card_error:
+            self._cards.failed(attempt, verdict.reason, is_moved)
         elif verdict.failure != "launch":
             self._refusals.launched(attempt.queue.batch)
         elif not verdict.no_kernels:
             self._refusals.launch_failed(attempt.queue.batch, verdict.reason, where.other_node)
-        for uuid in place.uuids if attempt.started_up else ():
-            self._cards.started_up(uuid, since=attempt.claim.since)
