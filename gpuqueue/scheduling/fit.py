@@ -10,6 +10,7 @@ from enum import IntEnum, auto
 
 from gpuqueue.memory.estimates import NO_GPU_MIB
 from gpuqueue.memory.meter import FULL_UTIL
+from gpuqueue.model import gpu_models
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import CARD, MODEL, Queue, Request
 from gpuqueue.model.nodes import Node
@@ -150,7 +151,7 @@ def _request_mismatch(request: Request, gpu: Gpu) -> Obstacle | None:
         return Obstacle.SLICE
     if request.devices and gpu.index not in request.devices and gpu.parent not in request.devices:
         return Obstacle.DEVICE
-    if request.gpu_type and request.gpu_type.lower() not in gpu.name.lower():
+    if not gpu_models.matches(request.gpu_type, gpu):
         return Obstacle.GPU_TYPE
     has_failed = request.avoid and (CARD + gpu.uuid in request.avoid or MODEL + gpu.name in request.avoid)
     return Obstacle.FAILED_CARD if has_failed else None
