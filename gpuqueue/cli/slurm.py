@@ -15,7 +15,7 @@ from gpuqueue.model.text import printable
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
 @json_option
 def slurm(folder: str, as_json: bool) -> None:
-    """Write sbatch, srun, squeue, sacct, scancel, scontrol and sinfo into DIR. They act on this queue."""
+    """Write sbatch, srun, salloc, squeue, sacct, scancel, scontrol and sinfo into DIR. They act on this queue."""
     paths, found = write_commands(folder), shutil.which("sbatch")
     if as_json:
         print_json({"commands": paths})

@@ -17,7 +17,7 @@ from gpuqueue.model.environment import from_stored, split_prelude, to_stored
 from gpuqueue.model.jobs import Queue, Spec
 from gpuqueue.model.options import SETTINGS, Options, Until
 from gpuqueue.model.output import output_path
-from gpuqueue.model.signals import split_signal
+from gpuqueue.model.signals import limit_lead_s
 from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.stored_options import STORED, options_of, queue_with, spec_fields
 from gpuqueue.model.units import format_duration
@@ -190,7 +190,7 @@ class ChangePlanner:
             raise CannotChange(f"the worker of {job} on {name} is offline", "Start it, and try again.")
         ran_s = self._roster.now - (record.started_at or 0)
         old_s, new_s = record.spec.time_limit_s, spec.time_limit_s
-        if old_s and old_s - (split_signal(record.spec.signal)[1] if record.spec.signal else 0) <= ran_s:
+        if old_s and old_s - limit_lead_s(record.spec.signal) <= ran_s:
             cure = f"When it has ended, give the option to `gpuqueue retry {record.id}`."
             raise CannotChange(f"{job} has reached its time limit, and is being stopped", cure)
         if new_s and new_s <= ran_s:

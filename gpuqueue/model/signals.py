@@ -5,6 +5,9 @@ from gpuqueue.model.units import format_duration, parse_duration
 
 # By their numbers on Linux. The others cannot be caught, or mean something to every program.
 NAMES = {"1": "HUP", "2": "INT", "3": "QUIT", "10": "USR1", "12": "USR2", "14": "ALRM", "15": "TERM", "23": "URG"}
+# For a command that warns its own programs of the time limit, and passes on to them the warning of any other stop.
+# Every process with a handler gets a warning, and programs in Go have one for each of the signals above.
+RELAYED = "RTMIN"
 USUAL_LEAD = "60"
 
 
@@ -12,7 +15,7 @@ def split_signal(text: str) -> tuple[str, float]:
     """Return the name and the seconds in `USR1@5m`, `SIGUSR1@300` or `10`."""
     word, timed, lead = (part.strip() for part in text.partition("@"))
     name = NAMES.get(word, word.upper().removeprefix("SIG"))
-    if name not in NAMES.values():
+    if name not in (*NAMES.values(), RELAYED):
         choices = ", ".join(sorted(NAMES.values()))
         raise InputError(f"{word!r} is not a signal that can warn a job. Choose from {choices}, as in USR1@5m.")
     if not (lead_s := parse_duration(lead if timed else USUAL_LEAD)):
@@ -26,9 +29,15 @@ def parse_signal(text: str) -> str:
     return f"{name}@{lead_s:f}".rstrip("0").rstrip(".")
 
 
+def limit_lead_s(signal: str) -> float:
+    """Return how long before its time limit the queue begins to stop a job that has this value of `--signal`."""
+    name, lead_s = split_signal(signal) if signal else ("", 0)
+    return 0 if name == RELAYED else lead_s
+
+
 def check_lead(signal: str, time_limit_s: float | None) -> None:
     """Raise if the warning would be due before the job has started."""
-    if signal and time_limit_s and (lead_s := split_signal(signal)[1]) >= time_limit_s:
+    if time_limit_s and (lead_s := limit_lead_s(signal)) >= time_limit_s:
         raise InputError(
             f"--signal would come {format_duration(lead_s)} before the time limit, "
             f"which is only {format_duration(time_limit_s)}.\nGive less time after the @, or a longer --time-limit."

@@ -61,6 +61,8 @@ class SlurmOptions:
             self.variables |= dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))
         elif flag in ("--ntasks", "--ntasks-per-node"):
             self._add_tasks(flag, value, place, notes)
+        elif flag == "--mpi":
+            slurm.check_mpi(value)
         elif flag != "--wrap" and flag not in self.amounts:
             notes.ignore(flag)
 

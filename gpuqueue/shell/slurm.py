@@ -1,4 +1,4 @@
-"""Reads the options of `sbatch` and `srun`: their names, their values, and `#SBATCH` lines.
+"""Reads the options of `sbatch`, `srun` and `salloc`: their names, their values, and `#SBATCH` lines.
 
 What an option then does is up to the caller. `submit -f` splits a script into launches and takes the options as hints,
 while `gpuqueue slurm` runs it whole, as Slurm would.
@@ -31,9 +31,10 @@ SHORT_NAMES = dict(
 )
 # These take no value, or only one that is joined to them.
 SWITCHES = word_set(
-    """bcast contiguous disable-status exact exclusive get-user-env help hold ignore-pbs immediate kill-on-bad-exit
-    label multi-prog nice no-kill no-requeue overcommit overlap oversubscribe parsable preserve-env propagate pty quiet
-    quit-on-interrupt reboot requeue spread-job test-only unbuffered use-min-nodes verbose version wait whole x11"""
+    """bcast bell contiguous disable-status exact exclusive get-user-env help hold ignore-pbs immediate kill-on-bad-exit
+    label multi-prog nice no-bell no-kill no-requeue no-shell overcommit overlap oversubscribe parsable preserve-env
+    propagate pty quiet quit-on-interrupt reboot requeue spread-job test-only unbuffered use-min-nodes verbose version
+    wait whole x11"""
 )
 OPTION_NAMES = SWITCHES.union(
     SHORT_NAMES.values(),
@@ -131,6 +132,21 @@ def parse_count(text: str, minimum: int = 1) -> int:
 def parse_nodes(text: str, maximum: int = MAX_COUNT) -> int:
     """Return the number in a value of `--nodes`. Of a range such as 2-4, the least counts."""
     return whole_number(1, maximum)(text.partition("-")[0])
+
+
+def parse_node_range(text: str) -> range:
+    """Return the numbers that a value of `--nodes`, such as 2 or 2-4, allows."""
+    least, _, most = text.partition("-")
+    return range(parse_count(least), parse_count(most or least, minimum=parse_count(least)) + 1)
+
+
+def check_mpi(plugin: str) -> None:
+    """Raise unless this value of `--mpi` or SLURM_MPI_TYPE asks for no MPI."""
+    if plugin.lower() != "none":
+        raise InputError(
+            f"the MPI type {plugin} is not supported: each task would run alone, as rank 0 of 1.\n"
+            "Start the program with mpirun on one node or, if it needs no MPI, give --mpi=none."
+        )
 
 
 def parse_amount(text: str) -> int | None:

@@ -19,7 +19,7 @@ def slurm(lab):
 
 def test_the_commands_replace_only_their_own_files(bare_lab):
     bare_lab.run("slurm", "bin")
-    assert len(bare_lab.json("slurm", "bin")["commands"]) == 7
+    assert len(bare_lab.json("slurm", "bin")["commands"]) == 8
     (bare_lab.work / "bin" / "srun").write_text("the real one")
     assert "is not gpuqueue's" in bare_lab.run("slurm", "bin", code=2).stderr
     assert (bare_lab.work / "bin" / "srun").read_text() == "the real one"
@@ -64,6 +64,8 @@ def test_what_cannot_be_carried_out_is_refused_and_nothing_is_queued(slurm):
         ("sbatch -d afternotok:1 --wrap true", 1, "is not supported"),
         ("sbatch --gres=gpu:3 --wrap true", 1, "no node has 3 GPUs"),
         ("echo true | sbatch", 1, "does not look like a batch script"),
+        ("srun --mpi=pmix -n2 true", 1, "MPI type pmix is not supported"),
+        ("SLURM_MPI_TYPE=pmi2 srun true", 1, "MPI type pmi2 is not supported"),
         ("squeue -j 9", 1, "Invalid job id specified"),
         ("squeue -o %y", 1, "%y is not supported"),
     ]:
@@ -144,9 +146,10 @@ def test_srun_outside_a_job_passes_on_streams_and_status(slurm):
     assert child.wait() == 143 and slurm.ended(2).startswith("CANCELLED")
 
 
-def test_srun_opens_a_shell_on_a_terminal(slurm):
+@pytest.mark.parametrize("command", [("srun", "--pty"), ("salloc",)])
+def test_a_shell_opens_on_a_terminal(slurm, command):
     master, slave = os.openpty()
-    child = slurm.lab.spawn("login", "srun", "--pty", "bash", "--norc", stdin=slave, stdout=slave, stderr=slave)
+    child = slurm.lab.spawn("login", *command, "bash", "--norc", stdin=slave, stdout=slave, stderr=slave)
     os.set_blocking(master, False)
     screen = bytearray()
 
@@ -193,3 +196,35 @@ def test_a_script_and_its_steps_run_the_submitted_code_on_the_jobs_own_cards(lab
     slurm.write("settings.sh", "RATE=new")
     lab.run("resume", "a")
     assert slurm.ended(job) == "COMPLETED|0:0" and sorted(slurm.read("out").split()) == ["1", "2", "old", "old"]
+
+
+def test_the_labs_time_limit_is_shown(slurm):
+    slurm.lab.run("limit", "--time-limit", "2h", "--max-time", "1d")
+    job = slurm.sbatch(GATE)
+    slurm.shows("slurm-1.out", "up")
+    assert slurm(f"squeue -ho %l; sacct -XnP -j {job} -o Timelimit; sinfo -ho '%L %l'").splitlines() == [
+        *("2:00:00", "02:00:00", "2:00:00 1-00:00:00")
+    ]
+    shown = slurm("scontrol show job; scontrol show partition").split()
+    assert {"TimeLimit=02:00:00", "DefaultTime=02:00:00", "MaxTime=1-00:00:00"} <= set(shown)
+    assert slurm(f"scontrol update JobId={job} TimeLimit=+10; squeue -ho %l") == "2:10:00\n"
+
+
+def test_each_task_gets_its_own_threads_and_its_share_of_the_gpus(slurm):
+    report = "sh -c 'echo $SLURM_PROCID:$CUDA_VISIBLE_DEVICES:$OMP_NUM_THREADS' | sort | xargs"
+    steps = ["srun", "srun --gpu-bind=none -n2 -c3", "OMP_NUM_THREADS=5 srun --ntasks-per-gpu=1"]
+    job = slurm.sbatch("\n".join(f"{step} {report}" for step in steps), "--gpus=2 --ntasks-per-gpu=2 -c2")
+    assert slurm.ended(job) == "COMPLETED|0:0"
+    assert slurm.read("slurm-1.out").splitlines() == ["0:0:2 1:0:2 2:1:2 3:1:2", "0:0:3 1:0:3", "0:0:5 1:1:5"]
+    assert slurm(f"srun -Q -n2 -c4 --ntasks-per-gpu=1 {report}") == "0:0:4 1:1:4\n"
+    assert slurm("OMP_NUM_THREADS=8 srun -Q -n2 -c4 printenv OMP_NUM_THREADS") == "8\n8\n"
+
+
+def test_salloc_runs_a_command_or_a_shell_whose_sruns_are_steps(slurm):
+    slurm.lab.add("b", "24G,24G", "--cpus=8")
+    script = "echo $SLURM_JOB_ID ${SLURM_STEP_ID-none}; srun printenv SLURMD_NODENAME | sort; exit 3"
+    done = slurm.run(f"salloc -n4 --gpus-per-task=1 sh -c '{script}'", code=3)
+    assert done.stdout.split() == ["1", "none", *"aabb"] and slurm.ended(1) == "FAILED|3:0"
+    assert done.stderr.endswith("salloc: Granted job allocation 1\nsalloc: Relinquishing job allocation 1\n")
+    typed = "echo $SLURM_JOB_NAME ${SLURM_NTASKS-none}; srun printenv SLURM_JOB_ID"
+    assert slurm(f"echo '{typed}' | SHELL=/bin/sh salloc -Q") == "interactive none\n2\n"

@@ -31,6 +31,18 @@ while not os.path.exists('began'):
 long._interrupt(timeout=True)
 print(jobs[0].result(), 'ZeroDivisionError' in str(jobs[1].exception()), long.result(), never.state.split()[0])
 """
+DISTRIBUTED = """import submitit
+def total():
+    import torch, torch.distributed as dist
+    rank = submitit.helpers.TorchDistributedEnvironment().export().rank
+    dist.init_process_group('gloo')
+    dist.all_reduce(value := torch.tensor(rank + 1))
+    dist.destroy_process_group()
+    return int(value)
+executor = submitit.AutoExecutor(folder='logs')
+executor.update_parameters(timeout_min=5, nodes=2, gpus_per_node=1)
+print(executor.submit(total).results())
+"""
 HYDRA = """import os, hydra
 @hydra.main(version_base=None)
 def main(cfg):
@@ -89,6 +101,14 @@ def test_submitit_gets_results_and_exceptions_and_cancels_and_resumes_from_a_che
     slurm.write("driver.py", SUBMITIT)
     done = slurm.run("python driver.py")
     assert (done.stdout, done.stderr) == ("(5, '1') True resumed 1 CANCELLED\n", "")
+
+
+@needs("submitit")
+@pytest.mark.frameworks
+def test_submitits_helper_joins_ranks_across_nodes(slurm):
+    slurm.lab.add("b", "24G", "--cpus=4")
+    slurm.write("driver.py", DISTRIBUTED)
+    assert slurm("python driver.py") == "[3, 3]\n"
 
 
 @needs("hydra", "hydra_plugins.hydra_submitit_launcher")

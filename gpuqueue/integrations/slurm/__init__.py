@@ -1,8 +1,9 @@
 """Slurm's commands, on top of the client. docs/other-tools.md says how to use them.
 
-Each command has a module of its name. `sbatch` and `srun` turn their `options` into an `allocation`, and queue jobs
-whose command is the `runner`: it sets Slurm's variables, runs the script, and delivers signals. `srun` starts `tasks`
-on its own node, and through `gpuqueue.remote` on others. The other commands read `rows`, and print `fields`.
+Each command has a module of its name. `sbatch`, `srun` and `salloc` turn their `options` into an `allocation`, and
+queue jobs whose command is the `runner`: it sets Slurm's variables, runs the script, and delivers signals. `srun`
+starts `tasks` on its own node, and through `gpuqueue.remote` on others. The other commands read `rows`, and print
+`fields`.
 """
 
 import os
@@ -11,7 +12,7 @@ import sys
 
 from gpuqueue.errors import InputError
 
-COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo")
+COMMANDS = ("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo")
 PARTITION, CLUSTER = "main", "gpuqueue"
 VERSION = "slurm 22.05.8 (gpuqueue)"  # tools choose their flags by the number
 MARK = "# Written by `gpuqueue slurm`."

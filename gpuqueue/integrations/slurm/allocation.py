@@ -1,8 +1,9 @@
-"""Holds what `sbatch` or `srun` has asked for, and makes the variables that Slurm gives a job with it."""
+"""Holds what `sbatch`, `srun` or `salloc` has asked for, and makes the variables that Slurm gives a job with it."""
 
 import base64
 import json
 import os
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,6 +13,8 @@ from gpuqueue.integrations.slurm import CLUSTER, PARTITION
 from gpuqueue.integrations.slurm.notation import format_counts, read_tasks
 
 ORDER_VARIABLE = "GPUQUEUE_SLURM_ORDER"
+# A script with this is submitit's, and runs a pickled function.
+RUNS_PICKLED_CALL = re.compile(r"submitit\.core\._submit")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Allocation:
     cpus_per_task: int = 1
     gpus: int = 0  # `gpus` and the next field are for each node
     ram_mib: int | None = None
+    gpu_model: str = ""
     exclusive: bool = False
     array: str = ""  # its indexes, as `format_tasks` writes them
     array_limit: int = 0
@@ -35,7 +39,7 @@ class Allocation:
     dependency: str = ""
     kill_on_invalid_dependency: bool = False
     script_path: str = ""
-    is_batch: bool = True  # False if `srun` waits for it
+    is_batch: bool = True  # False if `srun` or `salloc` waits for it
     output: str = ""  # these three are patterns
     error: str = ""
     input: str = ""
@@ -77,7 +81,7 @@ class Order:
     secret: str  # encrypts the connections between its nodes
     script: str = ""
     arguments: list[str] = field(default_factory=list)
-    home: list[str] = field(default_factory=list)  # the addresses of the `srun` that waits for it
+    home: list[str] = field(default_factory=list)  # the addresses of the `srun` or `salloc` that waits for it
     home_port: int = 0
     time_limit_s: float | None = None
     signal: int = 0

@@ -28,6 +28,7 @@ class JobSite:
     peers: list[dict[str, Any]]  # each node's name, and the address and port of its runner, in order of rank
     env: dict[str, str]  # as the script gets it
     name_values: dict[str, object]  # for the names of files
+    has_own_threads: bool = True  # whether its tasks keep the script's OMP_NUM_THREADS
 
     @classmethod
     def around_this_process(cls) -> "JobSite | None":
@@ -57,6 +58,15 @@ class JobSite:
     def is_ending(self) -> bool:
         """Return whether the queue is ending the job, and so sends each of its processes a TERM of its own."""
         return self._path("ending").exists() or not os.path.exists(self.folder)
+
+    def mark_saved(self) -> None:
+        """Record that the job asks for its own requeue, and so needs no more time to save."""
+        with suppress(OSError):
+            self._path("saved").touch()
+
+    @property
+    def has_saved(self) -> bool:
+        return self._path("saved").exists()
 
     def next_step(self) -> int:
         """Return a number that no other `srun` on this node gets."""

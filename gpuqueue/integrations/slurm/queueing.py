@@ -1,4 +1,4 @@
-"""Queues the jobs of `sbatch` and `srun`."""
+"""Queues the jobs of `sbatch`, `srun` and `salloc`."""
 
 import hashlib
 import os
@@ -16,19 +16,21 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.submit import Submission, check_options, default_options, publish, working_directory
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import options as slurm_options
-from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order
+from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, RUNS_PICKLED_CALL, Allocation, Order
 from gpuqueue.integrations.slurm.connection import QUEUE_VARIABLE, queue_locator
 from gpuqueue.integrations.slurm.dependencies import read_dependencies
-from gpuqueue.integrations.slurm.notation import expand_names, read_tasks
-from gpuqueue.integrations.slurm.options import Flags
+from gpuqueue.integrations.slurm.flags import Flags
+from gpuqueue.integrations.slurm.job_environment import users_values
+from gpuqueue.integrations.slurm.node_choice import AllowedNodes
+from gpuqueue.integrations.slurm.notation import read_tasks
 from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
-from gpuqueue.model.nodes import Node
+from gpuqueue.model.environment import portable
 from gpuqueue.model.parsers import MAX_NAME_CHARS, whole_number
+from gpuqueue.model.signals import RELAYED
 from gpuqueue.model.text import shorten
-from gpuqueue.model.units import plural
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.planner.secrets import secrets_in
 from gpuqueue.shell.slurm import parse_time
@@ -36,18 +38,22 @@ from gpuqueue.shell.slurm import parse_time
 KILL_WAIT_S = 30
 MAX_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
 MAX_SHOWN_CHARS = 1000
-# A script with this runs a pickled function, so its text says nothing of its memory. It also reports an attempt's
-# error as final, so no figure from another task is tried on it.
-RUNS_PICKLED_CALL = re.compile(r"submitit\.core\._submit")
 # A script with this is handed new work all its life.
 RUNS_TASK_SERVER = re.compile(r"distributed\.cli\.dask_worker|dask[-_ ](?:cuda[-_ ])?worker|\bray start\b")
+
+
+def allocate(client: Client, flags: Flags, name: str, script_path: str | None) -> tuple[Allocation, AllowedNodes]:
+    """Return what a new job asks for, on as few nodes as can hold it, and the nodes that it may run on."""
+    allowed = AllowedNodes(flags, View(client.connection).nodes())
+    choices = slurm_options.read_allocations(flags, name, script_path, max_nodes=len(allowed.nodes))
+    return allowed.first_that_fits(choices), allowed
 
 
 def submit(
     client: Client,
     flags: Flags,
     allocation: Allocation,
-    gpu_model: str,
+    nodes: AllowedNodes,
     words: Sequence[str],
     own_options: Mapping[str, Any],
     **order_fields: Any,
@@ -59,14 +65,14 @@ def submit(
     here = working_directory()
     cwd = os.path.normpath(os.path.join(here, flags.text("--chdir")))
     env = _environment(flags)
-    variables = slurm_options.asked_variables(flags, allocation)
+    variables = slurm_options.asked_variables(flags, allocation) | users_values(portable(env))
     variables |= {
         "SLURM_SUBMIT_DIR": here,
         "SLURM_SUBMIT_HOST": config.host_name(),
         "SLURM_JOB_USER": config.user_name(),
     }
     warning = flags.read("--signal", slurm_options.parse_warning) or {}
-    options = _job_options(flags, allocation, gpu_model, View(client.connection).nodes())
+    options = _job_options(flags, allocation, nodes, warning.get("signal_lead_s"))
     order = Order(allocation.label, variables, os.urandom(16).hex(), time_limit_s=options["time_limit"])
     order = replace(order, **warning, **order_fields)
     if len(packed := order.pack()) > MAX_ORDER_CHARS:
@@ -77,13 +83,15 @@ def submit(
     flags.check_unread()
     waits = read_dependencies(RowFinder(client), allocation)
 
-    program = "sbatch" if allocation.is_batch else "srun"
+    program = os.path.basename(sys.argv[0])
     # The job's command reads as what was typed. It calls this function, which uses only the task's index.
     runner = shlex.join([sys.executable, "-Pm", f"{__package__}.runner"]) + ' "$1"' * bool(allocation.array)
     prelude = f"{program}() {{ exec {runner}; }}"
     shown, name = _shown(words, env), shorten(allocation.name, MAX_NAME_CHARS - 10)
     measured_as = _command_to_measure_as(order, code, cwd, env) if allocation.gpus else ""
-    first = Step(f"{program} {shown}", cwd, name, prelude=prelude, options=own_options, measured_as=measured_as)
+    first = Step(
+        f"{program} {shown}".rstrip(), cwd, name, prelude=prelude, options=own_options, measured_as=measured_as
+    )
     steps = []
     for task in read_tasks(allocation.array):
         step = replace(first, command=f"{program} --array={task} {shown}", name=f"{name}_{task}")
@@ -120,6 +128,8 @@ def _shown(words: Sequence[str], env: Mapping[str, str]) -> str:
 
 def _command_to_measure_as(order: Order, code: str, cwd: str, env: Mapping[str, str]) -> str:
     """Return the command that the job's kind is worked out from."""
+    # The text of such a script says nothing of its memory. It also reports an attempt's error as final, so no figure
+    # from another task is tried on it.
     if RUNS_PICKLED_CALL.search(code):
         return f"sbatch call-{os.urandom(6).hex()}"
     if not order.script:
@@ -129,36 +139,24 @@ def _command_to_measure_as(order: Order, code: str, cwd: str, env: Mapping[str, 
     return f"sbatch script-{hashlib.sha256(os.fsencode(kind.name + code)).hexdigest()[:16]}"
 
 
-def _job_options(flags: Flags, allocation: Allocation, gpu_model: str, nodes: Sequence[Node]) -> dict[str, Any]:
-    """Return the options of `Client.submit` that stand for Slurm's."""
-    wanted, unwanted = flags.read("--nodelist", expand_names), flags.read("--exclude", expand_names) or []
-    allowed = [node for node in nodes if node.name in (wanted or [node.name]) and node.name not in unwanted]
-    if nodes:
-        _check_fit(allocation, gpu_model, allowed)
-    is_limited = wanted or len(allowed) < len(nodes)
+def _job_options(flags: Flags, allocation: Allocation, nodes: AllowedNodes, lead_s: int | None) -> dict[str, Any]:
+    """Return the options of `Client.submit` that stand for Slurm's. `lead_s` is the time in `--signal`."""
     never = "--no-requeue" in flags or not allocation.is_batch
     nice = (
         flags.read("--nice", whole_number(-(10**6), 10**6)) if flags.given.get("--nice") else 100 * ("--nice" in flags)
     )
     return {
         "gpus": allocation.gpus,
-        "gpu_type": gpu_model or None,
+        "gpu_type": allocation.gpu_model or None,
         "exclusive": (allocation.gpus > 0 and "--exclusive" in flags) or None,
         "nodes": allocation.nodes,
         "cpus": allocation.cpus if allocation.cpus > 1 or "--cpus-per-task" in flags else None,
         "ram": allocation.ram_mib and f"{allocation.ram_mib}M",
-        "node": ([node.name for node in allowed] or wanted) if is_limited else None,
+        "node": nodes.names,
         "time_limit": flags.read("--time", parse_time) or None,
         "max_running": allocation.array_limit or None,
         "priority": -nice if nice else None,
         "restart": "never" if never else "always" if "--requeue" in flags else None,
+        "signal": None if lead_s is None else f"{RELAYED}@{max(1, lead_s)}",
         "grace": default_options().get("grace", KILL_WAIT_S),
     }
-
-
-def _check_fit(allocation: Allocation, gpu_model: str, nodes: Sequence[Node]) -> None:
-    """Raise, as Slurm does, if no node that is known has the GPUs."""
-    counts = [sum(gpu_model.lower() in gpu.name.lower() and not gpu.sliced for gpu in node.gpus) for node in nodes]
-    if not counts or allocation.gpus > max(counts):
-        lack = f"has {plural(allocation.gpus, f'{gpu_model} GPU'.strip())}" if counts else "is among those allowed"
-        raise InputError(f"Requested node configuration is not available: no node {lack}.\nSee `sinfo -No '%N %G'`.")

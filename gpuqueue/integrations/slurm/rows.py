@@ -6,8 +6,8 @@ import re
 import time
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from gpuqueue import config
@@ -18,6 +18,7 @@ from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.integrations.slurm.allocation import Allocation
 from gpuqueue.integrations.slurm.notation import expand_names, format_tasks, name_values, read_tasks
 from gpuqueue.model.resources import CPUS, RAM
+from gpuqueue.model.rules import Limits
 from gpuqueue.model.states import ENDED_STATES, OPEN_STATES, STATE_INFO, STATES, JobState, Phase
 from gpuqueue.model.stops import StopReason
 
@@ -73,9 +74,10 @@ class ExitCode(NamedTuple):
 class Row:
     """One job or, with `waiting_tasks`, the tasks of an array that have yet to start."""
 
-    def __init__(self, job: StoredJob) -> None:
+    def __init__(self, job: StoredJob, read_limits: Callable[[], Limits]) -> None:
+        self._read_limits = read_limits
         self._job, self.record, self.id = job, job.record, job.record.id
-        self._slurm_allocation = _allocation_in(job.label)  # None unless it came from `sbatch` or `srun`
+        self._slurm_allocation = _allocation_in(job.label)  # None unless it came from these commands
         tasks = _tasks_in(self._slurm_allocation.array) if self._slurm_allocation else []
         self.array_id = job.batch_ids[-1] if tasks else None  # as in Slurm, that of the task that starts last
         self.task = tasks[self.id - job.batch_ids[0]] if tasks else None
@@ -100,7 +102,7 @@ class Row:
 
     @property
     def has_runner(self) -> bool:
-        """Return whether it came from `sbatch` or `srun`."""
+        """Return whether it came from `sbatch`, `srun` or `salloc`."""
         return self._slurm_allocation is not None
 
     @cached_property
@@ -109,7 +111,8 @@ class Row:
             return self._slurm_allocation
         options = self._job.options()
         nodes, cpus = options.ranks, options.resources[CPUS.key] or 1
-        return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, options.resources.get(RAM.key))
+        ram_mib = options.resources.get(RAM.key)
+        return Allocation(self.record.spec.name, nodes, nodes, cpus, options.gpus, ram_mib, options.gpu_type)
 
     @property
     def name(self) -> str:
@@ -165,6 +168,11 @@ class Row:
         return (self.ended_at or time.time()) - self.started_at if self.started_at else 0
 
     @property
+    def time_limit_s(self) -> float | None:
+        """Return the job's own time limit, or else the one that the lab gives such jobs."""
+        return self.record.spec.time_limit_s or self._read_limits().default_time_s
+
+    @property
     def restarts(self) -> int:
         return max(0, self.record.attempt - (self.state != "PENDING"))
 
@@ -213,14 +221,21 @@ def as_seen(rows: Iterable[Row], states: Sequence[str]) -> Selection:
     return Selection.as_seen({row.id: states for row in rows})
 
 
+def lab_limits(client: Client) -> Limits:
+    from gpuqueue.client import admin  # a poll of states starts sooner without it
+
+    return admin.limits(client.connection)
+
+
 class RowFinder:
     """Finds jobs as Slurm's commands name them."""
 
     def __init__(self, client: Client) -> None:
         self._connection = client.connection
+        self._read_limits = cache(partial(lab_limits, client))
 
     def read(self, ids: Sequence[int]) -> list[Row]:
-        rows = [Row(job) for job in jobs.read_stored(self._connection, ids)]
+        rows = [Row(job, self._read_limits) for job in jobs.read_stored(self._connection, ids)]
         running = Counter(row.array_id for row in rows if row.record.state == JobState.RUNNING)
         for row in rows:
             row.array_is_full = bool(row.array_id) and 0 < row.allocation.array_limit <= running[row.array_id]
@@ -255,7 +270,7 @@ class RowFinder:
         for job_id, tasks in wanted:
             if job_id not in heads:
                 continue
-            if (head := Row(heads[job_id])).array_id == job_id:
+            if (head := Row(heads[job_id], self._read_limits)).array_id == job_id:
                 indexes = zip(heads[job_id].batch_ids, _tasks_in(head.allocation.array), strict=True)
                 ids.update(one for one, task in indexes if not tasks or task in tasks)
             elif not tasks:

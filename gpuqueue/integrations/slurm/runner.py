@@ -1,7 +1,7 @@
-"""The command of a job from `sbatch` or `srun`. Stored jobs name this module, so it stays here.
+"""The command of a job from `sbatch`, `srun` or `salloc`. Stored jobs name this module, so it stays here.
 
-The queue sees only this process's exit status, and never a warning signal. So a script that saves at its warning and
-exits with 0 has completed, as in Slurm.
+The queue sees only this process's exit status, and not the warning before a time limit. So a script that saves at that
+warning and exits with 0 has completed, as in Slurm.
 """
 
 import os
@@ -17,12 +17,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.integrations.slurm import job_environment
 from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, Allocation, Order, job_variables
 from gpuqueue.integrations.slurm.job_site import FOLDER_VARIABLE, JobSite
 from gpuqueue.integrations.slurm.notation import file_name, format_moment, name_values
 from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.integrations.slurm.signals import Signals
 from gpuqueue.integrations.slurm.tasks import StepRequest, StepTasks
+from gpuqueue.integrations.slurm.warning import JobWarning
 from gpuqueue.remote.streams import write_all
 from gpuqueue.remote.threads import start_thread
 
@@ -31,9 +33,8 @@ if TYPE_CHECKING:
     from gpuqueue.remote.channel import Message, Peer
     from gpuqueue.remote.tasks import Tasks
 
-# The queue sets these for a command that runs once on each node. Here the script says what runs where.
-PER_NODE_VARIABLES = ("RANK", "WORLD_SIZE", "NODE_RANK", "PET_NNODES", "PET_NODE_RANK")
 CLEAN_UP_AFTER_S = 25  # the folder is removed this long after TERM, since nobody could do it after the KILL
+POLL_S = 0.2
 
 
 class Runner:
@@ -46,13 +47,51 @@ class Runner:
         self.rank = int(os.environ["GPUQUEUE_NODE_RANK"]) if self.allocation.nodes > 1 else 0
         self.host = os.uname().nodename.partition(".")[0]
         self.name = os.environ.get("GPUQUEUE_NODE_NAME", self.host)
-        self.signals = Signals(order, self.job_id, self.rank)
+        self.signals = Signals()
+        self.warning = JobWarning(order, self.signals)
         self.site: JobSite | None = None
         self.agent: Agent | None = None
-        self.error_fd = 2  # where the script's errors go
+        self.outputs = Outputs(os.getcwd(), self.allocation.append)
+        self.output_fd, self.error_fd = 1, 2  # the script's
+        self.status = 1
 
     def run(self) -> int:
+        """Run this node's part to its end, and return its exit status."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
+        if self.order.signal:
+            self._run_with_warning()
+        else:
+            self._run_part()
+        self._copy_output_to_log()
+        return self.status
+
+    def _run_with_warning(self) -> None:
+        """Run the part in a thread, since only the main one can set the handlers that the warning needs."""
+        self.warning.follow_limit(self.job_id)
+        self.warning.carry_on()
+        part = start_thread(self._run_part)
+        while part.is_alive():
+            if self._is_ready_for_stop():  # when this process ends, the others get their TERM at once
+                self.status = 128 + signal.SIGTERM
+                self._mark_ending()
+                return
+            self.warning.carry_on()
+            part.join(POLL_S)
+
+    def _is_ready_for_stop(self) -> bool:
+        """Return whether a stop is coming, and the job has no use for the rest of the time that its warning gives."""
+        if not self.warning.is_stop_coming or self.is_ending():
+            return False
+        # With an agent, tasks on other nodes may be saving, and those here send their output through this process.
+        return not self.site or self.site.has_saved or (self.warning.is_heeded is False and not self.agent)
+
+    def _run_part(self) -> None:
+        try:
+            self.status = self._run_script_or_agent()
+        except (GpuqueueError, OSError) as error:
+            print(f"error: {error}", file=sys.stderr, flush=True)
+
+    def _run_script_or_agent(self) -> int:
         if self.allocation.is_batch and self.allocation.nodes == 1:
             return self._run_script(self.set_up([{"name": self.name}]))
 
@@ -61,7 +100,7 @@ class Runner:
         from gpuqueue.remote.coordinator import GATHER_TIMEOUT_S, Coordinator
 
         self.agent = agent = Agent(self.order.secret, self, "the job's srun or first node")
-        if not self.allocation.is_batch:  # the `srun` that queued the job is the coordinator
+        if not self.allocation.is_batch:  # the command that queued the job is the coordinator
             agent.register(self.order.home, self.order.home_port, self.rank, self.name, timeout_s=0)
             return agent.wait()
         address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
@@ -85,17 +124,16 @@ class Runner:
 
     def set_up(self, peers: list["Peer"]) -> JobSite:
         """Save the job's nodes and Slurm's variables for the `srun` commands here, and start to deliver signals."""
-        env = {name: value for name, value in os.environ.items() if len(peers) == 1 or name not in PER_NODE_VARIABLES}
-        env |= self.order.variables | {FOLDER_VARIABLE: self.folder}
+        env = {**os.environ, FOLDER_VARIABLE: self.folder}
         env |= job_variables(self.allocation, self.job_id, self.task, [peer["name"] for peer in peers], self.rank)
-        if self.name != self.host:  # programs would take the node's name for its address
-            env.setdefault("MASTER_ADDR", "127.0.0.1")
+        env = job_environment.for_script(env, self.order, peers, self.host)
         array = int(env["SLURM_ARRAY_JOB_ID"]) if self.task is not None else None
         values = name_values(self.job_id, array, self.task, self.allocation.name, env["SLURM_JOB_USER"], self.name)
-        site = JobSite(self.folder, self.order.label, self.order.secret, self.rank, peers, env, values)
+        has_own_threads = job_environment.has_own_threads(env, self.order, self.allocation)
+        site = JobSite(self.folder, self.order.label, self.order.secret, self.rank, peers, env, values, has_own_threads)
         site.save()
         self.site = site
-        self.signals.start(site)
+        self.signals.start(site, self.job_id)
         return site
 
     def create_tasks(self, request: "Message") -> "Tasks":
@@ -106,8 +144,8 @@ class Runner:
         return self.site is not None and self.site.is_ending
 
     def _run_script(self, site: JobSite) -> int:
-        allocation, outputs = self.allocation, Outputs(os.getcwd(), self.allocation.append)
-        output = outputs.open(allocation.output, site.name_values)
+        allocation, outputs = self.allocation, self.outputs
+        self.output_fd = output = outputs.open(allocation.output, site.name_values)
         self.error_fd = outputs.open(allocation.error or allocation.output, site.name_values)
         print(f"[gpuqueue: the output is in {outputs.path(output)}; its end follows when the job ends]", flush=True)
         path = Path(self.folder, "slurm_script")
@@ -129,21 +167,29 @@ class Runner:
             if site.is_ending:  # while it was being started
                 script.terminate()
             status = script.wait()
-        # The queue tells from its own log why a job has failed, and whether more GPU memory would help.
-        tails = [outputs.tail(fd) for fd in dict.fromkeys((output, self.error_fd))]
-        write_all(1, b"".join(tails) + (site.noted_errors() if status else b""))
         return status if status >= 0 else 128 - status
+
+    def _copy_output_to_log(self) -> None:
+        """Print the end of the script's files. The queue tells from its own log why a job has failed."""
+        tails = [self.outputs.tail(fd) for fd in dict.fromkeys((self.output_fd, self.error_fd))]
+        if self.status and self.site and self.signals.script:
+            tails.append(self.site.noted_errors())
+        write_all(1, b"".join(tails))
 
     def _on_sigterm(self, *_: object) -> None:
         """Record that the queue is ending the job. Its other processes get their own TERM, so wait for them."""
         if not self.site:
             sys.exit(128 + signal.SIGTERM)
-        self.site.mark_ending()
+        self._mark_ending()
+        threading.Timer(CLEAN_UP_AFTER_S, shutil.rmtree, (self.folder, True)).start()
+
+    def _mark_ending(self) -> None:
+        if self.site:
+            self.site.mark_ending()
         if self.agent:
             self.agent.hang_up_terminals()
-        why = " DUE TO TIME LIMIT" if time.time() >= self.signals.deadline - 1 else ""
+        why = " DUE TO TIME LIMIT" if time.time() >= self.warning.deadline - 1 else ""
         self._print_error(f"*** JOB {self.job_id} ON {self.name} CANCELLED AT {format_moment(time.time())}{why} ***")
-        threading.Timer(CLEAN_UP_AFTER_S, shutil.rmtree, (self.folder, True)).start()
 
     def _print_error(self, text: str) -> None:
         with suppress(OSError):
@@ -154,11 +200,7 @@ def main() -> int:
     task = int(sys.argv[1].removeprefix("--array=")) if sys.argv[1:] else None
     order = Order.unpack(os.environ.pop(ORDER_VARIABLE))
     with tempfile.TemporaryDirectory(prefix="gpuqueue-slurm-", ignore_cleanup_errors=True) as folder:
-        try:
-            return Runner(order, task, folder).run()
-        except (GpuqueueError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr, flush=True)
-            return 1
+        return Runner(order, task, folder).run()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`sacct`: lists jobs with how they ended. Tools poll it, so it reads no more than its columns need."""
 
+import math
 import os
 import re
 import time
@@ -53,6 +54,10 @@ def _resources(row: Row) -> str:
     return ",".join(f"{name}={value}" for name, value in sorted({**figures, **memory}.items()) if value)
 
 
+def _limit_minutes(row: Row) -> object:
+    return math.ceil(row.time_limit_s / 60) if row.time_limit_s else "UNLIMITED"
+
+
 def _blank(_: Row) -> str:
     return ""
 
@@ -88,7 +93,8 @@ FIELDS = {
     "Elapsed": SacctField(10, lambda row: format_span(row.elapsed_s)),
     "ElapsedRaw": SacctField(10, lambda row: int(row.elapsed_s)),
     "CPUTime": SacctField(10, lambda row: format_span(int(row.elapsed_s) * _cpus(row))),
-    "Timelimit": SacctField(10, lambda row: format_span(row.record.spec.time_limit_s), _blank),
+    "Timelimit": SacctField(10, lambda row: format_span(row.time_limit_s), _blank),
+    "TimelimitRaw": SacctField(12, _limit_minutes, _blank),
     "WorkDir": SacctField(20, lambda row: row.record.spec.cwd, _blank),
     **dict.fromkeys(
         ("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "TotalCPU", "AveCPU", "UserCPU", "SystemCPU", "MaxDiskRead"),

@@ -8,19 +8,17 @@ from typing import Any
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import VERSION
 from gpuqueue.integrations.slurm.connection import connect
-from gpuqueue.integrations.slurm.options import Flags, read_allocation
-from gpuqueue.integrations.slurm.queueing import submit
+from gpuqueue.integrations.slurm.flags import Flags, environment_flags
+from gpuqueue.integrations.slurm.queueing import allocate, submit
 from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError
 from gpuqueue.shell.comments import parse_job_options
-from gpuqueue.shell.slurm import OPTION_NAMES, directives, split_flags
+from gpuqueue.shell.slurm import directives, split_flags
 
 MAX_SCRIPT_BYTES = 4 * 1024**2
 OWN_OPTIONS = re.compile(r"^#\s*gpuqueue:(.*)", re.MULTILINE)
 # The runner must know these, so only Slurm's options may set them.
 SBATCH_ONLY = ("gpus", "nodes", "cpus", "ram", "after", "signal")
-# Each SBATCH_ variable is named after its option, but for these.
-VARIABLE_NAMES = {"timelimit": "time", "array-inx": "array", "mem-per-node": "mem"}
 
 
 def main(words: Sequence[str]) -> int:
@@ -35,14 +33,12 @@ def main(words: Sequence[str]) -> int:
         script, name, shown = f"#!/bin/sh\n{given['--wrap']}\n", "wrap", ["--wrap", given["--wrap"]]
     else:
         script, name, shown = _read_script(rest[:1]), os.path.basename(rest[0]) if rest else "sbatch", list(rest)
-    flags = Flags(_script_flags(script, name) | _environment_flags() | given)
-    allocation, gpu_model = read_allocation(flags, name, os.path.abspath(rest[0]) if rest else "")
+    flags = Flags(_script_flags(script, name) | environment_flags("SBATCH_") | given)
     parsable, quiet, waits = "--parsable" in flags, "--quiet" in flags, "--wait" in flags
     flags.mark_read("--wrap")
     client = connect()
-    ids, _ = submit(
-        client, flags, allocation, gpu_model, shown, _own_options(script), script=script, arguments=rest[1:]
-    )
+    allocation, nodes = allocate(client, flags, name, os.path.abspath(rest[0]) if rest else "")
+    ids, _ = submit(client, flags, allocation, nodes, shown, _own_options(script), script=script, arguments=rest[1:])
     if parsable or not quiet:
         print(ids[-1] if parsable else f"Submitted batch job {ids[-1]}", flush=True)
     if not waits:
@@ -77,12 +73,6 @@ def _script_flags(script: str, name: str) -> dict[str, str]:
             raise UsageError(f"{place}: Invalid directive found in batch script: {others[0]}")
         found |= flags
     return found
-
-
-def _environment_flags() -> dict[str, str]:
-    names = {name[7:].lower().replace("_", "-"): v for name, v in os.environ.items() if name.startswith("SBATCH_")}
-    options = {VARIABLE_NAMES.get(name, name): value for name, value in names.items()}
-    return {f"--{name}": value for name, value in options.items() if name in OPTION_NAMES and value}
 
 
 def _own_options(script: str) -> dict[str, Any]:

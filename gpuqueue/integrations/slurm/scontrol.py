@@ -10,7 +10,7 @@ from gpuqueue.integrations.slurm import CLUSTER, PARTITION, VERSION
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.job_site import JobSite
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_memory, format_moment, format_span
-from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, as_seen, check_owner, uid_of
+from gpuqueue.integrations.slurm.rows import OPEN_SLURM_STATES, Row, RowFinder, as_seen, check_owner, lab_limits, uid_of
 from gpuqueue.integrations.slurm.sinfo import node_uses
 from gpuqueue.integrations.slurm.squeue import MIN_JOB_AGE_S, NULL, end_of, gres_of
 from gpuqueue.integrations.slurm.terminal import Arguments, split_list
@@ -90,11 +90,20 @@ def _requeue(words: Sequence[str]) -> None:
         raise InputError("Only batch jobs are accepted or processed")
     if ended:
         client.retry([row.id for row in ended], only=True)
-    if running and str(os.environ.get("SLURM_JOB_ID")) in map(str, client.requeue(as_seen(running, REQUEUE.states))):
-        # The caller may exit as soon as this returns. Before the stop has begun, that would be the job's own end.
-        while (site := JobSite.around_this_process()) and not site.is_ending:
-            if signal.sigtimedwait([signal.SIGTERM], POLL_S):
-                break
+    if running:
+        _requeue_running(client, running)
+
+
+def _requeue_running(client: Client, rows: Sequence[Row]) -> None:
+    site = JobSite.around_this_process()
+    own_id = int(site.env["SLURM_JOB_ID"]) if site else None
+    if site and any(row.id == own_id for row in rows):
+        site.mark_saved()
+    requeued = client.requeue(as_seen(rows, REQUEUE.states))
+    # The caller may exit as soon as this returns. Before the stop has begun, that would be the job's own end.
+    while site and own_id in requeued and not site.is_ending:
+        if signal.sigtimedwait([signal.SIGTERM], POLL_S):
+            break
 
 
 def _update(words: Sequence[str]) -> None:
@@ -120,9 +129,9 @@ def _update(words: Sequence[str]) -> None:
 
 
 def _shared_time_limit_s(rows: Sequence[Row], job: str) -> float:
-    limit_s, *others = {row.record.spec.time_limit_s for row in rows}
+    limit_s, *others = {row.time_limit_s for row in rows}
     if others or not limit_s:
-        cause = "tasks with different time limits" if others else "no time limit of its own"
+        cause = "tasks with different time limits" if others else "no time limit"
         raise InputError(f"job {job} has {cause}.\nGive the whole TimeLimit, without + or -.")
     return limit_s
 
@@ -143,7 +152,7 @@ def _describe_job(row: Row, why: str) -> Paragraph:
         {"Account": has.account or NULL, "QOS": has.qos or NULL},
         {"JobState": row.state, "Reason": row.reason, "Dependency": has.dependency or NULL},
         {"Restarts": row.restarts, "BatchFlag": int(has.is_batch), "ExitCode": row.exit_code},
-        {"RunTime": format_span(row.elapsed_s), "TimeLimit": format_span(record.spec.time_limit_s)},
+        {"RunTime": format_span(row.elapsed_s), "TimeLimit": format_span(row.time_limit_s)},
         {"SubmitTime": format_moment(record.submitted_at)},
         {"StartTime": format_moment(row.started_at), "EndTime": format_moment(end_of(row))},
         {"Partition": has.partition},
@@ -185,11 +194,13 @@ def _describe_nodes(words: Sequence[str]) -> list[Paragraph]:
 
 
 def _describe_partition(_: Sequence[str]) -> list[Paragraph]:
-    uses = node_uses(connect())
+    client = connect()
+    uses, limits = node_uses(client), lab_limits(client)
     return [
         [
             {"PartitionName": PARTITION},
-            {"Default": "YES", "MaxTime": "UNLIMITED"},
+            {"Default": "YES", "MaxTime": format_span(limits.max_time_s)},
+            {"DefaultTime": format_span(limits.default_time_s) if limits.default_time_s else "NONE"},
             {"Nodes": ",".join(use.node.name for use in uses)},
             {"State": "UP", "TotalCPUs": sum(use.cpus for use in uses), "TotalNodes": len(uses)},
         ]
@@ -203,6 +214,7 @@ def _print_config() -> None:
         "ClusterName": CLUSTER,
         "MaxArraySize": MAX_ARRAY_TASKS,
         "MinJobAge": f"{MIN_JOB_AGE_S} sec",
+        "MpiDefault": "none",
         "SLURM_VERSION": VERSION.split()[1],
     }
     for name, value in settings.items():

@@ -1,6 +1,7 @@
 """`sinfo`: lists the nodes, which are all in one partition."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,17 +9,19 @@ from gpuqueue.client import Client, jobs
 from gpuqueue.integrations.slurm import PARTITION
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.fields import Field, columns_of, print_columns
-from gpuqueue.integrations.slurm.notation import expand_names
-from gpuqueue.integrations.slurm.rows import RowFinder
+from gpuqueue.integrations.slurm.notation import expand_names, format_span
+from gpuqueue.integrations.slurm.rows import RowFinder, lab_limits
 from gpuqueue.integrations.slurm.terminal import Arguments
+from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, RAM
+from gpuqueue.model.rules import Limits
 from gpuqueue.model.states import ACTIVE_STATES
 
 DEFAULT_FORMAT = "%9P %.5a %.10l %.6D %.6t %N"
 SUMMARY = "%9P %.5a %.10l %.16F %N"
 BY_NODE = "%{width}N %.6D %.9P %6t"
-BY_NODE_LONG = "%{width}N %.6D %.9P %.11T %4c %.8m %12G %20E"
+BY_NODE_LONG = "%{width}N %.6D %.9P %.11T %4c %.8m %{gres_width}G %20E"
 SHORT_STATES = {"mixed": "mix", "allocated": "alloc", "draining": "drng", "drained": "drain"}
 ADDED_UP = "DNFCA"  # the fields that cover all the nodes of a line; nodes share a line if all its others are equal
 
@@ -47,8 +50,14 @@ class NodeUse(NamedTuple):
 
     @property
     def gres(self) -> str:
-        count = sum(not gpu.sliced for gpu in self.node.gpus)
-        return f"gpu:{count}" if count else "(null)"
+        counts = Counter(model_name(gpu) for gpu in self.node.gpus if not gpu.sliced)
+        kinds = (":".join(filter(None, ("gpu", model, str(count)))) for model, count in counts.items())
+        return ",".join(kinds) or "(null)"
+
+
+def model_name(gpu: Gpu) -> str:
+    """Return the model as Slurm finds it from the driver, such as `nvidia_h100_80gb_hbm3`."""
+    return "_".join(gpu.name.lower().split())
 
 
 def node_uses(client: Client) -> list[NodeUse]:
@@ -75,7 +84,6 @@ FIELDS: Sequence[Field[Sequence[NodeUse]]] = (
     Field("P", "partition", "PARTITION", lambda _: f"{PARTITION}*"),
     Field("R", "partitionname", "PARTITION", lambda _: PARTITION),
     Field("a", "available", "AVAIL", lambda _: "up"),
-    Field("l", "time", "TIMELIMIT", lambda _: "infinite"),
     Field("f", "features", "AVAIL_FEATURES", lambda _: "(null)"),
     Field("D", "nodes", "NODES", len),
     Field("N", "nodelist", "NODELIST", lambda uses: ",".join(use.node.name for use in uses)),
@@ -92,24 +100,39 @@ FIELDS: Sequence[Field[Sequence[NodeUse]]] = (
 )
 
 
+def _time_fields(limits: Limits) -> list[Field[Sequence[NodeUse]]]:
+    """Return the fields of the longest time limit that a job may ask for, and of the one that it gets unasked."""
+    longest, default = (
+        seconds and format_span(seconds, True) for seconds in (limits.max_time_s, limits.default_time_s)
+    )
+    return [
+        Field("l", "time", "TIMELIMIT", lambda _: longest or "infinite"),
+        Field("L", "defaulttime", "DEFAULTTIME", lambda _: default or "n/a"),
+    ]
+
+
 def main(words: Sequence[str]) -> int:
-    parser = Arguments("List nodes. -o takes the letters " + "".join(field.letter for field in FIELDS))
+    letters = "".join(field.letter for field in (*FIELDS, *_time_fields(Limits())))
+    parser = Arguments(f"List nodes. -o takes the letters {letters}")
     parser.switches("-h --noheader", "-N --Node", "-l --long", "-s --summarize", "-a --all", "-e --exact")
     parser.lists("-p --partition", "-t --states")
     parser.add_argument("-n", "--nodes", type=expand_names, default=[])
     parser.add_argument("-o", "--format")
     parser.add_argument("-O", "--Format")
     asked = parser.read(words)
-    states = {state.lower() for state in asked.states}
+    states, client = {state.lower() for state in asked.states}, connect()
     uses = [
         use
-        for use in node_uses(connect())
+        for use in node_uses(client)
         if use.node.name in (asked.nodes or [use.node.name])
         and (not states or states & {use.state, SHORT_STATES.get(use.state)})
     ]
-    by_node = (BY_NODE_LONG if asked.long else BY_NODE).format(width=max([8, *(len(u.node.name) for u in uses)]) + 1)
+    by_node = (BY_NODE_LONG if asked.long else BY_NODE).format(
+        width=max([8, *(len(use.node.name) for use in uses)]) + 1,
+        gres_width=max([12, *(len(use.gres) for use in uses)]),
+    )
     default = by_node if asked.Node or asked.long else SUMMARY if asked.summarize else DEFAULT_FORMAT
-    columns = columns_of(FIELDS, asked.format or default, asked.Format)
+    columns = columns_of([*FIELDS, *_time_fields(lab_limits(client))], asked.format or default, asked.Format)
     lines: dict[object, list[NodeUse]] = {}
     for use in uses:
         alike = tuple(column.field.value([use]) for column in columns if column.field.letter not in ADDED_UP)

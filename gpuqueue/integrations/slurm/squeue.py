@@ -29,13 +29,13 @@ NULL = "(null)"
 
 
 def _time_left(row: Row) -> str:
-    limit_s = row.record.spec.time_limit_s
+    limit_s = row.time_limit_s
     return format_span(limit_s and limit_s - row.elapsed_s, short=True)
 
 
 def end_of(row: Row) -> float | None:
     """Return when the job ended, or when its time limit will end it."""
-    limit_s = row.record.spec.time_limit_s
+    limit_s = row.time_limit_s
     return row.ended_at or (row.started_at + limit_s if row.started_at and limit_s else None)
 
 
@@ -44,7 +44,8 @@ def _where_or_why(row: Row) -> str:
 
 
 def gres_of(row: Row) -> str:
-    return f"gres:gpu:{row.allocation.gpus}" if row.allocation.gpus else "N/A"
+    has = row.allocation
+    return ":".join(filter(None, ("gres:gpu", has.gpu_model, str(has.gpus)))) if has.gpus else "N/A"
 
 
 FIELDS: Sequence[Field[Row]] = (
@@ -62,7 +63,7 @@ FIELDS: Sequence[Field[Row]] = (
     Field("N", "nodelist", "NODELIST", lambda row: ",".join(row.nodes)),
     Field("B", "batchhost", "EXEC_HOST", lambda row: "".join(row.nodes[:1]) or "n/a"),
     Field("M", "timeused", "TIME", lambda row: format_span(row.elapsed_s, short=True)),
-    Field("l", "timelimit", "TIME_LIMIT", lambda row: format_span(row.record.spec.time_limit_s, short=True)),
+    Field("l", "timelimit", "TIME_LIMIT", lambda row: format_span(row.time_limit_s, short=True)),
     Field("L", "timeleft", "TIME_LEFT", _time_left),
     Field("V", "submittime", "SUBMIT_TIME", lambda row: format_moment(row.record.submitted_at)),
     Field("S", "starttime", "START_TIME", lambda row: format_moment(row.started_at, "N/A")),

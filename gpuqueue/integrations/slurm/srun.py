@@ -3,39 +3,37 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
-from gpuqueue.errors import GpuqueueError, Unreachable, WaitTimeout
 from gpuqueue.integrations.slurm import VERSION
+from gpuqueue.integrations.slurm.flags import Flags
 from gpuqueue.integrations.slurm.job_site import JobSite
 from gpuqueue.integrations.slurm.notation import name_values
-from gpuqueue.integrations.slurm.options import Flags, exported, read_allocation
+from gpuqueue.integrations.slurm.options import exported
 from gpuqueue.integrations.slurm.outputs import Outputs
-from gpuqueue.integrations.slurm.steps import RunningStep, StepPlan
+from gpuqueue.integrations.slurm.steps import STOP_SIGNALS, RunningStep, StepPlan
 from gpuqueue.integrations.slurm.tasks import StepTasks, step_values
-from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError, say
+from gpuqueue.integrations.slurm.terminal import SEE_DOCS, UsageError
 from gpuqueue.model.environment import unwatched
-from gpuqueue.model.states import JobState
-from gpuqueue.shell.slurm import split_flags
+from gpuqueue.remote.streams import Streams
+from gpuqueue.shell.slurm import parse_export, split_flags
 
 if TYPE_CHECKING:
-    from gpuqueue.client import Client
     from gpuqueue.remote.task_client import RemoteTasks
 
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 TERM_DELAY_S = 0.5  # time for the runner to mark the job as ending, when both have had the same TERM
-REPORT_WAIT_AFTER_S = 2  # a job that starts sooner gets no message about waiting
-SETTLE_S = 5  # time for the queue to record the job's end, so that a `sacct` after this shows it
 
 
 def main(words: Sequence[str]) -> int:
     given, command = split_flags(words, srun=True)
-    flags = Flags(given)
+    flags = Flags({"--mpi": os.environ.get("SLURM_MPI_TYPE") or "none"} | given)
     if "--help" in given or "--version" in given:
         print(VERSION if "--version" in given else f"Usage: srun [OPTIONS] COMMAND [ARGUMENTS]\n{SEE_DOCS}")
+        return 0
+    if given.get("--mpi") == "list":
+        print("MPI plugin types are...\n\tnone")
         return 0
     if not command:
         raise UsageError("No command given to execute.")
@@ -46,12 +44,13 @@ def main(words: Sequence[str]) -> int:
 def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
     if flags.given.get("--jobid") == site.env["SLURM_JOB_ID"]:
         flags.mark_read("--jobid")
-    plan = StepPlan(flags, command, site.allocation, os.environ.get("SLURM_GPUS_PER_TASK", ""), is_job=False)
+    plan = StepPlan(flags, command, site.allocation, os.environ, is_job=False)
     env = exported(flags)
     flags.check_unread()
     # Only what the script has changed is passed on, since each node has its own GPUs and rank.
     now, before = unwatched(env), unwatched(site.env)
     changes = {name: now.get(name) for name in {*now, *before} if now.get(name) != before.get(name)}
+    changes |= parse_export(flags.text("--export")).values
     names, step = [peer["name"] for peer in site.peers], site.next_step()
     requests = plan.requests(step, names, changes)
     outputs = Outputs(plan.request.cwd, plan.request.append)
@@ -78,7 +77,7 @@ def _run_in_job(site: JobSite, flags: Flags, command: Sequence[str]) -> int:
 
     for number in STOP_SIGNALS:
         signal.signal(number, forward_signal)
-    status = RunningStep(plan, tasks_by_node).run(streams)
+    status = _run_step(plan, tasks_by_node, streams)
     error_fd = streams.output if plan.request.errors_with_output else streams.error
     if status and (tail := outputs.tail(error_fd)):
         site.note_errors(tail)
@@ -93,78 +92,25 @@ def _is_in_foreground() -> bool:
 
 def _run_as_job(flags: Flags, command: Sequence[str]) -> int:
     from gpuqueue import config
-    from gpuqueue.integrations.slurm.connection import connect
-    from gpuqueue.integrations.slurm.queueing import submit
-    from gpuqueue.remote.coordinator import Coordinator
+    from gpuqueue.integrations.slurm.attended import AttendedJob
     from gpuqueue.remote.task_client import RemoteTasks
-    from gpuqueue.worker.node.network import address_towards
 
-    allocation, gpu_model = read_allocation(flags, os.path.basename(command[0]), None)
-    plan = StepPlan(flags, command, allocation, "", is_job=True)
-    client, coordinator = connect(), Coordinator()
-    addresses = [address_towards(client.connection.host), os.uname().nodename]
-    # Nothing can be told about the memory of a shell from its first seconds.
-    own_options = {"probe": "off" if plan.has_terminal else "live", "retries": 0, "resumable": False}
-    own_options |= {"snapshot": False} if plan.has_terminal else {}  # people edit files there
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # in the background, it reads no input and is not stopped for it
-    ids, order = submit(
-        client, flags, allocation, gpu_model, command, own_options, home=addresses, home_port=coordinator.port
-    )
-    job_id, waiting = ids[0], _WaitReporter(client, ids[0], plan.is_quiet)
-    try:
-        peers = coordinator.gather(order.secret, allocation.nodes, waiting.check)
-        if waiting.has_reported:
-            say(f"job {job_id} has been allocated resources")
+    job = AttendedJob(flags, os.path.basename(command[0]))
+    plan = StepPlan(flags, command, job.allocation, {}, is_job=True)
+    with job.running(command, plan.has_terminal, plan.is_quiet) as peers:
         names = [peer["name"] for peer in peers]
-        values = name_values(job_id, None, None, allocation.name, config.user_name(), names[0]) | step_values(job_id, 0)
-        streams = plan.open_streams(Outputs(plan.request.cwd, plan.request.append), values)
+        values = name_values(job.id, None, None, job.allocation.name, config.user_name(), names[0])
+        streams = plan.open_streams(Outputs(plan.request.cwd, plan.request.append), values | step_values(job.id, 0))
         tasks_by_node = {
-            names[rank]: RemoteTasks(peers[rank], order.secret, request)
+            names[rank]: RemoteTasks(peers[rank], job.secret, request)
             for rank, request in plan.requests(0, names, {}).items()
         }
-        for number in STOP_SIGNALS:
-            signal.signal(number, partial(_cancel_gently, client, job_id))
-        status = RunningStep(plan, tasks_by_node).run(streams)
-    except BaseException:
-        _cancel(client, job_id)
-        raise
-    coordinator.finish(status)
-    with suppress(WaitTimeout, Unreachable):
-        (job,) = client.wait(job_id, timeout=SETTLE_S)
-        if job.state != JobState.SUCCEEDED and job.failure not in ("exit", "oom", "launch"):
-            say(f"error: job {job_id}: {job.reason}")
-            return status or 1
+        status = _run_step(plan, tasks_by_node, streams)
+    return job.finish(status)
+
+
+def _run_step(plan: StepPlan, tasks_by_node: Mapping[str, "StepTasks | RemoteTasks"], streams: Streams) -> int:
+    step = RunningStep(tasks_by_node, plan.kills_on_bad_exit)
+    status = step.run(streams)
+    step.name_failed_tasks()
     return status
-
-
-def _cancel(client: "Client", job_id: int) -> None:
-    with suppress(GpuqueueError):  # it has ended, or will when its runners find this process gone
-        client.cancel(job_id)
-
-
-def _cancel_gently(client: "Client", job_id: int, *_: object) -> None:
-    """Cancel the job, and wait for what its tasks say as they end. A second Ctrl-C ends the wait."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    _cancel(client, job_id)
-
-
-class _WaitReporter:
-    """Says why the job waits, and notices if it ends before its runners have reported."""
-
-    def __init__(self, client: "Client", job_id: int, is_quiet: bool) -> None:
-        self._client, self._job_id, self._is_quiet = client, job_id, is_quiet
-        self._next_check_at, self.has_reported = time.monotonic() + REPORT_WAIT_AFTER_S, False
-
-    def check(self) -> None:
-        if time.monotonic() < self._next_check_at:
-            return
-        self._next_check_at = time.monotonic() + REPORT_WAIT_AFTER_S
-        with suppress(Unreachable):
-            job = self._client.job(self._job_id)
-            if job.finished_at is not None:
-                raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
-            if job.state != JobState.RUNNING and not self.has_reported and not self._is_quiet:
-                say(f"job {job.id} queued and waiting for resources: {job.reason}")
-                self.has_reported = True

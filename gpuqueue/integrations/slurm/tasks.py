@@ -1,12 +1,14 @@
 """Runs one node's tasks of an `srun`, which Slurm calls a step: with their GPUs, variables and output files."""
 
 import os
+import re
 import signal
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from gpuqueue.errors import GpuqueueError
+from gpuqueue.integrations.slurm.job_environment import THREADS
 from gpuqueue.integrations.slurm.job_site import JobSite
 from gpuqueue.integrations.slurm.outputs import Outputs
 from gpuqueue.remote.processes import TaskProcesses
@@ -14,23 +16,25 @@ from gpuqueue.remote.streams import Streams, line_buffered, write_all
 from gpuqueue.remote.tasks import OnExit, TaskRequest
 from gpuqueue.remote.threads import start_thread
 
+INTERACTIVE_STEP = 4294967290  # Slurm's number for the shell of `salloc`, which stands in the place of a script
+
 
 @dataclass(frozen=True)
 class StepRequest(TaskRequest):
     """What one node runs for a step. A runner from before an upgrade accepts exactly these fields."""
 
-    step: int
-    node_id: int  # its position among the step's nodes
-    output: str  # these two are patterns of file names that differ by task or node, or else empty
-    error: str
-    errors_with_output: bool
-    append: bool
-    label_width: int  # of the task's number before each line; 0 for no label
-    by_lines: bool
-    gpus: int | None  # None: all of the job's, shared with other steps
-    gpus_per_task: int
-    cpus: int  # cores that no other exclusive step may have meanwhile
-    overlap: bool
+    step: int = 0
+    node_id: int = 0  # its position among the step's nodes
+    output: str = ""  # these two are patterns of file names that differ by task or node, or else empty
+    error: str = ""
+    errors_with_output: bool = False
+    append: bool = False
+    label_width: int = 0  # of the task's number before each line; 0 for no label
+    by_lines: bool = False
+    gpus: int | None = None  # None: all of the job's, shared with other steps
+    gpus_per_task: int = 0
+    cpus: int = 0  # cores that no other exclusive step may have meanwhile
+    overlap: bool = False
 
 
 class StepTasks:
@@ -94,8 +98,9 @@ class StepTasks:
         with ExitStack() as stack:
             task_streams = self._buffer_lines(task, streams, stack) if self.request.by_lines else streams
             process = self._processes.start(task, self._environment(task, devices), task_streams)
-            with self._site.registered_task(process.pid):
-                status = process.wait()
+            if self.request.step != INTERACTIVE_STEP:
+                stack.enter_context(self._site.registered_task(process.pid))
+            status = process.wait()
         if status and (tail := self._outputs.tail(streams.error)):
             self._site.note_errors(tail)
         return status
@@ -112,6 +117,10 @@ class StepTasks:
         request = self.request
         local_id = request.tasks.index(task)
         env = {name: value for name, value in {**self._site.env, **request.env}.items() if value is not None}
+        if request.step == INTERACTIVE_STEP:
+            return env
+        if threads := self._threads():
+            env[THREADS] = str(threads)
         env |= {
             "SLURM_PROCID": str(task),
             "SLURM_LOCALID": str(local_id),
@@ -123,9 +132,23 @@ class StepTasks:
             env |= {"SLURM_STEP_GPUS": ",".join(devices), "SLURM_GPUS_ON_NODE": str(len(devices))}
         if per_task := request.gpus_per_task:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(devices[local_id * per_task : (local_id + 1) * per_task])
+        elif devices and (single := re.fullmatch(r"single:([1-9]\d*)", request.env.get("SLURM_GPU_BIND") or "")):
+            env["CUDA_VISIBLE_DEVICES"] = devices[local_id // int(single[1]) % len(devices)]
         elif request.gpus is not None:
             env["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         return env
+
+    def _threads(self) -> int | None:
+        """Return the number of cores that each task has. Return None if the user has set the number of threads."""
+        request, job = self.request, self._site.allocation
+        if self._site.has_own_threads or request.env.get(THREADS):
+            return None
+        if (asked := request.env.get("SLURM_CPUS_PER_TASK") or "").isdecimal():
+            return int(asked)
+        if THREADS not in self._site.env:  # the job has asked for no cores
+            return None
+        shares_all_cores = job.cpus_per_task == 1 and not request.cpus
+        return max(1, job.cpus // len(request.tasks)) if shares_all_cores else job.cpus_per_task
 
 
 def step_values(job_id: object, step: int) -> dict[str, object]:

@@ -14,7 +14,7 @@ SEE_DOCS = "docs/coming-from.md lists what gpuqueue supports."
 
 
 class UsageError(InputError):
-    """An option of `sbatch` or `srun` that cannot be read. Slurm exits with 255 for these."""
+    """An option of `sbatch`, `srun` or `salloc` that cannot be read. Slurm exits with 255 for these."""
 
 
 def say(message: str) -> None:

@@ -3,15 +3,16 @@
 import pytest
 
 from gpuqueue.errors import InputError
+from gpuqueue.integrations.slurm.flags import Flags
 from gpuqueue.integrations.slurm.notation import expand_names, file_name, format_span, name_values
-from gpuqueue.integrations.slurm.options import Flags, asked_variables, read_allocation
+from gpuqueue.integrations.slurm.options import asked_variables, read_allocations
 from gpuqueue.shell.slurm import split_flags
 
 
 def allocation_of(line):
     flags = Flags(split_flags(line.split())[0])
-    allocation, model = read_allocation(flags, "job", "")
-    return allocation, model, asked_variables(flags, allocation)
+    (allocation,) = read_allocations(flags, "job", "", max_nodes=1)
+    return allocation, allocation.gpu_model, asked_variables(flags, allocation)
 
 
 def test_flags_are_read_as_getopt_reads_them():
