@@ -21,7 +21,7 @@ from gpuqueue import config
 from gpuqueue.cli.common import Between, say, with_client
 from gpuqueue.client import Client
 from gpuqueue.devices.processes import end
-from gpuqueue.errors import GpuqueueError, InputError, Unreachable
+from gpuqueue.errors import GpuqueueError, InputError, Refused, Unreachable
 from gpuqueue.local import placeholder
 from gpuqueue.model.jobs import Job
 from gpuqueue.model.options import SETTINGS
@@ -79,6 +79,8 @@ def _wait_for_turn(client: Client, job: Job, ticket: str) -> Attachment | Job:
         try:
             job = client.job(job.id)
             reason = job.reason if job.state != JobState.RUNNING else ""
+        except Refused:
+            raise
         except Unreachable:
             reason = "Redis is away"
         if ticket not in job.command:

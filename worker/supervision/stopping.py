@@ -21,6 +21,7 @@ SAVE_POLL_S = 0.25  # while a job that has been warned or sent TERM saves its wo
 HANDLER_POLL_S = 1  # while a warning is due and no process has a handler for it
 LINGER_S = 2  # time for what a job leaves behind to finish, such as a `tee`
 ABRUPT = ("cancel", "time_limit", "shutdown", "order")  # these stops leave no time for a warning, or need no save
+RELAYED = "RTMIN"  # the warning of a command that minds its time limit itself; see gpuqueue/model/signals.py
 # The fields of an order that the worker may change later. They are kept in the status, for the process that stands by.
 LIMITS = ("limit_s", "kill_after_s", "warning_signal", "warning_s")
 
@@ -98,7 +99,7 @@ class StopSequence:
         return has_saved
 
     def _warn_at(self) -> float:
-        if not self._fields["warning_signal"]:
+        if self._fields["warning_signal"] in ("", RELAYED):
             return NEVER
         return max(self._limit_at - float(self._fields["warning_s"]), self._warning_ends_at, self._look_at)
 

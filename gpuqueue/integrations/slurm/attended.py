@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from gpuqueue.client import Client
-from gpuqueue.errors import GpuqueueError, Unreachable, WaitTimeout
+from gpuqueue.errors import GpuqueueError, Refused, Unreachable, WaitTimeout
 from gpuqueue.integrations.slurm.connection import connect
 from gpuqueue.integrations.slurm.flags import Flags
 from gpuqueue.integrations.slurm.queueing import allocate, submit
@@ -90,10 +90,14 @@ class _WaitReporter:
         if time.monotonic() < self._next_check_at:
             return
         self._next_check_at = time.monotonic() + REPORT_WAIT_AFTER_S
-        with suppress(Unreachable):
+        try:
             job = self._client.job(self._job_id)
-            if job.finished_at is not None:
-                raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
-            if job.state != JobState.RUNNING and not self.has_reported and not self._is_quiet:
-                say(f"job {job.id} queued and waiting for resources: {job.reason}")
-                self.has_reported = True
+        except Refused:
+            raise
+        except Unreachable:
+            return
+        if job.finished_at is not None:
+            raise GpuqueueError(f"job {job.id} is {job.state}, with no task started: {job.reason}")
+        if job.state != JobState.RUNNING and not self.has_reported and not self._is_quiet:
+            say(f"job {job.id} queued and waiting for resources: {job.reason}")
+            self.has_reported = True

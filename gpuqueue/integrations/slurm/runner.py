@@ -66,9 +66,8 @@ class Runner:
         return self.status
 
     def _run_with_warning(self) -> None:
-        """Run the part in a thread, since only the main one can set the handlers that the warning needs."""
-        self.warning.follow_limit(self.job_id)
-        self.warning.carry_on()
+        """Run the part in a thread, so that this one can keep the time, and end the process when a stop comes."""
+        self.warning.start(self.job_id)
         part = start_thread(self._run_part)
         while part.is_alive():
             if self._is_ready_for_stop():  # when this process ends, the others get their TERM at once

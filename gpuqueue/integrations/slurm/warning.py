@@ -21,11 +21,10 @@ FIRST_CHECK_S, RECHECK_LIMIT_S = 1, 30  # for a time limit that `update` has cha
 # Slurm checks time limits only about once a minute. For that long, a warning is held back until the program has a
 # handler for it, since it would kill a program that is still loading.
 STARTUP_S = 60
-MARGIN_S = 5  # between this process's idea of the time limit and the supervisor's
 
 
 class JobWarning:
-    """The warnings of one node's part of a job. `carry_on` is called again and again, in the main thread."""
+    """The warnings of one node's part of a job. `carry_on` is called again and again."""
 
     def __init__(self, order: Order, signals: Signals) -> None:
         self._order, self._signals = order, signals
@@ -36,15 +35,15 @@ class JobWarning:
         self.is_stop_coming = False
         self.is_heeded: bool | None = None  # whether anything has a handler for the warning of that stop
 
-    def follow_limit(self, job_id: int) -> None:
-        """Have the deadline move when the job's time limit is changed."""
+    def start(self, job_id: int) -> None:
+        """Listen for the supervisor's word of a stop, and have the deadline move when the time limit is changed."""
+        signal.signal(signal.Signals[f"SIG{RELAYED}"], self._on_stop)
         start_thread(self._follow_limit, job_id)
 
     def carry_on(self) -> None:
         """Send the warning if it is due."""
         now, lead_s, limit_s = time.time(), self._order.signal_lead_s, self._limit_s
         due_at = self.deadline - (lead_s if lead_s < limit_s else limit_s / 2)
-        self._listen_for_stops(now < due_at - MARGIN_S)
         if self.is_stop_coming:
             if self.is_heeded is None:
                 self._warn_of_stop()
@@ -54,10 +53,6 @@ class JobWarning:
             if not is_starting or (pids and all(has_handler(pid, self._order.signal) for pid in pids)):
                 self._signals.send(pids, self._order.signal)
                 self._warned_of = self.deadline
-
-    def _listen_for_stops(self, listens: bool) -> None:
-        """Set or remove the handler for RELAYED. Without one, the supervisor does not warn of the time limit too."""
-        signal.signal(signal.Signals[f"SIG{RELAYED}"], self._on_stop if listens else signal.SIG_IGN)
 
     def _on_stop(self, *_: object) -> None:
         self.is_stop_coming = True
