@@ -11,6 +11,7 @@ NO_GPU_MIB = 64  # what a kind reserves that has never touched its GPU
 # Shares of a card that programs take whatever its size: JAX's, and the usual settings of vLLM and SGLang.
 CARD_SHARES = (0.75, 0.8, 0.85, 0.9, 0.92, 0.95)
 SHARE_BELOW_MIB, SHARE_ABOVE_MIB = 480, 400  # a share may be of what the driver leaves, and a context may come on top
+FILLED_SHARE = 0.8  # a job that holds less of the fraction that it was told to take treats that as a limit
 
 
 class Inference(StrEnum):
@@ -30,6 +31,18 @@ class ModelPeaks:
 
 
 @dataclass(frozen=True)
+class CardPeak:
+    """A peak, and the size of the card that it was on."""
+
+    peak_mib: int
+    card_mib: int
+
+    @property
+    def share(self) -> float:
+        return self.peak_mib / self.card_mib
+
+
+@dataclass(frozen=True)
 class Estimate:
     peaks_mib: tuple[int, ...] = ()  # the peaks of the latest successes, on any card
     seen_mib: int = 0  # the most that an attempt has held and no success has borne out
@@ -40,6 +53,7 @@ class Estimate:
     batch: int = 0  # the batch that probed it
     by_model: tuple[ModelPeaks, ...] = ()  # empty if it is not known on which models they were
     card_share: float = 0  # the share that it seems to take of whatever card it is on
+    fullest: CardPeak | None = None  # the peak that was the largest share of its card
     too_small_mib: int = 0  # the largest card on which it was out of memory alone
     needs_spikes: bool = False  # it was out of memory in its first steps, so a short peak there is need
     no_kernels_for: tuple[str, ...] = ()  # the models of card for which its program has no kernels
@@ -75,6 +89,21 @@ class Estimate:
         if peaks_mib := self._peaks_on(model):
             return replace(self, peaks_mib=peaks_mib, by_model=())
         return replace(self, peaks_mib=(), seen_mib=self.peak_mib, by_model=())
+
+    def takes(self, fraction: float) -> bool:
+        """Return whether the kind has been seen to take this fraction of its card, which its settings name."""
+        return self.fullest is not None and self.fullest.share >= FILLED_SHARE * fraction > 0
+
+    def on_card(self, model: str, card_mib: int, fraction: float) -> "Estimate":
+        """Return the estimate for one card. A kind that takes its `fraction` needs that, and what it held besides."""
+        on_model = self.on(model)
+        if not (self.fullest and self.takes(fraction)):
+            return on_model
+        besides_mib = max(0, self.fullest.peak_mib - fraction * self.fullest.card_mib)
+        peak_mib = min(round(fraction * card_mib + besides_mib), card_mib)
+        if on_model.provisional:
+            return replace(on_model, seen_mib=peak_mib)
+        return replace(on_model, peaks_mib=(peak_mib,), seen_mib=0)
 
     def _peaks_on(self, model: str) -> tuple[int, ...]:
         return next((found.peaks_mib for found in self.by_model if found.model == model), ())
@@ -112,8 +141,10 @@ def _with_load(known: Estimate, found: Measurement) -> Estimate:
 
     One peak that is no usual share of its card proves that the kind takes no such share.
     """
+    peaks = [known.fullest, CardPeak(found.peak_mib, found.card_mib) if found.card_mib else None]
     return replace(
         known,
+        fullest=max(filter(None, peaks), key=lambda peak: peak.share, default=None),
         util=known.util if found.util is None else found.util,
         cores=found.cores or known.cores,
         spikes=known.spikes or found.spiked,

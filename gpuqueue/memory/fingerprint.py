@@ -12,7 +12,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuqueue.memory.kinds import Setting, command_words, normalized_config, settings, variables
+from gpuqueue.memory.kinds import Setting, card_fraction, command_words, normalized_config, settings, variables
 from gpuqueue.memory.relatives import BATCH_SIZE
 from gpuqueue.model.signature import Signature
 from gpuqueue.shell.programs import KIND_SHELLS
@@ -42,7 +42,7 @@ REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 class Kind(NamedTuple):
     name: str  # 16 hex characters
     configs: tuple[str, ...] = ()  # the path and modification time of each file that it names: see `read_stamp`
-    signature: Signature | None = None  # None if it has no numbers
+    signature: Signature | None = None  # None if it has no numbers, and names no fraction of a card
 
 
 class _Part(NamedTuple):
@@ -53,6 +53,7 @@ class _Part(NamedTuple):
     numbers: tuple[tuple[str, float], ...]
     program: str = ""
     files: tuple[str, ...] = ()
+    card_fraction: float = 0
 
 
 def read_stamp(stamp: str) -> tuple[str, int]:
@@ -80,6 +81,7 @@ class Kinds:
         self._edits: dict[str, str] = {}
         self._stamps: dict[str, str] = {}
         self._files: dict[tuple[str, int], str | None] = {}
+        self._fractions: dict[str, float] = {}
         self._folders: dict[str, str] = {}
         self._programs: dict[tuple[str, str], str] = {}
 
@@ -130,7 +132,8 @@ class Kinds:
             for part in parts
             for name, value in part.numbers
         )
-        return Signature(program, _digest(shape), numbers) if numbers else None
+        fraction = max(part.card_fraction for part in parts)
+        return Signature(program, _digest(shape), numbers, fraction) if numbers or fraction else None
 
     def _command_part(self, found: tuple[Setting, ...], folder: str) -> _Part:
         if (folder, found) not in self._commands:
@@ -138,8 +141,15 @@ class Kinds:
             text, (blanked, numbers) = self._describe(found, folder, files), _without_numbers(found)
             shape = self._command_part(blanked, folder).text if numbers else text
             program = [value for name, *values in found for value in values if _names_program(name, value)]
-            self._commands[folder, found] = _Part(text, shape, numbers, " ".join(program), tuple(files))
+            sources = [self._path(folder, name) for name in program if name.endswith(".py")]
+            fraction = _fraction_in(found) or max(map(self._fraction_in_file, [*files, *sources]), default=0)
+            self._commands[folder, found] = _Part(text, shape, numbers, " ".join(program), tuple(files), fraction)
         return self._commands[folder, found]
+
+    def _fraction_in_file(self, path: str) -> float:
+        if path not in self._fractions:
+            self._fractions[path] = card_fraction(_read(path) or "")
+        return self._fractions[path]
 
     def _stamp(self, path: str) -> str:
         if path not in self._stamps:
@@ -175,7 +185,9 @@ class Kinds:
         values = ChainMap(local, {name: value or "" for name, value in changes.items()}, self._env)
         counted = variables(self._env, exported)
         blanked, numbers = _without_numbers(counted)
-        environment = _Part(_digest(repr(counted)), _digest(repr(blanked)), numbers)
+        environment = _Part(
+            _digest(repr(counted)), _digest(repr(blanked)), numbers, card_fraction=_fraction_in(counted)
+        )
         return environment, values, command_words(code) if code else []
 
     def _describe(
@@ -263,6 +275,10 @@ def _without_numbers(found: Sequence[Setting]) -> tuple[tuple[Setting, ...], tup
         else:
             blanked.append(setting)
     return tuple(blanked), tuple(numbers)
+
+
+def _fraction_in(found: Sequence[Setting]) -> float:
+    return card_fraction(" ".join(map(" ".join, found)))
 
 
 def _names_program(option: str, value: str) -> bool:

@@ -42,6 +42,11 @@ def takes_whole_gpu(command: str) -> bool:
     return False
 
 
+def card_fraction(text: str) -> float:
+    """Return the largest fraction of a GPU that the text sets, as vLLM's `--gpu-memory-utilization` does, or 0."""
+    return max(map(float, flags.CARD_FRACTION_SETTING.findall(text)), default=0)
+
+
 def command_words(code: str) -> list[list[str]]:
     """Return the words of each command in some bash code, without quotes, comments, redirections and `tee`."""
     if not SHELL_SYNTAX.search(code):

@@ -59,6 +59,10 @@ class Need:
         if self.scales_with_card:
             mib = int(self.waiting.estimate.card_share * total_mib)
             return replace(self, mib=mib, peak_mib=mib)
+        if fraction := _taken_fraction(self.waiting):
+            on_card = self.waiting.estimate.on_card(model, total_mib, fraction)
+            mib = min(on_card.mib or 0, total_mib)
+            return replace(self, mib=mib, provisional=on_card.provisional, peak_mib=on_card.peak_mib)
         if not self.waiting.estimate.by_model:
             return self
         on_model = self.waiting.estimate.on(model)
@@ -76,6 +80,8 @@ class Need:
     @cached_property
     def smallest_mib(self) -> int:
         """Return a lower bound on the memory that the job reserves on any shared GPU."""
+        if _taken_fraction(self.waiting):
+            return 1  # it depends on the card
         estimate = self.waiting.estimate
         per_model_mib = [estimate.on(found.model).mib for found in estimate.by_model if self.request.mem_mib is None]
         return min(filter(None, (self.mib, *per_model_mib)), default=1)
@@ -85,7 +91,8 @@ class Need:
         """Return the fraction of an average GPU that the job uses: of memory or of compute, whichever is more."""
         if self.whole or self.mib is None or not self.mean_card_mib:
             return 1
-        return max(self.mib / self.mean_card_mib, (self.waiting.estimate.util or 0) / 100)
+        of_memory = _taken_fraction(self.waiting) or self.mib / self.mean_card_mib
+        return max(of_memory, (self.waiting.estimate.util or 0) / 100)
 
     @property
     def scales_with_card(self) -> bool:
@@ -143,6 +150,13 @@ def _scales_with_card(waiting: Waiting) -> bool:
     return bool(waiting.estimate.card_share) and waiting.queue.request.mem_mib is None and not waiting.queue.once
 
 
+def _taken_fraction(waiting: Waiting) -> float:
+    """Return the fraction of any card that the job's settings name, if its kind was seen to take it, or else 0."""
+    queue = waiting.queue
+    fraction = queue.signature.card_fraction if queue.signature and queue.request.mem_mib is None else 0
+    return fraction if waiting.estimate.takes(fraction) else 0
+
+
 def _estimate_source(estimate: Estimate, batch: int) -> str:
     if estimate.inference:
         return estimate.inference
@@ -177,6 +191,10 @@ def need_of(
         min_card_mib = max(estimate.peak_mib, min(mib if provisional else estimate.floor_mib, largest_mib))
         if _scales_with_card(waiting):
             min_card_mib = min(estimate.too_small_mib + 1, largest_mib)
+        elif estimate.fullest and _taken_fraction(waiting):
+            # What it took of a large card does not rule out a small one that it has run on.
+            has_run_on_mib = max(estimate.fullest.card_mib, estimate.floor_mib)
+            min_card_mib = min(max(min(min_card_mib, has_run_on_mib), estimate.too_small_mib + 1), largest_mib)
     # Users declare memory by a card's nominal size, which is a little more than the driver reports.
     nominal_mib = box_mib if request.mem_mib is not None else None
     too_small = max(bisect_left(sizes, min_card_mib, key=nominal_mib), bisect_right(sizes, request.larger_than_mib))

@@ -38,6 +38,11 @@ GPU_INDEX_FLAG = re.compile(
     re.IGNORECASE,
 )
 GPU_LIST_FLAG = re.compile(r"[-+]*(?:.*\.)?(?:gpus|devices)", re.IGNORECASE)  # one bare number is a count here
+CARD_FRACTION_SETTING = re.compile(  # searched for in a command, a config file or a program's source
+    r"""(?:gpu[-_]mem(?:ory)?[-_]util(?:ization)?|mem(?:ory)?[-_]frac(?:tion)?(?:[-_]static)?"""
+    r"""|cache[-_]max[-_]entry[-_]count)["']?[ =:(]+["']?(0?\.\d+|1(?:\.0*)?)(?![\w.])""",
+    re.IGNORECASE,
+)
 CPU_ONLY_SETTING = re.compile(  # searched for in a whole command
     r" (?:(?:--|\+*)(?:(?:trainer|train|model)\.)?(?:device|accelerator)[ =]cpu"
     r"|--(?:no[-_]?(?:cuda|gpu)|(?:use[-_])?cpu(?:[-_]only)?)(?:[ =][Tt]rue)?(?=$| -))(?= |$)"
