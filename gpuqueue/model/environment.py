@@ -1,6 +1,7 @@
 """Decides what a job's environment keeps of the submitter's, and what is added to it."""
 
 import fnmatch
+import math
 import os
 import re
 import resource
@@ -8,12 +9,13 @@ import socket
 from collections.abc import Mapping
 from itertools import takewhile
 
-from gpuqueue.model.ranks import without_ranks
+from gpuqueue.model.inheritance import users_own
 
 # These belong to the queue, or to the submitting host or terminal.
 LEFT_BEHIND = """
     GPUQUEUE_URL GPUQUEUE_DASHBOARD_TOKEN GPUQUEUE_STATE_DIR GPUQUEUE_JOB_ID GPUQUEUE_ATTEMPT GPUQUEUE_RUN_UID
-    GPUQUEUE_SNAPSHOT CUDA_VISIBLE_DEVICES HOSTNAME DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID SESSION_MANAGER SSH_*
+    GPUQUEUE_SNAPSHOT GPUQUEUE_DEADLINE GPUQUEUE_LOGS_* GPUQUEUE_CALL CUDA_VISIBLE_DEVICES
+    HOSTNAME DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOWID SESSION_MANAGER SSH_*
     TMUX* STY XDG_RUNTIME_DIR XDG_SESSION_* XDG_SEAT* XDG_VTNR DBUS_* GPG_TTY GPG_AGENT_INFO VSCODE_*
     TERM_PROGRAM* TERM_SESSION_ID INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET COLUMNS LINES SHLVL PWD OLDPWD _
 """.split()  # noqa: SIM905
@@ -28,6 +30,9 @@ MAKE_TMPDIR = '[[ -d $TMPDIR ]] || command -p mkdir -p -m 700 "$TMPDIR" 2>/dev/n
 RUN_VARIABLE = "GPUQUEUE_RUN_UID"  # marks every process of one attempt
 SNAPSHOT_VARIABLE = "GPUQUEUE_SNAPSHOT"  # the root of the job's frozen code
 WATCH_LIBRARY = "libgpuqueue-watch.so"
+# torchrun kills its workers this long after a signal, by default 30 s. It reads the time at its start, so the time
+# also leaves room for a grace that `update` makes longer.
+TORCHRUN_PATIENCE, MIN_TORCHRUN_PATIENCE_S = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 3600
 
 
 def to_stored(text: str) -> str:
@@ -53,10 +58,11 @@ def unwatched(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def portable(env: Mapping[str, str]) -> dict[str, str]:
+    """Return what a job keeps of its submitter's environment."""
     left_behind = re.compile("|".join(map(fnmatch.translate, LEFT_BEHIND)))
     # Names that a shell or screen may have set, but that people use too.
     theirs = {"HOST": env.get("HOST") == socket.gethostname(), "WINDOW": "STY" in env}
-    kept = without_ranks(unwatched(env)).items()
+    kept = users_own(unwatched(env)).items()
     return {name: value for name, value in kept if not left_behind.match(name) and not theirs.get(name)}
 
 
@@ -77,9 +83,13 @@ def split_prelude(prelude: str) -> tuple[list[str], str]:
     return limits, "\n".join(line for line in lines[len(limits) :] if line != MAKE_TMPDIR)
 
 
-def for_job(env: Mapping[str, str], job_id: int, attempt: int, run: str, devices: str, port: int) -> dict[str, str]:
+def for_job(
+    env: Mapping[str, str], job_id: int, attempt: int, run: str, devices: str, port: int, longest_stop_s: float
+) -> dict[str, str]:
+    """Return the environment with what every job is given. `longest_stop_s` is the time from its warning to KILL."""
     return {
         **UNLESS_SET,
+        TORCHRUN_PATIENCE: str(max(MIN_TORCHRUN_PATIENCE_S, math.ceil(longest_stop_s))),
         **env,
         "CUDA_VISIBLE_DEVICES": devices,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",

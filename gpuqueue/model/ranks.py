@@ -11,10 +11,11 @@ NODES = "GPUQUEUE_NODES"
 NODE_RANK = "GPUQUEUE_NODE_RANK"
 # A flag with which each node would train alone, in silence. It is found inside `bash -c` too.
 STANDALONE = re.compile(r"(?:torchrun|torch\.distributed\.\w+)\s(?:(?!\.py\s).)*?(--standalone|--nnodes[ =]1(?![\d:]))")
-# What the shell of a rank has, and must not hand on to a job that it submits.
-OF_ANOTHER_JOB = (
-    *(NODES, NODE_RANK, "MASTER_ADDR", "NODE_RANK", "RANK", "WORLD_SIZE", "LOCAL_RANK", "GLOO_SOCKET_IFNAME"),
-    *("PET_NNODES", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_LOCAL_ADDR"),
+NCCL_INTERFACE = "NCCL_SOCKET_IFNAME"
+# A variable would overrule NCCL's own files. The job's bash looks at them, since a home folder may hang.
+YIELD_TO_NCCL_CONF = (
+    f"""command -p grep -qsE '^({NCCL_INTERFACE}|NCCL_COMM_ID)=' "${{NCCL_CONF_FILE:-$HOME/.nccl.conf}}" """
+    f"/etc/nccl.conf && unset {NCCL_INTERFACE}"
 )
 
 
@@ -45,11 +46,6 @@ def is_loopback(address: str) -> bool:
         return False
 
 
-def without_ranks(env: Mapping[str, str]) -> Mapping[str, str]:
-    """Return a submitter's environment without what it has from being a rank itself."""
-    return {name: value for name, value in env.items() if name not in OF_ANOTHER_JOB} if NODES in env else env
-
-
 def for_rank(
     env: Mapping[str, str], placements: Sequence[Placement], rank: int, name: str, interface: str
 ) -> dict[str, str]:
@@ -62,6 +58,8 @@ def for_rank(
     return {
         # Gloo would otherwise offer what the host name resolves to, which is often a loopback address.
         **({"GLOO_SOCKET_IFNAME": interface} if interface else {}),
+        # NCCL would pick any that is up, such as a bridge of containers. Without the `=`, eth1 would match eth10.
+        **({NCCL_INTERFACE: f"={interface}"} if interface and "NCCL_COMM_ID" not in env else {}),
         # With this one set, Lightning takes its processes to be started already, and waits for them.
         **{key: value for key, value in env.items() if key != "LOCAL_RANK"},
         **dict.fromkeys((NODES, "WORLD_SIZE", "PET_NNODES"), str(len(placements))),

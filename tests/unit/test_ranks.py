@@ -11,6 +11,7 @@ from gpuqueue.attempts.effects import Launch, PutBack, Release, Report
 from gpuqueue.attempts.live import Ended
 from gpuqueue.attempts.ranks import for_rank
 from gpuqueue.model.environment import portable
+from gpuqueue.model.inheritance import with_record
 from gpuqueue.model.jobs import Placement
 from gpuqueue.model.ranks import for_rank as environment_for_rank
 from gpuqueue.model.stops import StopReason, StopRequest
@@ -96,4 +97,4 @@ def test_a_job_that_a_rank_submits_is_no_rank():
         "1",
         None,
     )
-    assert set(portable(env)) == {"KEPT", "MASTER_PORT", "PET_MASTER_PORT"}
+    assert portable(with_record(env, {"KEPT": "1"})) == {"KEPT": "1"}

@@ -13,7 +13,7 @@ from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.attempts.redirections import error_files
 from gpuqueue.devices.source import Source
 from gpuqueue.memory.fingerprint import read_stamp
-from gpuqueue.model import environment, ranks
+from gpuqueue.model import environment, inheritance, ranks
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.output import output_path
 from gpuqueue.model.resources import CPUS
@@ -31,6 +31,12 @@ from gpuqueue.worker.watch.watcher import Watcher
 DEADLINE = "GPUQUEUE_DEADLINE"
 # How long a job may hold its GPU while its paths give no answer: at first, and once such a path has answered again.
 FIRST_PATIENCE_S, LATER_PATIENCE_S = 3, 60
+
+
+def _users_environment(launch: Launch) -> dict[str, str]:
+    """Return the submitter's variables, with the changes that the job's script has made to them."""
+    merged = {**launch.context.env, **launch.private.env, FIRST_START: None}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 class Launcher:
@@ -80,19 +86,17 @@ class Launcher:
     def _environment(
         self, attempt: LiveAttempt, launch: Launch, gpus: Sequence[Gpu], port: int, account: Account | None
     ) -> dict[str, str]:
-        env = {name: value for name, value in {**launch.context.env, **launch.private.env}.items() if value is not None}
+        env = _users_environment(launch)
         env |= {"PWD": attempt.spec.cwd, "GPUQUEUE_NODE_NAME": attempt.placement.node, **self._source.job_env}
         if account:
             env |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
         if cores := attempt.claim.resources[CPUS.key]:
             env.setdefault("OMP_NUM_THREADS", str(cores))
-        env.pop(DEADLINE, None)  # it belongs to a job that submitted this one
-        env.pop(FIRST_START, None)
-        env.pop(LOGS_SINCE, None)
         if attempt.limit_s:
             env[DEADLINE] = str(int(time.time() + attempt.limit_s))
         devices = self._source.visible_devices(gpus)
-        env = environment.for_job(env, attempt.job_id, attempt.attempt, attempt.key, devices, port)
+        longest_stop_s = self.limits(attempt).longest_stop_s
+        env = environment.for_job(env, attempt.job_id, attempt.attempt, attempt.key, devices, port, longest_stop_s)
         if not attempt.has_peers:
             return env
         if alone := ranks.STANDALONE.search(attempt.spec.command):  # `update --nodes` does not plan the job again
@@ -111,6 +115,9 @@ class Launcher:
         keeper = OutputKeeper(spec, code, attempt.attempt, attempt.rank, first_start)
         prelude = keeper.rewritten(launch.private.prelude, is_followed=True)
         command = keeper.rewritten(spec.command)
+        users_env = _users_environment(launch)
+        if ranks.NCCL_INTERFACE in env and ranks.NCCL_INTERFACE not in users_env:
+            prelude = f"{ranks.YIELD_TO_NCCL_CONF}\n{prelude}"
         if keeper.appends or attempt.has_peers:
             until_ns = FOR_EVER_NS if attempt.has_peers else time.time_ns()
             env = env | {LOGS_SINCE: str(keeper.since_ns), LOGS_UNTIL: str(until_ns)}
@@ -119,7 +126,7 @@ class Launcher:
             "command": forgiving_sigpipe(command),
             "prelude": forgiving_sigpipe(prelude),
             "cwd": spec.cwd,
-            "env": env,
+            "env": inheritance.with_record(env, users_env),
             "configs": [read_stamp(stamp) for stamp in spec.configs],
             "error_files": error_files(spec.command, env, keeper.logs, keeper.appends),
             "umask": launch.context.umask,

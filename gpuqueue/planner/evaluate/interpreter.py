@@ -78,6 +78,7 @@ def evaluate(
 
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
         state = ScriptState(os.path.join(os.path.realpath(folder), "root"), env, notes, sweep, dry_run)
+        exported = {name: value for name, value in state.inherited.items() if name != GPU_VARIABLE}
         state.rehearse = rehearse
         evaluation = Evaluation(state, Sources(folder, bool(sweep.values), notes), Location(call.source, 1))
         batch = slurm.read_options(call.text, call.source, cwd, notes)
@@ -85,9 +86,7 @@ def evaluate(
         try:
             for task in batch.tasks:
                 state.restart()
-                evaluation.run(
-                    call, cwd, {name: value for name, value in env.items() if name != GPU_VARIABLE}, batch, task
-                )
+                evaluation.run(call, cwd, exported, batch, task)
                 runs.append(state.scopes.finish())
         except RecursionError:
             raise evaluation.place.error("the script is nested too deeply.", "Flatten it.") from None
@@ -130,12 +129,15 @@ class Evaluation:
         state = self.state
         path = self.sources.file(call.text, call.source, ending=f"__gq end 0; {DO} && :; exit")
         of_slurm = batch.variables_of(task) or state.script.of_slurm
-        variables = of_slurm | {name: late(name) for name in ("GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT")}
-        if (
-            GPU_VARIABLE in state.inherited and GPU_VARIABLE not in env
-        ):  # the script may read it, but it is not its choice
-            variables[GPU_VARIABLE] = state.inherited[GPU_VARIABLE]
+        variables = {
+            name: value
+            for name, value in state.readable.items()
+            if name not in env and not (of_slurm and name.startswith("SLURM"))
+        }
+        variables |= of_slurm | {name: late(name) for name in ("GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT")}
         setup = [f"unset {' '.join(variables)}", *(f"{name}={quote(value)}" for name, value in variables.items())]
+        if GPU_VARIABLE not in env:  # inside a job, the library sets it again as bash starts
+            setup.insert(0, f"unset {GPU_VARIABLE}")
         setup += [] if task is None else [f"export SLURM_ARRAY_TASK_ID={task}"]
         setup += [state.disk.enter(paths.absolute(cwd, batch.folder))]
         flags = [*call.flags, *re.findall(r"\A#!\S*sh +(-\w+)", call.text)]

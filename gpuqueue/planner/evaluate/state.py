@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpuqueue.errors import InputError
+from gpuqueue.model.inheritance import users_own
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Frame, FrameKind, Role, piped
-from gpuqueue.planner.evaluate.bash import Question, exported
+from gpuqueue.planner.evaluate.bash import LATE, Question, exported, late
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE, Disk
 from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest, seen_by_test
 from gpuqueue.planner.evaluate.looks import Looks
@@ -31,12 +32,21 @@ from gpuqueue.shell.location import Location
 MAX_EXPORTS = 5_000
 # Bash's own variables, and those that the queue sets.
 NOISE = programs.word_set("_ SHLVL PWD OLDPWD SHELLOPTS BASHOPTS FUNCNEST BASH_XTRACEFD MASTER_PORT") | {GPU_VARIABLE}
+# Inside a job, the library would put these back as bash starts, and they would pass for the script's settings.
+PUT_BACK = ("LD_PRELOAD", "CUDA_DEVICE_ORDER")
 
 
 class ScriptState:
     def __init__(self, shadow: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool) -> None:
         self.shadow = shadow
-        self.inherited = env
+        self.inherited = users_own(env) | {name: env[name] for name in PUT_BACK if name in env}
+        # The script may read these and does not export them: the submitter's choice of GPUs, and what describes the
+        # job that submits it, unless each new job has a value of its own.
+        self.readable = {
+            name: value
+            for name, value in env.items()
+            if (name == GPU_VARIABLE if name in self.inherited else not LATE.fullmatch(late(name)))
+        }
         self.notes = notes
         self.sweep = sweep
         self.dry_run = dry_run
