@@ -70,7 +70,7 @@ def plan_script(
             "Check the file and its arguments, or use --lines to make each line a job."
         )
     ordering = Ordering.NONE if lines else Ordering.LIST if only_launches else Ordering.SCRIPT
-    return build(runs, notes, swept, Ordering.SEQUENTIAL if sequential else ordering, options, looks)
+    return build(runs, notes, swept, Ordering.SEQUENTIAL if sequential else ordering, options, env, looks)
 
 
 def plan_command(
@@ -108,4 +108,4 @@ def plan_command(
     if len(words) == 1 and " " in words[0]:
         notes.add("one word", None, "the whole command is one word. Drop its quotes, or put `bash -c` before it.")
     job = hide_secrets(job, secrets_in(env), env)
-    return build([[job]], notes, Sweep(sweep), Ordering.SEQUENTIAL if sequential else Ordering.NONE, options)
+    return build([[job]], notes, Sweep(sweep), Ordering.SEQUENTIAL if sequential else Ordering.NONE, options, env)

@@ -15,6 +15,7 @@ from gpuqueue.planner import ranks, sequences
 from gpuqueue.planner.commands import Barrier, Draft, FrameKind, Item, Role
 from gpuqueue.planner.exports import Env, Layer, distinguishing
 from gpuqueue.planner.gpus import GpuAssigner
+from gpuqueue.planner.launch_configs import LaunchConfigs
 from gpuqueue.planner.messages import MAX_COMMAND_BYTES, MAX_JOBS, Notes, too_many_jobs
 from gpuqueue.planner.names import name_jobs
 from gpuqueue.planner.plan import Gate, Plan, Step
@@ -46,6 +47,7 @@ def build(
     sweep: Sweep,
     ordering: Ordering,
     options: Mapping[str, Any],
+    submitters_env: Mapping[str, str],
     looks: "Looks | None" = None,
 ) -> Plan:
     """Return the plan. Each evaluation of the script is linked alone, as the tasks of a Slurm array are independent."""
@@ -83,10 +85,11 @@ def build(
         after = [(), *((index,) for index in range(len(gates)))]
     if linker and linker.keeps_order:
         notes.add("width", None, _describe_parallelism(jobs, gates, after))
-    assigner = GpuAssigner(notes, sources, options.get("gpus"))
+    configs = LaunchConfigs(submitters_env, notes)
+    assigner = GpuAssigner(notes, sources, configs, options.get("gpus"))
     jobs = [assigner.assign(job) if job.role is Role.LAUNCH else job for job in jobs]
     nodes, gpus = options.get("nodes"), options.get("gpus")
-    jobs = [ranks.assign_nodes(job, nodes, gpus, notes) if job.role is Role.LAUNCH else job for job in jobs]
+    jobs = [ranks.assign_nodes(job, nodes, gpus, configs, notes) if job.role is Role.LAUNCH else job for job in jobs]
     jobs = assign_ports(jobs, ordering is not Ordering.NONE and not parallel)
     envs: dict[object, tuple[Env, list[str]]] = {}
     steps = []

@@ -14,12 +14,11 @@ from gpuqueue.shell.parser import Parser
 from gpuqueue.shell.tree import Simple
 
 PROGRAM = "python"  # stands for the command while the added words are quoted, swept and cleared of secrets
-SET_UP = programs.STATE_BUILTINS | programs.FOLDER_BUILTINS | programs.word_set("source .")
 
 
 def _is_launch(command: Simple) -> bool:
     words = [word.literal or word.text for word in command.words]
-    return words[0] not in SET_UP and roles.role_of(Command(words)) is Role.LAUNCH
+    return words[0] not in programs.SET_UP_BUILTINS and roles.role_of(Command(words)) is Role.LAUNCH
 
 
 def _end_of_launch(code: str) -> int:

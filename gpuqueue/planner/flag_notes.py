@@ -9,8 +9,9 @@ from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource
 from gpuqueue.shell import launchers
 from gpuqueue.shell.arguments import without_text
-from gpuqueue.shell.flags import GPU_VARIABLE, PORT_FLAG, flag_values
-from gpuqueue.shell.launchers import split_launcher, unwrap
+from gpuqueue.shell.container_commands import innermost
+from gpuqueue.shell.flags import PORT_FLAG, flag_values
+from gpuqueue.shell.launchers import split_launcher
 from gpuqueue.shell.location import Location
 
 # The flag, its value, and what to say of the two.
@@ -31,20 +32,13 @@ def warn_of_flags(command: Command, place: Location, source: ProgramSource, gpus
     def warn(what: str, text: str) -> None:
         notes.add(text, place, f"`{shorten(what, 50)}` {text}")
 
-    words = without_text(unwrap(command.words))
+    words = without_text(innermost(command.words))
     tool, own = split_launcher(words)
     launcher = dict(flag_values(words[1:own]))
     for flag, value in (*command.assigns, *flag_values(words)):
         for flags, values, text in WARNINGS:
             if re.fullmatch(flags, flag, re.I) and re.fullmatch(values, value):
                 warn(f"{flag} {value}", text)
-        if tool in launchers.CONTAINERS and flag == "--gpus" and "$" not in value:
-            warn(
-                f"{tool} --gpus {value}",
-                """escapes the queue's choice. Write --gpus "\\"device=$CUDA_VISIBLE_DEVICES\\"".""",
-            )
-        elif tool in launchers.ALL_CONTAINERS and f"{GPU_VARIABLE}=" in f"{flag}={value}" and "$" not in value:
-            warn(GPU_VARIABLE, "inside a container overrides the queue's choice of GPUs. Drop it.")
     if gpus is None and (tool == "deepspeed" or any("multi_gpu" in flag or "nproc" in flag for flag in launcher)):
         warn(tool, "takes all the GPUs that it sees, and a job sees one unless you pass --gpus N.")
     is_sweep = "hydra" in source.frameworks or any("," in word and "=" in word for word in words)

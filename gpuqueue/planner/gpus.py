@@ -12,17 +12,13 @@ from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.cuda_devices import device_indexes, renumber_devices
 from gpuqueue.planner.editing import with_words
 from gpuqueue.planner.flag_notes import warn_of_flags
+from gpuqueue.planner.gpu_count import GpuCounter, most_gpus
+from gpuqueue.planner.launch_configs import LaunchConfigs
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource, ProgramSources
 from gpuqueue.shell.arguments import without_text
-from gpuqueue.shell.flags import (
-    CPU_ONLY_SETTING,
-    GPU_COUNT_FLAG,
-    GPU_INDEX_FLAG,
-    GPU_LIST_FLAG,
-    GPU_VARIABLE,
-    flag_values,
-)
+from gpuqueue.shell.container_commands import innermost
+from gpuqueue.shell.flags import GPU_INDEX_FLAG, GPU_LIST_FLAG, GPU_VARIABLE
 from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 
 STAGGER_S = 2
@@ -31,6 +27,7 @@ INDEXES = re.compile(r"\[?\d{1,3}(?:, ?\d{1,3})*,?\]?")
 NOTABLE_TEXTS = (
     *("gpu", "cpu", "cuda", "device", "nproc", "processes", "nnodes", "world", "port", "rdzv", "url"),
     *("deepspeed", "accelerate", "mpi", "horovod", "parallel", "xargs", "slurm", "hydra", "multirun", " -m"),
+    *("-tp", "tp=", "tp_size", "-dp", "dp_size", "-pp", "pp_size", "shard", "llm", "sglang", "lmdeploy"),
 )
 
 
@@ -45,8 +42,8 @@ class GpuChoice(NamedTuple):
 class GpuAssigner:
     """Works out each launch's GPUs. `given` is their number if the submitter has stated it."""
 
-    def __init__(self, notes: Notes, sources: ProgramSources, given: int | None) -> None:
-        self.notes, self.sources, self.given = notes, sources, given
+    def __init__(self, notes: Notes, sources: ProgramSources, configs: LaunchConfigs, given: int | None) -> None:
+        self.notes, self.sources, self.configs, self.given = notes, sources, configs, given
 
     def assign(self, job: Draft) -> Draft:
         """Return the launch with its GPU flags filled in, and with hints for its number of GPUs and its start."""
@@ -59,7 +56,7 @@ class GpuAssigner:
             count = job.hints.get("gpus")
             if is_notable:
                 source = source.launched_with(command.words)
-                count = _stated_count(command, source, count)
+                count = GpuCounter(job, source, self.configs).count(command, count)
                 stated = job.options.get("gpus", self.given)
                 words, chosen = _with_own_gpus(command.words, source, count if stated is None else stated)
                 count = chosen if count is None else count
@@ -69,8 +66,8 @@ class GpuAssigner:
             if source.names_folder_by_time:
                 hints["stagger"] = STAGGER_S
             counts.append(count)
-        if known := [count for count in counts if count is not None]:
-            hints["gpus"] = max(*known, int(len(known) < len(counts)))
+        if (most := most_gpus(counts)) is not None:
+            hints["gpus"] = most
         if hints.get("gpus", 0) > MAX_GPUS:
             raise job.place.error(f"this asks for more than {MAX_GPUS} GPUs.", "Use fewer on each node.")
         if filled:
@@ -81,29 +78,10 @@ class GpuAssigner:
         return replace(job, hints=hints) if hints != job.hints else job
 
 
-def _stated_count(command: Command, source: ProgramSource, count: int | None) -> int | None:
-    """Return the number of GPUs that the command's flags state, or else `count`."""
-    words = without_text(unwrap(command.words))
-    tool, own = split_launcher(words)
-    launcher = launcher_flags(tool)
-    for flag, value in flag_values(words[1:own]):
-        if flag in launcher.gpu_count_flags and value.isdecimal():
-            return int(value[:9])
-        if flag in launcher.gpu_list_flags and value != "all":
-            count = value.count(",") + 1
-    if CPU_ONLY_SETTING.search(" ".join(words)) and not device_indexes(command.words):
-        return 0
-    for flag, value in (*command.assigns, *flag_values(words)):
-        is_count = GPU_COUNT_FLAG.fullmatch(flag) or (source.is_lightning and GPU_LIST_FLAG.fullmatch(flag))
-        if is_count and value.isdecimal():
-            count = int(value[:9]) or count
-    return count
-
-
 def _with_own_gpus(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
     """Return the words with the job's own GPUs in place of those that they name, and how many they name."""
     words = list(given)
-    start = len(words) - len(unwrap(words))
+    start = len(words) - len(innermost(words))
     tool, own = split_launcher(words[start:])
     choices = list(_gpu_choices(without_text(words), start + own, source))
     named = device_indexes(words)

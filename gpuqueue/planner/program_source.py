@@ -6,13 +6,16 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command
 from gpuqueue.shell import launchers
+from gpuqueue.shell.parallelism import INFERENCE_ENGINE
 
 MAX_SOURCE_BYTES = 2**18
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)
+ENGINE_IMPORT = re.compile(rf"^[ \t]*(?:import|from) +(?:{INFERENCE_ENGINE.pattern})\b", re.MULTILINE)
 DEFAULT_WRITER = re.compile(r"\bSummaryWriter\(\s*(?:\)|comment\b)")  # TensorBoard's, with no folder given
 SWITCH_NAMES = ("cuda", "gpu")
 
@@ -30,6 +33,11 @@ class ProgramSource:
     @property
     def is_lightning(self) -> bool:
         return bool(self.frameworks - {"hydra"})
+
+    @cached_property
+    def uses_engine(self) -> bool:
+        """Return whether it imports an inference engine, such as vLLM."""
+        return bool(ENGINE_IMPORT.search(self.text))
 
     def launched_with(self, words: Sequence[str]) -> "ProgramSource":
         """Return it with what its arguments add: Hydra's own show that it uses Hydra."""

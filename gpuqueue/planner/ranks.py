@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from gpuqueue.model.parsers import MAX_NODES
 from gpuqueue.model.ranks import NODE_RANK, STANDALONE
@@ -11,11 +10,12 @@ from gpuqueue.model.units import plural
 from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Draft
 from gpuqueue.planner.editing import with_words
+from gpuqueue.planner.launch_configs import AccelerateConfig, LaunchConfigs
+from gpuqueue.planner.launcher_words import LauncherWords, with_underscores
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.quoting import concat, quote, variable
 from gpuqueue.planner.slurm import IN_SRUN, SLURM_GPUS, SLURM_NODES
-from gpuqueue.shell import launchers, programs
-from gpuqueue.shell.arguments import without_text
+from gpuqueue.shell import launchers
 from gpuqueue.shell.flags import NODE_COUNT_FLAG, flag_values
 
 # The flags that the queue fills in, and the variable that each is given.
@@ -28,45 +28,10 @@ FILLED_FLAGS = {
 EXTERNAL_BACKENDS = ("etcd", "etcd-v2")  # backends of a rendezvous whose endpoint is not one of the job's nodes
 ACCELERATE_NEEDS = ("--machine_rank", "--main_process_ip", "--main_process_port")  # it reads no variable for them
 SLURM_RANKS = ("SLURM_NODEID", "SLURM_PROCID")
-NOTABLE = re.compile(r"nodes|num.machines")
+NOTABLE = re.compile(r"nodes|accelerate")
 
 
-class LauncherWords(NamedTuple):
-    """A command's words, of which those from `start` to `end` are a launcher's own."""
-
-    words: Sequence[str]
-    tool: str = ""
-    start: int = 0
-    end: int = 0
-
-    @classmethod
-    def of(cls, words: Sequence[str]) -> "LauncherWords":
-        for position, word in enumerate(without_text(words)):
-            if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool := programs.basename(word)):
-                start = position + 1 + (list(words[position + 1 : position + 2]) == ["launch"])
-                return cls(
-                    words, tool, start, next((n for n in range(start, len(words)) if _is_program(words, n)), start)
-                )
-            if programs.SCRIPT_FILE.fullmatch(word):
-                break
-        return cls(words)
-
-    @property
-    def flags(self) -> dict[str, str]:
-        return {_with_underscores(flag): value for flag, value in flag_values(self.words[self.start : self.end])}
-
-
-def _is_program(words: Sequence[str], position: int) -> bool:
-    word, before = words[position], words[position - 1]
-    may_be_value = before.startswith("--") and "=" not in before and position < len(words) - 1
-    return not word.startswith("-") and (not may_be_value or bool(programs.SCRIPT_FILE.fullmatch(word)))
-
-
-def _with_underscores(flag: str) -> str:
-    return flag[:2] + flag[2:].replace("-", "_")
-
-
-def assign_nodes(job: Draft, given: int | None, gpus: int | None, notes: Notes) -> Draft:
+def assign_nodes(job: Draft, given: int | None, gpus: int | None, configs: LaunchConfigs, notes: Notes) -> Draft:
     """Return the launch with a hint for its number of nodes. `given` and `gpus` are the submitter's options."""
     hints = {name: value for name, value in job.hints.items() if name not in (IN_SRUN, SLURM_NODES, SLURM_GPUS)}
     of_srun = job.hints.get(SLURM_NODES) if IN_SRUN in job.hints else None
@@ -74,8 +39,10 @@ def assign_nodes(job: Draft, given: int | None, gpus: int | None, notes: Notes) 
     commands, launches = roles.launches_in(job), []
     if (count or 1) > 1 or any(NOTABLE.search(" ".join(command.words)) for command in commands):
         launches = [LauncherWords.of(command.words) for command in commands]
-        for launch in launches:
-            count = _node_count(job, launch.flags, count, notes)
+        for command, launch in zip(commands, launches, strict=True):
+            # Where the job is known to span nodes, the flags that are filled in overrule the file.
+            of_file = _as_flags(configs.of_accelerate(command, job)) if (count or 1) == 1 else {}
+            count = _node_count(job, of_file | launch.flags, count, notes)
         _warn_of_programs(job, launches, count or 1, notes)
     if not count or count == 1:
         return job if len(hints) == len(job.hints) else replace(job, hints=hints)
@@ -93,6 +60,12 @@ def assign_nodes(job: Draft, given: int | None, gpus: int | None, notes: Notes) 
     # With one GPU on each node, accelerate does not set this itself, and each node would train alone.
     local_rank = ["export LOCAL_RANK=0"] if each == 1 and any("accelerate" in one.tool for one in launches) else []
     return replace(job, hints=hints, env={**job.env, **env}, prelude=(*job.prelude, *local_rank))
+
+
+def _as_flags(config: AccelerateConfig) -> dict[str, str]:
+    """Return the flags that the file stands for. Every such file has a rank, so a rank of 0 fixes none."""
+    rank = {"--machine_rank": str(config.machine_rank)} if config.machine_rank else {}
+    return {"--num_machines": str(config.machines), **rank} if config.machines > 1 else {}
 
 
 def _node_count(job: Draft, flags: dict[str, str], count: int | None, notes: Notes) -> int | None:
@@ -131,13 +104,11 @@ def _with_job_addresses(launch: LauncherWords, count: int, gpus: int) -> list[st
     words, flags = list(launch.words), launch.flags
     for position in range(launch.start, launch.end):
         flag, has_value, _ = words[position].partition("=")
-        is_own_server = (
-            _with_underscores(flag) == "--rdzv_endpoint" and flags.get("--rdzv_backend") in EXTERNAL_BACKENDS
-        )
+        is_own_server = with_underscores(flag) == "--rdzv_endpoint" and flags.get("--rdzv_backend") in EXTERNAL_BACKENDS
         if (
-            (value := FILLED_FLAGS.get(_with_underscores(flag)))
+            (value := FILLED_FLAGS.get(with_underscores(flag)))
             and not is_own_server
-            and not flags[_with_underscores(flag)].startswith(("$", '"$'))
+            and not flags[with_underscores(flag)].startswith(("$", '"$'))
         ):
             words[position + (not has_value)] = concat(f"{flag}=", value) if has_value else value
     if "accelerate" in launch.tool:

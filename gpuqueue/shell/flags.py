@@ -29,7 +29,8 @@ TEXT_FLAG = re.compile(  # its value is free text, even if that is one word
 PORT_FLAG = re.compile(r"-*(?:master[-_]port|main[-_]process[-_]port|rdzv[-_]endpoint|dist[-_]url|port)", re.IGNORECASE)
 NODE_COUNT_FLAG = re.compile(r"[-+]*(?:.*\.)?(?:num[-_]nodes|nnodes)", re.IGNORECASE)
 GPU_COUNT_FLAG = re.compile(
-    r"-*nproc[-_]per[-_]node|--(?:n(?:um)?[-_]?gpus?|distributed[-_]world[-_]size|tensor[-_]parallel[-_]size)"
+    r"-*nproc[-_]per[-_]node|--(?:n(?:um)?[-_]?gpus?|distributed[-_]world[-_]size)"
+    r"|[-+]*(?:.*\.)?(?<!launcher\.)(?:n(?:um)?[-_]?)?gpus[-_]per[-_]node"  # Hydra's launcher asks for other jobs
     r"|[-+]*(?:.*\.)?devices|[-+]*(?:.*\.)?\w*trainer\.gpus",
     re.IGNORECASE,
 )
@@ -71,6 +72,11 @@ KIND_GPU_CHOICE = re.compile(  # not `num_gpu` or `batch_per_device`
 KIND_CHECKPOINT_FOLDER = re.compile(r"(?:^|_)(?:checkpoint|ckpt)s?_?(?:dir|folder)$")
 
 _NUMBER_STARTS = frozenset("0123456789.")
+
+
+def count_in(value: str) -> int:
+    """Return the whole number that a flag's value is, or 0 if it is none."""
+    return int(value[:9]) if value.isdecimal() else 0
 
 
 def flag_values(words: Sequence[str]) -> list[tuple[str, str]]:

@@ -53,7 +53,6 @@ class Launcher(NamedTuple):
 LAUNCHERS = {
     "torchrun": Launcher(),
     "accelerate": Launcher(
-        gpu_count_flags=word_set("--num_processes --num-processes"),
         gpu_list_flags=word_set("--gpu_ids"),
         overriding_flags=word_set("--gpu_ids"),
         port_flag="--main_process_port",
@@ -77,7 +76,9 @@ ALL_CONTAINERS = CONTAINERS | word_set("singularity apptainer")  # these two hav
 COMMAND_RUNNERS = ALL_CONTAINERS.union(KALDI_RUNNERS, word_set("ssh nsys parallel"))
 
 # The launchers that can span nodes, and their flags for that. They take `-` as well as the `_` that is written here.
-MULTI_NODE_LAUNCHER = re.compile(r"torchrun|accelerate|torch\.distributed\.(?:run|launch)|accelerate\.commands\.launch")
+MULTI_NODE_LAUNCHER = re.compile(
+    r"torchrun|torch\.distributed\.(?:run|launch)|accelerate(?:-launch|\.commands\.launch)?"
+)
 NODE_COUNT_FLAGS = ("--nnodes", "--num_machines")
 NODE_RANK_FLAGS = ("--node_rank", "--machine_rank")
 MASTER_ADDRESS_FLAGS = ("--master_addr", "--main_process_ip")
@@ -150,8 +151,10 @@ def split_launcher(words: Sequence[str]) -> tuple[str, int]:
     if tool in KALDI_RUNNERS:
         return tool, len(words) - len(skip_flags(words[1:], frozenset(words)))  # each of their flags takes a value
     if tool in CONTAINERS:
-        return tool, next((n for n, word in enumerate(words) if SCRIPT_FILE.fullmatch(word)), len(words))
+        return tool, len(words)
     if tool not in LAUNCHERS and not INTERPRETER.fullmatch(tool):
         return tool, 1
     name = program_name(words)
+    if name == tool and tool in LAUNCHERS and "-c" in words:  # as in `mpirun -np 2 bash -c CODE`
+        return tool, words.index("-c")
     return tool, next((n + 1 for n, word in enumerate(words) if basename(word) == name), 1)

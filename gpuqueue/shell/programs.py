@@ -16,6 +16,7 @@ STATE_BUILTINS = word_set(  # they change only the shell's own state
 EXPORTING_BUILTINS = word_set("export local declare typeset readonly")
 JUMP_BUILTINS = word_set("exit return break continue")
 FOLDER_BUILTINS = word_set("cd pushd popd")
+SET_UP_BUILTINS = STATE_BUILTINS | FOLDER_BUILTINS | word_set("source .")
 LIMIT_BUILTINS = word_set("ulimit umask")
 TEST_BUILTINS = word_set("[ test")
 FILE_TEST = re.compile(r"-[efdsrwxLhpSbcgukGNO]")

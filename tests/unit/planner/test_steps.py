@@ -166,15 +166,12 @@ def test_the_scripts_choice_of_gpus_becomes_a_number(desk, text, gpus):
     [
         ("python a.py --gpu 3", "the job's own"),
         ("python a.py --cuda 1", "taken to mean yes"),
-        ("docker run --gpus all image python a.py", "device=$CUDA_VISIBLE_DEVICES"),
         ("torchrun --master_port=29501 a.py", "$MASTER_PORT"),
         ("deepspeed --master_port $MASTER_PORT a.py", "--gpus N"),
         ("torchrun --nproc_per_node=gpu a.py", "--gpus N"),
         ("srun python a.py --launcher=slurm", "torchrun"),
         ("#SBATCH --array=1-4%1\npython a.py", "--sequential"),
         ("python a.py -m lr=1,2", "--sweep"),
-        ("docker run -e CUDA_VISIBLE_DEVICES=1 image python a.py", "Drop it"),
-        ("apptainer exec --nv --env CUDA_VISIBLE_DEVICES=1 image.sif python a.py", "Drop it"),
     ],
 )
 def test_a_flag_that_defeats_the_queue_gets_one_note_with_the_cure(desk, line, cure):

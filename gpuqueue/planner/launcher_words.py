@@ -1,0 +1,48 @@
+"""Finds torchrun's or accelerate's own flags among a command's words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuqueue.shell import launchers, programs
+from gpuqueue.shell.arguments import without_text
+from gpuqueue.shell.flags import flag_values
+
+
+class LauncherWords(NamedTuple):
+    """A command's words, of which those from `start` to `end` are a launcher's own."""
+
+    words: Sequence[str]
+    tool: str = ""
+    start: int = 0
+    end: int = 0
+
+    @classmethod
+    def of(cls, words: Sequence[str]) -> "LauncherWords":
+        for position, word in enumerate(without_text(words)):
+            if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool := programs.basename(word)):
+                start = position + 1 + (list(words[position + 1 : position + 2]) == ["launch"])
+                return cls(
+                    words, tool, start, next((n for n in range(start, len(words)) if _is_program(words, n)), start)
+                )
+            if programs.SCRIPT_FILE.fullmatch(word):
+                break
+        return cls(words)
+
+    @property
+    def is_accelerate(self) -> bool:
+        """Return whether it is accelerate's launcher, and not another of its commands."""
+        return "accelerate" in self.tool and self.words[self.start - 1].endswith("launch")
+
+    @property
+    def flags(self) -> dict[str, str]:
+        return {with_underscores(flag): value for flag, value in flag_values(self.words[self.start : self.end])}
+
+
+def _is_program(words: Sequence[str], position: int) -> bool:
+    word, before = words[position], words[position - 1]
+    may_be_value = before.startswith("--") and "=" not in before and position < len(words) - 1
+    return not word.startswith("-") and (not may_be_value or bool(programs.SCRIPT_FILE.fullmatch(word)))
+
+
+def with_underscores(flag: str) -> str:
+    return flag[:2] + flag[2:].replace("-", "_")
