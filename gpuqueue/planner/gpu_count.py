@@ -16,13 +16,8 @@ from gpuqueue.shell.arguments import OPERATORS, WordKind, without_text, word_kin
 from gpuqueue.shell.container_commands import container_command, innermost
 from gpuqueue.shell.flags import CPU_ONLY_SETTING, GPU_COUNT_FLAG, GPU_LIST_FLAG, count_in, flag_values
 from gpuqueue.shell.launchers import launcher_flags, program_name, split_launcher, unwrap
-from gpuqueue.shell.programs import SET_UP_BUILTINS
+from gpuqueue.shell.programs import INFERENCE_ENGINE, SET_UP_BUILTINS
 from gpuqueue.shell.tokens import split_commands, unquote
-
-
-def most_gpus(counts: Sequence[int | None]) -> int | None:
-    """Return what launches need that run one after another, or None if none says. One that does not say needs one."""
-    return max(1 if count is None else count for count in counts) if set(counts) - {None} else None
 
 
 class GpuCounter:
@@ -62,7 +57,7 @@ class GpuCounter:
         commands = (command_of(words) for words in parts if words)
         launches = [Command(one.words, [*whole.assigns, *one.assigns], cwd=whole.cwd) for one in commands]
         counts = [self.count(launch, visible) for launch in launches if _is_launch(launch)]
-        return most_gpus(counts) if counts else visible
+        return roles.most_gpus(counts) if counts else visible
 
     def _of_accelerate(self, command: Command) -> int | None:
         launch = LauncherWords.of(command.words)
@@ -99,7 +94,7 @@ def _is_engine(command: Command) -> bool:
     program = program_name(innermost(words))
     if (container := container_command(words)) and not program.endswith((".py", ".sh")):
         program += f" {words[container.inside - 1]}"
-    return bool(parallelism.INFERENCE_ENGINE.search(program)) and not program.endswith(".py")
+    return bool(INFERENCE_ENGINE.search(program)) and not program.endswith(".py")
 
 
 def _is_launch(command: Command) -> bool:

@@ -11,13 +11,10 @@ from gpuqueue.planner import roles
 from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.cuda_devices import device_indexes, renumber_devices
 from gpuqueue.planner.editing import with_words
-from gpuqueue.planner.flag_notes import warn_of_flags
-from gpuqueue.planner.gpu_count import GpuCounter, most_gpus
 from gpuqueue.planner.launch_configs import LaunchConfigs
 from gpuqueue.planner.messages import Notes
 from gpuqueue.planner.program_source import ProgramSource, ProgramSources
 from gpuqueue.shell.arguments import without_text
-from gpuqueue.shell.container_commands import innermost
 from gpuqueue.shell.flags import GPU_INDEX_FLAG, GPU_LIST_FLAG, GPU_VARIABLE
 from gpuqueue.shell.launchers import launcher_flags, split_launcher, unwrap
 
@@ -55,6 +52,9 @@ class GpuAssigner:
             source = self.sources.of(command, job.cwd)
             count = job.hints.get("gpus")
             if is_notable:
+                from gpuqueue.planner.flag_notes import warn_of_flags  # most submits start sooner without these
+                from gpuqueue.planner.gpu_count import GpuCounter
+
                 source = source.launched_with(command.words)
                 count = GpuCounter(job, source, self.configs).count(command, count)
                 stated = job.options.get("gpus", self.given)
@@ -66,7 +66,7 @@ class GpuAssigner:
             if source.names_folder_by_time:
                 hints["stagger"] = STAGGER_S
             counts.append(count)
-        if (most := most_gpus(counts)) is not None:
+        if (most := roles.most_gpus(counts)) is not None:
             hints["gpus"] = most
         if hints.get("gpus", 0) > MAX_GPUS:
             raise job.place.error(f"this asks for more than {MAX_GPUS} GPUs.", "Use fewer on each node.")
@@ -80,6 +80,8 @@ class GpuAssigner:
 
 def _with_own_gpus(given: Sequence[str], source: ProgramSource, count: int | None) -> tuple[list[str], int | None]:
     """Return the words with the job's own GPUs in place of those that they name, and how many they name."""
+    from gpuqueue.shell.container_commands import innermost
+
     words = list(given)
     start = len(words) - len(innermost(words))
     tool, own = split_launcher(words[start:])

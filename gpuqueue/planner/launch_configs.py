@@ -10,9 +10,9 @@ from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.launcher_words import LauncherWords
 from gpuqueue.planner.messages import Notes
-from gpuqueue.shell.container_commands import container_command
 from gpuqueue.shell.flags import count_in
 from gpuqueue.shell.launchers import CONTAINERS, unwrap
+from gpuqueue.shell.programs import basename
 
 MAX_CONFIG_BYTES = 2**18
 # With one of these flags, or of these types in its file, accelerate starts a process for each GPU.
@@ -47,8 +47,8 @@ class LaunchConfigs:
             return AccelerateConfig()
         if name := flags.get("--config_file"):
             found = self.settings(name, command, job)
-        elif (container := container_command(unwrap(command.words))) and container.engine in CONTAINERS:
-            found = {}  # it has a home folder of its own
+        elif basename(unwrap(command.words)[0]) in CONTAINERS:
+            found = {}  # the container has a home folder of its own
         else:
             found = self._read(self._default_file(command, job), command, job) or {}
         if found.get("distributed_type") not in MULTI_GPU_TYPES and flags.keys().isdisjoint(MULTI_GPU_FLAGS):

@@ -11,7 +11,7 @@ from functools import cached_property
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command
 from gpuqueue.shell import launchers
-from gpuqueue.shell.parallelism import INFERENCE_ENGINE
+from gpuqueue.shell.programs import INFERENCE_ENGINE
 
 MAX_SOURCE_BYTES = 2**18
 FRAMEWORK = re.compile(r"^\s*(?:@|import +|from +)(hydra|lightning|pytorch_lightning)\b", re.MULTILINE)

@@ -46,6 +46,11 @@ def launches_in(job: Draft) -> Sequence[Command]:
     return [command for command in job.commands if role_of(command) is Role.LAUNCH] or job.commands
 
 
+def most_gpus(counts: Sequence[int | None]) -> int | None:
+    """Return what launches need that run one after another, or None if none says. One that does not say needs one."""
+    return max(1 if count is None else count for count in counts) if set(counts) - {None} else None
+
+
 def main_program(job: Draft) -> str:
     """Return the program of the job's first launch."""
     return program_name(launches_in(job)[0].words) if job.commands else ""

@@ -39,13 +39,19 @@ class ContainerCommand(NamedTuple):
         devices, requested = [], None
         for flag, value in self.flags:
             if flag in ("-e", "--env"):
-                env.update(setting.split("=", 1) for setting in re.split(r",(?=\w+=)", value) if "=" in setting)
+                env |= _fields(value)
             elif flag == "--device" and value.startswith(CDI_PREFIX):
                 devices.append(value.replace(CDI_PREFIX, ""))
             elif flag == "--gpus":
                 requested = _requested(value)
         visible, let_in = (_listed(env.get(name, "")) for name in GPU_VARIABLES)
         return visible or requested or _listed(",".join(devices)) or let_in
+
+
+def _fields(value: str) -> dict[str, str]:
+    """Return the fields of `a=0,1,b=2`, without quotes. What stands before the first name has an empty one."""
+    fields = re.split(r",(?=\w+=)", re.sub("[\"']", "", value))
+    return dict(field.rpartition("=")[::2] for field in fields)
 
 
 def _listed(names: str) -> int | None:
@@ -55,7 +61,7 @@ def _listed(names: str) -> int | None:
 
 def _requested(value: str) -> int | None:
     """Return the number of GPUs in a value of `--gpus`, such as `2`, `count=2` or `"device=0,1",capabilities=gpu`."""
-    fields = dict(field.rpartition("=")[::2] for field in re.split(r",(?=\w+=)", re.sub("[\"']", "", value)))
+    fields = _fields(value)
     return count_in(fields.get("count", fields.get("", ""))) or _listed(fields.get("device", ""))
 
 

@@ -28,7 +28,6 @@ SHORT_FLAGS = {
 }
 USUAL_TENSOR_SIZES = ("2", "4", "8")
 NODE_COUNT_FLAGS = ("nnodes", "num_nodes")
-INFERENCE_ENGINE = re.compile(r"vllm|sglang|lmdeploy|trtllm|tensorrt[-_]llm|text-generation")
 # One setting within a value, as in `pretrained=a/b,tp_size=2` or `{"tp_size": 2}`.
 ITEM = re.compile(r"""(?<![^,{\s])["']?([\w.-]+)["']?\s*[=:]\s*["']?([\w.]+)""")
 

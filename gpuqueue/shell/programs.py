@@ -99,6 +99,7 @@ HEAVY_WORD = re.compile(  # too heavy to run at submit
 SERVER_WORD = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
 QUERY_WORD = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
 
+INFERENCE_ENGINE = re.compile(r"vllm|sglang|lmdeploy|trtllm|tensorrt[-_]llm|text-generation")
 # Each of these takes most of a card, or differs from run to run, unless the option beside it is given.
 WHOLE_GPU_PROGRAMS = {
     r"vllm (?:serve|bench|run-batch)|-m vllm\b|--(?:model|backend)[ =]vllm(?!\S)": r"gpu[-_]memory[-_]utilization",
