@@ -16,6 +16,7 @@ STATE_BUILTINS = word_set(  # they change only the shell's own state
 EXPORTING_BUILTINS = word_set("export local declare typeset readonly")
 JUMP_BUILTINS = word_set("exit return break continue")
 FOLDER_BUILTINS = word_set("cd pushd popd")
+SET_UP_BUILTINS = STATE_BUILTINS | FOLDER_BUILTINS | word_set("source .")
 LIMIT_BUILTINS = word_set("ulimit umask")
 TEST_BUILTINS = word_set("[ test")
 FILE_TEST = re.compile(r"-[efdsrwxLhpSbcgukGNO]")
@@ -98,6 +99,7 @@ HEAVY_WORD = re.compile(  # too heavy to run at submit
 SERVER_WORD = re.compile(r"serve|server|sglang|xvfb|ollama|controller")
 QUERY_WORD = re.compile(r"parse\w*|config|print|port|version|path|env|ya?ml|json|gpus?")
 
+INFERENCE_ENGINE = re.compile(r"vllm|sglang|lmdeploy|trtllm|tensorrt[-_]llm|text-generation")
 # Each of these takes most of a card, or differs from run to run, unless the option beside it is given.
 WHOLE_GPU_PROGRAMS = {
     r"vllm (?:serve|bench|run-batch)|-m vllm\b|--(?:model|backend)[ =]vllm(?!\S)": r"gpu[-_]memory[-_]utilization",
