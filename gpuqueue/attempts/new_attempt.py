@@ -26,7 +26,7 @@ def new_attempt(
 ) -> LiveAttempt:
     """Return an attempt whose memory is reserved. `place` is that of `rank`, among the `placements` of all."""
     need, gpus = place.need, place.gpus
-    model = gpus[0].name if gpus else ""
+    model, card_mib = gpus[0].name if gpus else "", min((gpu.total_mib or 0 for gpu in gpus), default=0)
     return LiveAttempt(
         key=claim.key,
         job_id=job_id,
@@ -42,7 +42,7 @@ def new_attempt(
         given_mib=claim.reserved_mib,
         mem_mib=wanted_mib(place),
         source=need.source,
-        card_mib=min((gpu.total_mib or 0 for gpu in gpus), default=0),
+        card_mib=card_mib,
         expected_ram_mib=need.waiting.estimate.ram_mib,
         shared=any(is_shared(gpu, claim.key) for gpu in gpus),
         had_whole_gpu=all(fit.is_idle(gpu) and claim.reserved_mib >= gpu.room_mib for gpu in gpus),
@@ -50,5 +50,5 @@ def new_attempt(
             util_before=max(map(others_util, gpus), default=0), counts_spikes=need.waiting.estimate.needs_spikes
         ),
         model=model,
-        known=need.waiting.estimate.on(model),
+        known=need.waiting.estimate.on_card(model, card_mib, need.waiting.queue.card_fraction),
     )

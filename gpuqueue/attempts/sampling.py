@@ -52,7 +52,8 @@ def with_estimate(attempt: LiveAttempt, estimate: Estimate, gpus: Sequence[Gpu])
 
     A job that grows raises the reservations of its whole kind, those that already run too.
     """
-    return _with_kinds_growth(replace(_with_allowance(attempt, gpus), known=estimate.on(attempt.model)))
+    known = estimate.on_card(attempt.model, attempt.card_mib, attempt.queue.card_fraction)
+    return _with_kinds_growth(replace(_with_allowance(attempt, gpus), known=known))
 
 
 def has_news(attempt: LiveAttempt) -> bool:

@@ -51,6 +51,11 @@ class Queue:
     hung_path: str = ""  # a path that hung at a launch; a node takes these jobs only while it answers there
     signature: Signature | None = None  # its kind's signature, if that has numbers
 
+    @property
+    def card_fraction(self) -> float:
+        """Return the fraction of each GPU that its jobs' settings tell them to take, or 0."""
+        return self.signature.card_fraction if self.signature and self.request.mem_mib is None else 0
+
 
 @dataclass(frozen=True)
 class Spec(RunOptions):

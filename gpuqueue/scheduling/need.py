@@ -152,8 +152,7 @@ def _scales_with_card(waiting: Waiting) -> bool:
 
 def _taken_fraction(waiting: Waiting) -> float:
     """Return the fraction of any card that the job's settings name, if its kind was seen to take it, or else 0."""
-    queue = waiting.queue
-    fraction = queue.signature.card_fraction if queue.signature and queue.request.mem_mib is None else 0
+    fraction = waiting.queue.card_fraction
     return fraction if waiting.estimate.takes(fraction) else 0
 
 
