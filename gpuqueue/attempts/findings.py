@@ -15,6 +15,7 @@ class Findings(NamedTuple):
     written: tuple[str, ...] = ()  # the code and config files that it has changed
     lacks_changes: bool = False  # there were too many to record
     ran_unseen: bool = False  # it ran a program that the library cannot see into
+    is_refused: bool = False  # the library has ended one of its programs, so it fails whatever its own exit code
 
     def killed_by(self, exit_code: int | None) -> str:
         """Return the signal by which someone outside the queue ended the attempt, or nothing."""

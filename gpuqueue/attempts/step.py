@@ -107,7 +107,8 @@ def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:
     detail = f"killed by SIG{signal} from outside the queue" if how is Cause.KILLED else _detail(attempt, how)
     warning = "; ".join(filter(None, (exited.warning, *attempt.findings.remarks)))
     unsure = replace(attempt, peak_unsure=attempt.peak_unsure or not exited.watched)
-    return _end(unsure, Ending(how, exited.seconds, exited.exit_code, detail, exited.tail, warning))
+    exit_code = 1 if attempt.findings.is_refused and exited.exit_code == 0 else exited.exit_code
+    return _end(unsure, Ending(how, exited.seconds, exit_code, detail, exited.tail, warning))
 
 
 def _unasked_end(attempt: LiveAttempt, exited: Exited, signal: str) -> Cause | StopReason:

@@ -43,7 +43,7 @@ PROGRAMS = {
     **dict.fromkeys(("jupyter-lab", "jupyter-notebook", "jupyter-server", "jupyterhub-singleuser"), State.EDITS),
     **dict.fromkeys(("jupyterlab", "jupyter_server", "notebook", "marimo", "code-server", "sshd"), State.EDITS),
 }
-FLAGS = ("editing", "got_INT", "got_TERM", "sent_signal", "lost_copy")
+FLAGS = ("editing", "got_INT", "got_TERM", "sent_signal", "lost_copy", "ran_alone")
 RECORD_FLAGS = ("many_reads", "many_misses", "many_changes", "lost_reads", "lost_kept", "lost_changes", "lost_events")
 
 

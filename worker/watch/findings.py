@@ -80,6 +80,8 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
         remarks.append(f"a program that is not watched may have read a newer {_names(edited, spec)}")
     if spec.watch and spec.snapshots and (not table or "lost_copy" in raised):
         remarks.append("the node's copy of its snapshot was deleted, so it may have read newer code")
+    if "ran_alone" in raised:
+        remarks.append("torchrun ran on one node alone: drop its --standalone and --nnodes 1")
     findings = Findings(
         outside_signal=next((name for name in ("TERM", "INT") if f"got_{name}" in raised), ""),
         may_have_sent_signal="sent_signal" in raised or not table,
@@ -87,6 +89,7 @@ def read(folder: Path, spec: Spec) -> tuple[Findings, bool]:
         unchecked=unchecked,
         remarks=tuple(remarks),
         written=tuple(written),
+        is_refused="ran_alone" in raised,
         lacks_changes="lost_changes" in raised,
         ran_unseen=bool(events[Use.UNSEEN]),
     )

@@ -54,6 +54,7 @@ __attribute__((constructor)) static void start(int count, char **words) {
         load_roots();
         look_at_program(count, words);
         guard_own_environment();
+        refuse_lone_worker();
     }
     errno = saved;
 }

@@ -234,6 +234,9 @@ void guard_environment(char *const given[], bool preloads, char *out[], char *te
 void free_trap_command(void);
 void wait_if_held(const char *path);
 
+/* torchrun.c */
+void refuse_lone_worker(void);
+
 /* logs.c */
 int flags_keeping_log(int dir, const char *path, int flags);
 const char *mode_keeping_log(const char *path, const char *mode);
