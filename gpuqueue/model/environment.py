@@ -99,12 +99,3 @@ def for_job(
         "MASTER_PORT": str(port),
         "PET_MASTER_PORT": str(port),
     }
-
-
-def for_containers(env: Mapping[str, str]) -> list[str]:
-    """Return the names of the variables that a job's containers are given too, since the queue sets them."""
-    return [
-        name
-        for name in env
-        if name in UNLESS_SET or name.startswith(("PET_", "GPUQUEUE_JOB_ID", "GPUQUEUE_ATTEMPT", RUN_VARIABLE))
-    ]

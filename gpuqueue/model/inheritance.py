@@ -19,6 +19,15 @@ PLACE_IN_JOB = {
         r"|TORCHELASTIC_(?:RUN_ID|RESTART_COUNT|MAX_RESTARTS|USE_AGENT_STORE|ERROR_FILE|SIGNALS_TO_HANDLE)"
     ),
 }
+# What a job is given for its host alone. A container has its own paths, user and numbers of cards.
+HOST_ONLY = ("PWD", "HOME", "USER", "LOGNAME", "CUDA_VISIBLE_DEVICES")
+
+
+def for_containers(env: Mapping[str, str], users_env: Mapping[str, str]) -> list[str]:
+    """Return the names of the variables that the queue has given a job, and that its containers need too."""
+    # Some programs refuse to start with a port and no ranks.
+    left_out = HOST_ONLY if NODES in env else (*HOST_ONLY, "MASTER_PORT")
+    return [name for name, value in env.items() if value != users_env.get(name) and name not in left_out]
 
 
 def with_record(env: Mapping[str, str], users_env: Mapping[str, str]) -> dict[str, str]:

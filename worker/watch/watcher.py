@@ -21,7 +21,6 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.files import paths
 from gpuqueue.local import watch_table
 from gpuqueue.local.file_types import CACHE_TAG
-from gpuqueue.model import environment
 from gpuqueue.model.environment import SNAPSHOT_VARIABLE, WATCH_LIBRARY, preloaded, to_stored
 from gpuqueue.security.seal import Key
 from gpuqueue.snapshots.packs import SnapshotLost
@@ -61,8 +60,10 @@ class Watcher:
             (folder / ".gitignore").write_text("*\n")
             (folder / CACHE_TAG).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
 
-    def prepare(self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None) -> Prepared:
-        """Make the attempt's folder. `env` is the job's environment so far."""
+    def prepare(
+        self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], given: Sequence[str], account: Account | None
+    ) -> Prepared:
+        """Make the attempt's folder. `env` is the job's environment so far; its containers get the `given` names."""
         if not (spec := attempt.spec).watch:
             return Prepared({})
         folder = self._folder.watch_dir(attempt.key)
@@ -76,7 +77,7 @@ class Watcher:
             (folder / str(number)).symlink_to(snapshot / TREE)
         for name in (*findings.RECORD_FILES, "empty"):
             _write(folder / name, b"", account)
-        settings = _settings(attempt, env, roots)
+        settings = _settings(attempt, env, given, roots)
 
         def write_table() -> None:
             _write(folder / watch_table.TABLE, _paths(cached, roots, launch.written) + settings, account)
@@ -141,7 +142,7 @@ class Watcher:
         self._cache.prune(partial(snapshots.exists, self._store))
 
 
-def _settings(attempt: LiveAttempt, env: Mapping[str, str], roots: Sequence[str]) -> bytes:
+def _settings(attempt: LiveAttempt, env: Mapping[str, str], given: Sequence[str], roots: Sequence[str]) -> bytes:
     settings = {"attempt": f"{attempt.job_id}.{attempt.attempt}", "cards": env["CUDA_VISIBLE_DEVICES"]}
     settings["home"] = env.get("HOME", "")
     if attempt.spec.sequence:
@@ -152,7 +153,7 @@ def _settings(attempt: LiveAttempt, env: Mapping[str, str], roots: Sequence[str]
     settings |= {"batch": attempt.token, "program": hashlib.sha256(named).hexdigest()[:16]}
     settings["uuids"] = ",".join(attempt.placement.uuids)
     settings |= {"key": attempt.key, "python": to_stored(sys.executable), "shim": to_stored(str(SHIM))}
-    settings["given"] = " ".join(environment.for_containers(env))
+    settings["given"] = " ".join(given)
     watched = [*roots, attempt.spec.cwd]
     named_paths = paths.named_by(attempt.spec.command, attempt.spec.cwd, env.get("HOME", ""))
     outside = [path for path in named_paths if not any(paths.is_inside(path, root) for root in watched)]

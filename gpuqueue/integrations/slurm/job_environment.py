@@ -17,10 +17,7 @@ LOOKUP_TIMEOUT_S = 2
 
 def users_values(env: Mapping[str, str]) -> dict[str, str]:
     """Return a submitter's own values of the variables that the queue sets too. The runner cannot tell them apart."""
-    own = {name: env[name] for name in ("MASTER_ADDR", "MASTER_PORT", THREADS) if name in env}
-    if own.get("MASTER_PORT") == env.get("PET_MASTER_PORT"):  # the queue gave both to the job that submits this one
-        own.pop("MASTER_PORT", None)
-    return own
+    return {name: env[name] for name in ("MASTER_ADDR", "MASTER_PORT", THREADS) if name in env}
 
 
 def for_script(env: Mapping[str, str], order: Order, peers: Sequence[Mapping[str, Any]], host: str) -> dict[str, str]:

@@ -28,6 +28,7 @@ from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.environment import portable
+from gpuqueue.model.inheritance import users_own
 from gpuqueue.model.parsers import MAX_NAME_CHARS, whole_number
 from gpuqueue.model.signals import RELAYED
 from gpuqueue.model.text import shorten
@@ -110,9 +111,7 @@ def submit(
 
 def _environment(flags: Flags) -> dict[str, str]:
     """Return the new job's environment. It has none of the variables of a job that submits it, and finds `srun`."""
-    env = slurm_options.exported(flags)
-    if "SLURM_JOB_ID" in env:
-        env = {name: value for name, value in env.items() if not name.startswith(("SLURM_", "SLURMD_"))}
+    env = users_own(slurm_options.exported(flags))
     folder, path = os.path.dirname(os.path.abspath(sys.argv[0])), env.get("PATH", os.defpath)
     if shutil.which("srun", path=path) != os.path.join(folder, "srun"):
         env["PATH"] = f"{folder}:{path}"

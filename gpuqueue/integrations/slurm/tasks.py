@@ -11,6 +11,7 @@ from gpuqueue.errors import GpuqueueError
 from gpuqueue.integrations.slurm.job_environment import THREADS
 from gpuqueue.integrations.slurm.job_site import JobSite
 from gpuqueue.integrations.slurm.outputs import Outputs
+from gpuqueue.model.inheritance import users_own, with_record
 from gpuqueue.remote.processes import TaskProcesses
 from gpuqueue.remote.streams import Streams, line_buffered, write_all
 from gpuqueue.remote.tasks import OnExit, TaskRequest
@@ -120,7 +121,7 @@ class StepTasks:
         if request.step == INTERACTIVE_STEP:
             return env
         if threads := self._threads():
-            env[THREADS] = str(threads)
+            env = with_record(env | {THREADS: str(threads)}, users_own(env))
         env |= {
             "SLURM_PROCID": str(task),
             "SLURM_LOCALID": str(local_id),
