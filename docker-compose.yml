@@ -41,6 +41,9 @@ services:
       GPUQUEUE_STATE_DIR: /var/lib/gpuqueue
     pid: host # the driver names processes by the host's ids
     ipc: host # data loaders need more shared memory than a container has
+    ulimits: # as in deploy/system/gpuqueue-worker.service
+      memlock: -1 # NCCL pins memory to send it over InfiniBand
+      nofile: { soft: 65536, hard: 524288 }
     cap_add: [SYS_PTRACE] # to read which job another user's process belongs to
     volumes:
       - worker:/var/lib/gpuqueue

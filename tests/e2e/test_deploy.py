@@ -63,7 +63,7 @@ def test_compose_needs_no_setting_and_gives_the_worker_what_it_must_share_with_t
     mounts = {volume["target"]: volume["source"] for volume in worker["volumes"]}
     assert worker["pid"] == "host" and worker["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
     assert mounts["/var/tmp/gpuqueue-ledger"] == "/var/tmp/gpuqueue-ledger"
-    assert worker["environment"]["GPUQUEUE_STATE_DIR"] in mounts
+    assert worker["environment"]["GPUQUEUE_STATE_DIR"] in mounts and worker["ulimits"]["memlock"] == -1
     assert all(any(volume["source"] == "url" for volume in one["volumes"]) for one in services.values())
 
 
