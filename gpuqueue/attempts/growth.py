@@ -14,7 +14,8 @@ PATIENCE_S = 2  # a shorter trespass may be a spike, or a neighbour's figure tha
 def allowed_mib(gpu: Gpu, key: str) -> int:
     """Return the most that a claim can hold on this GPU without touching what others were promised."""
     own_mib = sum(claim.used_mib for claim in gpu.claims if claim.key == key)
-    return (gpu.free_mib or 0) + own_mib - sum(claim.untaken_mib for claim in _promised(gpu) if claim.key != key)
+    others = replace(gpu, claims=tuple(claim for claim in gpu.claims if claim.key != key))
+    return others.available_mib + own_mib - sum(claim.untaken_mib for claim in _promised(others))
 
 
 def with_crowding(attempt: LiveAttempt, gpus: Sequence[Gpu], now: float) -> tuple[LiveAttempt, StopReason | None]:
@@ -48,7 +49,7 @@ def _promised(gpu: Gpu) -> list[Claim]:
 
 
 def _is_overdrawn(gpu: Gpu) -> bool:
-    return sum(claim.untaken_mib for claim in _promised(gpu)) > (gpu.free_mib or 0)
+    return sum(claim.untaken_mib for claim in _promised(gpu)) > gpu.available_mib
 
 
 def _trespasses(own: Claim, gpu: Gpu) -> bool:

@@ -9,8 +9,6 @@ from dataclasses import replace
 from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.model.gpus import Gpu
 
-COMPUTES_FOR_OTHERS = "nvidia-cuda-mps"  # the driver books the work of its clients on this server
-
 
 def with_idle_time(attempt: LiveAttempt, gpus: Sequence[Gpu], seconds: float) -> LiveAttempt:
     """Return the attempt after a reading of all its GPUs, which stands for this many seconds."""
@@ -26,6 +24,6 @@ def _is_idle_on(gpu: Gpu, key: str) -> bool:
     if gpu.problem:
         return False
     own = [process.util for process in gpu.processes if process.claim == key]
-    if not own or None in own or any(COMPUTES_FOR_OTHERS in (process.command or "") for process in gpu.processes):
+    if not own or None in own:
         return gpu.util == 0
     return not any(own)

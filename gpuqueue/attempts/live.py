@@ -114,6 +114,7 @@ class LiveAttempt(AttemptRecord):
     warned: bool = False  # it has had its warning signal
     idle_s: float = 0  # how long it has been seen to hold GPU memory without computing
     pid: int | None = None  # the process id of its command
+    doubts_no_gpu: bool = False  # the last sample was the first to show that much unexplained memory has appeared
     findings: Findings = field(default_factory=Findings)  # once its processes have ended
 
     @property

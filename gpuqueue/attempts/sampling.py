@@ -12,13 +12,13 @@ from gpuqueue.memory.estimates import CONFIRMED_MARGIN, PROVISIONAL_MARGIN, Esti
 from gpuqueue.memory.meter import GROWTH, has_own_figure, is_shared, own_util
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Sample
-from gpuqueue.model.resources import RAM
 
 MAX_SAMPLES = 120
 LONGEST_INTERVAL_S = 3  # a longer gap between samples was not watched
 RAM_STEP = 0.05  # a change below this share of the reservation is not written to the ledger
 UTIL_STEP = 5  # per cent; a smaller change is not written to the ledger
 CORES_STEP = 0.25
+DOUBT_MIB = 1024  # once this much unexplained memory appears beside a job that should need no GPU, its kind is measured
 
 
 def with_sample(attempt: LiveAttempt, sample: Sampled, now: float) -> LiveAttempt:
@@ -28,7 +28,7 @@ def with_sample(attempt: LiveAttempt, sample: Sampled, now: float) -> LiveAttemp
         return attempt
     before, attempt = attempt, _with_allowance(attempt, gpus)
     attempt = _with_fitting_claim(_metered(_with_neighbours(attempt, gpus), gpus, sample, seconds))
-    attempt = with_idle_time(attempt, sample.gpus, seconds)
+    attempt = with_idle_time(_with_unexplained(attempt, gpus), sample.gpus, seconds)
     if before.shared and attempt.idle_s and attempt.used_mib <= before.used_mib:
         # It may have run out of memory beside that neighbour, and be slow to exit.
         attempt = replace(attempt, shared=True)
@@ -61,7 +61,7 @@ def has_news(attempt: LiveAttempt) -> bool:
     if not _speaks_for_kind(attempt):
         return False
     if known.no_gpu:
-        return meter.peak_mib > 0
+        return meter.peak_mib > 0 or attempt.doubts_no_gpu
     if known.peak_mib and not known.inferred:
         return meter.sure_mib > known.peak_mib * GROWTH
     if attempt.source not in tuple(Inference):
@@ -109,13 +109,26 @@ def _metered(attempt: LiveAttempt, gpus: Sequence[Gpu], sample: Sampled, seconds
     exact = own.measuring or not attempt.shared or all(has_own_figure(gpu, own.key) for gpu in gpus)
     meter = attempt.meter.after(seconds, used_mib, max(utils, default=None), exact).with_cores(seconds, sample.cores)
     may_use_gpu = attempt.pids or sample.guessed or sample.stray_gpu is not None or None in [g.used_mib for g in gpus]
-    untouched_s = 0 if may_use_gpu else meter.untouched_s + seconds
+    # On unified memory, a process that the driver does not list shows only by its compute.
+    computes_unseen = any(utils) and any(gpu.unified for gpu in gpus)
+    untouched_s = 0 if may_use_gpu or computes_unseen else meter.untouched_s + seconds
     return replace(attempt, meter=replace(meter, untouched_s=untouched_s))
+
+
+def _with_unexplained(attempt: LiveAttempt, gpus: Sequence[Gpu]) -> LiveAttempt:
+    """Return the attempt with the memory that has appeared beside it under no claim.
+
+    It casts doubt only once, so that a long job does not keep undoing what later ones of its kind show on a quiet GPU.
+    """
+    before_mib = attempt.meter.unexplained_mib
+    mib = max([before_mib, *(c.unexplained_mib for gpu in gpus for c in gpu.claims if c.key == attempt.key)])
+    meter = replace(attempt.meter, unexplained_mib=mib)
+    return replace(attempt, meter=meter, doubts_no_gpu=before_mib <= DOUBT_MIB < mib)
 
 
 def _with_host_memory(attempt: LiveAttempt, ram_mib: int) -> LiveAttempt:
     claim = attempt.claim
-    if (reserved_mib := claim.resources[RAM.key]) and abs(ram_mib - claim.held_ram_mib) > RAM_STEP * reserved_mib:
+    if claim.promised_ram_mib and abs(ram_mib - claim.held_ram_mib) > RAM_STEP * claim.promised_ram_mib:
         attempt = replace(attempt, claim=replace(claim, held_ram_mib=ram_mib))
     if ram_mib > attempt.meter.ram_mib * GROWTH:
         attempt = replace(attempt, meter=replace(attempt.meter, ram_mib=ram_mib))

@@ -102,6 +102,7 @@ def _jobs(client: Client) -> Iterator[Finding]:
 
 
 def _driver(client: Client) -> Iterator[Finding]:
+    from gpuqueue.devices.binding import NoBinding
     from gpuqueue.devices.ledger import Ledger
     from gpuqueue.devices.nvml import Nvml
     from gpuqueue.local import remove_ipc
@@ -109,6 +110,9 @@ def _driver(client: Client) -> Iterator[Finding]:
 
     try:
         source = Nvml()
+    except NoBinding as error:
+        yield Finding("warning", " ".join(str(error).splitlines()))
+        return
     except GpuqueueError as error:
         yield Finding("warning", f"{str(error).splitlines()[0]} That is fine on a machine that only submits.")
         return

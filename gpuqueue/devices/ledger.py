@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import get_type_hints
 
+from gpuqueue import config
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model import ports
 from gpuqueue.model.gpus import Claim
@@ -30,12 +31,17 @@ MAX_NUMBER = 2**53
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 OPEN_ENTRY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 # The type of each field of an entry. A claim's resources stand among its other fields.
-CLAIM_FIELDS = {name: kind for name, kind in get_type_hints(Claim).items() if name not in ("used_mib", "resources")}
+UNSTORED = ("used_mib", "unexplained_mib", "resources")
+CLAIM_FIELDS = {name: kind for name, kind in get_type_hints(Claim).items() if name not in UNSTORED}
 STORED = CLAIM_FIELDS | {resource.key: int for resource in RESOURCES}
 
 
 def machine_ledger_dir() -> Path:
     return Path(os.environ.get("GPUQUEUE_LEDGER_DIR") or MACHINE_LEDGER_DIR).absolute()
+
+
+class LedgerBusy(GpuqueueError):
+    """Another process holds the ledger's lock."""
 
 
 class Entry:
@@ -73,20 +79,23 @@ class Entry:
 class Ledger:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.host = f"host-{config.host_name()}"  # stands in for a UUID, for this machine's cores, memory and ports
 
     @contextmanager
-    def locked(self, uuids: Iterable[str]) -> Iterator[None]:
-        """Keep everyone else from adding claims to these GPUs. The lock is not re-entrant."""
-        deadline = time.monotonic() + LOCK_TIMEOUT_S
+    def locked(self, uuids: Iterable[str], wait_s: float | None = None) -> Iterator[None]:
+        """Keep everyone else from adding or raising claims on these GPUs. The lock is not re-entrant.
+
+        It raises `LedgerBusy` after `wait_s`, or by default after `LOCK_TIMEOUT_S`.
+        """
+        deadline = time.monotonic() + (LOCK_TIMEOUT_S if wait_s is None else wait_s)
         with ExitStack() as stack:
             for path in sorted({self._path(uuid) for uuid in uuids}):
                 with self._explained():
                     folder = stack.enter_context(_open_folder(path, create=True))
                 while not _try_lock(folder):
                     if time.monotonic() > deadline:
-                        raise GpuqueueError(
-                            f"another process has kept {path} locked for {LOCK_TIMEOUT_S} s.\n"
-                            "Try again; `lslocks` names the process."
+                        raise LedgerBusy(
+                            f"another process has kept {path} locked.\nTry again; `lslocks` names the process."
                         )
                     time.sleep(LOCK_POLL_S)
                 stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # closing is not enough after a fork

@@ -14,6 +14,7 @@ from gpuqueue.devices.nvml import HUNG_AFTER_S, Nvml
 from gpuqueue.devices.sensors import Reading, Sensors
 from gpuqueue.devices.simulated import FOLDER_VARIABLE, Simulated
 from gpuqueue.devices.threads import in_background
+from gpuqueue.devices.unified import without_host_promises
 from gpuqueue.devices.usage import ClaimTracker
 from gpuqueue.devices.visible import check_indexes
 from gpuqueue.errors import GpuqueueError
@@ -55,7 +56,8 @@ class Machine:
         ]
 
     def with_claims(self, gpu: Gpu, but: str = "") -> Gpu:
-        return ClaimTracker().attach(gpu, [claim for claim in self.ledger.claims(gpu.uuid) if claim.key != but])
+        gpu = ClaimTracker().attach(gpu, [claim for claim in self.ledger.claims(gpu.uuid) if claim.key != but])
+        return without_host_promises(gpu, self.ledger.claims(self.ledger.host)) if gpu.unified else gpu
 
     def survey(self) -> list[Reading]:
         return [Reading(self.with_claims(gpu), sensors) for gpu, sensors in self.read()]
@@ -76,4 +78,5 @@ def by_index(gpus: Sequence[Gpu], indexes: Sequence[int]) -> list[Gpu]:
 
 
 def as_idle(gpu: Gpu) -> Gpu:
-    return replace(gpu, used_mib=0, free_mib=gpu.total_mib, util=0, processes=(), claims=(), outsiders=False)
+    unused = replace(gpu, used_mib=0, free_mib=gpu.total_mib, util=0, unlisted_mib=0)
+    return replace(unused, processes=(), claims=(), outsiders=False)

@@ -9,10 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import psutil
-import pynvml
-
-from gpuqueue.devices import desktop, mig
+from gpuqueue.devices import binding, desktop, mig, mps, unified
 from gpuqueue.devices.ledger import machine_ledger_dir
 from gpuqueue.devices.processes import Names, holds_driver
 from gpuqueue.devices.sensors import Sensors
@@ -29,18 +26,31 @@ LISTING_WAIT_S = 2  # a card that takes longer to name itself is listed without 
 UTIL_WINDOW_S = 2
 NVLINK_DISTANCE, FAR_DISTANCE = 1, 60  # NVML's own levels go from 0, one board, to 50, across sockets
 NVLINK_CAPABILITY = 2
-# Errors that mean that the GPU is out of reach, not that it lacks one figure.
-GONE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_UNINITIALIZED)
+# Drivers before 510 have only the `_v2` lists, and NVIDIA has deprecated the older call for the temperature.
+COMPUTE_LISTS = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
+GRAPHICS_LISTS = ("nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses_v2")
+TEMPERATURE_CALLS = ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV")
+
+pynvml = binding.load()
 
 
 def _ask(function: str, *arguments: object) -> Any:
-    """Return NVML's answer, or None where this driver or card has none."""
+    """Return NVML's answer, or None where this binding, driver or card has none."""
+    if not hasattr(pynvml, function):
+        return None
     try:
         return getattr(pynvml, function)(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in GONE:
+        # These mean that the GPU is out of reach, not that it lacks one figure.
+        gone = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_UNINITIALIZED)
+        if error.value in gone:
             raise
         return None
+
+
+def _ask_first(functions: Sequence[str], *arguments: object) -> Any:
+    """Return the answer of the first of these versions of a call that has one, or None."""
+    return next((answer for function in functions if (answer := _ask(function, *arguments)) is not None), None)
 
 
 def _start() -> int:
@@ -113,6 +123,8 @@ class _Device:
 
 class Nvml:
     def __init__(self) -> None:
+        if not pynvml:
+            raise binding.NoBinding
         try:
             self._card_count = in_background(_start).result(INIT_TIMEOUT_S)
         except TimeoutError:
@@ -127,6 +139,7 @@ class Nvml:
             ) from None
         self.job_env: Mapping[str, str] = {}
         self.ledger_dir = machine_ledger_dir()
+        self._wsl = desktop.is_wsl()
         # If talking to this driver takes an open device, then each true user of a GPU has one as well.
         by_device = bool(holds_driver(os.getpid()))
         self._layouts = [in_background(partial(_layout, index)) for index in range(self._card_count)]
@@ -173,7 +186,7 @@ class Nvml:
             cuda = _ask("nvmlSystemGetCudaDriverVersion")
             return Sensors(
                 fan_percent=_ask("nvmlDeviceGetFanSpeed", handle),
-                temp_c=_ask("nvmlDeviceGetTemperature", handle, pynvml.NVML_TEMPERATURE_GPU),
+                temp_c=_ask_first(TEMPERATURE_CALLS, handle, pynvml.NVML_TEMPERATURE_GPU),
                 max_temp_c=_ask(
                     "nvmlDeviceGetTemperatureThreshold", handle, pynvml.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN
                 ),
@@ -184,7 +197,7 @@ class Nvml:
                 driver_version=_ask("nvmlSystemGetDriverVersion"),
                 cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
             )
-        except pynvml.NVMLError:
+        except (pynvml.NVMLError, AttributeError):  # the GPU is gone, or the binding has dropped a constant
             return Sensors()
 
     def close(self) -> None:
@@ -217,8 +230,7 @@ class Nvml:
                 other = pynvml.nvmlDeviceGetHandleByIndex(index)
                 if _ask("nvmlDeviceGetP2PStatus", handle, other, NVLINK_CAPABILITY) == pynvml.NVML_P2P_STATUS_OK:
                     device.distances[index] = NVLINK_DISTANCE
-                else:
-                    level = pynvml.nvmlDeviceGetTopologyCommonAncestor(handle, other)
+                elif (level := _ask("nvmlDeviceGetTopologyCommonAncestor", handle, other)) is not None:
                     device.distances[index] = max(level, NVLINK_DISTANCE + 1)
             except pynvml.NVMLError:
                 continue
@@ -230,13 +242,13 @@ class Nvml:
         distances = tuple(device.distances.get(index, FAR_DISTANCE) for index in range(self.count))
         if device.mig:
             return _mig_card(replace(device.facts, distances=distances), handle)
-        (before, _), memory, (after, drawing) = _processes(handle), _memory(handle), _processes(handle)
-        utils = _process_utils(handle) if after else {}
+        before, memory, after = _lists(handle).processes, _memory(handle), _lists(handle)
+        utils = _process_utils(handle) if after.processes else {}
         processes = [
             replace(process, mem_mib=_lower(before.get(pid), process), util=utils.get(pid, 0) if utils else None)
-            for pid, process in after.items()
+            for pid, process in after.processes.items()
         ]
-        total_mib, used_mib, free_mib = memory or _shared_memory(processes)
+        total_mib, used_mib, free_mib = memory or unified.memory(processes if after.is_given else None)
         rates = _ask("nvmlDeviceGetUtilizationRates", handle)
         if total_mib != device.facts.total_mib:
             device.facts = replace(device.facts, total_mib=total_mib)
@@ -251,7 +263,9 @@ class Nvml:
             util=util,
             one_process=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
             distances=distances,
-            processes=desktop.mark(device.names.fill(processes), drawing, util),
+            processes=mps.mark(desktop.mark(device.names.fill(processes), after.drawing, util), after.mps_clients),
+            unified=memory is None,
+            wsl=self._wsl,
         )
 
 
@@ -265,22 +279,25 @@ def _mig_card(facts: Gpu, handle: Any) -> Gpu:
     return replace(facts, problem=problem, total_mib=total_mib, used_mib=used_mib, free_mib=free_mib)
 
 
-def _processes(handle: Any) -> tuple[dict[int, Process], set[int]]:
-    """Return the processes by pid, and the pids of those that draw. Only one that does nothing else is `graphics`."""
-    drawing = _rows(handle, "nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses_v2")
-    computing = _rows(handle, "nvmlDeviceGetMPSComputeRunningProcesses")
-    computing += _rows(handle, "nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2")
-    found = {
+class _Lists(NamedTuple):
+    """What the driver lists on one GPU."""
+
+    processes: dict[int, Process]  # by pid; only one that draws and does nothing else is `graphics`
+    drawing: set[int]
+    mps_clients: set[int]
+    is_given: bool  # False if this driver keeps no list of computations
+
+
+def _lists(handle: Any) -> _Lists:
+    drawing = _ask_first(GRAPHICS_LISTS, handle) or []
+    clients = _ask("nvmlDeviceGetMPSComputeRunningProcesses", handle) or []
+    computing = _ask_first(COMPUTE_LISTS, handle)
+    processes = {
         row.pid: Process(row.pid, row.usedGpuMemory // MIB if row.usedGpuMemory else None, graphics=graphics)
-        for rows, graphics in ((drawing, True), (computing, False))
+        for rows, graphics in ((drawing, True), (clients, False), (computing or [], False))
         for row in rows
     }
-    return found, {row.pid for row in drawing}
-
-
-def _rows(handle: Any, *functions: str) -> list[Any]:
-    """Return the first list that the driver gives. Those before 510 have only the `_v2` calls."""
-    return next((rows for function in functions if (rows := _ask(function, handle)) is not None), [])
+    return _Lists(processes, {row.pid for row in drawing}, {row.pid for row in clients}, computing is not None)
 
 
 def _lower(before: Process | None, after: Process) -> int | None:
@@ -303,14 +320,6 @@ def _memory(handle: Any) -> tuple[int, int, int] | None:
         except pynvml.NVMLError_NotSupported:
             return None
     return memory.total // MIB, memory.used // MIB, memory.free // MIB
-
-
-def _shared_memory(processes: Sequence[Process]) -> tuple[int, int | None, int]:
-    """Return total, used and free MiB for a board whose GPU uses the host's memory."""
-    host = psutil.virtual_memory()
-    known = all(process.mem_mib is not None for process in processes)
-    used_mib = sum(process.mem_mib or 0 for process in processes) if known else None
-    return host.total // MIB, used_mib, host.available // MIB
 
 
 def _process_utils(handle: Any) -> dict[int, int]:

@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuqueue.devices import desktop, mig
+from gpuqueue.devices import desktop, mig, mps
 from gpuqueue.devices.processes import Names
 from gpuqueue.model.gpus import Gpu, Process
 
@@ -98,7 +98,7 @@ class Simulated:
             used_mib=used_mib,
             free_mib=max(0, spec.total_mib - spec.reserved_mib - used_mib),
             util=util,
-            processes=desktop.mark(processes, drawing, util),
+            processes=mps.mark(desktop.mark(processes, drawing, util)),
         )
 
     def visible_devices(self, gpus: Sequence[Gpu]) -> str:

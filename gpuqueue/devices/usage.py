@@ -1,14 +1,17 @@
 """Works out how much of a GPU each claim has taken."""
 
+from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from gpuqueue.devices.desktop import may_be_windows
 from gpuqueue.devices.processes import Origin, origin
 from gpuqueue.model.gpus import Claim, Gpu, Process
 
 OUTSIDER_MIB = 1024  # less than this, with no process to show for it, may be the driver's own
 NOISE_MIB = 32  # the figure of an idle GPU moves a little
 READINGS_TO_BELIEVE = 2  # processes and memory are read apart, so one odd reading proves nothing
+UNLISTED = -1  # stands in for a pid, for the memory that no listed process holds
 
 
 class ClaimTracker:
@@ -16,6 +19,8 @@ class ClaimTracker:
 
     In containers and under WSL the driver gives no figure for any process of this machine. The tracker is then blind,
     and guesses from changes in the GPU's total. `guessed` has the keys of the claims whose `used_mib` is a guess.
+
+    Inside a container the driver may also leave out the processes of other containers, whose memory is then unlisted.
     """
 
     def __init__(self) -> None:
@@ -26,6 +31,8 @@ class ClaimTracker:
         self._sighted = False
         self._blind_readings = 0
         self._shares = _Shares()
+        self._unlisted_mib: deque[int] = deque(maxlen=READINGS_TO_BELIEVE)
+        self._unexplained = _Unexplained()
 
     def attach(self, gpu: Gpu, claims: Sequence[Claim], mine: Collection[str] = ()) -> Gpu:
         """Return the reading with `claims`, `outsiders` and each process's claim. Only `mine` get guessed figures."""
@@ -40,6 +47,11 @@ class ClaimTracker:
         self._sighted |= any(_local(process) and process.mem_mib for process in computing)
         outsiders = any(not p.claim and (_local(p) or self._sighted or not claims) for p in computing)
 
+        if fresh:
+            self._unlisted_mib.append(_unlisted_mib(gpu))
+        unlisted_mib = min(self._unlisted_mib)
+        unexplained = self._unexplained.follow(self._processes, unlisted_mib, [c.key for c in claims if c.key in mine])
+
         self.guessed = set()
         if not self._sighted and gpu.used_mib is not None:
             hidden_mib = gpu.used_mib - sum(p.mem_mib or 0 for p in self._processes if p.graphics)
@@ -51,10 +63,16 @@ class ClaimTracker:
                 self.guessed = {claim.key for claim in own}
                 used |= self._shares.mib
             theirs_mib = sum(claim.reserved_mib for claim in claims if claim.key not in mine)
-            outsiders |= hidden_mib - self._shares.total_mib - theirs_mib > OUTSIDER_MIB
+            unlisted_mib = hidden_mib - self._shares.total_mib - theirs_mib
+        elif unlisted_mib:
+            # A claim with no listed process may be that of a worker in another container.
+            unlisted_mib -= sum(claim.reserved_mib for claim in claims if claim.key not in mine and not used[claim.key])
+        if unlisted_mib <= OUTSIDER_MIB or may_be_windows(gpu, unlisted_mib, bool(claims)):
+            unlisted_mib = 0
 
-        filled = tuple(replace(claim, used_mib=used[claim.key]) for claim in claims)
-        return replace(gpu, processes=self._processes, claims=filled, outsiders=outsiders)
+        filled = tuple(replace(c, used_mib=used[c.key], unexplained_mib=unexplained.get(c.key, 0)) for c in claims)
+        outsiders |= unlisted_mib > 0
+        return replace(gpu, processes=self._processes, claims=filled, outsiders=outsiders, unlisted_mib=unlisted_mib)
 
     def resume(self, key: str, used_mib: int) -> None:
         """Start from what a claim held before the worker restarted, which a blind tracker cannot work out."""
@@ -71,6 +89,35 @@ class ClaimTracker:
 
 def _local(process: Process) -> bool:
     return process.user is not None
+
+
+def _unlisted_mib(gpu: Gpu) -> int:
+    """Return the used memory that no listed process holds, or 0 if a computation's figure is missing."""
+    if any(process.mem_mib is None and not process.graphics for process in gpu.processes):
+        return 0
+    return max(0, (gpu.used_mib or 0) - sum(process.mem_mib or 0 for process in gpu.processes))
+
+
+class _Unexplained:
+    """Follows how much memory has appeared on a GPU under no claim, since each claim there began.
+
+    Such memory may be the job's own, held by a process that cannot be tied to it, such as a daemon's child. Each holder
+    is followed apart, so that one which leaves does not hide one which comes.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[int, int] = {}  # by pid; empty at first, so a job that a new worker takes up has all as new
+        self._lowest: dict[str, dict[int, int]] = {}  # by claim key and pid: the least held since the claim began
+        self._explained: set[int] = set()  # the driver lists a job's process for a moment after its claim has ended
+
+    def follow(self, processes: Sequence[Process], unlisted_mib: int, keys: Collection[str]) -> dict[str, int]:
+        """Take in one reading, and return the MiB for each key."""
+        self._explained = {p.pid for p in processes if p.claim or p.pid in self._explained}
+        held = {p.pid: p.mem_mib or 0 for p in processes if p.pid not in self._explained} | {UNLISTED: unlisted_mib}
+        before = {key: self._lowest.get(key, self._held) for key in keys}
+        self._lowest = {key: {pid: min(mib, before[key].get(pid, 0)) for pid, mib in held.items()} for key in keys}
+        self._held = held
+        return {key: sum(held.values()) - sum(lowest.values()) for key, lowest in self._lowest.items()}
 
 
 class _Shares:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from gpuqueue.memory.estimates import NO_GPU_MIB
 from gpuqueue.model.gpus import Gpu
 
 COMPUTING_UTIL = 2  # per cent, on a GPU of its own
@@ -23,7 +24,7 @@ CORES_LAG_S = 1  # until then, the figure for its cores is still that of its sta
 
 
 def _has_desktop(gpu: Gpu) -> bool:
-    return any(process.graphics for process in gpu.processes)
+    return gpu.wsl or any(process.graphics for process in gpu.processes)
 
 
 def others_util(gpu: Gpu) -> int:
@@ -38,6 +39,7 @@ def is_shared(gpu: Gpu, key: str, own_pids: Collection[int] = ()) -> bool:
     if any(claim.key != key for claim in gpu.claims):
         return True
     others = [p.mem_mib for p in gpu.processes if not (p.claim or p.graphics or p.pid in own_pids)]
+    others += [gpu.unlisted_mib] if gpu.unlisted_mib else []
     if others and all(others):
         return gpu.outsiders and sum(filter(None, others)) > SMALL_OUTSIDER * (gpu.total_mib or 0)
     return gpu.outsiders and (bool(others) or not own_pids)
@@ -95,6 +97,7 @@ class Meter:
     counts_spikes: bool = False
     spiked: bool = False
     untouched_s: float = 0  # time in which it was seen to have no process on its GPUs
+    unexplained_mib: int = 0  # the most that has appeared on one of its GPUs under no claim; it may be the job's own
     cores_sum: float = 0
     cores_s: float = 0
 
@@ -141,7 +144,8 @@ class Meter:
 
     def saw_no_gpu_use(self, seconds: float) -> bool:
         """Return whether an attempt of this length was watched for most of it, and never touched a GPU."""
-        return not self.peak_mib and self.untouched_s >= max(MIN_UNTOUCHED_S, seconds / 2)
+        may_have_used_gpu = self.peak_mib > 0 or self.unexplained_mib > NO_GPU_MIB
+        return not may_have_used_gpu and self.untouched_s >= max(MIN_UNTOUCHED_S, seconds / 2)
 
     @property
     def in_first_steps(self) -> bool:

@@ -1,10 +1,11 @@
 """GPUs, and what is on them, as plain values. A figure that the driver does not give is None."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from gpuqueue.model.resources import NO_RESOURCES, Resources
+from gpuqueue.model.resources import NO_RESOURCES, RAM, Resources
 from gpuqueue.model.rules import DrainOrder
 
 MARGIN_MIB = 256
@@ -28,6 +29,10 @@ class Process:
     util: int | None = None
     claim: str | None = None  # key of the claim that it runs under
     job: int | None = None
+
+    def runs(self, *programs: str) -> bool:
+        """Return whether it is one of these programs, started directly or through an interpreter."""
+        return any(os.path.basename(word) in programs for word in (self.command or "").split()[:2])
 
     def to_json(self) -> dict[str, Any]:
         return {"pid": self.pid, "user": self.user, "mem_mib": self.mem_mib, "command": self.command, "job": self.job}
@@ -57,11 +62,21 @@ class Claim:
     trespassing: bool = False  # it holds what a neighbour was promised, and its job cannot be started again
     resources: Resources = NO_RESOURCES
     held_ram_mib: int = 0  # how much of its host memory its worker last saw it hold; other users cannot look
-    used_mib: int = 0  # not stored: each reader takes it from its own reading
+    expected_ram_mib: int = 0  # on unified memory: the host memory that it is expected to take, reserved or not
+    used_mib: int = 0  # not stored, nor is the next: each reader takes them from its own readings
+    unexplained_mib: int = 0  # memory that has appeared on its GPU under no claim since it began
 
     @property
     def untaken_mib(self) -> int:
         return max(0, self.reserved_mib - self.used_mib)
+
+    @property
+    def promised_ram_mib(self) -> int:
+        return self.resources[RAM.key] or self.expected_ram_mib
+
+    @property
+    def untaken_ram_mib(self) -> int:
+        return max(0, self.promised_ram_mib - self.held_ram_mib)
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,9 @@ class Gpu:
     processes: tuple[Process, ...] = ()
     claims: tuple[Claim, ...] = ()
     outsiders: bool = False  # something computes here under no claim
+    unlisted_mib: int = 0  # what outsiders hold that the driver does not list, such as those in another container
+    unified: bool = False  # its memory is the host's
+    wsl: bool = False  # Windows shares it, and its desktop holds memory there with no listed process
     busy: bool = False  # its compute has been full for some seconds
     suspect: bool = False  # its `problem` is not yet proven, so it still takes jobs that other cards have failed
     parent: int | None = None  # for a MIG slice, the index of its card
@@ -102,12 +120,17 @@ class Gpu:
     def usable(self) -> bool:
         return self.suspect or not self.problem
 
+    @property
+    def available_mib(self) -> int:
+        """Return the free memory, less what its jobs have yet to take of that as host memory."""
+        return (self.free_mib or 0) - (sum(claim.untaken_ram_mib for claim in self.claims) if self.unified else 0)
+
     @cached_property
     def room_mib(self) -> int:
         """Return the memory that can still be promised: what is free, less what is reserved and not yet taken."""
         if not self.usable or self.free_mib is None or any(claim.whole for claim in self.claims):
             return 0
-        return max(0, self.free_mib - sum(claim.untaken_mib for claim in self.claims) - MARGIN_MIB)
+        return max(0, self.available_mib - sum(claim.untaken_mib for claim in self.claims) - MARGIN_MIB)
 
     def to_json(self) -> dict[str, Any]:
         return {

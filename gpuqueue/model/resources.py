@@ -47,6 +47,12 @@ RAM = Resource(
     is_measured=True,
 )
 RESOURCES = (CPUS, RAM)
+SYSTEM_SHARE, MIN_SYSTEM_MIB = 0.03, 512
+
+
+def system_reserve_mib(total_mib: int) -> int:
+    """Return how much of a host's memory is kept for the system, and promised to no job."""
+    return max(int(total_mib * SYSTEM_SHARE), MIN_SYSTEM_MIB)
 
 
 class Resources(dict[str, int]):

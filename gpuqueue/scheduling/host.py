@@ -4,12 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue.model import ports
+from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
+from gpuqueue.model.resources import CPUS, RAM, RESOURCES, Resource, Resources
 from gpuqueue.scheduling.need import Need
 
 EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has free; the system takes the rest
+# On unified memory, a job that has the whole GPU may take all there is. Jobs as small as `cp` may still run beside it.
+BESIDE_WHOLE_GPU_MIB = 1024
 
 
 def asks(request: Request) -> bool:
@@ -49,6 +52,20 @@ def wanted_amount(resource: Resource, need: Need, node: Node) -> int:
     return need.waiting.estimate.ram_mib if resource is RAM else 0
 
 
+def ram_from_gpu_mib(need: Need, gpu: Gpu) -> int:
+    """Return how much of the GPU's room the job takes as host memory, which it does only on unified memory."""
+    if not gpu.unified:
+        return 0
+    return need.request.resources[RAM.key] or need.request.wished[RAM.key] or need.waiting.estimate.ram_mib
+
+
+def exceeds_unified_memory(request: Request, gpu: Gpu) -> bool:
+    """Return whether the GPU memory and host memory that the job declares are together more than the board has."""
+    if not (gpu.unified and request.mem_mib and request.resources[RAM.key]):
+        return False
+    return request.mem_mib + request.resources[RAM.key] > (gpu.total_mib or 0)
+
+
 def beyond_offer(request: Request, node: Node) -> Resource | None:
     """Return a resource of which the job needs more than the whole node offers."""
     if not request.resources:
@@ -80,13 +97,29 @@ def shortage(need: Need, node: Node) -> Resource | None:
 def after_start(need: Need, node: Node) -> Node:
     """Return the node with the job's resources taken."""
     taken = Resources({resource.key: wanted_amount(resource, need, node) for resource in RESOURCES})
-    return with_ports_taken(need.request, replace(node, free=node.free - taken))
+    node = with_ports_taken(need.request, replace(node, free=node.free - taken))
+    return _after_start_on_unified(need, node, taken[RAM.key]) if any(gpu.unified for gpu in node.gpus) else node
+
+
+def _after_start_on_unified(need: Need, node: Node, ram_mib: int) -> Node:
+    """Return the node with the job's GPU memory taken from the host, or else its host memory from the GPU.
+
+    For a job on the GPU, its claim there takes the host memory.
+    """
+    if not need.request.gpus:
+        gpus = (replace(gpu, free_mib=(gpu.free_mib or 0) - ram_mib) if gpu.unified else gpu for gpu in node.gpus)
+        return replace(node, gpus=tuple(gpus))
+    free_mib = node.free[RAM.key]
+    free_mib = min(free_mib, BESIDE_WHOLE_GPU_MIB) if need.whole or need.mib is None else free_mib - need.mib
+    return replace(node, free=Resources(node.free | {RAM.key: free_mib}))
 
 
 def after_end(node: Node, keys: Collection[str]) -> Node:
     """Return the node with the resources that these attempts on its GPUs have reserved given back."""
     ended = {claim.key: claim.resources for gpu in node.gpus for claim in gpu.claims if claim.key in keys}
-    return replace(node, free=node.free + sum(ended.values(), NO_RESOURCES))
+    unified = (claim for gpu in node.gpus if gpu.unified for claim in gpu.claims if claim.key in keys)
+    gpu_memory = Resources({RAM.key: sum(max(claim.reserved_mib, claim.used_mib) for claim in unified)})
+    return replace(node, free=node.free + sum(ended.values(), gpu_memory))
 
 
 def capped_wishes(request: Request, nodes: Sequence[Node]) -> Iterator[str]:

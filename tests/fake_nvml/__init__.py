@@ -25,6 +25,7 @@ FAULTS = {
     "host-pids": "process ids are from another namespace, as in a container",
     "no-usage": "processes have no memory figure, as under WSL",
     "no-processes": "no process is listed",
+    "no-lists": "the calls that list processes are not supported",
     "exclusive": "compute mode 3",
     "prohibited": "compute mode 2",
     "mig": "MIG mode, even without slices",

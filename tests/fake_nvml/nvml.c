@@ -156,6 +156,7 @@ static int is_listed(const Gpu *gpu, unsigned pid, enum List list) {
 static int list_processes(Gpu *gpu, unsigned *size, Process *out, enum List list) {
     Holder holders[MOST_HOLDERS];
     REACH(gpu);
+    if (fault("no-lists", gpu->index)) return UNSUPPORTED;
     unsigned room = *size, shift = fault("host-pids", gpu->index) ? FOREIGN_PIDS : 0;
     *size = 0;
     for (unsigned i = 0, all = holders_of(gpu, holders); i < all; i++)

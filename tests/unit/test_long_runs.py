@@ -10,6 +10,7 @@ from gpuqueue.attempts.limits import supervisor_limits
 from gpuqueue.attempts.live import Running, Stopping
 from gpuqueue.attempts.outcomes import MAX_TIME_LIMITS
 from gpuqueue.attempts.step import step
+from gpuqueue.devices import mps
 from gpuqueue.errors import InputError
 from gpuqueue.model.gpus import Process
 from gpuqueue.model.jobs import Tally
@@ -72,7 +73,7 @@ def test_a_warning_that_is_longer_than_the_labs_default_limit_comes_half_way():
 
 def on_gpu(own_util, gpu_util, *others):
     (gpu,) = using(3000, own_util).gpus
-    return events.Sampled((replace(gpu, util=gpu_util, processes=(*gpu.processes, *others)),))
+    return events.Sampled((replace(gpu, util=gpu_util, processes=mps.mark((*gpu.processes, *others))),))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ import pytest
 
 from gpuqueue.attempts.live import LiveAttempt, Running
 from gpuqueue.devices.simulated import Simulated
+from gpuqueue.errors import GpuqueueError
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.meter import Meter
 from gpuqueue.model.gpus import Claim
 from gpuqueue.model.jobs import Placement, Queue, Request, Spec, Tally
+from gpuqueue.worker.node import inventory
 from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.running.attempts import LiveAttempts
 
@@ -63,3 +65,31 @@ def test_news_of_a_kind_raises_its_jobs_only_into_the_room_that_is_left(card):
     card.start("c", 6000)
     card.live.tell_estimate("k", Estimate((9000,)))
     assert card.promised == [8000, 6000, 6000]
+
+
+def test_a_reservation_does_not_grow_into_what_another_worker_has_just_promised(card):
+    card.start("a", 6000)
+    card.sample()
+    entry = card.inventory.reservations.ledger.add(card.uuids[0], Claim("theirs", "u", 12000, since=1))
+    granted = card.inventory.resize(replace(card.live["a"].claim, reserved_mib=15000))
+    assert (granted.reserved_mib, card.promised) == (8000, [8000, 12000])
+    entry.release()
+
+
+def test_while_another_holds_the_lock_a_reservation_can_shrink_but_not_grow(card):
+    card.start("a", 6000)
+    claim = card.live["a"].claim
+    with card.inventory.reservations.ledger.locked(card.uuids):
+        granted = [card.inventory.resize(replace(claim, reserved_mib=mib, util=30)) for mib in (9000, 5000)]
+    assert [(one.reserved_mib, one.util) for one in granted] == [(6000, 30), (5000, 30)]
+
+
+def test_a_busy_lock_puts_off_a_start_and_is_an_error_only_if_it_stays_busy(card, monkeypatch):
+    monkeypatch.setattr(inventory, "LOCK_WAIT_S", 0.01)
+    monkeypatch.setattr(inventory, "LOCK_TIMEOUT_S", 0.015)
+    claim = Claim("a", "u", 6000)
+    with card.inventory.reservations.ledger.locked(card.uuids):
+        assert card.inventory.reserve(claim, card.uuids, lambda _: claim, lambda: True) is None
+        with pytest.raises(GpuqueueError, match="lslocks"):
+            card.start("a", 6000)
+    card.start("a", 6000)

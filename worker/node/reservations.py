@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpuqueue import config
 from gpuqueue.devices.ledger import Entry, Ledger
 from gpuqueue.devices.processes import is_alive, look_up
 from gpuqueue.errors import GpuqueueError
@@ -17,7 +16,6 @@ RESTORED_WITHIN_S = 5  # the time in which another worker on this machine writes
 class Reservations:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.host = f"host-{config.host_name()}"  # the ledger's folder for this machine's cores, memory and ports
         self._claims: dict[str, Claim] = {}
         self._entries: dict[str, dict[str, Entry | None]] = {}  # by key and GPU; None until it can be written
         self._others: dict[str, dict[str, tuple[Claim, float]]] = {}  # by GPU and key, with when each was last seen
@@ -28,9 +26,13 @@ class Reservations:
     def get(self, key: str) -> Claim | None:
         return self._claims.get(key)
 
+    def uuids(self, key: str) -> list[str]:
+        """Return the GPUs that a claim is on."""
+        return [uuid for uuid in self._entries.get(key, ()) if uuid != self.ledger.host]
+
     def folders(self, claim: Claim, uuids: Iterable[str]) -> list[str]:
         """Return the names under which the ledger holds a claim on these GPUs."""
-        return [*uuids, self.host] if claim.resources else list(uuids)
+        return [*uuids, self.ledger.host] if claim.resources else list(uuids)
 
     def add(self, claim: Claim, uuids: Iterable[str]) -> None:
         """Write a new claim. The caller holds the ledger's lock."""
@@ -47,6 +49,7 @@ class Reservations:
         self._claims[claim.key], self._entries[claim.key] = claim, dict.fromkeys(self.folders(claim, uuids))
 
     def resize(self, claim: Claim) -> None:
+        """Write a claim again. If it reserves more than before, the caller holds the ledger's lock."""
         self._claims[claim.key] = claim
         for entry in self._held(claim.key):
             with suppress(OSError):

@@ -20,6 +20,7 @@ FOLDER = os.environ.get("LOWEST_NVML_BINDING")
 PYPROJECT = Path(__file__).resolve().parents[3] / "pyproject.toml"
 LOWEST = re.search(r'"nvidia-ml-py>=([\d.]+)"', PYPROJECT.read_text())[1]
 NAMES = sorted(set(re.findall(r'(?:pynvml\.|")((?:nvml|NVML)\w+)', Path(nvml.__file__).read_text())))
+NAMES.remove("nvmlDeviceGetTemperatureV")  # it is asked only where the older call is gone
 
 
 @pytest.fixture(params=["installed", "lowest"])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from gpuqueue.attempts.failures import diagnose
@@ -107,7 +108,7 @@ def test_modes_and_odd_drivers_are_understood(env, tmp_path):
 def test_a_board_with_unified_memory_offers_the_hosts(env, tmp_path):
     set_faults(tmp_path, "no-memory")
     gpu = ask(env)[0]
-    assert 0 < gpu.free_mib < gpu.total_mib == nvml.psutil.virtual_memory().total // 2**20
+    assert 0 < gpu.free_mib < gpu.total_mib == psutil.virtual_memory().total // 2**20
 
 
 def test_what_the_driver_does_not_say_of_a_process_is_missing_not_zero(env, tmp_path):
