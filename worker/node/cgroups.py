@@ -40,7 +40,7 @@ class ControlGroups:
 
 def _folders(proc: Path, controller: str) -> Iterator[Path]:
     """Yield the folders of the process's group and of those above it, as far up as they are mounted."""
-    groups = {}  # by controller; version 2 has one group for all, under ""
+    groups: dict[str, PurePosixPath] = {}  # by controller; version 2 has one group for all, under ""
     for line in _read(proc / "cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         groups |= dict.fromkeys(controllers.split(","), PurePosixPath(group))

@@ -17,12 +17,6 @@ from gpuqueue.scheduling.host import BESIDE_WHOLE_GPU_MIB
 from gpuqueue.scheduling.spikes import LOADING_S
 from gpuqueue.worker.node.cgroups import MIB, ControlGroups, Memory
 
-# How much the worker's jobs can have of each resource. It offers all of that, unless it is told otherwise.
-CAPACITY = {
-    CPUS: lambda: min([len(os.sched_getaffinity(0)), *_groups().cores()]),
-    RAM: lambda: min(memory.total_mib for memory in (_machine_memory(), *_groups().memory())),
-}
-
 
 class HostClaims(NamedTuple):
     """The claims of all workers and picks that take something from this machine's host."""
@@ -40,6 +34,13 @@ def _machine_memory() -> Memory:
     memory = psutil.virtual_memory()
     total_mib = memory.total // MIB
     return Memory(total_mib, memory.available // MIB - system_reserve_mib(total_mib))
+
+
+# How much the worker's jobs can have of each resource. It offers all of that, unless it is told otherwise.
+CAPACITY = {
+    CPUS: lambda: min([len(os.sched_getaffinity(0)), *_groups().cores()]),
+    RAM: lambda: min(memory.total_mib for memory in (_machine_memory(), *_groups().memory())),
+}
 
 
 def capacity() -> Resources:
