@@ -7,7 +7,7 @@ from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS, RAM, RESOURCES, Resource, Resources
+from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
 from gpuqueue.scheduling.need import Need
 
 EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has free; the system takes the rest
@@ -66,6 +66,12 @@ def exceeds_unified_memory(request: Request, gpu: Gpu) -> bool:
     return request.mem_mib + request.resources[RAM.key] > (gpu.total_mib or 0)
 
 
+def unified_holdings(node: Node) -> dict[str, Resources]:
+    """Return the host memory that each claim has as GPU memory, by its key."""
+    claims = (claim for gpu in node.gpus if gpu.unified for claim in gpu.claims)
+    return {claim.key: Resources({RAM.key: max(claim.reserved_mib, claim.used_mib)}) for claim in claims}
+
+
 def beyond_offer(request: Request, node: Node) -> Resource | None:
     """Return a resource of which the job needs more than the whole node offers."""
     if not request.resources:
@@ -117,9 +123,8 @@ def _after_start_on_unified(need: Need, node: Node, ram_mib: int) -> Node:
 def after_end(node: Node, keys: Collection[str]) -> Node:
     """Return the node with the resources that these attempts on its GPUs have reserved given back."""
     ended = {claim.key: claim.resources for gpu in node.gpus for claim in gpu.claims if claim.key in keys}
-    unified = (claim for gpu in node.gpus if gpu.unified for claim in gpu.claims if claim.key in keys)
-    gpu_memory = Resources({RAM.key: sum(max(claim.reserved_mib, claim.used_mib) for claim in unified)})
-    return replace(node, free=node.free + sum(ended.values(), gpu_memory))
+    unified = [amounts for key, amounts in unified_holdings(node).items() if key in keys]
+    return replace(node, free=node.free + sum([*ended.values(), *unified], NO_RESOURCES))
 
 
 def capped_wishes(request: Request, nodes: Sequence[Node]) -> Iterator[str]:
