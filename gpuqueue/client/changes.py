@@ -13,6 +13,7 @@ from gpuqueue.client import keys, select
 from gpuqueue.errors import InputError
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.dependencies import AFTER
 from gpuqueue.model.environment import from_stored, split_prelude, to_stored
 from gpuqueue.model.jobs import Queue, Spec
 from gpuqueue.model.options import SETTINGS, Options, Until
@@ -26,7 +27,6 @@ from gpuqueue.security.seal import Key
 from gpuqueue.store import batches, jobs, nodes, queues, updating
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
-from gpuqueue.store.staging import AFTER
 from gpuqueue.store.updating import JobChange
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 from statistics import fmean
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.local.checkout import code_version
 from gpuqueue.memory.fingerprint import Kind, Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.dependencies import AFTER, Dependency
 from gpuqueue.model.environment import MAKE_TMPDIR, limit_lines, portable, to_stored
 from gpuqueue.model.jobs import Job, Queue, Request, Spec
 from gpuqueue.model.options import DEFAULTS, parse_settings
@@ -33,7 +35,7 @@ from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.snapshots.taking import SnapshotTaker
 from gpuqueue.store import health, nodes, queues
 from gpuqueue.store.connection import Full, Store
-from gpuqueue.store.staging import AFTER, NewGate, NewJob, Staging
+from gpuqueue.store.staging import NewJob, Staging
 
 Value = TypeVar("Value", bound=str | None)
 
@@ -219,10 +221,7 @@ def publish(store: Store, submission: Submission) -> Receipt:
 def _publish(store: Store, submission: Submission) -> Receipt:
     plan, inherited, roster = submission.plan, submission.inherited, nodes.read(store)
     roster.limits.check_time(max(options.time_limit_s or 0 for options in submission.options))
-    after_ids = {
-        after: select.existing(store, select.resolve(store, after).spans)
-        for after in {options.after for options in submission.options if options.after}
-    }
+    dependencies = _dependencies(store, submission)
     in_use = keys.ensure(store)
     notes = [*submission.notes, *in_use.notes]
     if store.private_by_default:
@@ -243,22 +242,23 @@ def _publish(store: Store, submission: Submission) -> Receipt:
         "expected_s": _expected_s(store, [kind.name for kind in kinds]),
     }
 
-    # The gates are numbered in this order: the plan's own, those of `--after`, and that of `after_any`.
-    outside_gates = [NewGate(ids, AFTER, True) for ids in after_ids.values()]
-    outside_gates += [NewGate(plan.after_any, "after any end", False)] if plan.after_any else []
-    staging = Staging(store, submission.user, len(plan.steps), len(plan.gates) + len(outside_gates), details)
-    gates = [NewGate([staging.ids[i] for i in gate.members], gate.reason, gate.needs_success) for gate in plan.gates]
-    gate_of_after = {after: len(gates) + number for number, after in enumerate(after_ids)}
-    gates += outside_gates
+    # The plan's own gates come first, and then those on jobs of earlier batches.
+    distinct = dict.fromkeys(chain.from_iterable(dependencies))
+    numbers = {dependency: number for number, dependency in enumerate(distinct, start=len(plan.gates))}
+    staging = Staging(store, submission.user, len(plan.steps), len(plan.gates) + len(numbers), details)
+    gates = [Dependency([staging.ids[i] for i in gate.members], gate.reason, gate.needs_success) for gate in plan.gates]
+    gates += numbers
+    gates_by_step = [
+        (*step.after, *(numbers[dependency] for dependency in own)) if own else step.after
+        for step, own in zip(plan.steps, dependencies, strict=True)
+    ]
 
     envelopes = Envelopes(submission.user, staging.token, in_use.key)
     context = Context(_stored_env(submission.env), inherited.umask, submission.notify, inherited.sealed_late)
     shared_outputs = _jobs_sharing_output(submission, staging.ids)
     if shared_outputs:
         notes.append("several jobs append to one --output file; put {id} in it to give each its own")
-    jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gate_of_after))
-    if plan.after_any:
-        jobs = [job._replace(gates=(*job.gates, len(gates) - 1)) for job in jobs]
+    jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gates_by_step))
     # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
     notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
     with staging.abandoned_on_error():
@@ -267,6 +267,19 @@ def _publish(store: Store, submission: Submission) -> Receipt:
             code.hold_again(store, staging.batch, staging.token, inherited.code, len(jobs))
     staging.publish(envelopes.pack_context(context), gates, jobs, plan.premises)
     return Receipt(staging.batch, staging.ids, notes)
+
+
+def _dependencies(store: Store, submission: Submission) -> list[tuple[Dependency, ...]]:
+    """Return each job's dependencies on earlier batches. An unknown id in `--after` is an error."""
+
+    @cache
+    def after(spans: tuple[range, ...]) -> Dependency:
+        return Dependency(select.existing(store, select.resolve(store, spans).spans), AFTER, needs_success=True)
+
+    return [
+        (*step.dependencies, after(options.after)) if options.after else step.dependencies
+        for step, options in zip(submission.plan.steps, submission.options, strict=True)
+    ]
 
 
 def _kinds(submission: Submission) -> Iterator[Kind]:
@@ -297,7 +310,7 @@ def _new_jobs(
     envelopes: Envelopes,
     kinds: Sequence[Kind],
     shared_outputs: set[int],
-    gate_of_after: Mapping[tuple[range, ...], int],
+    gates_by_step: Sequence[Sequence[int]],
 ) -> Iterator[NewJob]:
     """Yield the jobs as Redis stores them. What follows from options that many share is worked out once."""
     known_queues: dict[tuple[int, str, str, bool], Queue] = {}
@@ -328,11 +341,10 @@ def _new_jobs(
             shares_output=job_id in shared_outputs,
             **fields,
         )
-        gates = (*step.after, gate_of_after[options.after]) if options.after else step.after
         if (step.prelude, step.env, stored) != set_up:  # neighbours mostly have the same
             set_up = (step.prelude, step.env, stored)
             private = replace(_private_part(submission, step), snapshot_keys=stored.keys)
-        yield NewJob(job_id, spec, known_queues[key], gates, envelopes.pack_job(job_id, spec, private))
+        yield NewJob(job_id, spec, known_queues[key], gates_by_step[index], envelopes.pack_job(job_id, spec, private))
 
 
 def _private_part(submission: Submission, step: Step) -> Private:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuqueue.model.dependencies import Dependency
 from gpuqueue.model.premises import Premise
 
 
@@ -35,6 +36,7 @@ class Step:
     measured_as: str = ""  # a command that its kind is worked out from, where its own says nothing of its needs
     # Bash runs the steps of one sequence one after another, so their use of files is checked. 0 is no sequence.
     sequence: int = 0
+    dependencies: tuple[Dependency, ...] = ()  # on jobs of earlier batches
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,5 @@ class Plan:
     steps: Sequence[Step]
     gates: Sequence[Gate] = ()
     notes: Sequence[str] = ()  # for the submitter to read
-    after_any: Sequence[int] = ()  # ids of jobs that must end, well or not, before any step starts
     label: str = ""  # stored with the batch, for the program that submits it; everyone can read it
     premises: Sequence[Premise] = ()

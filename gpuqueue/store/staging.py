@@ -4,13 +4,13 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 from gpuqueue.errors import GpuqueueError, Unreachable
 from gpuqueue.model import codec
+from gpuqueue.model.dependencies import Dependency
 from gpuqueue.model.jobs import Queue, Spec
 from gpuqueue.model.premises import Premise
 from gpuqueue.model.states import JobState
@@ -20,20 +20,12 @@ from gpuqueue.store import batches, queues
 from gpuqueue.store.connection import Full, Store, chunks
 from gpuqueue.store.scripts import Reply
 
-AFTER = "--after"  # the reason of the gates that this option makes
 PUBLISH_TRIES = 5
 AWAIT_WORKERS_S = 5  # the longest that a submit waits for workers after Redis has started
 POLL_S = 0.05
 LINKS_PER_STEP = 10_000
 SMALL_VALUE_BYTES = 64  # one longer value makes Redis store the whole hash at four times the size
 RQ_FIELDS = ("data", "created_at", "timeout", "result_ttl", "failure_ttl")
-
-
-@dataclass(frozen=True)
-class NewGate:
-    members: Sequence[int]  # job ids
-    reason: str
-    needs_success: bool
 
 
 class NewJob(NamedTuple):
@@ -65,6 +57,17 @@ def copied_from_spec(spec: Spec) -> dict[str, str | float]:
 def description(name: str) -> str:
     """Return a job's name as RQ's tools show it."""
     return printable(name).encode()[:SMALL_VALUE_BYTES].decode(errors="ignore")
+
+
+def stored_gate(name: str, dependency: Dependency) -> dict[str, object]:
+    """Return a gate as stage.lua takes it."""
+    fields = {
+        "members": format_ids(dependency.members),
+        "reason": printable(dependency.reason),
+        "failures": dependency.failures_needed,
+        "ignores_skipped": int(dependency.ignores_skipped),
+    }
+    return {"name": name, "fields": ["strict", int(dependency.needs_success), *_flat(fields)]}
 
 
 def _flat(fields: Mapping[str, object]) -> list[object]:
@@ -103,7 +106,7 @@ class Staging:
             )
 
     def publish(
-        self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob], premises: Sequence[Premise] = ()
+        self, context: str, gates: Sequence[Dependency], jobs: Sequence[NewJob], premises: Sequence[Premise] = ()
     ) -> None:
         """Queue all of the jobs or none."""
         with self.abandoned_on_error():
@@ -127,10 +130,10 @@ class Staging:
             if self.store.script("abandon", bool, batch=self.batch, token=self.token):
                 batches.erase(self.store, self.batch)
 
-    def _write(self, context: str, gates: Sequence[NewGate], jobs: Sequence[NewJob]) -> None:
+    def _write(self, context: str, gates: Sequence[Dependency], jobs: Sequence[NewJob]) -> None:
         self._stage(context=context)
         for numbers in chunks(range(len(gates))):
-            self._stage(gates=[self._gate(number, gates[number]) for number in numbers])
+            self._stage(gates=[stored_gate(self._gate_name(number), gates[number]) for number in numbers])
         links = ((self._gate_name(n), job, job in self.ids) for n, gate in enumerate(gates) for job in gate.members)
         while some := list(islice(links, LINKS_PER_STEP)):
             self._stage(links=some)
@@ -183,11 +186,3 @@ class Staging:
 
     def _gate_name(self, number: int) -> str:
         return f"{self.batch}.{number}"
-
-    def _gate(self, number: int, gate: NewGate) -> dict[str, object]:
-        return {
-            "name": self._gate_name(number),
-            "members": format_ids(gate.members),
-            "strict": int(gate.needs_success),
-            "reason": printable(gate.reason),
-        }

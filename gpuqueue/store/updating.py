@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuqueue.model.dependencies import AFTER, Dependency
 from gpuqueue.model.jobs import Queue, Spec
 from gpuqueue.model.text import printable
-from gpuqueue.model.units import format_ids
 from gpuqueue.store import queues
 from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.jobs import Record
 from gpuqueue.store.scripts import Reply
-from gpuqueue.store.staging import AFTER, LINKS_PER_STEP, copied_from_spec, description
+from gpuqueue.store.staging import LINKS_PER_STEP, copied_from_spec, description, stored_gate
 
 MAX_ROUNDS = 20  # of calls of `apply`; each leaves only the jobs that were claimed or ended during it
 
@@ -41,7 +41,7 @@ def envelopes(store: Store, ids: Sequence[int]) -> dict[int, str]:
 def new_gate(store: Store, batch: int, token: str, members: Sequence[int]) -> str:
     """Add a gate that opens when these jobs have succeeded, and return its name. No job waits at it yet."""
     name = f"{batch}.{store.script('new_gate', int, batch=batch)}"
-    gate = {"name": name, "members": format_ids(members), "strict": 1, "reason": AFTER}
+    gate = stored_gate(name, Dependency(members, AFTER, needs_success=True))
     store.script("stage", bool, batch=batch, token=token, gates=[gate], bulk=True)
     for some in chunks(members, LINKS_PER_STEP):
         store.script(

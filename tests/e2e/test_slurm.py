@@ -61,7 +61,7 @@ def test_what_cannot_be_carried_out_is_refused_and_nothing_is_queued(slurm):
         ("sbatch --foo", 255, "unrecognized option '--foo'"),
         ("sbatch -t x --wrap true", 255, "Invalid --time specification"),
         ("sbatch --begin=now+1hour --wrap true", 1, "--begin is not supported"),
-        ("sbatch -d afternotok:1 --wrap true", 1, "is not supported"),
+        ("sbatch -d afterburstbuffer:1 --wrap true", 1, "is not supported"),
         ("sbatch --gres=gpu:3 --wrap true", 1, "no node has 3 GPUs"),
         ("echo true | sbatch", 1, "does not look like a batch script"),
         ("squeue -j 9", 1, "Invalid job id specified"),

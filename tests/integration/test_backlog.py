@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gpuqueue import Client, GpuqueueError
 from gpuqueue.client import admin
 from gpuqueue.client.submit import Submission, check_options, publish
+from gpuqueue.model.dependencies import Dependency
 from gpuqueue.planner import plan_command
 from gpuqueue.store import connection, nodes, queues, scripts
 from gpuqueue.store.connection import Store
@@ -110,7 +111,8 @@ def test_wait_and_clean_do_not_take_jobs_for_ended_that_a_retry_is_about_to_revi
 def test_a_job_that_waits_for_any_end_of_a_cancelled_one_is_not_left_waiting_when_that_is_cleaned(lab):
     worker, (first,) = ByHand(lab.client), submit(lab, lines(1))
     (second,) = submit(lab, lines(1), after=first)
-    plan = replace(plan_command(["true"], cwd=str(lab.work), env={}), after_any=[second])
+    plan = plan_command(["true"], cwd=str(lab.work), env={})
+    plan = replace(plan, steps=[replace(plan.steps[0], dependencies=(Dependency([second], "after any end"),))])
     publish(lab.client.connection, Submission(plan, check_options({"mem": "1G"}), {}, "last"))
     worker.start_next()
     lab.client.cancel(second)

@@ -8,9 +8,9 @@ repeat
     local id = call('HINCRBY', key, 'last', -1) + 1
     batch.last = id - 1
     -- A cancelled job stays open while its own gates are, and nothing could close it once it is gone.
-    local state, closed, bad = unpack(call('HMGET', job_key(id), 'state', 'closed', 'bad'))
+    local state, failure, closed, bad = unpack(call('HMGET', job_key(id), 'state', 'failure', 'closed', 'bad'))
     if state == 'cancelled' and not closed then
-      has_backlog = update_gates({id = tostring(id), state = state, bad = bad or nil}) or has_backlog
+      has_backlog = update_gates({id = tostring(id), state = state, failure = failure, bad = bad or nil}) or has_backlog
     end
     call('UNLINK', job_key(id), 'gq:spec:' .. id, 'gq:feeds:' .. id, 'gq:attempts:' .. id, 'gq:tail:' .. id,
       'gq:samples:' .. id, files_key(id))

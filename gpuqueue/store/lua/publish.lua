@@ -24,8 +24,8 @@ call_with('ZADD', 'gq:state:queued', entries)
 -- Waiters were staged as blocked. That is wrong for those behind jobs of earlier batches that have ended.
 local settled = {}
 for _, number in ipairs(args.outside_gates) do
-  local gate = 'gq:gate:' .. args.batch .. '.' .. number
-  if call('HGET', gate, 'open') == '0' or call('EXISTS', gate .. ':bad') == 1 then settled[#settled + 1] = number end
+  local gate = read_gate(args.batch .. '.' .. number)
+  if gate.open == 0 or is_unmeetable(gate) then settled[#settled + 1] = number end
 end
 add_to_backlog(args.batch, settled)
 add_to_backlog(args.batch, {'queues'})

@@ -3,9 +3,7 @@ if call('HGET', 'gq:batch:' .. args.batch, 'token') ~= args.token then return fa
 if args.context then call('SET', 'gq:batch:' .. args.batch .. ':context', args.context) end
 if args.has_premises then call('SET', 'gq:batch:' .. args.batch .. ':premises', ARGV[2]) end
 for _, queue in ipairs(args.queues or {}) do define_queue(queue) end
-for _, gate in ipairs(args.gates or {}) do
-  call('HSET', 'gq:gate:' .. gate.name, 'open', 0, 'strict', gate.strict, 'members', gate.members, 'reason', gate.reason)
-end
+for _, gate in ipairs(args.gates or {}) do call('HSET', 'gq:gate:' .. gate.name, 'open', 0, unpack(gate.fields)) end
 
 -- A member in an earlier batch may have ended by now. From here on, its changes are counted in the gate.
 for _, link in ipairs(args.links or {}) do
@@ -13,7 +11,7 @@ for _, link in ipairs(args.links or {}) do
   local state, closed, bad = unpack(is_in_batch and {'queued'} or call('HMGET', job_key(id), 'state', 'closed', 'bad'))
   if state and call('SADD', 'gq:feeds:' .. id, gate) == 1 then
     if not closed then call('HINCRBY', 'gq:gate:' .. gate, 'open', 1) end
-    if bad then call('ZADD', 'gq:gate:' .. gate .. ':bad', id, id) end
+    if bad then list_if_bad(read_gate(gate), id, bad) end
     if not is_in_batch then pass_on_written(call('HGET', job_key(id), 'batch'), gate) end
   end
 end

@@ -1,22 +1,54 @@
 -- Dependencies. Each is a gate: a count of the jobs that must end first, its members, and a list of those that wait. The
 -- backlog carries a gate's changes to its waiters in bounded steps.
 
--- Whether the job waits for a gate or an undo, and a job that it needed and that did not succeed.
-local function check_gates(job)
-  local open, culprit = job.undo ~= nil, nil
-  for gate in string.gmatch(job.needs or '', '%S+') do
-    local open_members, strict = unpack(call('HMGET', 'gq:gate:' .. gate, 'open', 'strict'))
-    open = open or tonumber(open_members) > 0
-    if strict == '1' then culprit = culprit or call('ZRANGE', 'gq:gate:' .. gate .. ':bad', 0, 0)[1] end
-  end
-  return open, culprit
+-- A gate that is `strict` needs all its members to succeed, and one with `failures` needs that many not to.
+local function read_gate(name)
+  local key = 'gq:gate:' .. name
+  local open, strict, failures, ignores_skipped = unpack(
+    call('HMGET', key, 'open', 'strict', 'failures', 'ignores_skipped'))
+  local gate = {
+    key = key, open = tonumber(open) or 0, strict = strict == '1', failures = tonumber(failures) or 0,
+    ignores_skipped = ignores_skipped}
+  gate.bad = (gate.strict or gate.failures > 0) and call('ZCARD', key .. ':bad') or 0
+  return gate
 end
 
--- Put a job where its gates say: in its queue, behind them, or cancelled.
+-- Whether the gate can no longer get what it needs, unless a member is run again.
+local function is_unmeetable(gate)
+  if gate.strict then return gate.bad > 0 end
+  return gate.bad + gate.open < gate.failures
+end
+
+local function why_unmeetable(gate)
+  if not gate.strict then return call('HGET', gate.key, 'reason') .. ', which is not the case' end
+  return 'job ' .. call('ZRANGE', gate.key .. ':bad', 0, 0)[1] .. ', which it needs, did not succeed'
+end
+
+-- Keep the gate's list of the members that have ended without success. `bad` is that field of the member's hash.
+local function list_if_bad(gate, id, bad)
+  if bad and not (bad == 'skipped' and gate.ignores_skipped) then
+    gate.bad = gate.bad + call('ZADD', gate.key .. ':bad', id, id)
+  else
+    gate.bad = gate.bad - call('ZREM', gate.key .. ':bad', id)
+  end
+end
+
+-- Whether the job waits for a gate or an undo, and the first of its gates that cannot be met.
+local function check_gates(job)
+  local open, unmeetable = job.undo ~= nil, nil
+  for name in string.gmatch(job.needs or '', '%S+') do
+    local gate = read_gate(name)
+    open = open or gate.open > 0
+    if not unmeetable and is_unmeetable(gate) then unmeetable = gate end
+  end
+  return open, unmeetable
+end
+
+-- Put a job where its gates say: in its queue, behind them, or cancelled. A job that is cancelled so is "skipped".
 local function enqueue(job, fields)
-  local open, culprit = check_gates(job)
-  if culprit then
-    fields.failure, fields.reason = 'dependency', 'job ' .. culprit .. ', which it needs, did not succeed'
+  local open, unmeetable = check_gates(job)
+  if unmeetable then
+    fields.failure, fields.reason = 'dependency', why_unmeetable(unmeetable)
     return move(job, 'cancelled', fields)
   end
   fields.status, fields.failure, fields.reason = open and 'deferred' or 'queued', false, false
@@ -39,23 +71,21 @@ end
 -- A cancelled job stays open while its own gates are, or those behind it would pass what it waited for.
 local function update_gates(job)
   local closed = has_ended(job) and not (job.state == 'cancelled' and check_gates(job)) and '1' or nil
-  local bad = has_ended(job) and job.state ~= 'succeeded' and '1' or nil
+  local bad = has_ended(job) and job.state ~= 'succeeded' and (job.failure == 'dependency' and 'skipped' or '1') or nil
   local was_closed, was_bad, flipped_by_batch = job.closed, job.bad, {}
   if closed == was_closed and bad == was_bad then return false end
   write_job(job, {closed = closed or false, bad = bad or false})
-  for _, gate in ipairs(call('SMEMBERS', 'gq:feeds:' .. job.id)) do
-    local key, flipped = 'gq:gate:' .. gate, false
-    if closed ~= was_closed then flipped = call('HINCRBY', key, 'open', closed and -1 or 1) == (closed and 0 or 1) end
-    local reopened = flipped and not closed
-    if bad ~= was_bad then
-      if bad then call('ZADD', key .. ':bad', job.id, job.id) else call('ZREM', key .. ':bad', job.id) end
-      flipped = flipped or call('ZCARD', key .. ':bad') == (bad and 1 or 0)
-    end
-    if flipped then
-      local batch, number = string.match(gate, '(%d+)%.(%d+)')
+  for _, name in ipairs(call('SMEMBERS', 'gq:feeds:' .. job.id)) do
+    local gate = read_gate(name)
+    local was_open, was_unmeetable = gate.open > 0, is_unmeetable(gate)
+    if closed ~= was_closed then gate.open = call('HINCRBY', gate.key, 'open', closed and -1 or 1) end
+    if bad ~= was_bad then list_if_bad(gate, job.id, bad) end
+    local is_open, unmeetable = gate.open > 0, is_unmeetable(gate)
+    if is_open ~= was_open or unmeetable ~= was_unmeetable then
+      local batch, number = string.match(name, '(%d+)%.(%d+)')
       flipped_by_batch[batch] = flipped_by_batch[batch] or {}
       table.insert(flipped_by_batch[batch], number)
-      if reopened then reopened_batches[batch] = true end
+      if not was_open and (is_open or unmeetable) then reopened_batches[batch] = true end
     end
   end
   for batch, numbers in pairs(flipped_by_batch) do add_to_backlog(batch, numbers) end
