@@ -83,7 +83,13 @@ class PlacementOptions:
     )
     whole: bool = switch("--exclusive", "Share the GPU with nothing.", needs_gpu=True)
     node_names: tuple[str, ...] = option((), "--node A,B", parsers.parse_node_names, "Only these nodes.")
-    gpu_type: str = option("", "--gpu-type TEXT", str, "Only GPUs whose model name contains TEXT.", needs_gpu=True)
+    gpu_type: str = option(
+        "",
+        "--gpu-type TEXT",
+        str,
+        "Only cards of this model, such as A100, or MIG slices such as 1g.10gb.",
+        needs_gpu=True,
+    )
     priority: int = option(0, "--priority N", whole_number(-(10**6), 10**6), "Higher goes first among my jobs.")
     stagger_s: float = option(0, "--stagger S", parse_duration, "Start the jobs at least S seconds apart.")
     max_running: int | None = option(

@@ -40,6 +40,7 @@ class Obstacle(IntEnum):
     SLICE = auto()
     DEVICE = auto()
     GPU_TYPE = auto()
+    MODEL_SLICED = auto()  # the card is of the wanted model, but is cut into MIG slices
     FAILED_CARD = auto()
     TOO_SMALL = auto()
     OFFLINE = auto()
@@ -162,7 +163,7 @@ def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
     if mismatch := _request_mismatch(need.request, gpu):
         return mismatch
     if gpu.sliced:
-        return Obstacle.SLICE
+        return Obstacle.MODEL_SLICED if need.request.gpu_type else Obstacle.SLICE
     if gpu.name in need.excluded_models:
         return Obstacle.FAILED_CARD
     if gpu.total_mib and (gpu.total_mib < need.on(gpu).min_card_mib or gpu.total_mib <= need.request.larger_than_mib):

@@ -26,7 +26,11 @@ TEXTS = {
     Obstacle.TOO_FEW_GPUS: "needs {gpus} on one node; the most is {offered}, on {node}",
     Obstacle.SLICE: "needs {gpus}; {node} has too few that are not cut into MIG slices",
     Obstacle.DEVICE: "waits for GPU {devices}, which no worker offers",
-    Obstacle.GPU_TYPE: "no GPU's model name contains {gpu_type!r}",
+    Obstacle.GPU_TYPE: "no GPU that it may use is of the model {gpu_type!r}",
+    Obstacle.MODEL_SLICED: (
+        "needs a whole card of the model {gpu_type!r}, and {where} is cut into MIG slices; "
+        "for a slice, give its profile or MIG as the model"
+    ),
     Obstacle.FAILED_CARD: "could not start on {where}; waits for another card",
     Obstacle.TOO_SMALL: "needs {size}; the largest GPU has {total}",
     Obstacle.OFFLINE: "waits for {node}, which is offline",
@@ -51,7 +55,8 @@ TEXTS = {
 }
 MULTI_GPU_TEXTS = {
     Obstacle.DEVICE: "needs {gpus} on one node; no worker offers that many of GPU {devices}",
-    Obstacle.GPU_TYPE: "needs {gpus} on one node; too few have {gpu_type!r} in their model name",
+    Obstacle.GPU_TYPE: "needs {gpus} on one node; too few are of the model {gpu_type!r}",
+    Obstacle.MODEL_SLICED: "needs {gpus} of the model {gpu_type!r}; too many on {node} are cut into MIG slices",
     Obstacle.TOO_SMALL: "needs {size} on each of {gpus}; the most that one node has on each is {total}",
     Obstacle.NOT_EMPTY: "needs {gpus} to itself on one node; too many are in use",
     Obstacle.ROOM: "needs {wanted} on each of {gpus}; {node} comes closest, with {room} on {where}",

@@ -3,7 +3,7 @@ import pytest
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.scheduling.fit import directory_key
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, measured, node, running, snapshot
+from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, measured, node, running, snapshot, starts
 
 FREE = node(gpu())
 SMALL = jobs(1, 2)
@@ -13,7 +13,7 @@ NEVER = [
     (FREE, jobs(1, 2, user="root"), "waits for a worker that may run root's jobs"),
     (FREE, jobs(1, 2, avoid=("a",)), "could not be launched on a; waits for another node"),
     (FREE, jobs(1, 2, devices=(2, 3)), "waits for GPU 2 or 3, which no worker offers"),
-    (FREE, jobs(1, 2, gpu_type="H100"), "no GPU's model name contains 'H100'"),
+    (FREE, jobs(1, 2, gpu_type="H100"), "no GPU that it may use is of the model 'H100'"),
     (node(gpu(12), gpu(24)), jobs(1, 60), "needs 60.0 GiB; the largest GPU has 24.0 GiB"),
     (FREE, jobs(1, larger_than_mib=24 * GIB), "needs over 24.0 GiB; the largest GPU has 24.0 GiB"),
     (
@@ -29,7 +29,7 @@ NEVER = [
     (
         node(gpu(12), gpu(24)),
         jobs(1, 2, gpus=2, gpu_type="24"),
-        "needs 2 GPUs on one node; too few have '24' in their model name",
+        "needs 2 GPUs on one node; too few are of the model '24'",
     ),
     (
         node(gpu(), gpu()),
@@ -143,3 +143,13 @@ def test_a_job_names_the_job_that_its_users_limit_is_reserved_for():
     starving = jobs(7, 20, gpus=2, batch=2, waited_s=STARVING_S)
     why, _, _ = reasons_for(cluster, jobs(8, 6, batch=3), starving, max_gpus=2)
     assert why == "what the lab's limit allows its user is kept for job 7"
+
+
+def test_a_job_that_names_a_model_is_told_that_its_cards_are_sliced():
+    card = gpu(80, name="NVIDIA H100", sliced=True, problem="it is cut into MIG slices; use GPU 2")
+    cards = node(card, gpu(24), gpu(10, name="NVIDIA H100 MIG 1g.10gb", parent=0))
+    whole, pair, part = jobs(1, 2, gpu_type="h100"), jobs(2, 2, gpu_type="h100", gpus=2), jobs(3, 2, gpu_type="1g.10gb")
+    assert starts(cards, whole, pair, part) == ["3@a:2"]
+    reasons = Reasons(snapshot(cards, whole, pair))
+    assert reasons.never(whole).startswith("needs a whole card of the model 'h100', and a:0 is cut into MIG slices")
+    assert reasons.never(pair) == "needs 2 GPUs on one node; too few are of the model 'h100'"
