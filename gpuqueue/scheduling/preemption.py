@@ -7,6 +7,7 @@ from itertools import chain, combinations, islice
 
 from gpuqueue.memory.meter import FULL_UTIL
 from gpuqueue.model.gpus import Claim, Gpu
+from gpuqueue.model.jobs import Placement
 from gpuqueue.model.nodes import Node, Resumable
 from gpuqueue.scheduling import fit, host, order
 from gpuqueue.scheduling.board import NO_SHARE, Board, Place
@@ -30,6 +31,7 @@ class Preemption:
     waiting: Waiting
     stops: tuple[Resumable, ...]
     room: KeptRoom
+    placement: Placement  # where the job is to start
 
 
 def preempt(snapshot: Snapshot) -> Preemption | None:
@@ -50,7 +52,7 @@ def preempt(snapshot: Snapshot) -> Preemption | None:
             stops = tuple(candidates[key].job for key in sorted(keys))
             until = snapshot.now + max(stop.stop_s for stop in stops) + START_TIMEOUT_S
             room = KeptRoom(place.node.id, tuple(gpu.uuid for gpu in place.gpus), tuple(sorted(keys)), until)
-            return Preemption(need.waiting, stops, room)
+            return Preemption(need.waiting, stops, room, place.placement)
     return None
 
 

@@ -7,7 +7,10 @@ from gpuqueue.store.connection import Store
 
 
 def record(store: Store, preemption: Preemption) -> bool:
-    """Ask the workers for its stops, and keep its room. Return False if any of its jobs has moved on meanwhile."""
+    """Ask the workers for its stops, and keep its room.
+
+    Return False if any of its jobs has moved on meanwhile, or the room has been drained.
+    """
     waiting = preemption.waiting
     return store.script(
         "preempt",
@@ -17,5 +20,6 @@ def record(store: Store, preemption: Preemption) -> bool:
         stops=[{"id": stop.job, "run": stop.key} for stop in preemption.stops],
         detail=printable(f"gave way to job {waiting.head} ({waiting.queue.request.user})"),
         room=codec.dumps(preemption.room),
+        placement=codec.dumps(preemption.placement),
         kept_until=preemption.room.until,
     )

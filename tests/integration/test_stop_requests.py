@@ -34,7 +34,7 @@ def test_one_job_gets_one_preemption_and_its_room_lasts_until_it_starts(lab):
     def stopping(job):
         key = worker.claims[job][0]
         room = KeptRoom(worker.node.id, ("GPU-a",), (key,), time.time() + 600)
-        return Preemption(worker.ready()[urgent], (Resumable(key, job, 0),), room)
+        return Preemption(worker.ready()[urgent], (Resumable(key, job, 0),), room, worker.placement)
 
     one = stopping(first)
     assert not preemptions.record(worker.store, replace(one, stops=(*one.stops, Resumable("ended", second, 0))))

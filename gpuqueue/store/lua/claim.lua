@@ -2,7 +2,7 @@
 allow_when_full()
 local own = cjson.decode(args.placement)
 if args.redis_run ~= redis_run_id() or call('EXISTS', 'gq:awaited') == 1 then return {outcome = 'restarted'} end
-if not call('ZSCORE', 'gq:beats', own.worker) then return {outcome = 'closed'} end
+if not is_known_worker(own.worker) then return {outcome = 'closed'} end
 local id = queue_head(args.queue)
 if not id then return {outcome = 'gone'} end
 local job, queue, limits = read_job(id), read_hash('gq:queue:' .. args.queue), read_hash('gq:limits')
@@ -22,7 +22,11 @@ if args.ranks > 1 then
   if not placements then return {outcome = 'gathering'} end
 end
 placements = '[' .. table.concat(placements, ',') .. ']'
-if exceeds_gpu_limit(job.user, limits, cjson.decode(placements)) then return {outcome = 'limit'} end
+local all = cjson.decode(placements)
+for _, placement in ipairs(gathering and all or {}) do -- a node may have closed since it said that it was ready
+  if not is_known_worker(placement.worker) or runs_into_drain(job, limits, placement) then return {outcome = 'closed'} end
+end
+if exceeds_gpu_limit(job.user, limits, all) then return {outcome = 'limit'} end
 if args.stagger_ms > 0 then
   if call('EXISTS', stagger_keys(queue)) > 0 then return {outcome = 'paused'} end
   for _, key in ipairs({stagger_keys(queue)}) do call('SET', key, 1, 'PX', args.stagger_ms) end

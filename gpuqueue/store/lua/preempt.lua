@@ -3,6 +3,7 @@
 allow_when_full()
 local queue, jobs = read_hash('gq:queue:' .. args.queue), {}
 if has_kept_room(queue) or tonumber(queue_head(args.queue)) ~= args.head then return false end
+if runs_into_drain(read_job(args.head), read_hash('gq:limits'), cjson.decode(args.placement)) then return false end
 for _, stop in ipairs(args.stops) do
   local job = read_job(stop.id)
   if not rank_of(job, stop.run) or job.stop then return false end

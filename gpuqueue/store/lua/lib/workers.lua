@@ -1,3 +1,8 @@
+-- False for a worker that has been given up, until its next heartbeat.
+local function is_known_worker(id)
+  return call('ZSCORE', 'gq:beats', id) ~= false
+end
+
 -- Every worker that Redis knows, with its advert, and whether it has gone silent.
 local function read_workers()
   local workers, beats = {}, call('ZRANGE', 'gq:beats', 0, -1, 'WITHSCORES')
