@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS
+from gpuqueue.model.resources import CPUS, RESOURCES, Resources
 from gpuqueue.scheduling import fit, host
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.ranking import may_mix_models
@@ -38,7 +38,9 @@ class Reservation:
     @property
     def reserves_host(self) -> bool:
         """Return whether it sets aside cores, host memory or ports."""
-        return not self.gpus or (bool(self.blockers) and host.asks(self.need.request))
+        if not self.gpus or self.need.waiting.kept:  # or a victim would start again on what it has just freed
+            return True
+        return bool(self.blockers) and host.asks(self.need.request)
 
     def applies_to(self, other: Need) -> bool:
         """Return whether the other job must respect this reservation."""
@@ -50,6 +52,14 @@ class Reservation:
             return True
         later = _without_claims(replace(gpu, claims=(*gpu.claims, claim)), self.blockers[gpu.uuid])
         return not self.exclusive and not fit.gpu_full(self.need, self.node, later, claim.since)
+
+
+def with_host_reserved(need: Need, node: Node) -> Node:
+    """Return the node with what is left to other jobs, if this one is to find its cores, host memory and ports."""
+    # No job starts where a measured resource is used up, even one that asks for none of it.
+    least = {one.key: 1 for one in RESOURCES if one.is_measured and not host.wanted_amount(one, need, node)}
+    after = host.after_start(need, node)
+    return replace(after, free=after.free - Resources(least))
 
 
 class _Wait(NamedTuple):

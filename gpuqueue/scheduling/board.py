@@ -10,7 +10,7 @@ from gpuqueue.model.jobs import MODEL, Placement, Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS
 from gpuqueue.scheduling import fit, host, spikes
-from gpuqueue.scheduling.backfill import Reservation
+from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need, SharingRules, need_of
 from gpuqueue.scheduling.ranking import Score, gpu_score, scored_groups
@@ -172,7 +172,7 @@ class Board:
         """Return whether the node would lack cores, host memory or a port for the job, after its reservations."""
         for reservation in self._host_reservations.get(node.id, ()):
             if reservation.applies_to(need):
-                node = host.after_start(reservation.need, node)
+                node = with_host_reserved(reservation.need, node)
                 if fit.node_full(need, node):
                     return True
         return False

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from gpuqueue.scheduling.board import Board, Place
+from gpuqueue.scheduling.endings import without_attempts
 from gpuqueue.scheduling.placement import decide
-from gpuqueue.scheduling.preemption import without_attempts
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 MAX_OVERRUN = 1.1  # a job that has run this many times its expected time has no forecast

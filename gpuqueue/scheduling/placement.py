@@ -151,7 +151,7 @@ class _Round:
         return need.needs_large_gpu
 
     def _reserve_preempted(self, need: Need) -> bool:
-        """Reserve the GPUs on which jobs are being preempted for this one, and return whether there are any."""
+        """Reserve the room that jobs are being preempted for, and return whether this job has any."""
         room = need.waiting.kept
         if not room or not (node := self.board.nodes.get(room.node)):
             return False

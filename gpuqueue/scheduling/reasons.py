@@ -10,7 +10,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, RESOURCES, Resource
 from gpuqueue.model.units import format_duration, format_ids, format_size, plural
 from gpuqueue.scheduling import fit, host, multinode
-from gpuqueue.scheduling.backfill import Reservation
+from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need
@@ -144,7 +144,9 @@ class Reasons:
         if not waiting.kept:
             return set()
         claims = (claim for node in self.snapshot.nodes for gpu in node.gpus for claim in gpu.claims)
-        return {claim.job for claim in claims if claim.job and claim.key in waiting.kept.stopping}
+        jobs = {claim.key: claim.job for claim in claims}
+        jobs |= {one.key: one.job for node in self.snapshot.nodes for one in node.holdings}
+        return {job for key in waiting.kept.stopping if (job := jobs.get(key))}
 
     def _limit_scope(self, need: Need) -> str:
         return f"for {need.request.user}" if need.request.user in self.snapshot.user_gpus else "per user"
@@ -199,7 +201,7 @@ class Reasons:
                 where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
                 return f"the room on {where} is kept for job {reserved_for}"
             if node.id == place.node.id and reservation.reserves_host:
-                later = host.after_start(reservation.need, place.node)
+                later = with_host_reserved(reservation.need, place.node)
                 if port := host.taken_port(need.request, later):
                     return f"port {ports.number_of(port)} of {node.name} is kept for job {reserved_for}"
                 if fit.node_full(need, later):

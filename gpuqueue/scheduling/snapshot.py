@@ -14,7 +14,7 @@ UNKNOWN = Estimate()
 
 @dataclass(frozen=True)
 class KeptRoom:
-    """GPUs that are reserved for a queue while jobs on them are preempted, until it starts a job or time runs out."""
+    """The room that is reserved for a queue while jobs are preempted, until it starts a job or time runs out."""
 
     node: str  # the id of the worker that is to start the job
     uuids: tuple[str, ...]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpuqueue.model.ports import as_resources
-from gpuqueue.scheduling.preemption import without_attempts
+from gpuqueue.scheduling.endings import without_attempts
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import STARVING_S, gpu, jobs, node, running, snapshot, starts
 

@@ -1,18 +1,21 @@
 """Which jobs are preempted. The properties are checked on jobs that never end, so only preemption frees a GPU."""
 
-from collections import Counter
+from collections import Counter, namedtuple
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuqueue.model.holdings import Holding
 from gpuqueue.model.nodes import Resumable
+from gpuqueue.model.resources import NO_RESOURCES, Resources
+from gpuqueue.scheduling import host
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import MINUTE, NOW, gpu, jobs, node, running, snapshot, starts
+from tests.unit.scheduling.world import GIB, MINUTE, NOW, gpu, jobs, measured, node, running, snapshot, starts
 
 HOUR = 60 * MINUTE
 
@@ -111,6 +114,114 @@ def test_a_stop_that_is_under_way_counts_as_done_when_the_next_user_asks():
     assert stopped(TWO, preemptor, jobs(10, 20, user="third", batch=3)) == []
 
 
+def units(resource, count):
+    """So many eighths of what a node offers."""
+    return Resources({resource: count * {"cpus": 1, "ram_mib": 32 * GIB}[resource]})
+
+
+def holder(number, amounts, user="hog", age_s=HOUR, priority=0):
+    """A resumable job's part of the host. It has a GPU only if the test also gives it a claim."""
+    key = f"job-{number}"
+    return Holding(key, number, user, amounts, amounts), Resumable(key, number, NOW - age_s, priority)
+
+
+def host_with(*holders, cards=None, **fields):
+    holdings, resumable = zip(*holders, strict=True)
+    empty = node(*(cards or [gpu()]), holdings=holdings, resumable=resumable, **fields)
+    return replace(empty, free=empty.free - sum((one.taken for one in holdings), NO_RESOURCES))
+
+
+def wanting(amounts, head=9, user="new", **fields):
+    return jobs(head, 2, user=user, batch=head, resources=amounts, **fields)
+
+
+each_resource = pytest.mark.parametrize("resource", ["cpus", "ram_mib"])
+
+
+@each_resource
+@pytest.mark.parametrize("victim_gpus", [0, 1])
+@pytest.mark.parametrize("gpus", [0, 1])
+@pytest.mark.parametrize(
+    ("user", "priority", "count", "stops"),
+    [("hog", 1, 8, [1]), ("hog", 0, 2, []), ("new", 0, 7, [1]), ("new", 9, 8, [])],
+)
+def test_a_short_host_is_freed_for_priority_or_a_smaller_share(
+    resource, victim_gpus, gpus, user, priority, count, stops
+):
+    full = host_with(holder(1, units(resource, 8)), cards=[gpu(24, *[job(1, 2)] * victim_gpus), gpu()])
+    assert stopped(full, wanting(units(resource, count), user=user, priority=priority, gpus=gpus)) == stops
+
+
+@each_resource
+@pytest.mark.parametrize(("count", "stops"), [(1, [4]), (2, [2]), (4, [1]), (5, [1, 4]), (7, [1, 2, 4])])
+def test_the_fewest_and_then_the_youngest_jobs_free_the_host(resource, count, stops):
+    sizes = {1: 4, 2: 2, 3: 1, 4: 1}
+    full = host_with(*(holder(n, units(resource, size), age_s=(9 - n) * HOUR) for n, size in sizes.items()))
+    assert stopped(full, wanting(units(resource, count), user="hog", priority=1)) == stops
+
+
+def test_the_least_urgent_job_frees_the_host():
+    full = host_with(holder(1, units("cpus", 4), age_s=2 * HOUR), holder(2, units("cpus", 4), priority=3))
+    assert stopped(full, wanting(units("cpus", 2))) == [1]
+
+
+def test_one_job_may_free_a_gpu_another_cores_and_a_third_host_memory():
+    full = host_with(holder(1, NO_RESOURCES), holder(2, units("cpus", 8)), holder(3, units("ram_mib", 8)))
+    full = replace(full, gpus=node(gpu(24, job(1, 23))).gpus)
+    both = units("cpus", 1) + units("ram_mib", 1)
+    assert stopped(full, wanting(both, user="hog", priority=1)) == [1, 2, 3]
+    assert stopped(replace(full, resumable=full.resumable[:2]), wanting(both, user="hog", priority=1)) == []
+
+
+def test_a_lead_in_cores_does_not_cost_a_user_the_gpu_that_is_wanted():
+    assert stopped(host_with(holder(1, units("cpus", 8)), cards=[gpu(24, job(1, 23))]), wanting(units("cpus", 2))) == []
+
+
+def test_shares_of_the_host_are_counted_over_the_whole_lab():
+    elsewhere = host_with(holder(2, units("cpus", 7), user="new"), name="b")
+    assert stopped([host_with(holder(1, units("cpus", 8))), elsewhere], wanting(units("cpus", 2))) == []
+
+
+def test_a_job_of_another_worker_on_the_machine_frees_its_host():
+    theirs = host_with(holder(1, units("cpus", 8)), user="hog", machine="one")
+    mine = node(gpu(), name="b", free_cpus=0, user="new", machine="one")
+    assert stopped([theirs, mine], wanting(units("cpus", 2))) == [1]
+    assert stopped([theirs, replace(mine, machine="two")], wanting(units("cpus", 2))) == []
+
+
+def test_a_job_that_holds_a_port_gives_way_only_to_its_own_user():
+    server = host_with(holder(1, Resources({"port:8000": 1})))
+    assert stopped(server, jobs(9, 2, user="hog", priority=1, ports=("8000",))) == [1]
+    assert stopped(server, jobs(9, 2, user="new", ports=("8000",))) == []
+
+
+def test_host_memory_is_kept_for_a_job_that_is_only_expected_to_take_it():
+    halves = [holder(n, units("ram_mib", 4) + units("cpus", 1)) for n in (1, 2)]
+    urgent = jobs(9, measured(2, ram_mib=200 * GIB), user="hog", batch=9, priority=1)
+    urgent = replace(urgent, kept=preempt(snapshot(host_with(*halves), urgent)).room)
+    victim = replace(wanting(units("ram_mib", 4), head=1, user="hog", gpus=0), gave_way=True)
+    one_left = host_with(halves[1])
+    assert starts(one_left, urgent, victim) == []
+    assert Reasons(snapshot(one_left, urgent, victim)).why(urgent) == "waits for job 2 to stop and give way"
+
+
+def test_the_last_host_memory_is_kept_for_a_job_that_asks_for_none():
+    full = host_with(holder(1, units("cpus", 8)))
+    urgent = wanting(units("cpus", 2))
+    urgent = replace(urgent, kept=preempt(snapshot(full, urgent)).room)
+    two_cards = replace(full, gpus=node(gpu(), gpu()).gpus)
+    assert starts(two_cards, urgent, wanting(units("ram_mib", 7), head=10)) == ["10@a:1"]
+    assert starts(two_cards, urgent, wanting(units("ram_mib", 8), head=10)) == []
+
+
+@pytest.mark.parametrize(("count", "stops"), [(2, []), (3, [1])])
+def test_what_a_stop_under_way_leaves_over_is_used_before_another_job_stops(count, stops):
+    full = host_with(holder(1, units("cpus", 4), age_s=2 * HOUR), holder(2, units("cpus", 4)))
+    first = wanting(units("cpus", 2), user="hog", priority=2, gpus=0)
+    first = replace(first, kept=preempt(snapshot(full, first)).room)
+    assert stopped(full, first, wanting(units("cpus", count), head=10, user="hog", priority=1, gpus=0)) == stops
+
+
 class EndlessLab:
     """Each round, what fits starts, the preemptions are decided, and an hour later their jobs have stopped."""
 
@@ -120,61 +231,101 @@ class EndlessLab:
         self.resumable, self.history = set(), []
 
     def seen(self):
-        def filled(one):
-            here = [(c, w) for claims, w in self.running.values() for uuid, c in claims.items() if one.name in uuid]
-            ready = {Resumable(c.key, w.head, c.since, w.queue.request.priority) for c, w in here}
-            cards = [
-                gpu(card.total_mib // 1024, *(on[card.uuid] for on, _ in self.running.values() if card.uuid in on))
-                for card in one.gpus
-            ]
-            return node(*cards, name=one.name, resumable=tuple(job for job in ready if job.job in self.resumable))
+        return snapshot(
+            list(map(self.filled, self.nodes)), *self.waiting.values(), now=self.now, max_gpus=self.max_gpus
+        )
 
-        return snapshot(list(map(filled, self.nodes)), *self.waiting.values(), now=self.now, max_gpus=self.max_gpus)
+    def filled(self, empty):
+        here = {head: one for head, one in self.running.items() if one.node == empty.name}
+        cards = [
+            gpu(card.total_mib // 1024, *(one.claims[card.uuid] for one in here.values() if card.uuid in one.claims))
+            for card in empty.gpus
+        ]
+        holdings = tuple(one.holding for one in here.values())
+        resumable = tuple(
+            Resumable(one.holding.key, head, one.since, one.waiting.queue.request.priority)
+            for head, one in here.items()
+            if head in self.resumable
+        )
+        free = empty.free - sum((one.taken for one in holdings), NO_RESOURCES)
+        assert min(free.values(), default=0) >= 0
+        return node(*cards, name=empty.name, free=free, holdings=holdings, resumable=resumable)
+
+    def start(self, place):
+        one = replace(self.waiting.pop(place.need.waiting.head), kept=None)
+        key, request = f"job-{one.head}", one.queue.request
+        claims = {card.uuid: claim_for(place.need, card, key, self.now) for card in place.gpus}
+        claims = {uuid: replace(claim, used_mib=claim.reserved_mib) for uuid, claim in claims.items()}
+        taken = place.node.free - host.after_start(place.need, place.node).free
+        holding = Holding(key, one.head, request.user, request.resources, taken)
+        self.running[one.head] = Started(one, place.node.name, self.now, claims, holding)
 
     def run_round(self):
         """Return whether any job was stopped."""
-        for place in decide(self.seen()).starts:
-            one = replace(self.waiting.pop(place.need.waiting.head), kept=None)
-            claims = {card.uuid: claim_for(place.need, card, f"job-{one.head}", self.now) for card in place.gpus}
-            self.running[one.head] = ({u: replace(c, used_mib=c.reserved_mib) for u, c in claims.items()}, one)
+        # Room stays kept until the end of the decision in which its job starts, so it may take several.
+        while places := decide(self.seen()).starts:
+            for place in places:
+                self.start(place)
         assert not any(one.kept for one in self.waiting.values()), "jobs were stopped for one that did not start"
         self.now += HOUR
         stops = []
         while found := preempt(self.seen()):
             self.waiting[found.waiting.head] = replace(found.waiting, kept=found.room)
-            self.history += [(found.waiting, self.running[stop.job][1], self.seen().shares) for stop in found.stops]
+            self.history += [(found.waiting, self.running[stop.job], self.seen()) for stop in found.stops]
             stops += found.stops
         for stop in stops:
-            self.waiting[stop.job] = replace(self.running.pop(stop.job)[1], gave_way=True)
+            self.waiting[stop.job] = replace(self.running.pop(stop.job).waiting, gave_way=True)
         return bool(stops)
 
 
-JOBS = st.tuples(
-    st.sampled_from(["ann", "ann", "bo", "cy"]),
-    st.sampled_from([5, 10, 20, 20]),
-    st.sampled_from([1, 1, 1, 2, 3, 4]),
-    st.sampled_from([0, 0, 1, 2]),
-    st.sampled_from([True, True, True, False]),
-)
+Started = namedtuple("Started", "waiting node since claims holding")
+
+
+def has_more_than_is_asked(victim, request, cluster):
+    """Whether the victim's user holds more GPUs, or more of something that the victim has, than the request is for."""
+    user = victim.holding.user
+    held = sum((one.taken for n in cluster.nodes for one in n.holdings if one.user == user), NO_RESOURCES)
+    asked = request.resources.or_else(Resources(cpus=int(not request.gpus)))
+    leads_in_gpus = victim.claims and request.gpus and len(cluster.shares[user].jobs_on) >= 2
+    return leads_in_gpus or any(held[key] > asked[key] for key in victim.holding.taken)
+
+
+def waves_of(gpus, eighths):
+    job = st.tuples(
+        st.sampled_from(["ann", "ann", "bo", "cy"]),
+        st.sampled_from([5, 10, 20, 20]),
+        st.sampled_from(gpus),
+        st.builds(lambda cores, ram: units("cpus", cores) + units("ram_mib", ram), *[st.sampled_from(eighths)] * 2),
+        st.sampled_from([0, 0, 1, 2]),
+        st.sampled_from([True, True, True, False]),
+    )
+    return st.lists(st.lists(job, min_size=2, max_size=6), min_size=2, max_size=4)
+
+
 CARDS = st.lists(st.lists(st.sampled_from([24, 24, 24, 12]), min_size=2, max_size=6), min_size=1, max_size=2)
+WAVES = {"GPUs": waves_of([1, 1, 1, 2, 3, 4], [0]), "host": waves_of([0, 0, 1, 1, 2], [0, 0, 1, 2, 3, 4, 7])}
 
 
+@pytest.mark.parametrize("short", WAVES)
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
-@given(
-    CARDS, st.sampled_from([None, None, 4]), st.lists(st.lists(JOBS, min_size=2, max_size=6), min_size=2, max_size=4)
-)
-def test_only_resumable_jobs_stop_only_for_a_job_that_then_starts_and_never_in_turns(cards, max_gpus, waves):
+@given(cards=CARDS, max_gpus=st.sampled_from([None, None, 4]), data=st.data())
+def test_only_resumable_jobs_stop_only_for_a_job_that_then_starts_and_never_in_turns(short, cards, max_gpus, data):
     world, head = EndlessLab(cards, max_gpus), 0
-    for wave in waves:
-        for user, gib, gpus, priority, is_resumable in wave:
+    for wave in data.draw(WAVES[short]):
+        for user, gib, gpus, amounts, priority, is_resumable in wave:
             head += 1
-            world.waiting[head] = jobs(head, gib, user=user, batch=head, gpus=gpus, priority=priority)
+            world.waiting[head] = jobs(
+                head, gib, user=user, batch=head, gpus=gpus, resources=amounts, priority=priority
+            )
             world.resumable |= {head} if is_resumable else set()
         world.history.clear()
         assert not all(world.run_round() for _ in range(20)), "the stops never came to an end"
-        pairs = Counter((preemptor.head, victim.head) for preemptor, victim, _ in world.history)
+        pairs = Counter((preemptor.head, victim.waiting.head) for preemptor, victim, _ in world.history)
         assert not any((victim, preemptor) in pairs for preemptor, victim in pairs)
-        for preemptor, victim, shares in world.history:
-            theirs, ours = preemptor.queue.request, victim.queue.request
-            assert victim.head in world.resumable
-            assert theirs.priority > ours.priority if theirs.user == ours.user else len(shares[ours.user].jobs_on) >= 2
+        for preemptor, victim, cluster in world.history:
+            theirs, ours = preemptor.queue.request, victim.waiting.queue.request
+            assert victim.waiting.head in world.resumable
+            if theirs.user == ours.user:
+                assert theirs.priority > ours.priority
+            else:
+                assert has_more_than_is_asked(victim, theirs, cluster)
