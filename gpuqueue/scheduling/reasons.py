@@ -10,7 +10,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import CPUS, RESOURCES, Resource
 from gpuqueue.model.units import format_duration, format_ids, format_size, plural
 from gpuqueue.scheduling import fit, host, multinode
-from gpuqueue.scheduling.backfill import Reservation
+from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need
@@ -26,7 +26,11 @@ TEXTS = {
     Obstacle.TOO_FEW_GPUS: "needs {gpus} on one node; the most is {offered}, on {node}",
     Obstacle.SLICE: "needs {gpus}; {node} has too few that are not cut into MIG slices",
     Obstacle.DEVICE: "waits for GPU {devices}, which no worker offers",
-    Obstacle.GPU_TYPE: "no GPU's model name contains {gpu_type!r}",
+    Obstacle.GPU_TYPE: "no GPU that it may use is of the model {gpu_type!r}",
+    Obstacle.MODEL_SLICED: (
+        "needs a whole card of the model {gpu_type!r}, and {where} is cut into MIG slices; "
+        "for a slice, give its profile or MIG as the model"
+    ),
     Obstacle.FAILED_CARD: "could not start on {where}; waits for another card",
     Obstacle.TOO_SMALL: "needs {size}; the largest GPU has {total}",
     Obstacle.OFFLINE: "waits for {node}, which is offline",
@@ -51,7 +55,8 @@ TEXTS = {
 }
 MULTI_GPU_TEXTS = {
     Obstacle.DEVICE: "needs {gpus} on one node; no worker offers that many of GPU {devices}",
-    Obstacle.GPU_TYPE: "needs {gpus} on one node; too few have {gpu_type!r} in their model name",
+    Obstacle.GPU_TYPE: "needs {gpus} on one node; too few are of the model {gpu_type!r}",
+    Obstacle.MODEL_SLICED: "needs {gpus} of the model {gpu_type!r}; too many on {node} are cut into MIG slices",
     Obstacle.TOO_SMALL: "needs {size} on each of {gpus}; the most that one node has on each is {total}",
     Obstacle.NOT_EMPTY: "needs {gpus} to itself on one node; too many are in use",
     Obstacle.ROOM: "needs {wanted} on each of {gpus}; {node} comes closest, with {room} on {where}",
@@ -139,7 +144,9 @@ class Reasons:
         if not waiting.kept:
             return set()
         claims = (claim for node in self.snapshot.nodes for gpu in node.gpus for claim in gpu.claims)
-        return {claim.job for claim in claims if claim.job and claim.key in waiting.kept.stopping}
+        jobs = {claim.key: claim.job for claim in claims}
+        jobs |= {one.key: one.job for node in self.snapshot.nodes for one in node.holdings}
+        return {job for key in waiting.kept.stopping if (job := jobs.get(key))}
 
     def _limit_scope(self, need: Need) -> str:
         return f"for {need.request.user}" if need.request.user in self.snapshot.user_gpus else "per user"
@@ -194,7 +201,7 @@ class Reasons:
                 where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
                 return f"the room on {where} is kept for job {reserved_for}"
             if node.id == place.node.id and reservation.reserves_host:
-                later = host.after_start(reservation.need, place.node)
+                later = with_host_reserved(reservation.need, place.node)
                 if port := host.taken_port(need.request, later):
                     return f"port {ports.number_of(port)} of {node.name} is kept for job {reserved_for}"
                 if fit.node_full(need, later):
