@@ -15,7 +15,7 @@ from gpuqueue import config
 from gpuqueue.client import code, keys, select
 from gpuqueue.client.code import StoredCode
 from gpuqueue.client.jobs import MAX_AFTER_SHOWN
-from gpuqueue.errors import InputError
+from gpuqueue.errors import Full, InputError
 from gpuqueue.local.checkout import code_version
 from gpuqueue.memory.fingerprint import Kind, Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
@@ -34,7 +34,7 @@ from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.snapshots.taking import SnapshotTaker
 from gpuqueue.store import health, nodes, queues
-from gpuqueue.store.connection import Full, Store
+from gpuqueue.store.connection import Store
 from gpuqueue.store.staging import NewJob, Staging
 
 Value = TypeVar("Value", bound=str | None)

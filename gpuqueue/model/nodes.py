@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.holdings import Holding
 from gpuqueue.model.resources import NO_RESOURCES, RESOURCES, Resources
 from gpuqueue.model.rules import DrainOrder
 
@@ -44,6 +45,7 @@ class Node:
     problem: str | None = None  # why it has stepped aside
     refusals: Mapping[str, str] = field(default_factory=dict)  # why it leaves a batch or a directory to others
     resumable: tuple[Resumable, ...] = ()
+    holdings: tuple[Holding, ...] = ()  # one for each of its attempts
     offline_after_s: float = 30
     state: str = "up"  # this and those below are set when it is read from Redis
     seen_at: float = 0

@@ -62,6 +62,7 @@ def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
         spikes=estimate.spikes,
         family=need.family,
         ends_at=now + estimate.seconds if estimate.seconds else None,
+        expected_ram_mib=host.ram_from_gpu_mib(need, gpu),
     )
 
 

@@ -8,6 +8,7 @@ from gpuqueue.memory.meter import FULL_UTIL
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import NO_RESOURCES, Resources
+from gpuqueue.scheduling.host import unified_holdings
 from gpuqueue.scheduling.snapshot import Snapshot
 
 
@@ -31,7 +32,8 @@ def freed_on(node: Node, nodes: Iterable[Node]) -> dict[str, Resources]:
     """Return what the node's host gets back at the end of each attempt on its machine, by the attempt's key."""
     freed = {claim.key: claim.resources for gpu in node.gpus for claim in gpu.claims}
     freed |= {one.key: one.reserved for other in nodes if shares_host(node, other) for one in other.holdings}
-    return freed | {one.key: one.taken for one in node.holdings}
+    freed |= {one.key: one.taken for one in node.holdings}
+    return freed | {key: freed[key] + ram for key, ram in unified_holdings(node).items()}
 
 
 def node_without(node: Node, keys: Collection[str], freed: Mapping[str, Resources]) -> Node:

@@ -168,6 +168,8 @@ def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
         return Obstacle.FAILED_CARD
     if gpu.total_mib and (gpu.total_mib < need.on(gpu).min_card_mib or gpu.total_mib <= need.request.larger_than_mib):
         return Obstacle.TOO_SMALL
+    if host.exceeds_unified_memory(need.request, gpu):
+        return Obstacle.TOO_SMALL
     if gpu.drain and not gpu.drain.admits(need.waiting.time_limit_s):
         return Obstacle.UNAVAILABLE if gpu.drained else Obstacle.DRAINS_SOON
     # A job that failed on one card may use a suspect one. Otherwise a broken program would close every card for good.
@@ -199,6 +201,10 @@ def _half_card_mib(gpu: Gpu) -> int:
 
 def required_room_mib(need: Need, gpu: Gpu) -> int:
     """Return how much unreserved memory the GPU must have for the job to start."""
+    return _required_gpu_mib(need, gpu) + host.ram_from_gpu_mib(need, gpu)
+
+
+def _required_gpu_mib(need: Need, gpu: Gpu) -> int:
     need = need.on(gpu)
     # On an idle GPU an estimate drops its margin, which could otherwise keep the job off even the largest card.
     drops_margin = is_idle(gpu) and need.source != "declared"

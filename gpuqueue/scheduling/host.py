@@ -1,13 +1,13 @@
 """Whether a node has the cores, host memory, ports and other resources that a job needs."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
+from gpuqueue.model.resources import CPUS, RAM, RESOURCES, Resource, Resources
 from gpuqueue.scheduling.need import Need
 
 EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has free; the system takes the rest
@@ -118,13 +118,6 @@ def _after_start_on_unified(need: Need, node: Node, ram_mib: int) -> Node:
     free_mib = node.free[RAM.key]
     free_mib = min(free_mib, BESIDE_WHOLE_GPU_MIB) if need.whole or need.mib is None else free_mib - need.mib
     return replace(node, free=Resources(node.free | {RAM.key: free_mib}))
-
-
-def after_end(node: Node, keys: Collection[str]) -> Node:
-    """Return the node with the resources that these attempts on its GPUs have reserved given back."""
-    ended = {claim.key: claim.resources for gpu in node.gpus for claim in gpu.claims if claim.key in keys}
-    unified = [amounts for key, amounts in unified_holdings(node).items() if key in keys]
-    return replace(node, free=node.free + sum([*ended.values(), *unified], NO_RESOURCES))
 
 
 def capped_wishes(request: Request, nodes: Sequence[Node]) -> Iterator[str]:

@@ -245,6 +245,7 @@ class Reasons:
         request, gpu = need.request, gpu or Gpu(0, "")
         resource = _resource_at_issue(need, node)
         amount = host.wanted_amount(resource, need, node)
+        card_mib = need.min_card_mib + host.ram_from_gpu_mib(need, gpu)
         larger = request.larger_than_mib >= need.min_card_mib
         where, limit_s = f"{node.name}:{gpu.index}", need.waiting.time_limit_s
         drained, order = (node.name, node.drain) if fit.node_drains_soon(need, node) else (where, gpu.drain)
@@ -258,7 +259,7 @@ class Reasons:
             avoid=", ".join(request.avoided_nodes),
             devices=" or ".join(map(str, request.devices)),
             gpu_type=request.gpu_type,
-            size=f"over {format_size(request.larger_than_mib)}" if larger else format_size(need.min_card_mib),
+            size=f"over {format_size(request.larger_than_mib)}" if larger else format_size(card_mib),
             total=format_size(gpu.total_mib or 0),
             node=node.name,
             refusal=fit.refusal(need.waiting.queue, node),

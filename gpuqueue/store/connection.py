@@ -14,8 +14,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from gpuqueue.config import PRIVATE
-from gpuqueue.errors import Full as Full
-from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, Refused, Unreachable
+from gpuqueue.errors import Full, GpuqueueError, InputError, NewerFormat, Refused, Unreachable
 from gpuqueue.security.lab_url import NOT_VALID, LabUrl
 from gpuqueue.store import scripts, tls
 from gpuqueue.store.scripts import FORMAT, Result

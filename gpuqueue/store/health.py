@@ -1,8 +1,8 @@
 """Checks whether a Redis is fit to hold a queue."""
 
-from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.errors import Full, GpuqueueError, Unreachable
 from gpuqueue.model.units import format_size
-from gpuqueue.store.connection import Full, Store, pairs
+from gpuqueue.store.connection import Store, pairs
 
 MIN_VERSION = (6, 2)
 NEARLY_FULL = 0.9

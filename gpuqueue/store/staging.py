@@ -8,7 +8,7 @@ from enum import StrEnum
 from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
-from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.errors import Full, GpuqueueError, Unreachable
 from gpuqueue.model import codec
 from gpuqueue.model.dependencies import Dependency
 from gpuqueue.model.jobs import Queue, Spec
@@ -17,7 +17,7 @@ from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import batches, queues
-from gpuqueue.store.connection import Full, Store, chunks
+from gpuqueue.store.connection import Store, chunks
 from gpuqueue.store.scripts import Reply
 
 PUBLISH_TRIES = 5

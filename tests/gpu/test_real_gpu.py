@@ -42,7 +42,7 @@ def output_of(lab, *words):
         "os.environ['CUDA_VISIBLE_DEVICES'] = '0'",
         "os.environ['CUDA_VISIBLE_DEVICES'] = '7,0,1'",
         "del os.environ['CUDA_VISIBLE_DEVICES']",
-        "os.environ.clear()",
+        "[os.environ.pop(name) for name in list(os.environ) if name.startswith('CUDA')]",
         "os.environ['CUDA_DEVICE_ORDER'] = 'FASTEST_FIRST'",
     ],
 )

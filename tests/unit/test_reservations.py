@@ -93,3 +93,12 @@ def test_a_busy_lock_puts_off_a_start_and_is_an_error_only_if_it_stays_busy(card
         with pytest.raises(GpuqueueError, match="lslocks"):
             card.start("a", 6000)
     card.start("a", 6000)
+
+
+def test_a_job_that_met_a_busy_lock_grows_at_its_next_sample(card):
+    card.start("a", 6000, meter=Meter(peak_mib=8000, sure_mib=8000))
+    with card.inventory.reservations.ledger.locked(card.uuids):
+        card.sample()
+    assert (card.live["a"].claim.reserved_mib, card.promised) == (6000, [6000])
+    card.sample()
+    assert card.promised == [10000]

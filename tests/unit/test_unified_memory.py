@@ -12,8 +12,9 @@ from gpuqueue.devices.simulated import Simulated
 from gpuqueue.local.pick import Picker
 from gpuqueue.model.gpus import Claim
 from gpuqueue.model.resources import Resources
+from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.worker.node import host, inventory
-from tests.unit.scheduling.world import GIB, gpu, jobs, node, starts
+from tests.unit.scheduling.world import GIB, gpu, jobs, measured, node, snapshot, starts
 
 EMPTY = node(gpu(128, free_mib=120 * GIB, unified=True), ram_mib=128 * GIB, free_ram_mib=120 * GIB)
 
@@ -80,3 +81,11 @@ def test_one_round_does_not_promise_the_memory_twice(gpu_first, gib, count):
     model = jobs(1, gib, priority=int(gpu_first))
     loader = jobs(2, 1, batch=2, gpus=0, resources=ram(gib), priority=int(not gpu_first))
     assert len(starts(EMPTY, model, loader)) == count
+
+
+def test_a_jobs_gpu_memory_and_host_memory_must_fit_together():
+    too_large = jobs(1, 80, resources=ram(80))
+    assert not starts(EMPTY, too_large)
+    assert Reasons(snapshot(EMPTY, too_large)).why(too_large) == "needs 160.0 GiB; the largest GPU has 128.0 GiB"
+    assert len(starts(EMPTY, jobs(1, 25, count=4, resources=ram(25)))) == 2
+    assert len(starts(EMPTY, jobs(1, measured(24, ram_mib=25 * GIB), count=4))) == 2

@@ -10,6 +10,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.scheduling import spikes
 from gpuqueue.scheduling.fit import batch_key
+from gpuqueue.worker.node.holdings import holding_of
 
 MAX_PROCESSES = 32  # per GPU
 ROOM_STEP_MIB = 128
@@ -24,6 +25,7 @@ def advert(
     return replace(
         idle,
         gpus=tuple(map(_advertised, gpus)),
+        holdings=tuple(map(holding_of, attempts)),
         problem=problem,
         refusals=refusals | {batch_key(batch): f"is ending an old attempt of batch {batch}" for batch in ending},
     )

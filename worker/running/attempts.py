@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from gpuqueue.attempts.effects import Effect, Kill, Launch, Message, Release, Resize, SetLimits, Signal
@@ -154,7 +154,7 @@ class LiveAttempts:
             case Kill():
                 orphans.kill(self._links[attempt.key].orphans(attempt))
             case Resize():
-                self._inventory.resize(attempt.claim)
+                self._attempts[attempt.key] = replace(attempt, claim=self._inventory.resize(attempt.claim))
             case Release():
                 self._inventory.release(attempt.key, attempt.placement.uuids)
             case _:

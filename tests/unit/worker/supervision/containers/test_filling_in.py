@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from gpuqueue.shell.container_commands import DOCKER_SWITCH
 from gpuqueue.worker.supervision.containers.options import SWITCHES, Arguments
 from gpuqueue.worker.watch import build
 from gpuqueue.worker.watch.watcher import SHIM
@@ -144,3 +145,8 @@ def test_no_container_starts_if_the_shim_cannot(job):
     job.submit(python="/nowhere/python", shim=str(SHIM))
     output, errors = job.start("bash", "-c", "docker run --gpus all box").communicate()
     assert not output and "Install the worker where every user can" in errors
+
+
+def test_the_planner_and_the_shim_agree_on_which_options_take_no_value():
+    not_for_run = {"--help", "--latest"}
+    assert not {switch for switch in SWITCHES - not_for_run if not DOCKER_SWITCH.fullmatch(switch)}
