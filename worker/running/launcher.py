@@ -66,7 +66,7 @@ class Launcher:
             port, port_token = network.reserve_port(attempt.placement.port)
             stack.enter_context(port_token)
             env = self._environment(attempt, launch, gpus, port, account)
-            given = inheritance.for_containers(env, _users_environment(launch))
+            given = [*inheritance.for_containers(env, _users_environment(launch)), *environment.UNLESS_SET]
             watch = self._watcher.prepare(attempt, launch, env, given, account)
             ready = [] if watch.ready_fd is None else [opened(watch.ready_fd)]
             order = self._order(attempt, launch, env | watch.env, account)

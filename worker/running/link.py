@@ -25,6 +25,7 @@ from gpuqueue.worker.supervision.status import HEADER_BYTES, TAIL_BYTES
 
 STATUS, MESSAGES = "status", "stop"
 LEFT_BEHIND = "it left processes behind, which were ended"
+LEFT_CONTAINER = "it left an idle container running"
 KERNEL_KILLED = "its node ran out of host memory, and the kernel killed it: reserve what it needs with --ram"
 TAKE_NEW_CODE = "undo that, or take it with `gpuqueue update --new-code`"
 KILLED_STATUS = 128 + 9
@@ -107,6 +108,8 @@ class SupervisorLink:
             path = fields.get("waits_for", "")
             return NotBegun(Hindrance.NO_ANSWER if path else Hindrance.DIRECTORY, path)
         warnings = [LEFT_BEHIND] if fields.get("left_behind") else []
+        if fields.get("left_container"):
+            warnings.append(LEFT_CONTAINER)
         if error := fields.get("output_error"):
             warnings.append(f"its output could not be written to {fields.get('output')} ({error})")
         tail = self._read(fields.get("tail_bytes", 0), HEADER_BYTES)

@@ -1,6 +1,7 @@
 """Finds the processes of an attempt whose supervisor has been killed."""
 
 import os
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def find(claim: Claim, touched_at: float) -> list[psutil.Process]:
 
 
 def kill(found: list[psutil.Process]) -> None:
-    processes.kill(processes.JobProcess(process.pid) for process in found if process.is_running())
+    processes.send_to_job([processes.JobProcess(one.pid) for one in found if one.is_running()], signal.SIGKILL)
 
 
 def _in_session(process: psutil.Process, session: int, touched_at: float) -> bool:

@@ -7,10 +7,10 @@ with a handler for the signal stays free, and so does all that it starts.
 
 import resource
 import signal
-from collections.abc import Iterable
 from contextlib import suppress
 
-from .processes import fed_by_others, job_processes, send
+from .processes import job_processes, send
+from .termination import ancestors, fed_by_others
 
 RLIMIT_LOCKS = 10  # Linux no longer uses this limit. Unlike a variable, it can be set from outside, and is inherited.
 HELD = 2**60 + 1
@@ -39,14 +39,6 @@ class ProcessTree:
         self._ended = [process for process in found if not process.is_alive]
         self._fed = fed_by_others(self._alive)
 
-    def _above(self, pids: Iterable[int]) -> set[int]:
-        """Return all the ancestors of these processes."""
-        found = set()
-        for pid in pids:
-            while (pid := self._alive[pid].parent) in self._alive and pid not in found:
-                found.add(pid)
-        return found
-
     def _below(self, pids: set[int]) -> set[int]:
         """Return all the descendants of these processes."""
         found: set[int] = set()
@@ -59,7 +51,7 @@ class ProcessTree:
         """Mark the processes that are to start nothing once the job has been sent this signal."""
         listeners = {pid for pid, process in self._alive.items() if process.listens_for(number)}
         savers = {pid for pid in listeners if not self._alive[pid].is_shell}
-        callers, started_by_savers = self._above(listeners) - listeners, self._below(savers)
+        callers, started_by_savers = ancestors(self._alive, listeners) - listeners, self._below(savers)
         for pid, process in self._alive.items():
             if pid in savers or _mark_of(pid) == WAITING:
                 continue
@@ -75,7 +67,7 @@ class ProcessTree:
 
     def pause_shells(self, warned: list[int]) -> None:
         """Pause the shells that only wait for these processes. That holds their builtins too, and needs no library."""
-        callers = self._above(self._alive.keys() & warned) - set(warned)
+        callers = ancestors(self._alive, self._alive.keys() & warned) - set(warned)
         output = {pipe for process in self._alive.values() for pipe in process.writes}
         shells = [process for pid, process in self._alive.items() if pid in callers and process.is_shell]
         send([shell.pid for shell in shells if output.isdisjoint(shell.captured_pipes())], signal.SIGSTOP)
@@ -96,7 +88,7 @@ class ProcessTree:
         """Return whether the job would have gone on to another command by now, and nothing in it is still saving."""
         marks = {pid: _mark_of(pid) for pid in self._alive}
         waiting = {pid for pid, mark in marks.items() if mark == WAITING}
-        stuck = waiting | {pid for pid in self._above(waiting) if self._alive[pid].is_shell}
+        stuck = waiting | {pid for pid in ancestors(self._alive, waiting) if self._alive[pid].is_shell}
         stuck |= {pid for pid, process in self._alive.items() if process.is_paused_shell}
         return bool(stuck) and not any(self._may_save(pid, mark) for pid, mark in marks.items() if pid not in stuck)
 

@@ -42,7 +42,7 @@ class Supervisor:
         self.status.fields |= {name: self.order[name] for name in LIMITS}
         self.remarks: list[str] = []  # the supervisor's own lines for the log
         self.stopping = StopSequence(self.status, self.remarks.append)
-        self.containers = detached.DetachedContainers(self.status, self.remarks)
+        self.containers = detached.DetachedContainers(self.status, order["watch"] and order["watch"]["folder"])
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.reading, False)
         self.ringing, self.bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -151,13 +151,15 @@ class Supervisor:
                 touch_at = now + TOUCH_S
             # A job whose --output is slow waits for it, as it would under bash, unless it has been told to stop.
             held_up = self.copy and self.copy.full and not self.stopped and "warned_at" not in self.status.fields
-            if self.listen(min(due_at, touch_at, self.mind_copy()), [] if held_up else output) and not self.pass_on(
-                log
-            ):
+            sources = [] if held_up else output + self.containers.output
+            if self.listen(min(due_at, touch_at, self.mind_copy()), sources) and not self.pass_on(log):
                 output = []
+            if not held_up and (data := self.containers.read_output()):
+                self.write(log, data)
         with suppress(BlockingIOError):
             while self.pass_on(log):
                 pass
+        self.write(log, self.containers.read_output())
         if self.status.fields.get("exit_code") and not self.stopped:
             self.copy_errors(log)
             self.status.fields["kernel_killed"] = self.kernel_kills.any()
@@ -204,11 +206,11 @@ class Supervisor:
                 # Only a look: should we be killed before the status is saved, our parent can still collect it.
                 ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
-                self.containers.carry_on(has_processes=False)
+                self.containers.carry_on()
                 return False
             if not ended:
                 self.containers.look_for_them()
-                self.containers.carry_on(has_processes=True)
+                self.containers.carry_on()
                 return not self.exited or not all(map(processes.is_engines, processes.descendants()))
             exit_code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
             if ended.si_pid != self.status.fields["pid"]:

@@ -1,24 +1,21 @@
-"""Finds a job's processes, and asks them to stop in the right order."""
+"""Finds, marks and describes a job's processes."""
 
 import ctypes
 import os
 import resource
 import signal
 import stat
-import time
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
-DRAIN_S = 0.5  # time for a pipe's reader to end by itself, once its writers have
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 DATA_LOADERS = ("pt_data_worker",)
 APPTAINER = ("starter", "starter-suid", "appinit", "sinit")  # they catch every signal, and pass it on to their child
 # A bash with an EXIT trap catches every fatal signal, only to run that trap and die. No script traps this one itself.
 CAUGHT_FOR_EXIT_TRAP = signal.SIGVTALRM
-# The names of a container's keeper (containers/keeper.py). The job's end waits for one that has the second.
-KEEPER, DETACHED_KEEPER = "gpuqueue-keeper", "gpuqueue-waiter"
+# The names of a container's keeper (containers/keeper.py). The job's end does not wait for the second.
+KEEPER, KEEPER_LEFT_BEHIND = "gpuqueue-keeper", "gpuqueue-left"
 # What a keeper is sent at the end of the job's shell, in place of TERM, and in place of KILL.
 SHELL_ENDED, END_SOFTLY, KILL_ALL = range(signal.SIGRTMAX - 3, signal.SIGRTMAX)
 ENGINE_MARK = 2**61
@@ -151,6 +148,15 @@ class JobProcess:
         return int(self._fields.get("NSpid", str(self.pid)).split()[-1])
 
     @property
+    def is_in_container(self) -> bool:
+        return len(self._fields.get("NSpid", "").split()) > 1
+
+    @property
+    def is_init(self) -> bool:
+        """Return whether it is the first process of a container."""
+        return self.is_in_container and self.inner_pid == 1
+
+    @property
     def cpu_s(self) -> float:
         """Return its CPU time, with that of the children that it has collected."""
         return sum(map(int, self._stat.rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
@@ -165,7 +171,7 @@ class JobProcess:
 
     @property
     def is_keeper(self) -> bool:
-        return self.name in (KEEPER, DETACHED_KEEPER)
+        return self.name in (KEEPER, KEEPER_LEFT_BEHIND)
 
     @property
     def exit_code(self) -> int:
@@ -174,8 +180,12 @@ class JobProcess:
         return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
     @property
+    def is_paused(self) -> bool:
+        return self._fields.get("State", "").startswith("T")
+
+    @property
     def is_paused_shell(self) -> bool:
-        return self._fields.get("State", "").startswith("T") and self.is_shell
+        return self.is_paused and self.is_shell
 
     def handles(self, number: int) -> bool:
         return self._in_mask("SigCgt", number)
@@ -221,62 +231,21 @@ class JobProcess:
 def job_processes() -> dict[int, JobProcess]:
     """Return the job's processes by their ids, parents first. Those of a container engine are not among them.
 
-    A keeper has the parent of its engine's client, so that it stands in that client's place.
+    A keeper stands in the place of its engine's client: it has the client's parent and pipes.
     """
-    found: dict[int, JobProcess] = {}
-    for pid in descendants():
-        if not is_engines(pid):
-            found[pid] = process = JobProcess(pid)
-            if process.is_keeper and is_engines(process.parent):
-                process.parent = JobProcess(process.parent).parent
+    found = {pid: JobProcess(pid) for pid in descendants() if not is_engines(pid)}
+    for keeper in [process for process in found.values() if process.is_keeper]:
+        client = JobProcess(keeper.parent)
+        if client.name == "sudo":  # it drops the mark
+            for pid in {client.pid, *descendants([client.pid])} - {keeper.pid}:
+                found.pop(pid, None)
+        if client.name == "sudo" or is_engines(client.pid):
+            keeper.parent, keeper.reads, keeper.writes = client.parent, client.reads, client.writes
     return found
 
 
-def kill(group: Iterable[JobProcess]) -> None:
-    for process in group:
-        send([process.pid], KILL_ALL if process.is_keeper else signal.SIGKILL)
-
-
-def fed_by_others(group: Mapping[int, JobProcess]) -> set[int]:
-    """Return those of the processes whose input another of them writes to."""
-    writers = Counter(pipe for process in group.values() for pipe in set(process.writes))
-    return {pid for pid, one in group.items() if one.reads and writers[one.reads] > (one.reads in one.writes)}
-
-
-def helpers(group: Mapping[int, JobProcess], number: int) -> set[int]:
-    """Return those of the processes whose parent handles the signal for them."""
-    return {pid for pid, one in group.items() if one.parent in group and one.helps(group[one.parent], number)}
-
-
-def needed_for_saving(group: Mapping[int, JobProcess]) -> set[int]:
-    """Return those of the processes that another needs in order to save its work.
-
-    Without the reader of its output, it would die of a broken pipe at its next line.
-    """
-    needed = fed_by_others(group) | helpers(group, signal.SIGTERM)
-    runtimes = {pid for pid, process in group.items() if process.is_runtime}
-    return needed | runtimes if group.keys() - needed - runtimes else needed
-
-
-def listening_for(group: Mapping[int, JobProcess], number: int) -> list[int]:
-    """Return those of the processes that a warning signal is meant for. It would kill the others."""
-    spared = helpers(group, number) | {pid for pid, process in group.items() if process.name in DATA_LOADERS}
-    return [pid for pid, process in group.items() if process.listens_for(number) and pid not in spared]
-
-
-class Termination:
-    """Sends TERM once to each process that the job has now: first to its programs, then to those that served them."""
-
-    def __init__(self) -> None:
-        self.due_at = dict.fromkeys(job_processes(), 0.0)
-
-    def carry_on(self) -> None:
-        if not self.due_at:
-            return
-        now, alive = time.monotonic(), job_processes()
-        self.due_at |= dict.fromkeys(self.due_at.keys() & needed_for_saving(alive), now + DRAIN_S)
-        for pid, process in alive.items():
-            if self.due_at.get(pid, now + 1) <= now:
-                send([pid], END_SOFTLY if process.is_keeper else signal.SIGTERM)
-        send([pid for pid in alive if pid in self.due_at], signal.SIGCONT)
-        self.due_at = {pid: at for pid, at in self.due_at.items() if pid in alive and at > now}
+def send_to_job(chosen: Iterable[JobProcess], number: int) -> None:
+    """Send a signal to some of a job's processes. A keeper gets one that it can act on, in place of TERM or KILL."""
+    for_keeper: dict[int, int] = {signal.SIGTERM: END_SOFTLY, signal.SIGKILL: KILL_ALL}
+    for process in chosen:
+        send([process.pid], for_keeper.get(number, number) if process.is_keeper else number)

@@ -9,6 +9,7 @@ import time
 from . import processes
 from .holding import ProcessTree
 from .status import Status
+from .termination import Termination, listening_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class StopSequence:
     def __init__(self, status: Status, say: Callable[[str], None]) -> None:
         self._status, self._say = status, say
         self._term_at = self._termed_at = NEVER
-        self._termination: processes.Termination | None = None
+        self._termination: Termination | None = None
         self._look_at = 0.0  # when to look again for a process that can be warned
         self._check_at = 0.0  # when to look again whether the job has saved
 
@@ -108,7 +109,7 @@ class StopSequence:
         if not name or now < self._warning_ends_at or "exit_code" in self._fields:
             return
         number = signal.Signals[f"SIG{name}"]
-        if listeners := processes.listening_for(processes.job_processes(), number):
+        if listeners := listening_for(processes.job_processes(), number):
             self._status.save(warned_at=now)  # first, so that no exit after the signal can pass for a success
             self._say(f"sending {name}, since the job is about to be stopped")
             tree = ProcessTree()
@@ -131,7 +132,7 @@ class StopSequence:
                 self._check_at = now + SAVE_POLL_S
             # At a shutdown they have had their TERM from the system, and a second one could break into a save.
             if self._fields.get("stopped") != "shutdown":
-                self._termination = processes.Termination()
+                self._termination = Termination(processes.job_processes, processes.send_to_job)
         if self._termination:
             self._termination.carry_on()
         kill_at = self._termed_at + float(self._fields["kill_after_s"])
@@ -143,6 +144,6 @@ class StopSequence:
 
     def _kill(self) -> None:
         left = processes.job_processes()
-        processes.kill(left.values())
+        processes.send_to_job(left.values(), signal.SIGKILL)
         if not left and "exit_code" not in self._fields:  # the shell has become an engine's client, and lost its keeper
             processes.send([pid for pid in processes.descendants() if pid == self._fields["pid"]], signal.SIGKILL)

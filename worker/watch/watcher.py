@@ -28,6 +28,7 @@ from gpuqueue.store import snapshots
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.folder import WorkerFolder, make_passable
 from gpuqueue.worker.node.access import Account
+from gpuqueue.worker.supervision import detached
 from gpuqueue.worker.watch import findings, written
 from gpuqueue.worker.watch.cache import TREE, SnapshotCache, read_listing
 from gpuqueue.worker.watch.loading import Library
@@ -75,8 +76,11 @@ class Watcher:
         roots = tuple(root for root, _ in spec.snapshots)
         for number, snapshot in enumerate(cached):
             (folder / str(number)).symlink_to(snapshot / TREE)
-        for name in (*findings.RECORD_FILES, "empty"):
+        for name in (*findings.RECORD_FILES, "empty", detached.STOPPED):
             _write(folder / name, b"", account)
+        os.mkfifo(folder / detached.OUTPUT, 0o600)
+        if account:
+            os.chown(folder / detached.OUTPUT, account.uid, account.gid)
         settings = _settings(attempt, env, given, roots)
 
         def write_table() -> None:

@@ -56,7 +56,7 @@ def test_a_clean_container_gets_its_jobs_card_and_is_measured(lab, image, flags)
 def test_a_program_gets_one_signal_and_keeps_its_image_while_it_saves(lab, image, name, stop):
     lab.add("a")
     write(lab.work, {"fit.py": SAVER})
-    line = f"{exec_line(lab, image, '-C')} python3 fit.py SIG{name}\n"
+    line = f"{exec_line(lab, image, '-C')} bash -c 'python3 fit.py SIG{name}; touch scored'\n"
     (job,) = lab.submit(line, "--grace", "5m", "--signal", "USR1@5m")
     until((lab.work / "ready").exists, 60)
     lab.run("drain", "a")
@@ -64,4 +64,4 @@ def test_a_program_gets_one_signal_and_keeps_its_image_while_it_saves(lab, image
     until((lab.work / "told").exists)
     (lab.work / "go").touch()
     until(lambda: lab.client.job(job).state != "running", 60)
-    assert (lab.work / "saved").read_text() == "1 signal, a file"
+    assert (lab.work / "saved").read_text() == "1 signal, a file" and not (lab.work / "scored").exists()

@@ -83,17 +83,32 @@ def test_an_exec_is_refused_where_the_container_lacks_the_jobs_card(lab, engine)
     assert not lab.events()
 
 
-def test_a_cancel_lets_a_program_behind_a_shell_save(lab, engine):
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--rm box bash -c 'bash run.sh && touch scored' | cat\ntouch scored",
+        "-d --restart always box bash -c 'trap true EXIT; python3 fit.py && touch scored'",
+    ],
+)
+def test_a_cancel_lets_a_program_behind_shells_save_and_nothing_else_run(lab, engine, rest):
     lab.add("a")
-    write(lab.work, {"fit.py": SAVER})
-    job = submit(lab, f"{engine.run_line(lab)} --rm box sh -c 'python3 fit.py; sleep 600'\ntouch scored", grace=300)
+    write(lab.work, {"fit.py": SAVER, "run.sh": "python3 fit.py\ntouch scored\n"})
+    job = submit(lab, f"{engine.run_line(lab)} {rest}", grace=300)
     until((lab.work / "ready").exists, 60)
     lab.client.cancel(job)
-    until((lab.work / "told").exists, 60)
-    assert lab.client.job(job).state == "running"
+    until(lambda: lab.client.logs(job).count("saving") > 50, 60)  # longer than a reader or a shell is waited for
     (lab.work / "go").touch()
     assert ended(lab, job).state == "cancelled"
     assert (lab.work / "saved").exists() and not (lab.work / "scored").exists() and not engine.running()
+
+
+def test_a_cancel_spares_a_container_that_the_job_has_only_attached_to(lab, engine):
+    lab.add("a")
+    engine.by_hand(f"{engine.run_line(lab)} -d --name dev box sh -c 'while echo up; do sleep 0.1; done'")
+    job = submit(lab, f"{engine.name} start -a dev", grace=1)
+    until(lambda: "up" in lab.client.logs(job), 60)
+    lab.client.cancel(job)
+    assert ended(lab, job).state == "cancelled" and engine.running() == ["dev"]
 
 
 def test_a_container_that_ignores_term_is_killed_before_its_memory_is_given_out(lab, engine):
@@ -136,23 +151,40 @@ def test_a_container_ends_with_its_supervisor(lab, engine):
     assert ended(lab, job).state == "failed" and not engine.running()
 
 
-def test_a_job_lasts_while_its_detached_container_works_and_takes_its_exit_code(lab, engine):
+def test_a_job_lasts_while_its_detached_container_works_and_takes_its_output_and_exit_code(lab, engine):
     lab.add("a")
-    busy = "import os, sys\nwhile not os.path.exists('done'): pass\nsys.exit(3)\n"
+    busy = "import os, sys\nprint('busy')\nwhile not os.path.exists('done'): pass\nsys.exit('ValueError: no data')\n"
     write(lab.work, {"busy.py": busy})
-    job = submit(lab, f"id=$({engine.run_line(lab)} -d --rm --gpus all box nice python3 busy.py)")
-    until(lambda: "waiting for a detached container" in lab.client.logs(job), 60)
+    job = submit(lab, f"id=$({engine.run_line(lab)} -d --rm --gpus all box python3 busy.py)\necho $$ > pid")
+    until(lambda: "busy" in lab.client.logs(job) and (lab.work / "pid").exists(), 60)
+    until(lambda: not alive(int((lab.work / "pid").read_text() or os.getpid())))
     (lab.work / "done").touch()
-    assert (ended(lab, job).state, lab.client.job(job).exit_code) == ("failed", 3)
+    assert (ended(lab, job).state, lab.client.job(job).exit_code) == ("failed", 1)
 
 
-def test_a_script_may_start_a_container_enter_it_and_remove_it(lab, engine):
+@pytest.mark.parametrize(
+    ("script", "exit_code"),
+    [
+        ("ENGINE rm -f fit; RUN -d --rm --name fit box sh -c 'exit 3'", 3),
+        ("id=$(CREATE box sh -c 'exit 3'); ENGINE start $id; ENGINE wait $id", 3),
+        ("id=$(RUN -d box sleep 600); ENGINE kill $id", 0),
+        ("RUN -d box sleep 600; exit 4", 4),
+    ],
+)
+def test_a_detached_containers_failure_counts_unless_the_job_has_stopped_it(lab, engine, script, exit_code):
+    lab.add("a")
+    run = engine.run_line(lab)
+    script = script.replace("RUN", run).replace("CREATE", run.replace(" run ", " create ", 1))
+    assert ended(lab, submit(lab, script.replace("ENGINE", engine.name))).exit_code == exit_code
+    assert not engine.running()
+
+
+def test_an_idle_container_is_left_running_for_later_jobs(lab, engine):
     lab.add("a", "24G,24G")
-    lines = [f"{engine.run_line(lab)} -dt --gpus all --name dev box sleep infinity"]
-    lines += [f"{engine.name} exec dev {TRAIN} --seed {seed} --mib 20000" for seed in (1, 2)]
-    lines += [f"{engine.name} kill dev"]
-    jobs = lab.client.wait(lab.submit("\n".join(lines), "--mem", "20G"), timeout=150)
-    assert {job.state for job in jobs} == {"succeeded"} and len(lab.events("end")) == 2 and not engine.running()
+    job = ended(lab, submit(lab, f"{engine.run_line(lab)} -dt --gpus all --name dev box sleep infinity"))
+    assert (job.state, job.reason) == ("succeeded", "it left an idle container running")
+    job = ended(lab, submit(lab, f"{engine.name} exec dev {TRAIN}", devices=[1]))
+    assert job.state == "succeeded" and lab.started()["gpus"] == [1]
 
 
 def test_a_restart_does_not_fail_on_the_name_of_the_last_attempts_container(lab, engine):

@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -35,10 +35,10 @@ def fill_in_run(arguments: Arguments, job: Job, is_podman: bool) -> None:
     _pass_variables(arguments, variables, job, given, write)
 
 
-def fill_in_exec(arguments: Arguments, job: Job, present: Sequence[str]) -> None:
+def fill_in_exec(arguments: Arguments, job: Job, present: Sequence[str], marks: Mapping[str, str]) -> None:
     """Change the arguments of `exec`, so that its program uses the job's cards.
 
-    `present` has the UUIDs of the container's GPUs in their order, as far as they are known.
+    `present` has the UUIDs of the container's GPUs in their order, as far as they are known. `marks` are set too.
     """
     variables = _variables(arguments, job)
     usable = [card for card in job.cards if card.uuid in present or not present]
@@ -49,6 +49,10 @@ def fill_in_exec(arguments: Arguments, job: Job, present: Sequence[str]) -> None
         )
     is_numbered = present and not any(uuid.startswith("MIG-") for uuid in present)
     _pass_variables(arguments, variables, job, usable, partial(_places, present) if is_numbered else uuids)
+    for name, value in marks.items():
+        _set_variable(arguments, name, value)
+    if arguments.rest[1:3] in (["env", "-i"], ["env", "-"]):  # it would drop them
+        arguments.rest[3:3] = [text for text in arguments.values("--env") if text.partition("=")[0] in (CARDS, *marks)]
 
 
 def drop_terminal(arguments: Arguments) -> None:
@@ -57,7 +61,7 @@ def drop_terminal(arguments: Arguments) -> None:
         arguments.remove(arguments.named("-t", "--tty"))
 
 
-def set_variable(arguments: Arguments, name: str, value: str) -> None:
+def _set_variable(arguments: Arguments, name: str, value: str) -> None:
     arguments.remove([one for one in arguments.named("-e", "--env") if (one.value or "").partition("=")[0] == name])
     arguments.options.insert(0, Option("--env", f"{name}={value}"))
 
@@ -110,7 +114,7 @@ def _fill_in_devices(
     else:  # Docker sets it for `--gpus`, and so does CDI. Older Podman ignores that flag.
         needs_variable = not listed or not (devices or (requests and not is_podman))
     if needs_variable:
-        set_variable(arguments, RUNTIME_CARDS, listed or "void")
+        _set_variable(arguments, RUNTIME_CARDS, listed or "void")
     return given
 
 
@@ -147,11 +151,14 @@ def _pass_variables(
     """Give the container the queue's variables, and keep it to the `usable` cards, which `write` names for it."""
 
     def visible(wanted: str | None) -> str:
+        numbers = (wanted or "").split(",")
+        if len(usable) < len(job.cards) and all(one.isdecimal() and int(one) < len(usable) for one in numbers):
+            return write([usable[int(number)] for number in numbers])  # they count within the container's own cards
         chosen = job.cards_for(wanted)
         return write([card for card in chosen if card in usable] or usable) if chosen else ""
 
     for name, value in job.given_variables.items():
         if name not in variables:
-            set_variable(arguments, name, value)
-    set_variable(arguments, CARDS, visible(variables.get(CARDS)))
+            _set_variable(arguments, name, value)
+    _set_variable(arguments, CARDS, visible(variables.get(CARDS)))
     arguments.rest = with_cards_replaced(arguments.rest, visible)

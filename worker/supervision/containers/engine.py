@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from ..processes import JobProcess
 LABEL = "gpuqueue.call"  # its value is that of one `run` alone
 CALL_VARIABLE = "GPUQUEUE_CONTAINER_CALL"  # the same for an `exec`, which takes no label
 PATIENCE_S = 30
+NEVER = "0001-"  # how the time of a start begins, if there has been none
 LIST_MARKED = 'for file in $(grep -las "$0" /proc/[0-9]*/environ); do cat "${file%environ}stat"; done'
 
 
@@ -22,36 +24,38 @@ class Engine:
     def __init__(self, words: Sequence[str], env: Mapping[str, str]) -> None:
         self._words, self._env = words, env
 
-    def start(self, *words: str) -> subprocess.Popen[str]:
+    def start(
+        self, *words: str, output: int = subprocess.PIPE, errors: int = subprocess.DEVNULL
+    ) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [*self._words, *words],
             env=self._env,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            errors="replace",
+            stdout=output,
+            stderr=errors,
             preexec_fn=processes.mark_as_engine,
         )
 
     def ask(self, *words: str) -> str | None:
         """Return what a command prints, or None if it fails."""
-        with suppress(OSError):
-            return answer_of(self.start(*words))
+        with suppress(OSError):  # also from the kill, if the command is sudo
+            command = self.start(*words)
+            try:
+                output = command.communicate(timeout=PATIENCE_S)[0]
+                return None if command.returncode else os.fsdecode(output)
+            except subprocess.TimeoutExpired:
+                command.kill()
         return None
+
+    def inspect(self, container: str, *fields: str) -> list[str]:
+        """Return some fields of a container's description, such as `.State.Pid`. They are empty if there is none."""
+        answer = self.ask("container", "inspect", "-f", "|".join(f"{{{{{field}}}}}" for field in fields), container)
+        values = (answer or "").strip().split("|")
+        return values if len(values) == len(fields) else [""] * len(fields)
 
     def gpus_in(self, container: str) -> list[str]:
         """Return the UUIDs of a running container's GPUs in their order, or none if it cannot say."""
         return re.findall(r"\(UUID: ([\w/-]+)\)", self.ask("exec", container, "nvidia-smi", "-L") or "")
-
-
-def answer_of(command: subprocess.Popen[str]) -> str | None:
-    try:
-        output = command.communicate(timeout=PATIENCE_S)[0]
-    except subprocess.TimeoutExpired:
-        with suppress(OSError):  # it may be sudo
-            command.kill()
-        return None
-    return None if command.returncode else output
 
 
 class Work(ABC):
@@ -64,7 +68,7 @@ class Work(ABC):
         self._engine = engine
         self.container = container  # its name or id, once that is known
         self.roots: list[JobProcess] = []
-        self.is_running = False  # as of the engine's last answer
+        self.has_started = self.is_running = False  # as of the engine's last answer
         self._members: dict[int, JobProcess] = {}
 
     @abstractmethod
@@ -74,6 +78,10 @@ class Work(ABC):
     @abstractmethod
     def signal_all(self, number: int) -> None:
         """Have the engine send the signal to the work as a whole."""
+
+    @abstractmethod
+    def keep_ended(self) -> None:
+        """Keep the engine from starting the work again."""
 
     def members(self) -> dict[int, JobProcess]:
         """Return the living processes. One that was seen before still counts once its parent has ended."""
@@ -88,10 +96,10 @@ class Work(ABC):
 
     def send(self, chosen: Sequence[JobProcess], number: int) -> None:
         """Send a signal to some members. Those of another user, such as root, get it from inside the container."""
-        if not (refused := [process for process in chosen if not _send(process, number)]):
-            return
-        inner_pids = [str(process.inner_pid) for process in refused]
-        if self._run_inside(f'kill -{number} "$@" || true', "sh", *inner_pids) is None:  # the image has no shell
+        refused = [process for process in chosen if not _send(process, number)]
+        pids = [str(process.inner_pid) for process in refused if not process.is_init]
+        has_no_shell = pids and self._run_inside(f'kill -{number} "$@" || true', "sh", *pids) is None
+        if has_no_shell or len(pids) < len(refused):  # the first process takes no KILL or STOP from inside
             self.signal_all(number)
 
     def _run_inside(self, script: str, *words: str) -> str | None:
@@ -103,27 +111,62 @@ class Container(Work):
 
     def __init__(self, engine: Engine, container: str = "", label: str = "") -> None:
         super().__init__(engine, container)
-        self._label = label
+        self._label, self._since = label, int(time.time())
+        self._id = self._name = ""
+        self._restarts = False
+        self._started_before = engine.inspect(container, ".State.StartedAt")[0] if container else ""
 
     def find(self) -> None:
         if not self.container:
             listed = self._engine.ask("ps", "--all", "--quiet", "--filter", f"label={LABEL}={self._label}")
             self.container = "".join((listed or "").split()[:1])
-        facts = self.container and self._engine.ask(
-            "container", "inspect", "-f", "{{.Id}} {{.State.Pid}}", self.container
-        )
-        found = re.fullmatch(r"(\w+) ([1-9]\d*)\n", facts or "")
-        self.is_running = bool(found)
+        if not self.container:
+            return
+        fields = (".Id", ".Name", ".State.Pid", ".State.StartedAt", ".HostConfig.RestartPolicy.Name")
+        found_id, name, pid, started_at, policy = self._engine.inspect(self.container, *fields)
+        self.is_running = pid.isdecimal() and pid != "0"
+        if not found_id:
+            return
+        self._id, self._name, self._restarts = found_id, name.lstrip("/"), policy not in ("", "no")
+        self.has_started = started_at != self._started_before and not started_at.startswith(NEVER)
         # The number may be of another machine. On this one, the process's parent has the container's id as an argument.
-        if found and found[1] in JobProcess((root := JobProcess(int(found[2]))).parent).command_line:
+        if self.is_running and found_id in JobProcess((root := JobProcess(int(pid))).parent).command_line:
             self.roots = [root]
 
     def signal_all(self, number: int) -> None:
         self._engine.ask("kill", "--signal", str(number), self.container)
 
-    def start_waiting(self) -> subprocess.Popen[str]:
-        """Start the command that prints the container's exit code. After its end, `--rm` may leave none to ask for."""
-        return self._engine.start("wait", self.container)
+    def keep_ended(self) -> None:
+        if self._restarts:  # it would run with no job
+            self._engine.ask("stop", "-t", "0", self.container)
+
+    def goes_by(self, word: str) -> bool:
+        return word == self._name or self._id.startswith(word)
+
+    def copy_output(self, fd: int) -> subprocess.Popen[bytes]:
+        """Start the command that writes the container's output to a file, until the container ends."""
+        since = ["--since", str(self._since)] if self._started_before else []
+        return self._engine.start("logs", "--follow", *since, self.container, output=fd, errors=fd)
+
+    def cores(self) -> float:
+        """Return how many cores the engine says that the container keeps busy."""
+        answer = self._engine.ask("stats", "--no-stream", "--format", "{{.CPUPerc}}", self.container) or ""
+        return sum(float(percent) for percent in re.findall(r"([\d.]+)%", answer)) / 100
+
+    def exit_code(self) -> int:
+        """Return the exit code of a container that has ended, or 0 if it has never run."""
+        if (
+            self.has_started
+            and not self._restarts
+            and (printed := self._engine.ask("wait", self.container) or "").strip().isdecimal()
+        ):
+            return int(printed)
+        # After `--rm` or a restart, only the engine's events have it.
+        which = f"label={LABEL}={self._label}" if self._label else f"container={self.container}"
+        times = ("--since", str(self._since), "--until", str(int(time.time()) + 1))
+        filters = [f"--filter={one}" for one in (which, "event=die", "event=died")]  # Docker's word, and Podman's
+        events = self._engine.ask("events", *times, *filters, "--format", "{{json .}}") or ""
+        return int("".join(re.findall(r'[eE]xitCode":"?(\d+)', events)[:1]) or 0)
 
 
 class Visit(Work):
@@ -139,7 +182,10 @@ class Visit(Work):
         self.roots = [process for process in everyone if self._mark in process.environment]
         inside = set() if self.roots else self._marked_inside()  # the host shows only a user's own environments
         self.roots += [process for process in everyone if inside and (process.inner_pid, process.started) in inside]
-        self.is_running = bool(self.roots or inside)
+        self.has_started = self.is_running = bool(self.roots or inside)
+
+    def keep_ended(self) -> None:
+        pass  # no engine runs an `exec` again
 
     def signal_all(self, number: int) -> None:
         for process in self.members().values():

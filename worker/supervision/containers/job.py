@@ -21,6 +21,7 @@ class Card(NamedTuple):
 
 class Job(NamedTuple):
     key: str  # the attempt's
+    watch_folder: str
     identity: str  # the same for all the job's attempts, and for no other job
     attempt: int
     cards: Sequence[Card]
@@ -76,4 +77,6 @@ def ask_library(path: str, env: Mapping[str, str]) -> Job:
     cards = [Card(name, uuid) for name, uuid in pairs if name]
     job_id, _, attempt = setting("attempt").partition(".")
     identity = f"{setting('batch')}.{job_id}"
-    return Job(setting("key"), identity, int(attempt), cards, own_cards, env, setting("given").split())
+    return Job(
+        setting("key"), os.path.dirname(path), identity, int(attempt), cards, own_cards, env, setting("given").split()
+    )

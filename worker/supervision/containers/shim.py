@@ -10,12 +10,14 @@ from itertools import takewhile
 from .. import processes
 from . import apptainer, docker
 from .engine import CALL_VARIABLE, LABEL, Container, Engine, Visit, Work
+from .following import Follower, note_stopping
 from .job import Job, ask_library
 from .keeper import Keeper
 from .options import CLIENT_SWITCHES, SWITCHES, Arguments, Option
 
 LIKE_DOCKER, LIKE_APPTAINER = ("docker", "podman", "nerdctl"), ("apptainer", "singularity")
 SUDO_SWITCHES = frozenset("-A -b -E -H -i -k -n -P -S -s --login --non-interactive --preserve-env --set-home".split())  # noqa: SIM905
+STOPPING_COMMANDS = ("stop", "kill", "rm", "restart")
 JOB_LABEL = "gpuqueue.job"
 OTHER_MACHINE = re.compile(r"(?:ssh|tcp)://(?!(?:\S+@)?(?:localhost|127\.|\[::1\]))")
 ENGINE_FAILED, CANNOT_RUN = 125, 126  # exit codes, as Docker has them
@@ -66,26 +68,31 @@ def _is_podman(name: str, program: str) -> bool:
 
 
 def _take_on(client: list[str], words: list[str], job: Job, is_podman: bool) -> list[str]:
-    """Start a keeper for a command of Docker's kind, and return the arguments that its client is to have."""
+    """Start the keepers for a command of Docker's kind, and return the arguments that its client is to have."""
     general = Arguments(words, CLIENT_SWITCHES)
-    hosts = general.values("-H", "--host", "--url") or [
-        job.env.get("CONTAINER_HOST" if is_podman else "DOCKER_HOST", "")
-    ]
-    if OTHER_MACHINE.match(hosts[-1]) or not general.rest:
+    usual_host = job.env.get("CONTAINER_HOST" if is_podman else "DOCKER_HOST", "")
+    if OTHER_MACHINE.match([usual_host, *general.values("-H", "--host", "--url")][-1]) or not general.rest:
         return words
     engine = Engine([*client, *words[: -len(general.rest)]], job.env)
     command, *rest = general.rest[1:] if general.rest[0] == "container" and general.rest[1:] else general.rest
+    if command in STOPPING_COMMANDS:
+        note_stopping(job.watch_folder, [word for word in rest if not word.startswith("-")])
     arguments = Arguments(rest, SWITCHES | {"-a", "--attach"} if command == "start" else SWITCHES)
-    work = _prepare(command, arguments, engine, job, is_podman) if arguments.rest else None
+    works = _prepare(command, arguments, engine, job, is_podman) if arguments.rest else []
 
-    is_detached = work is not None and arguments.is_on("-d", "--detach")
-    is_server = bool(arguments.values("-p", "--publish")) or arguments.is_on("-P", "--publish-all")
-    Keeper(job.key, work, is_detached, is_server).fork()
+    if command == "start":
+        is_detached = not arguments.is_on("-a", "--attach", "-i", "--interactive")
+    else:
+        is_detached = arguments.is_on("-d", "--detach")
+    for work in works:
+        Keeper(job.key, work, Follower(work, job.watch_folder) if is_detached else None).fork()
+    if not works:
+        Keeper(job.key, None).fork()
     processes.mark_as_engine()
     return words[: len(words) - len(rest)] + (arguments.words if command in ("run", "create", "exec") else rest)
 
 
-def _prepare(command: str, arguments: Arguments, engine: Engine, job: Job, is_podman: bool) -> Work | None:
+def _prepare(command: str, arguments: Arguments, engine: Engine, job: Job, is_podman: bool) -> list[Work]:
     """Change the command's arguments as the job needs, and return what the engine will run for it."""
     label = os.urandom(8).hex()
     if command in ("run", "exec") and not os.isatty(0):
@@ -94,22 +101,25 @@ def _prepare(command: str, arguments: Arguments, engine: Engine, job: Job, is_po
         docker.fill_in_run(arguments, job, is_podman)
         _free_name(arguments, engine, job)
         arguments.options[:0] = [
-            Option("--label", f"{LABEL}={label}"),
-            Option("--label", f"{JOB_LABEL}={job.identity}"),
+            Option("--label", text) for text in (f"{LABEL}={label}", f"{JOB_LABEL}={job.identity}")
         ]
-        return Container(engine, label=label) if command == "run" else None
+        return [Container(engine, label=label)] if command == "run" else []
     if command == "exec":
         container = "--latest" if arguments.is_on("--latest") else arguments.rest[0]
-        docker.fill_in_exec(arguments, job, engine.gpus_in(container) if job.cards else [])
-        docker.set_variable(arguments, CALL_VARIABLE, label)
-        return Visit(engine, container, label, [word for one in arguments.named("-u", "--user") for word in one.words])
-    # Without --attach, `start` mostly makes sure that a container is up which is not the job's own.
-    return Container(engine, arguments.rest[0]) if command == "start" and arguments.is_on("-a", "--attach") else None
+        docker.fill_in_exec(arguments, job, engine.gpus_in(container) if job.cards else [], {CALL_VARIABLE: label})
+        return [
+            Visit(engine, container, label, [word for one in arguments.named("-u", "--user") for word in one.words])
+        ]
+    if command == "start":  # one that runs already is not the job's to end
+        return [
+            Container(engine, name) for name in arguments.rest if engine.inspect(name, ".State.Running") == ["false"]
+        ]
+    return []
 
 
 def _free_name(arguments: Arguments, engine: Engine, job: Job) -> None:
     """Rename the stopped container that an earlier attempt has left, or this one would fail on its name."""
     if job.attempt > 1 and (names := arguments.values("--name")):
-        name, template = names[-1], f'{{{{index .Config.Labels "{JOB_LABEL}"}}}} {{{{.State.Running}}}}'
-        if engine.ask("container", "inspect", "-f", template, name) == f"{job.identity} false\n":
-            engine.ask("rename", name, f"{name}-before-attempt-{job.attempt}")
+        owner_and_state = engine.inspect(names[-1], f'index .Config.Labels "{JOB_LABEL}"', ".State.Running")
+        if owner_and_state == [job.identity, "false"]:
+            engine.ask("rename", names[-1], f"{names[-1]}-before-attempt-{job.attempt}")

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from gpuqueue.worker.supervision import holding, processes
+from gpuqueue.worker.supervision import holding, processes, termination
 from tests.lab import alive
 from tests.saver import SAVES_ON_TERM
 
@@ -75,9 +75,9 @@ def test_the_work_of_a_stop_grows_only_as_the_number_of_processes(monkeypatch):
             process._fields = {"State": "S", "SigCgt": "4000" if pid % 2 else "0"}
         monkeypatch.setattr(holding, "job_processes", lambda: group)
         with cProfile.Profile() as profile:
-            processes.needed_for_saving(group)
+            termination.Termination(lambda: group, lambda *_: None, is_container=True).carry_on()
             tree = holding.ProcessTree()
-            tree.pause_shells(processes.listening_for(group, signal.SIGTERM))
+            tree.pause_shells(termination.listening_for(group, signal.SIGTERM))
             tree.hold(signal.SIGTERM)
             tree.is_only_held_back()
         return pstats.Stats(profile).total_calls

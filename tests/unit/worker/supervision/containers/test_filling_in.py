@@ -96,6 +96,12 @@ def test_two_containers_that_a_script_pins_get_a_card_each(job):
     assert [given(job, line)[0].values("--gpus") for line in lines] == [['"device=GPU-c"'], ['"device=GPU-b"']]
 
 
+def test_numbers_count_within_the_cards_that_a_container_is_given(job):
+    on_cards(job, "0,1,2,3", "GPU-a,GPU-b,GPU-c,GPU-d")
+    variables = given(job, f"docker run -e {RUNTIME}=1,2 -e {CARDS}=0,1 box")[1]
+    assert (variables[RUNTIME], variables[CARDS]) == ("GPU-b,GPU-c", "0,1")
+
+
 def test_a_job_without_gpus_gives_its_container_none(job):
     on_cards(job, "", "")
     arguments, variables = given(job, "docker run --gpus all --device nvidia.com/gpu=0 box")
