@@ -211,7 +211,7 @@ class Supervisor:
             if not ended:
                 self.containers.look_for_them()
                 self.containers.carry_on()
-                return not self.exited or not all(map(processes.is_engines, processes.descendants()))
+                return not self.exited or bool(processes.job_processes())
             exit_code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
             if ended.si_pid != self.status.fields["pid"]:
                 self.containers.note_end(ended.si_pid, exit_code)

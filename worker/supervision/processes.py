@@ -233,15 +233,17 @@ def job_processes() -> dict[int, JobProcess]:
 
     A keeper stands in the place of its engine's client: it has the client's parent and pipes.
     """
-    found = {pid: JobProcess(pid) for pid in descendants() if not is_engines(pid)}
-    for keeper in [process for process in found.values() if process.is_keeper]:
-        client = JobProcess(keeper.parent)
-        if client.name == "sudo":  # it drops the mark
-            for pid in {client.pid, *descendants([client.pid])} - {keeper.pid}:
-                found.pop(pid, None)
-        if client.name == "sudo" or is_engines(client.pid):
-            keeper.parent, keeper.reads, keeper.writes = client.parent, client.reads, client.writes
-    return found
+    everyone = {pid: JobProcess(pid) for pid in descendants()}
+    clients = {process.parent for process in everyone.values() if process.is_keeper}
+    engines: set[int] = set()
+    for pid, process in everyone.items():
+        has_lost_mark = process.name == "conmon" or (process.name == "sudo" and pid in clients)  # sudo resets limits
+        if not process.is_keeper and (has_lost_mark or process.parent in engines or is_engines(pid)):
+            engines.add(pid)
+        elif process.parent in engines:
+            client = everyone[process.parent]
+            process.parent, process.reads, process.writes = client.parent, client.reads, client.writes
+    return {pid: process for pid, process in everyone.items() if pid not in engines}
 
 
 def send_to_job(chosen: Iterable[JobProcess], number: int) -> None:

@@ -155,18 +155,17 @@ class Container(Work):
 
     def exit_code(self) -> int:
         """Return the exit code of a container that has ended, or 0 if it has never run."""
-        if (
-            self.has_started
-            and not self._restarts
-            and (printed := self._engine.ask("wait", self.container) or "").strip().isdecimal()
-        ):
-            return int(printed)
-        # After `--rm` or a restart, only the engine's events have it.
+        printed = self._engine.ask("wait", self.container) if self.has_started and not self._restarts else None
+        if found := re.fullmatch(r"([1-9]\d*)\n", printed or ""):
+            return int(found[1])
+        # After `--rm` or a restart, only the engine's events have it. Podman and Docker differ in their words.
         which = f"label={LABEL}={self._label}" if self._label else f"container={self.container}"
-        times = ("--since", str(self._since), "--until", str(int(time.time()) + 1))
-        filters = [f"--filter={one}" for one in (which, "event=die", "event=died")]  # Docker's word, and Podman's
-        events = self._engine.ask("events", *times, *filters, "--format", "{{json .}}") or ""
-        return int("".join(re.findall(r'[eE]xitCode":"?(\d+)', events)[:1]) or 0)
+        words = ["events", f"--since={self._since}", "--format={{json .}}"]
+        words += [f"--filter={one}" for one in (which, "event=died", "event=die")]
+        if (events := self._engine.ask(*words, "--stream=false")) is None:
+            events = self._engine.ask(*words, f"--until={int(time.time()) + 1}")
+        found = re.search(r'[eE]xitCode":"?(\d+)', events or "")
+        return int(found[1]) if found else 0
 
 
 class Visit(Work):
@@ -178,10 +177,10 @@ class Visit(Work):
         self._mark, self._user = f"{CALL_VARIABLE}={label}", user
 
     def find(self) -> None:
-        everyone = [JobProcess(pid) for pid in processes.all_pids()]
-        self.roots = [process for process in everyone if self._mark in process.environment]
+        self.roots = [process for process in _everyone() if self._mark in process.environment]
         inside = set() if self.roots else self._marked_inside()  # the host shows only a user's own environments
-        self.roots += [process for process in everyone if inside and (process.inner_pid, process.started) in inside]
+        if inside:
+            self.roots = [process for process in _everyone() if (process.inner_pid, process.started) in inside]
         self.has_started = self.is_running = bool(self.roots or inside)
 
     def keep_ended(self) -> None:
@@ -200,6 +199,10 @@ class Visit(Work):
 
     def _run_inside(self, script: str, *words: str) -> str | None:
         return self._engine.ask("exec", *self._user, self.container, "sh", "-c", script, *words)
+
+
+def _everyone() -> list[JobProcess]:
+    return list(map(JobProcess, processes.all_pids()))
 
 
 def _send(process: JobProcess, number: int) -> bool:

@@ -81,11 +81,12 @@ class Keeper:
         """Follow the container to its end, and return the exit code that the job is to take from it."""
         had_client = True
         while True:
-            has_client = self._has_client()
-            if self._work and (time.monotonic() >= self._look_at or self._received or has_client != had_client):
+            # Taken before the look, which may be slow, so that what is done with them rests on a later one.
+            has_client, received = self._has_client(), [self._received.pop(0) for _ in range(len(self._received))]
+            if self._work and (time.monotonic() >= self._look_at or received or has_client != had_client):
                 self._look(self._work)
-            while self._received:
-                self._obey(self._received.pop(0))
+            for number in received:
+                self._obey(number)
             if is_running := self._is_running():
                 self._running_at = time.monotonic()
             self._carry_on_ending(is_running)
