@@ -11,6 +11,7 @@ from .job import CARDS, RUNTIME_CARDS, Card, Job, names, uuids, with_cards_repla
 from .options import Arguments, Option
 
 NO_CARDS = ("", "none", "void")
+EVERY_CARD = Card("all", "all")
 CDI_PREFIX = "nvidia.com/gpu="
 DEVICE_FILE = re.compile(r"/dev/nvidia\d")
 # A container with such a command does nothing itself, and waits for `exec`.
@@ -24,8 +25,10 @@ class Refusal(Exception):
 def fill_in_run(arguments: Arguments, job: Job, is_podman: bool) -> None:
     """Change the arguments of `run` or `create`, so that the container has the job's cards and no others."""
     variables = _variables(arguments, job)
-    opens_all = _waits_for_exec(arguments)  # each job that enters it brings cards of its own
-    given = _fill_in_devices(arguments, variables, job, is_podman, opens_all)
+    given = _wanted_cards(arguments, variables, job, is_podman)
+    # Each job that enters such a container brings cards of its own, unless this one divides its cards among several.
+    opens_all = _waits_for_exec(arguments) and len(given) == len(job.cards)
+    _ask_for([EVERY_CARD] if opens_all else given, arguments, variables, is_podman)
     in_bus_order = sorted(given, key=lambda card: int(card.name) if card.name.isdigit() else 0)
     write: Callable[[Sequence[Card]], str] = partial(_places, [card.uuid for card in in_bus_order])
     if opens_all or arguments.is_on("--privileged"):  # it sees every card
@@ -83,39 +86,36 @@ def _variables(arguments: Arguments, job: Job) -> dict[str, str]:
     return {name: value if equals else job.env[name] for name, equals, value in parts if equals or name in job.env}
 
 
-def _fill_in_devices(
-    arguments: Arguments, variables: dict[str, str], job: Job, is_podman: bool, opens_all: bool
-) -> list[Card]:
-    """Rewrite each way in which the command line asks for cards, and return those that the job may use inside."""
-    requests = arguments.named("--gpus")
-    devices = [one for one in arguments.named("--device") if (one.value or "").startswith(CDI_PREFIX)]
-    wanted = [card for one in requests for card in _requested(one.value or "", job, is_podman)]
+def _cdi_devices(arguments: Arguments) -> list[Option]:
+    return [option for option in arguments.named("--device") if (option.value or "").startswith(CDI_PREFIX)]
+
+
+def _wanted_cards(arguments: Arguments, variables: dict[str, str], job: Job, is_podman: bool) -> list[Card]:
+    """Return the job's cards that stand for those which the command line asks for, in any of its ways."""
+    requests, devices = arguments.values("--gpus"), _cdi_devices(arguments)
+    wanted = [card for request in requests for card in _requested(request, job, is_podman)]
     if devices:
         wanted += job.cards_for(_joined([(one.value or "").removeprefix(CDI_PREFIX) for one in devices]))
-    by_runtime = variables.get(RUNTIME_CARDS, "all")
-    if not requests and not devices and by_runtime not in NO_CARDS:
+    if not requests and not devices and (by_runtime := variables.get(RUNTIME_CARDS, "all")) not in NO_CARDS:
         wanted = job.cards_for(by_runtime)
-    given = list(dict.fromkeys(wanted))
+    return list(dict.fromkeys(wanted))
 
+
+def _ask_for(cards: Sequence[Card], arguments: Arguments, variables: dict[str, str], is_podman: bool) -> None:
+    """Have the command line ask for these cards, in the ways in which it has asked for any."""
+    requests, devices = arguments.named("--gpus"), _cdi_devices(arguments)
     arguments.remove([*requests, *devices])
-    # Older specifications of CDI have no UUIDs.
-    cdi_names, listed = (["all"], "all") if opens_all else ([card.name for card in given], uuids(given))
     if requests and is_podman:
-        arguments.options += [Option("--gpus", name) for name in cdi_names]
-    elif requests and listed:
-        fields = [
-            f'"{field}"' for field in _fields(requests[-1].value or "") if field.startswith(("cap", "driver", "opt"))
-        ]
-        arguments.options.append(Option("--gpus", ",".join(["all" if opens_all else f'"device={listed}"', *fields])))
-    if devices:
-        arguments.options += [Option("--device", CDI_PREFIX + name) for name in cdi_names]
-    if RUNTIME_CARDS in variables:
-        needs_variable = by_runtime not in NO_CARDS
-    else:  # Docker sets it for `--gpus`, and so does CDI. Older Podman ignores that flag.
-        needs_variable = not listed or not (devices or (requests and not is_podman))
-    if needs_variable:
-        _set_variable(arguments, RUNTIME_CARDS, listed or "void")
-    return given
+        arguments.options += [Option("--gpus", card.name) for card in cards]
+    elif requests and cards:
+        others = [f'"{one}"' for one in _fields(requests[-1].value or "") if one.startswith(("cap", "driver", "opt"))]
+        chosen = "all" if cards == [EVERY_CARD] else f'"device={uuids(cards)}"'
+        arguments.options.append(Option("--gpus", ",".join([chosen, *others])))
+    if devices:  # older specifications of CDI have no UUIDs
+        arguments.options += [Option("--device", CDI_PREFIX + card.name) for card in cards]
+    is_set_by_cdi = devices and cards and RUNTIME_CARDS not in variables
+    if not is_set_by_cdi and variables.get(RUNTIME_CARDS) not in NO_CARDS:
+        _set_variable(arguments, RUNTIME_CARDS, uuids(cards) or "void")
 
 
 def _fields(request: str) -> list[str]:

@@ -62,7 +62,8 @@ def given(job, line):
         ("--gpus all -e CUDA_VISIBLE_DEVICES=", '"device=GPU-b,GPU-c"', ""),
         ("--privileged --gpus all", '"device=GPU-b,GPU-c"', "1,2"),
         ("--device /dev/nvidia0 --gpus all", '"device=GPU-b,GPU-c"', "GPU-b,GPU-c"),
-        ("-dit --gpus device=5", "all", "2"),
+        ("-dit --gpus all", "all", "1,2"),
+        ("-dit --gpus device=5", '"device=GPU-c"', "0"),
     ],
 )
 def test_dockers_gpus_become_the_jobs(job, flags, gpus, visible):
