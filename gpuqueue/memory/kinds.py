@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from operator import itemgetter
 
 from gpuqueue.shell import flags, programs
+from gpuqueue.shell.launchers import ENGINE_NAME
 from gpuqueue.shell.tokens import split_commands, strip_quotes
 
 MODEL_SIZE = re.compile(r"(?<![a-z\d])(?:[\d.x]*\d[bm]|tiny|small|base|medium|large|huge|x+l)(?![a-z\d])")
@@ -49,6 +50,14 @@ def card_fraction(text: str) -> float:
 
 def command_words(code: str) -> list[list[str]]:
     """Return the words of each command in some bash code, without quotes, comments, redirections and `tee`."""
+    if not ENGINE_NAME.search(code):
+        return _split(code)
+    from gpuqueue.shell.container_settings import what_counts
+
+    return what_counts(_split(code))
+
+
+def _split(code: str) -> list[list[str]]:
     if not SHELL_SYNTAX.search(code):
         return [code.split()]
     commands = [[strip_quotes(word) for word in command.words] for command in split_commands(code)]

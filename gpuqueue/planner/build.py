@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from gpuqueue.model.parsers import MAX_NAME_CHARS
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.text import shorten
-from gpuqueue.planner import ranks, sequences
+from gpuqueue.planner import ranks, roles, sequences
 from gpuqueue.planner.commands import Barrier, Draft, FrameKind, Item, Role
 from gpuqueue.planner.exports import Env, Layer, distinguishing
 from gpuqueue.planner.gpus import GpuAssigner
@@ -80,6 +80,10 @@ def build(
     sweep.check_used()
     gates, after = (list(linker.gates), list(linker.after)) if linker else ([], [()] * len(jobs))
     _add_gates(gates, after, test_gates)
+    if any(map(roles.names_engine, jobs)):
+        from gpuqueue.planner.containers import gates_of_names
+
+        _add_gates(gates, after, list(gates_of_names(jobs)))
     if ordering is Ordering.SEQUENTIAL:
         gates = [Gate((index,), "--sequential", True) for index in range(len(jobs) - 1)]
         after = [(), *((index,) for index in range(len(gates)))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner import paths, roles
-from gpuqueue.planner.commands import Draft, Role
+from gpuqueue.planner.commands import Command, Draft, Role
 from gpuqueue.planner.roles import main_program
 from gpuqueue.planner.secrets import is_secret_name, may_show
 from gpuqueue.shell import programs
@@ -41,9 +41,13 @@ def name_jobs(jobs: Sequence[Draft]) -> list[str]:
     return names
 
 
+def _commands(job: Draft) -> Sequence[Command]:
+    return roles.work_in(job) if roles.names_engine(job) else job.commands
+
+
 def _short_form(job: Draft, program: str) -> str:
     """Return the program and its arguments, without the interpreter and the folders before it."""
-    for command in job.commands if program else ():
+    for command in _commands(job) if program else ():
         for position, word in enumerate(command.words):
             if programs.basename(word) == program.partition(" ")[0]:
                 pairs = flag_values(command.words[position + 1 :])
@@ -56,7 +60,7 @@ def _short_form(job: Draft, program: str) -> str:
 def _settings(job: Draft) -> dict[str, str]:
     """Return a job's settings by key, those of its command first. Keys of words without a flag start with a space."""
     found: dict[str, str] = {}
-    for command in job.commands:
+    for command in _commands(job):
         if len(job.commands) > 1 and roles.role_of(command) is not Role.LAUNCH:
             continue
         key, count, words = "", 0, unwrap(command.words)
@@ -74,6 +78,10 @@ def _settings(job: Draft) -> dict[str, str]:
         found.update(command.assigns)
         if len(words) < len(command.words):  # as in `env SEED=1 python`
             found.update(word.partition("=")[::2] for word in command.words[: -len(words)] if ASSIGNMENT.match(word))
+    if roles.names_engine(job):
+        from gpuqueue.planner.containers import outer_settings
+
+        found.update((f"${key}", value) for key, value in outer_settings(job))
     for name, setting in job.env.items():
         if setting and may_show(name, setting, job.inherited):
             found.setdefault(SHORT_KEYS.get(name, f"${name}"), setting)

@@ -1,7 +1,8 @@
 """Finds the ports that launches name, so that those with the same one take turns on a node.
 
 A flag does not say whether its program listens or connects, and a client that waited for its server's port would wait
-for ever. So a port at which ranks meet is reserved against all jobs, and any other only against the same program.
+for ever. So a port at which ranks meet, or that a container publishes, is reserved against all jobs, and any other only
+against the same program.
 """
 
 import re
@@ -51,11 +52,13 @@ class NamedPort(NamedTuple):
 def assign_ports(jobs: Sequence[Draft], in_order: bool) -> list[Draft]:
     """Return the jobs, with a hint for the ports that each reserves. `in_order` says that they are a script's."""
     mentions: dict[int, list[NamedPort]] = defaultdict(list)
+    reserved: dict[int, set[str]] = defaultdict(set)
     for index, job in enumerate(jobs):
+        if roles.names_engine(job) and (published := _published_by(job)):
+            reserved[index] = published
         if job.role is Role.LAUNCH and NOTABLE.search(" ".join([str(job), *job.env])):
             for named in _named_by(job, index):
                 mentions[named.number].append(named)
-    reserved: dict[int, set[str]] = defaultdict(set)
     for same_port in mentions.values():
         for index, port in _reservations(same_port, jobs, in_order):
             reserved[index].add(port)
@@ -64,6 +67,14 @@ def assign_ports(jobs: Sequence[Draft], in_order: bool) -> list[Draft]:
         hints = {**jobs[index].hints, "ports": tuple(sorted(ports)[:MAX_JOB_PORTS])}
         assigned[index] = replace(jobs[index], hints=hints)
     return assigned
+
+
+def _published_by(job: Draft) -> set[str]:
+    """Return the host's ports that the job's containers publish. The engine listens on those, whatever the program."""
+    from gpuqueue.planner.containers import engine_commands
+
+    containers = (found for command in job.commands for found in engine_commands(command) if found.makes_container)
+    return {str(port) for container in containers for port in container.published_ports() if port in USER_PORTS}
 
 
 def _named_by(job: Draft, index: int) -> Iterator[NamedPort]:

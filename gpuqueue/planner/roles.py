@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpuqueue.planner.commands import Command, Draft, Role
 from gpuqueue.shell import programs
 from gpuqueue.shell.flags import GPU_VARIABLE
-from gpuqueue.shell.launchers import LAUNCHERS, program_name, unwrap
+from gpuqueue.shell.launchers import ENGINE_NAME, LAUNCHERS, program_name, unwrap
 from gpuqueue.shell.programs import basename, has_word
 
 ROLE_OF_TOOL = {
@@ -46,6 +46,20 @@ def launches_in(job: Draft) -> Sequence[Command]:
     return [command for command in job.commands if role_of(command) is Role.LAUNCH] or job.commands
 
 
+def names_engine(job: Draft) -> bool:
+    """Return whether the job may use a container engine. Only then is the code for containers imported."""
+    return any(ENGINE_NAME.search(" ".join(command.words)) for command in job.commands)
+
+
+def work_in(job: Draft) -> Sequence[Command]:
+    """Return the job's launches as they are named and linked: a container stands for the command inside it."""
+    if not names_engine(job):
+        return launches_in(job)
+    from gpuqueue.planner import containers
+
+    return containers.work_in(launches_in(job))
+
+
 def most_gpus(counts: Sequence[int | None]) -> int | None:
     """Return what launches need that run one after another, or None if none says. One that does not say needs one."""
     return max(1 if count is None else count for count in counts) if set(counts) - {None} else None
@@ -53,7 +67,7 @@ def most_gpus(counts: Sequence[int | None]) -> int | None:
 
 def main_program(job: Draft) -> str:
     """Return the program of the job's first launch."""
-    return program_name(launches_in(job)[0].words) if job.commands else ""
+    return program_name(work_in(job)[0].words) if job.commands else ""
 
 
 def is_slow(words: Sequence[str]) -> bool:

@@ -70,8 +70,9 @@ LAUNCHERS = {
 }
 LAUNCHER_MODULE = re.compile(r"torch\.distributed\.\w+|accelerate\..*|deepspeed\..*|paddle\.distributed\..*")
 KALDI_RUNNERS = dict.fromkeys(("run.pl", "queue.pl", "slurm.pl"), Launcher(gpu_count_flags=word_set("--gpu")))
-CONTAINERS = word_set("docker podman")
+CONTAINERS = word_set("docker nvidia-docker podman nerdctl")
 ALL_CONTAINERS = CONTAINERS | word_set("singularity apptainer")  # these two have no `--gpus` of their own
+ENGINE_NAME = re.compile("|".join(sorted(ALL_CONTAINERS)))  # text without a match needs no look for containers
 # These run a command that stands somewhere among their words.
 COMMAND_RUNNERS = ALL_CONTAINERS.union(KALDI_RUNNERS, word_set("ssh nsys parallel"))
 

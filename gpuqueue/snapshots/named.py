@@ -17,7 +17,7 @@ from gpuqueue.local.file_types import CODE_SUFFIXES, CONFIG_SUFFIXES, CONFIG_WOR
 from gpuqueue.local.watch_table import CONTAINER_ENGINES
 from gpuqueue.planner import paths
 from gpuqueue.shell.flags import is_output
-from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.launchers import ALL_CONTAINERS, unwrap
 from gpuqueue.shell.programs import KEYWORDS, SHELLS
 from gpuqueue.shell.tokens import split_commands, unquote
 
@@ -29,6 +29,7 @@ SUFFIX = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in CODE_SUFFIXES + C
 SOURCED = re.compile(r"""(?:source|\.(?<!\S\.)) +["']?([^\s"';&|]+)""")
 ENTERED = re.compile(r"""cd(?<![\w-]cd) +["']?([^\s"';&|]+)""")
 IMPORT_PATH = re.compile(r"""PYTHONPATH=["']?([^\s"';&|]+)""")
+ENGINES = ALL_CONTAINERS.union(CONTAINER_ENGINES)
 ENGINE_VERBS = ("run", "exec", "start", "up")
 NOTEBOOKS = ("jupyter lab", "jupyter notebook", "jupyter server")
 MAX_DEPTH = 3  # of `bash -c` within `bash -c`
@@ -61,7 +62,7 @@ class _Mentions(NamedTuple):
 def _mentions(text: str) -> _Mentions:
     is_notable = "jupyter" in text or any(map(text.__contains__, CONTAINER_ENGINES))
     commands = list(_commands(text, MAX_DEPTH)) if is_notable else []
-    engines = (words[0] for words in commands if words[0] in CONTAINER_ENGINES and set(words) & set(ENGINE_VERBS))
+    engines = (words[0] for words in commands if words[0] in ENGINES and set(words) & set(ENGINE_VERBS))
     return _Mentions(
         tuple(_words(text)),
         tuple(SOURCED.findall(text)) if "source " in text or ". " in text else (),
@@ -77,7 +78,7 @@ def _commands(text: str, depth: int) -> Iterator[list[str]]:
     for command in split_commands(text):
         words = unwrap(list(dropwhile(lambda word: word in KEYWORDS or "=" in word, map(unquote, command.words))))
         if words and os.path.basename(words[0]) in ("sudo", "srun"):
-            words = list(dropwhile(lambda word: os.path.basename(word) not in (*CONTAINER_ENGINES, "jupyter"), words))
+            words = list(dropwhile(lambda word: os.path.basename(word) not in (*ENGINES, "jupyter"), words))
         if words:
             yield [name := os.path.basename(words[0]), *words[1:]]
             if depth and (name in SHELLS or name == "sbatch"):

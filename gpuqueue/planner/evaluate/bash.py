@@ -26,6 +26,8 @@ MAX_PID = 7_654_000  # Linux's process ids end below it
 DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
 LATE = re.compile(r"\x1e(GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES|\?)\x1f")
+# What stands for a container's id, which the script may cut short. The command that prints it writes to /dev/STAND_IN.
+STAND_IN = re.compile(r"(?P<sink>/dev/)?(?P<id>(?P<key>c1d[0-9a-f]{5})e{0,56})")
 FUNCTION = re.compile(r"^(?:function )?(\S+) \(\) \n(.*?)\ndeclare -\w+ \1$", re.M | re.S)
 DECLARED = re.compile(
     rb"""^(?:declare -\w+|export) (\w+)=(?:"((?:[^"\\]|\\.)*)"|\$'((?:[^'\\]|\\.)*)')$""", re.M | re.S
@@ -67,6 +69,7 @@ class Question(NamedTuple):
     last_cwd: str
     cd_path: str  # CDPATH
     in_query: bool
+    around: list[str]  # in a $(...), the site and the rounds of the line that holds it
     assigned: list[str]
     secrets: list[str]  # NAME=VALUE
     dump: bytes
@@ -78,7 +81,7 @@ def _question(data: bytes) -> Question:
     status, flags, shopts, cwd, last, cd_path, query, secret_count, kept_count, *rest = fields
     kept, (kind, site, *words) = rest[: int(kept_count)], rest[int(kept_count) :]
     cut = len(kept) - int(secret_count)
-    state = (int(status), flags, shopts, cwd, last, cd_path, bool(query))
+    state = (int(status), flags, shopts, cwd, last, cd_path, bool(query), query.split())
     return Question(kind, int(site), words, *state, kept[:cut], kept[cut:], dump)
 
 

@@ -160,6 +160,6 @@ def _arm(items: Sequence[Item], keeps_messages: bool) -> Draft | None:
     for item in items:
         if isinstance(item, Barrier):
             jobs[-1:] = [replace(job, strict=job.strict or item.strict) for job in jobs[-1:]]
-        elif keeps_messages or item.role is not Role.PRINT:
+        elif keeps_messages or item.role is not Role.PRINT or joining.is_sleep(item):
             jobs.append(item)
     return joining.join(jobs, ["&&" if job.strict else ";" for job in jobs[:-1]]) if jobs else None

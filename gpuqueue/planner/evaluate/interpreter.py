@@ -26,6 +26,7 @@ from gpuqueue.planner.evaluate.bash import (
     run_shell,
 )
 from gpuqueue.planner.evaluate.builtins import builtin
+from gpuqueue.planner.evaluate.joining import CLEANUP, without_printed
 from gpuqueue.planner.evaluate.looks import Looks
 from gpuqueue.planner.evaluate.loops import LoopWatch
 from gpuqueue.planner.evaluate.process import BashProcess
@@ -48,11 +49,13 @@ from gpuqueue.planner.quoting import quote
 from gpuqueue.planner.sweeps import Sweep
 from gpuqueue.shell import programs
 from gpuqueue.shell.flags import GPU_VARIABLE
+from gpuqueue.shell.launchers import ENGINE_NAME
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.slurm import parse_export, split_flags
 
 MAX_DEPTH = 20
 MAX_ERROR_NOTES = 3
+NEEDS_ANSWERS = re.compile(r"\$[(?]|`|\bif\b")  # such a trap would get the whole script refused
 
 
 class Evaluated(NamedTuple):
@@ -87,7 +90,12 @@ def evaluate(
             for task in batch.tasks:
                 state.restart()
                 evaluation.run(call, cwd, exported, batch, task)
-                runs.append(state.scopes.finish())
+                items = state.scopes.finish()
+                if state.has_containers:
+                    from gpuqueue.planner.evaluate.container_lives import join_lives
+
+                    items = join_lives(items, notes)
+                runs.append(without_printed(items))
         except RecursionError:
             raise evaluation.place.error("the script is nested too deeply.", "Flatten it.") from None
         launch_lines = [item.place.line for item in runs[0] if isinstance(item, Draft) and _is_plain_launch(item)]
@@ -252,6 +260,8 @@ class Evaluation:
         last = state.last
         if any(bodies):
             answer = self._step_into(site, question, expanded, bodies) + "\nexit" * expanded.ends
+        elif question.around and (found := self._container_id(question, expanded)):
+            answer = found
         elif (found := builtin(state, site, question, expanded)) is None:
             answer = pipelines.run(state, site, question, expanded)
         else:
@@ -259,6 +269,16 @@ class Evaluation:
         if state.last is last and programs.JUMP_BUILTINS.isdisjoint(commands[0].words[:1]):
             state.last = None
         return answer
+
+    def _container_id(self, question: Question, expanded: Expanded) -> str | None:
+        """Make a job of the `docker run -d` in a $(...), and return code that prints a stand-in for its output."""
+        if not ENGINE_NAME.search(" ".join(expanded.commands[0].words)):
+            return None
+        from gpuqueue.planner.evaluate.container_ids import defer_start
+
+        number, *rounds = question.around
+        around = self.sources.sites[int(number)]
+        return defer_start(self.state, around, read_frames(around, iter(rounds)), question, expanded.commands)
 
     def _step_into(self, site: Site, question: Question, expanded: Expanded, bodies: list[str]) -> str:
         """Run the last stage that is the script's own code. Those before it feed it; those after it get its jobs."""
@@ -304,6 +324,8 @@ class Evaluation:
         if name == "eval":
             text = " ".join(map(as_text, rest))
             words = ["eval", text if TRUSTED_HOOK.search(text) else self.sources.code(text, site.place)]
+        elif name == "trap" and not question.in_query and (code := self._cleanup(site, rest)):
+            words = ["trap", code, "EXIT"]
         elif name in ("source", ".") and rest:
             words = self._source(site, question, rest[0], rest[1:])
         elif name and not question.in_query and called_script(command.words, question.cwd, state.disk):
@@ -311,6 +333,18 @@ class Evaluation:
         else:
             return ""
         return str(Command(words, command.assigns))
+
+    def _cleanup(self, site: Site, words: Sequence[str]) -> str:
+        """Return what bash is to run at its exit for a `trap` that ends containers. Other traps are left out."""
+        if {"EXIT", "exit", "0"}.isdisjoint(words[1:]):
+            return ""
+        code = as_text(words[0])
+        if code == "-":
+            return code if self.state.has_containers else ""
+        text = self.state.script.functions.get(code.strip(), code)
+        if not ENGINE_NAME.search(text) or NEEDS_ANSWERS.search(text):
+            return ""
+        return self.sources.code(f"function {CLEANUP} {{ {code}\n}}; {CLEANUP}", site.place)
 
     def _source(self, site: Site, question: Question, name: str, args: list[str]) -> list[str]:
         state = self.state

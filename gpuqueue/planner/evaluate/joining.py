@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Command, Draft, Item, Parts, Redirect, Role, highest_role, piped
+from gpuqueue.planner.evaluate.bash import STAND_IN
 from gpuqueue.planner.quoting import Code, Template, concat, quote, starts_with_code, variable
 from gpuqueue.planner.secrets import may_show
 
+CLEANUP = "__gq_at_exit"  # the function as which the code of a `trap ... EXIT` is called
 LINE_FILTERS = ("tee", "grep", "egrep", "cat", "ts", "sed", "tr", "cut", "stdbuf")
 APPENDING = {">": ">>", ">|": ">>", "1>": "1>>", "2>": "2>>", "&>": "&>>", ">&": "&>>"}
 
@@ -33,7 +35,7 @@ def join(jobs: Sequence[Draft], operators: Sequence[str]) -> Draft:
             loosest in ("&&", "||") and operator in ("&&", "||", "|")
         )
         whole.parts += [f"{operator} " if operator.startswith(";") else f" {operator} "] if operator else []
-        whole.parts += _moved(job, whole) or (_braced(job.parts) if needs_braces else job.parts)
+        whole.parts += _moved(job, whole) or (braced(job.parts) if needs_braces else job.parts)
     whole.commands = [replace(command, cwd=command.cwd or job.cwd) for job in jobs for command in job.commands]
     whole.options = {key: value for job in jobs for key, value in job.options.items()}
     whole.hints = {key: value for job in sorted(launches, key=_gpus) for key, value in job.hints.items()}
@@ -77,7 +79,7 @@ def _loosest(parts: Parts) -> str:
     return next((operator for operator in (";", "||", "&&", "|") if operator in found), "")
 
 
-def _braced(parts: Parts) -> Parts:
+def braced(parts: Parts) -> Parts:
     return ["{ ", *parts, "; }"]
 
 
@@ -95,7 +97,7 @@ def _moved(job: Draft, whole: Draft) -> Parts:
         value = job.env.get(name, job.inherited.get(name))
         if value == whole.env.get(name, job.inherited.get(name)) or not name.isidentifier():
             continue
-        if value and not may_show(name, value, job.inherited):
+        if value and not may_show(name, value, job.inherited) and not STAND_IN.fullmatch(value):
             # Named by a checksum, as joined jobs are joined again. The whole environment keeps it from being guessed.
             private = f"{name}_{zlib.crc32(ascii((value, job.inherited)).encode()):08x}"
             whole.prelude += (f"{private}={quote(value)}",)
@@ -103,7 +105,7 @@ def _moved(job: Draft, whole: Draft) -> Parts:
         setup.append(Command(["unset", name] if value is None else ["export", concat(name, "=", value)]))
     if not setup:
         return []
-    inner = _braced(job.parts) if _loosest(job.parts) in (";", "||") else job.parts
+    inner = braced(job.parts) if _loosest(job.parts) in (";", "||") else job.parts
     return ["(", *(part for command in setup for part in (command, " && ")), *inner, ")"]
 
 
@@ -116,7 +118,7 @@ def redirected(job: Draft, redirects: Sequence[Redirect], filters: Sequence[Comm
     if len(job.parts) == 1 and isinstance(first, Command):
         parts: Parts = [replace(first, redirects=[*redirects, *first.redirects])]
     elif redirects or _loosest(job.parts) not in ("", "|"):
-        parts = _braced(job.parts) + ([" ", outer] if redirects else [])
+        parts = braced(job.parts) + ([" ", outer] if redirects else [])
     else:
         parts = list(job.parts)
     parts += [" | ", *piped(filters)] if filters else []
@@ -153,13 +155,22 @@ def without_printed(items: Sequence[Item]) -> list[Item]:
     return [item for item in items if not isinstance(item, Draft) or item.role is not Role.PRINT]
 
 
+def without_messages(items: Sequence[Item]) -> list[Item]:
+    """Like `without_printed`, but keep each `sleep`, which may yet become a part of a job."""
+    return [item for item in items if not isinstance(item, Draft) or item.role is not Role.PRINT or is_sleep(item)]
+
+
+def is_sleep(job: Draft) -> bool:
+    return str(job).startswith("sleep ")
+
+
 def share_output(items: list[Item], stages: Sequence[Command], around: Draft) -> list[Item]:
     """Return the jobs that `for ...; done > log` and the like come to. `stages[0]` has the code's redirections."""
     files = [file for command in stages for file in paths.outputs(command)]
     jobs = [item for item in items if isinstance(item, Draft)]
     if not any(job.role is Role.LAUNCH for job in jobs):
-        printed = [job for job in jobs if job.role is Role.PRINT]
-        items = without_printed(items)
+        printed = [job for job in jobs if job.role is Role.PRINT and not is_sleep(job)]
+        items = without_messages(items)
         empty = replace(around, parts=[Command([":"])])
         return [*items, redirected(in_sequence(printed or [empty]), stages[0].redirects, stages[1:], around.cwd)]
     if files and not any(paths.LOG_FILE.search(file) for file in files):
@@ -191,7 +202,7 @@ def _with_printed(items: list[Item]) -> list[Item]:
     printed: list[Draft] = []
     last: tuple[int, Draft] | None = None
     for item in items:
-        if isinstance(item, Draft) and item.role is Role.PRINT:
+        if isinstance(item, Draft) and item.role is Role.PRINT and not is_sleep(item):
             printed.append(item)
             continue
         if isinstance(item, Draft) and item.role is Role.LAUNCH:

@@ -104,10 +104,12 @@ def _settle(state: ScriptState, site: Site, question: Question, job: Draft) -> s
     only_prints = job.role.value <= Role.READ.value
     if (files := [file for c in job.commands for file in paths.outputs(c)]) and only_prints:
         job.role = Role.LOG if job.role is Role.PRINT and all(map(paths.LOG_FILE.search, files)) else Role.FILES
+    if name == "sleep" and state.has_containers:
+        state.scopes.add(job)  # a server may need the time to start; like a message, it is no job on its own
     if _is_left_out(state, job, name, words):
         return ""
     if job.role is Role.LAUNCH or (state.scopes.chain and not state.is_condition(site)):
-        return _defer(state, site, question, job)
+        return defer(state, site, question, job)
     if job.role.value >= Role.LOG.value:
         return _file_step(state, site, question, job, only_prints)
     if name in ("echo", "printf") and (said := " ".join(words).strip("=-*# \n")):
@@ -117,7 +119,7 @@ def _settle(state: ScriptState, site: Site, question: Question, job: Draft) -> s
         if is_collected := state.scopes.takes_output or (state.scopes.branch and job.role is Role.PRINT):
             state.scopes.add(finished(state, question, replace(job, role=Role.PRINT)))
         elif job.role is Role.READ and state.disk.jobs and (not is_tested or state.disk.is_ahead(job)):
-            return _defer(state, site, question, job)
+            return defer(state, site, question, job)
         # What nobody reads need not run, and must not stop the script: the login node may lack the program.
         if not is_tested and (is_collected or job.strict or site.background or name in programs.GPU_MONITORS):
             return ""
@@ -165,7 +167,7 @@ def _file_step(state: ScriptState, site: Site, question: Question, job: Draft, o
     if is_later and state.is_condition(site):
         raise needs_status(site.place, job)
     if is_later:
-        return _defer(state, site, question, job)
+        return defer(state, site, question, job)
     state.unknowns.check([str(job)])
     steps = state.sweep.expand(job, count=False)
     if any("${GPUQUEUE_" in str(step) or '"$GPUQUEUE_' in str(step) for step in steps):
@@ -189,8 +191,10 @@ def _is_there(path: str) -> bool:
     return os.path.lexists(path) or any(glob.iglob(path))
 
 
-def _defer(state: ScriptState, site: Site, question: Question, job: Draft) -> str:
+def defer(state: ScriptState, site: Site, question: Question, job: Draft) -> str:
+    """Add the job to the plan. Bash has nothing to run in its place."""
     job = finished(state, question, job)
+    state.has_containers |= roles.names_engine(job)
     _check_server(state, job)
     is_joined = state.scopes.chain or state.scopes.branch
     if job.role is Role.FILES and "loop" in site.enclosing and not is_joined and _ends_on_launch(state):

@@ -8,7 +8,7 @@ from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role, piped
 from gpuqueue.planner.evaluate import analysis
-from gpuqueue.planner.evaluate.bash import Question
+from gpuqueue.planner.evaluate.bash import STAND_IN, Question
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE
 from gpuqueue.planner.evaluate.doubts import CONTENT_TEST
 from gpuqueue.planner.evaluate.loop_length import MAX_ROUNDS
@@ -17,7 +17,7 @@ from gpuqueue.planner.evaluate.state import ScriptState
 from gpuqueue.planner.quoting import code_in
 from gpuqueue.shell import programs
 from gpuqueue.shell.braces import check_items
-from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.launchers import ALL_CONTAINERS, unwrap
 from gpuqueue.shell.slurm import split_flags
 
 READS_ALL_WORDS = programs.word_set("cat ls head tail wc")
@@ -63,8 +63,12 @@ def _on_the_node(command: Command, is_batch: bool) -> Command:
 def check_query(state: ScriptState, site: Site, question: Question, command: Command) -> None:
     """Refuse a query that is a launch, or that reads a file which a job is yet to write."""
     if not roles.is_query(command):
-        cause = f"the script needs the output of `{shorten(str(command), 60)}` at once, but that is a launch."
-        raise site.place.error(cause, "Send its output to a file, and let a later launch read the file.")
+        shown = shorten(STAND_IN.sub("ID", str(command)), 60)
+        cause = f"the script needs the output of `{shown}` at once, but that is a launch."
+        advice = "Send its output to a file, and let a later launch read the file."
+        if programs.basename(unwrap(command.words)[0]) in ALL_CONTAINERS:
+            advice = "Put the container's lines inside bash -c '...', or run the whole script as one job."
+        raise site.place.error(cause, advice)
 
     if state.is_activation_late and programs.INTERPRETER.fullmatch(programs.basename("".join(command.words[:1]))):
         cause = "this runs at submit, but needs the environment that a job above is yet to make."

@@ -81,6 +81,7 @@ class Rewriter:
         self.sites = sites
         self.swept = swept
         self.source_variable = f"__gq_source_{len(sites)}"
+        self.around = (1, Surroundings(EMPTY))  # the line and surroundings of the pipeline that is being rewritten
 
     def rewritten(self, statements: Sequence[Statement]) -> str:
         names = set(re.findall(r"\$\{?([A-Za-z_]\w*)", self.parser.text, re.ASCII))
@@ -205,8 +206,10 @@ class Rewriter:
             context = replace(context, options={k: v for layer in (context.options, *given) for k, v in layer.items()})
         if pipeline.negated:
             context = replace(context, is_condition=True)
+        outer, self.around = self.around, (pipeline.line, context)
         in_place = self._in_place(stages[0], context) if len(stages) == 1 else None
         text = in_place or self._asking(pipeline, context)
+        self.around = outer
         if context.status_use != "tell" and analysis.needs_status(pipeline) and (in_place or not context.is_handler):
             text = f"{{ {ask('status', self.site(pipeline.line, context).number, context.status_use)}; {text}; }}"
         return f"! {text}" if pipeline.negated else text
@@ -296,7 +299,9 @@ class Rewriter:
         stage = body[0].pipelines[0].stages[0] if len(body) == 1 else None
         if isinstance(stage, Simple) and not stage.words and [r.operator for r in stage.redirects] == ["<"]:
             stage.words, stage.redirects = [Word(["cat"], "cat"), stage.redirects[0].target], []
-        return f"{substitution.opener} __gq_enter && :{self.block(body, Surroundings(EMPTY))})"
+        site = self.site(*self.around)
+        around = "' '".join([str(site.number), *round_words(site.frames)])
+        return f"{substitution.opener} __gq_enter {around} && :{self.block(body, Surroundings(EMPTY))})"
 
     def _asking(self, pipeline: Pipeline, context: Surroundings, kind: str = "") -> str:
         site = self.site(pipeline.line, context)

@@ -48,11 +48,11 @@ __gq_release() {
     __gq_held=
 }
 
-# Starts code whose output the script reads, such as $(...).
+# Starts code whose output the script reads, such as $(...). $1 has the site and rounds of the line around it.
 __gq_enter() {
     local __gq_status=$?
     __gq_release
-    __gq_query=1 __gq_kept=()
+    __gq_query=${__gq_query:-${1:- }} __gq_kept=()
     return "$__gq_status"
 }
 

@@ -115,7 +115,7 @@ class Scopes:
             raise error
         items = _chained(scope) if scope.operators else scope.items
         if scope.site.text == "&" and _is_one_job(items):
-            items = [joining.in_sequence(jobs_in(items))]
+            items = [joining.in_sequence(jobs_in(joining.without_messages(items), Role.PRINT))]
         if scope.site.options or scope.site.background:
             for job in jobs_in(items):
                 job.options = {**scope.site.options, **job.options} if job.role is Role.LAUNCH else job.options
@@ -123,7 +123,7 @@ class Scopes:
         if scope.is_script:
             items = [replace(item, from_other_script=True) if isinstance(item, Draft) else item for item in items]
         if scope.is_log:
-            items = joining.without_printed(items)
+            items = joining.without_messages(items)
         items = fed(items, scope.feed, self.notes) if scope.feed else items
         if scope.around and scope.takes_output:
             return joining.share_output(items, scope.stages, scope.around)
@@ -131,7 +131,7 @@ class Scopes:
 
     def finish(self) -> list[Item]:
         self.close_above(-1)
-        return joining.without_printed(self.stack[0].items)
+        return self.stack[0].items
 
 
 def _can_join(items: Sequence[Item]) -> bool:

@@ -74,6 +74,7 @@ class ScriptState:
         self.last: Draft | Barrier | None = None  # if `$?` would be its status
         self.background: Draft | None = None  # the last launch that still runs beside the script
         self.server: Draft | None = None
+        self.has_containers = False
 
     @property
     def is_activation_late(self) -> bool:

@@ -1,6 +1,5 @@
 """Finds the launches that run in a container, where the library cannot see which files they use."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +7,11 @@ from dataclasses import replace
 from gpuqueue.local.watch_table import CONTAINER_ENGINES
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import Draft
-from gpuqueue.shell.launchers import LAUNCHERS, unwrap
-from gpuqueue.shell.programs import KEYWORDS, SHELLS, basename
-from gpuqueue.shell.tokens import split_commands, unquote
+from gpuqueue.shell.launchers import ALL_CONTAINERS, LAUNCHERS
+from gpuqueue.shell.programs import basename
 
-ENGINE = re.compile("|".join(CONTAINER_ENGINES))
+ENGINES = ALL_CONTAINERS.union(CONTAINER_ENGINES, ("docker-compose", "podman-compose"))
+ENGINE = re.compile("|".join(ENGINES))
 LOG_SUFFIXES = (".log", ".out", ".err")
 
 
@@ -23,19 +22,13 @@ def runs_container(job: Draft) -> bool:
 def _starts_engine(words: Sequence[str]) -> bool:
     if not ENGINE.search(" ".join(words)):
         return False
-    program, *arguments = unwrap(words)
-    name = basename(program)
-    if name in SHELLS:  # as in `bash -c 'cd data; docker run image'`
-        commands = (command for argument in arguments for command in split_commands(argument))
-        return any(_starts_engine(_from_program(command.words)) for command in commands)
-    if name in LAUNCHERS:  # as in `srun -n 2 apptainer exec`
-        return any(basename(argument) in CONTAINER_ENGINES for argument in arguments)
-    return name in CONTAINER_ENGINES
+    from gpuqueue.shell.container_commands import commands_in
 
-
-def _from_program(words: Sequence[str]) -> list[str]:
-    """Return a command's words, without the keywords and variables before its program."""
-    return list(itertools.dropwhile(lambda word: word in KEYWORDS or "=" in word, map(unquote, words)))
+    for command in commands_in(words):
+        programs = command if basename(command[0]) in LAUNCHERS else command[:1]  # as in `mpirun -n 2 apptainer exec`
+        if not ENGINES.isdisjoint(map(basename, programs)):
+            return True
+    return False
 
 
 def named_outputs(job: Draft) -> list[str]:

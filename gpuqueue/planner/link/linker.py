@@ -135,7 +135,7 @@ class Barriers:
 
 
 def _tasks(job: Draft) -> tuple[Task, ...]:
-    return tuple(dict.fromkeys(task_of(command.words) for command in roles.launches_in(job)))
+    return tuple(dict.fromkeys(task_of(command.words) for command in roles.work_in(job)))
 
 
 def _first_launches_after(barriers: Iterable[int], launches: Sequence[Invocation]) -> set[int]:

@@ -15,7 +15,7 @@ from gpuqueue.planner.link.rounds import Invocation
 from gpuqueue.planner.plan import Gate
 from gpuqueue.shell import programs
 from gpuqueue.shell.flags import flag_values, is_output
-from gpuqueue.shell.launchers import program_name, unwrap
+from gpuqueue.shell.launchers import ALL_CONTAINERS, program_name, unwrap
 
 NEVER_MATCHES = re.compile(rf"{paths.NOT_A_PATH.pattern}|cpu|gpu|cuda|cuda:\d+|auto", re.IGNORECASE)
 SEPARATORS = re.compile(r"""[\s,:=\[\]'"]+""")
@@ -110,8 +110,10 @@ def _given(job: Draft, varying: set[str]) -> Iterator[tuple[str, str]]:
     for name, setting in job.env.items():
         if setting and name in varying:
             yield name, setting
-    for command in roles.launches_in(job):
+    for command in roles.work_in(job):
         program, last, position = program_name(command.words), "", 0
+        if program.partition(" ")[0] in ALL_CONTAINERS:  # as in `docker rm NAME`, which makes nothing to read
+            continue
         for flag, value in (*command.assigns, *flag_values(unwrap(command.words)[1:])):
             if value.endswith(program) and programs.basename(value) == program:
                 last, position = "", 0

@@ -1,0 +1,90 @@
+"""Reads a job's container commands: the work that runs inside them, and the containers that they name."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gpuqueue.planner import roles
+from gpuqueue.planner.commands import Command, Draft, Role
+from gpuqueue.planner.plan import Gate
+from gpuqueue.planner.quoting import code_in
+from gpuqueue.shell.container_commands import (
+    LOOKING_VERBS,
+    ContainerCommand,
+    commands_in,
+    container_command,
+    engine_command,
+    innermost,
+)
+from gpuqueue.shell.launchers import unwrap
+from gpuqueue.shell.programs import SET_UP_BUILTINS
+
+# Of a container's own flags, these may be all that tells two jobs apart.
+TELLING_FLAGS = {"--name": "name", "-v": "volume", "--volume": "volume", "-B": "bind", "--bind": "bind"}
+
+
+def engine_commands(command: Command) -> list[ContainerCommand]:
+    """Return what the command asks of an engine. The code of a `bash -c` may ask several things."""
+    return [found for words in commands_in(command.words) if (found := engine_command(words))]
+
+
+def is_chore(command: Command) -> bool:
+    found = engine_command(unwrap(command.words))
+    return bool(found and found.is_chore)
+
+
+def work_in(launches: Sequence[Command]) -> list[Command]:
+    """Return the launches, with the commands in each container in its place. Detached ones come last, as they serve."""
+    work: list[Command] = []
+    detached: list[Command] = []
+    for launch in launches:
+        if container := container_command(unwrap(launch.words)):
+            (detached if container.is_detached else work).extend(_inside(launch, container))
+        elif not is_chore(launch):
+            work.append(launch)
+    return [*work, *detached] or list(map(_without_flags, launches))
+
+
+def _without_flags(chore: Command) -> Command:
+    found = engine_command(unwrap(chore.words))
+    return replace(chore, words=[found.engine, *found.verb.split("-"), *found.operands]) if found else chore
+
+
+def _inside(launch: Command, container: ContainerCommand) -> list[Command]:
+    words, assigns = innermost(launch.words), [*launch.assigns, *container.variables.items()]
+    commands = [replace(launch, words=inner, assigns=assigns) for inner in commands_in(words)]
+    launches = [one for one in commands if one.words[0] not in SET_UP_BUILTINS and roles.role_of(one) is Role.LAUNCH]
+    if launches or container.verb == "exec":
+        return launches or [replace(launch, words=words, assigns=assigns)]
+    return [replace(launch, words=container.operands, assigns=assigns)]  # its image says more than `sleep infinity`
+
+
+def outer_settings(job: Draft) -> Iterator[tuple[str, str]]:
+    """Yield the image, name and mounts of each of the job's containers."""
+    for command in job.commands:
+        if container := container_command(unwrap(command.words)):
+            yield "image" if container.makes_container else "in", container.operands[0]
+            for key in dict.fromkeys(TELLING_FLAGS.values()):
+                if values := [value for flag, value in container.flags if TELLING_FLAGS.get(flag) == key]:
+                    yield key, ",".join(value.partition(":")[0] for value in values)
+
+
+def gates_of_names(jobs: Sequence[Draft]) -> Iterator[tuple[int, Gate]]:
+    """Yield gates that keep the jobs of one container's name in order. Those that only enter or look may overlap."""
+    changed: dict[str, int] = {}  # the last job that made, started or ended a container of the name
+    used: dict[str, list[int]] = defaultdict(list)  # the jobs that have used it since
+    for index, job in enumerate(jobs):
+        members: set[int] = set()
+        for found in (found for command in job.commands for found in engine_commands(command)):
+            is_change = found.makes_container or found.verb not in LOOKING_VERBS | {"exec", "run"}
+            for name in found.names:
+                if code_in(name) or "GPUQUEUE_JOB_ID" in name:  # it differs from job to job
+                    continue
+                members.add(changed.get(name, index))
+                if is_change:
+                    members.update(used.pop(name, ()))
+                    changed[name] = index
+                else:
+                    used[name].append(index)
+        if members := members - {index}:
+            yield index, Gate(tuple(sorted(members)), "it names the same container", False)
