@@ -1,15 +1,15 @@
 """Reads a job's container commands: the work that runs inside them, and the containers that they name."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from gpuqueue.planner import roles
-from gpuqueue.planner.commands import Command, Draft, Role
+from gpuqueue.planner.commands import Command, Draft
 from gpuqueue.planner.plan import Gate
 from gpuqueue.planner.quoting import code_in
 from gpuqueue.shell.container_commands import (
     LOOKING_VERBS,
+    RUNNING_VERBS,
     ContainerCommand,
     commands_in,
     container_command,
@@ -33,30 +33,27 @@ def is_chore(command: Command) -> bool:
     return bool(found and found.is_chore)
 
 
-def work_in(launches: Sequence[Command]) -> list[Command]:
-    """Return the launches, with the commands in each container in its place. Detached ones come last, as they serve."""
+def work_in(launches: Sequence[Command], is_launch: Callable[[Command], bool]) -> list[Command]:
+    """Return the launches, with those inside each container in its place. Detached ones come last, as they serve."""
     work: list[Command] = []
     detached: list[Command] = []
     for launch in launches:
-        if container := container_command(unwrap(launch.words)):
-            (detached if container.is_detached else work).extend(_inside(launch, container))
-        elif not is_chore(launch):
+        if not (found := engine_command(unwrap(launch.words))):
             work.append(launch)
+        elif found.verb in RUNNING_VERBS:
+            assigns = [*launch.assigns, *found.variables.items()]
+            inside = (replace(launch, words=words, assigns=assigns) for words in commands_in(innermost(launch.words)))
+            programs = [one for one in inside if one.words[0] not in SET_UP_BUILTINS and is_launch(one)]
+            (detached if found.is_detached else work).extend(programs)
     return [*work, *detached] or list(map(_without_flags, launches))
 
 
-def _without_flags(chore: Command) -> Command:
-    found = engine_command(unwrap(chore.words))
-    return replace(chore, words=[found.engine, *found.verb.split("-"), *found.operands]) if found else chore
-
-
-def _inside(launch: Command, container: ContainerCommand) -> list[Command]:
-    words, assigns = innermost(launch.words), [*launch.assigns, *container.variables.items()]
-    commands = [replace(launch, words=inner, assigns=assigns) for inner in commands_in(words)]
-    launches = [one for one in commands if one.words[0] not in SET_UP_BUILTINS and roles.role_of(one) is Role.LAUNCH]
-    if launches or container.verb == "exec":
-        return launches or [replace(launch, words=words, assigns=assigns)]
-    return [replace(launch, words=container.operands, assigns=assigns)]  # its image says more than `sleep infinity`
+def _without_flags(launch: Command) -> Command:
+    """Return what tells most of an engine's command that runs no program: its image, or else its verb."""
+    if not (found := engine_command(unwrap(launch.words))):
+        return launch
+    verb = [] if found.makes_container else [found.engine, *found.verb.split("-")]
+    return replace(launch, words=[*verb, *found.operands])
 
 
 def outer_settings(job: Draft) -> Iterator[tuple[str, str]]:

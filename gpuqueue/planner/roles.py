@@ -57,7 +57,7 @@ def work_in(job: Draft) -> Sequence[Command]:
         return launches_in(job)
     from gpuqueue.planner import containers
 
-    return containers.work_in(launches_in(job))
+    return containers.work_in(launches_in(job), lambda command: role_of(command) is Role.LAUNCH)
 
 
 def most_gpus(counts: Sequence[int | None]) -> int | None:

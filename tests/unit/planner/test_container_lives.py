@@ -63,6 +63,11 @@ def test_an_instance_is_one_job_through_its_last_use(desk, ending):
     assert [step.name for step in desk.plan(text).steps] == ["fit.py", "plot.py"]
 
 
+def test_a_life_is_named_by_its_program_and_not_by_the_lines_around_it(desk):
+    text = "c=$(docker create box python fit.py)\ndocker start $c\ndocker exec $c mkdir out\ndocker rm -f $c"
+    assert [step.name for step in desk.plan(text).steps] == ["fit.py"]
+
+
 def test_a_sleep_is_kept_only_inside_a_life(desk):
     first, second = desk.commands(f"{SERVER}\nsleep 5\ndocker stop srv\nsleep 6\npython plot.py")
     assert "sleep 5" in first and "sleep 6" not in first + second
