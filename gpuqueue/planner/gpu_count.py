@@ -79,10 +79,12 @@ class GpuCounter:
 
     def _of_sizes(self, command: Command, settings: Sequence[tuple[str, str]], visible: int | None) -> int | None:
         """Return the GPUs that the model is spread over. Any program but an engine may use all that it sees as well."""
+        if parallelism.CONVERTER.search(program_name(innermost(command.words))):
+            return visible
         is_engine = _is_engine(command)
         if is_engine and (name := dict(settings).get("--config")):
             settings = [*self._configs.settings(name, command, self._job).items(), *settings]
-        spread = parallelism.gpus_per_node(settings, is_engine or self._source.uses_engine)
+        spread = parallelism.gpus_per_node(settings, is_engine, self._source.uses_engine)
         if spread is None:
             return visible
         return spread if is_engine else max(spread, visible or 0)

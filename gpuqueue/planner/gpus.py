@@ -47,6 +47,7 @@ class GpuAssigner:
         hints, counts = dict(job.hints), []
         filled: dict[tuple[str, ...], list[str]] = {}
         code = str(job).lower()
+        stated = job.options.get("gpus", self.given)
         is_notable = any(text in code for text in NOTABLE_TEXTS)
         for command in roles.launches_in(job):
             source = self.sources.of(command, job.cwd)
@@ -57,7 +58,6 @@ class GpuAssigner:
 
                 source = source.launched_with(command.words)
                 count = GpuCounter(job, source, self.configs).count(command, count)
-                stated = job.options.get("gpus", self.given)
                 words, chosen = _with_own_gpus(command.words, source, count if stated is None else stated)
                 count = chosen if count is None else count
                 if words != list(command.words):
@@ -69,7 +69,10 @@ class GpuAssigner:
         if (most := roles.most_gpus(counts)) is not None:
             hints["gpus"] = most
         if hints.get("gpus", 0) > MAX_GPUS:
-            raise job.place.error(f"this asks for more than {MAX_GPUS} GPUs.", "Use fewer on each node.")
+            if stated is None:
+                advice = "Use fewer on each node, or give the number with --gpus."
+                raise job.place.error(f"this asks for more than {MAX_GPUS} GPUs.", advice)
+            hints["gpus"] = stated
         if filled:
             self.notes.add(
                 "flags", job.place, "the queue picks the GPUs, so flags that name one now name the job's own."

@@ -19,8 +19,10 @@ class LauncherWords(NamedTuple):
     @classmethod
     def of(cls, words: Sequence[str]) -> "LauncherWords":
         for position, word in enumerate(without_text(words)):
-            if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool := programs.basename(word)):
-                start = position + 1 + (list(words[position + 1 : position + 2]) == ["launch"])
+            tool, has_verb = programs.basename(word), list(words[position + 1 : position + 2]) == ["launch"]
+            # Without its verb, `accelerate` is another of its commands, or the name of a package or an environment.
+            if launchers.MULTI_NODE_LAUNCHER.fullmatch(tool) and (has_verb or tool != "accelerate"):
+                start = position + 1 + has_verb
                 return cls(
                     words, tool, start, next((n for n in range(start, len(words)) if _is_program(words, n)), start)
                 )
@@ -30,8 +32,7 @@ class LauncherWords(NamedTuple):
 
     @property
     def is_accelerate(self) -> bool:
-        """Return whether it is accelerate's launcher, and not another of its commands."""
-        return "accelerate" in self.tool and self.words[self.start - 1].endswith("launch")
+        return "accelerate" in self.tool
 
     @property
     def flags(self) -> dict[str, str]:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from gpuqueue.errors import InputError
+
 SGLANG = "python -m sglang.launch_server --model-path m"
 FOUR = "distributed_type: MULTI_GPU\nnum_machines: 1\nmachine_rank: 0\nnum_processes: 4\n"
 TWO_MACHINES = "distributed_type: FSDP\nnum_machines: 2\nmachine_rank: 0\nnum_processes: 16\n"
@@ -43,6 +45,22 @@ def hints(desk, text, **options):
         ("python a.py --tp 4 --dp 2", 8),
         ("python a.py --dp 5 --tp 95 --num_shard 64", None),
         ("python a.py hydra.launcher.gpus_per_node=4", None),
+        ("python tools/checkpoint/convert.py --target-tensor-parallel-size 8 --target-pipeline-parallel-size 4", None),
+        ("python tools/checkpoint_util.py --target-tensor-parallel-size 8", None),
+        ("python convert.py --tp_size 8 --pp_size 16", None),
+        ("torchrun --nproc_per_node 2 convert.py --tp_size 2", 2),
+        ("python gen.py --dp_size 8 --dp_rank 0", 1),
+        ("python gen.py --dp_size 8 --shard_id 3 --tp_size 2", 2),
+        ("vllm serve m --data-parallel-size 4 --data-parallel-rank 1 -tp 2", 2),
+        ("vllm serve m -dp 4 --data-parallel-start-rank 2 --data-parallel-size-local 2", 2),
+        ("vllm bench serve --model m --metadata version=1 tp=8", None),
+        ("python train.py --wandb_run_name tp=4", None),
+        ("python train.py --wandb_group=lr=1,tp=4 logger.name=tp=4", None),
+        ("python train.py --run_name tp=4 --tp_size 2", 2),
+        ("python train.py --config-name big tp_size=2", 2),
+        ("lm_eval --model_args path=a/b,tensor_parallel_size=4", 4),
+        ("uv run --with accelerate accelerate launch --num_processes 2 train.py", 2),
+        ("conda run -n accelerate accelerate launch --num_processes 2 train.py", 2),
         ("python a.py --prompt 'set tp_size=4'", None),
         ("vllm bench latency -tp 2 && vllm bench latency -dp 2", 2),
         ("bash -c 'cd a && torchrun --nproc_per_node 4 a.py; python b.py'", 4),
@@ -78,6 +96,14 @@ def test_a_commands_flags_give_its_number_of_gpus(desk, line, gpus, lines):
 def test_short_flags_count_in_a_program_that_imports_an_engine(desk):
     desk.reset({"a.py": "from vllm import LLM\n"})
     assert hints(desk, "python a.py -dp 3") == (3, None)
+    assert hints(desk, "python a.py --num_shard 16") == (None, None)
+
+
+def test_a_stated_number_of_gpus_overrules_sizes_that_no_node_could_meet(desk):
+    line = "python a.py --tp_size 8 --pp_size 16"
+    assert hints(desk, line, options={"gpus": 1}) == hints(desk, f"{line}  # gpuqueue: --gpus 1") == (1, None)
+    with pytest.raises(InputError, match="give the number with --gpus"):
+        desk.plan(line)
 
 
 def test_an_engines_config_file_counts_and_its_flags_overrule_it(desk):
