@@ -28,6 +28,7 @@ class ModelPeaks:
 
     model: str
     peaks_mib: tuple[int, ...]
+    card_mib: int = 0  # the size of the latest one's card
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,20 @@ class Estimate:
         return replace(self, peaks_mib=(), seen_mib=self.peak_mib, by_model=())
 
     def takes(self, fraction: float) -> bool:
-        """Return whether the kind has been seen to take this fraction of its card, which its settings name."""
-        return self.fullest is not None and self.fullest.share >= FILLED_SHARE * fraction > 0
+        """Return whether the kind has been seen to take this fraction of its card, which its settings name.
+
+        A small card may be that full by chance, so successes that stay well below it on any model prove it a limit.
+        """
+        least_share = FILLED_SHARE * fraction
+        if self.fullest is None or not self.fullest.share >= least_share > 0:
+            return False
+        return all(max(found.peaks_mib) >= least_share * found.card_mib for found in self.by_model)
 
     def on_card(self, model: str, card_mib: int, fraction: float) -> "Estimate":
-        """Return the estimate for one card. A kind that takes its `fraction` needs that, and what it held besides."""
+        """Return the estimate for one card.
+
+        Until it has succeeded on such a card, a kind that takes its `fraction` needs that, and what it held besides.
+        """
         on_model = self.on(model)
         if not (self.fullest and self.takes(fraction)):
             return on_model
@@ -103,14 +113,17 @@ class Estimate:
         peak_mib = min(round(fraction * card_mib + besides_mib), card_mib)
         if on_model.provisional:
             return replace(on_model, seen_mib=peak_mib)
+        if any((found.model, found.card_mib) == (model, card_mib) for found in self.by_model):
+            # What was seen above that peak was on a larger card.
+            return on_model if on_model.seen_mib <= peak_mib else replace(on_model, seen_mib=0)
         return replace(on_model, peaks_mib=(peak_mib,), seen_mib=0)
 
     def _peaks_on(self, model: str) -> tuple[int, ...]:
         return next((found.peaks_mib for found in self.by_model if found.model == model), ())
 
-    def with_peak(self, model: str, peak_mib: int) -> "Estimate":
+    def with_peak(self, model: str, peak_mib: int, card_mib: int = 0) -> "Estimate":
         """Return the estimate with one more success on that model."""
-        own = ModelPeaks(model, (*self._peaks_on(model), peak_mib)[-RECENT_PEAKS:])
+        own = ModelPeaks(model, (*self._peaks_on(model), peak_mib)[-RECENT_PEAKS:], card_mib)
         by_model = (*(found for found in self.by_model if found.model != model), own) if model else self.by_model
         return replace(self, peaks_mib=(*self.peaks_mib, peak_mib)[-RECENT_PEAKS:], by_model=by_model)
 
@@ -181,7 +194,7 @@ def after_success(known: Estimate, found: Measurement, seconds: float, had_whole
     known = _using_gpu(known)
     tested_mib = math.inf if had_whole_gpu else max(found.given_mib, found.peak_mib)
     return replace(
-        _with_load(known, found).with_peak(found.model, found.peak_mib),
+        _with_load(known, found).with_peak(found.model, found.peak_mib, found.card_mib),
         seen_mib=0 if tested_mib >= known.seen_mib else known.seen_mib,
         floor_mib=0 if tested_mib >= known.floor_mib else known.floor_mib,
         seconds=_mean_s(known, seconds),

@@ -76,3 +76,14 @@ def test_a_fraction_that_is_only_a_limit_is_not_reserved():
 
 def test_declared_memory_overrules_the_fraction():
     assert need_on(LARGE, succeeded(12400, SMALL), mem_mib=5000).mib == 5000
+
+
+@pytest.mark.parametrize("card_mib", [LARGE, 48000])
+def test_a_success_on_a_large_card_shows_that_the_fraction_was_only_a_limit(card_mib):
+    estimate = succeeded(10000, LARGE, succeeded(10000, SMALL))
+    assert need_on(card_mib, estimate).peak_mib == 10000
+
+
+def test_a_models_own_peaks_win_over_the_fraction():
+    assert need_on(SMALL, succeeded(10000, SMALL)).mib == 10500
+    assert need_on(SMALL, after_sighting(succeeded(10000, SMALL), measured(11000, SMALL))).peak_mib == 11000
