@@ -105,6 +105,7 @@ class LiveAttempt(AttemptRecord):
     listing: Listing = Listing.ADOPTED
     known: Estimate = field(default_factory=Estimate)  # its kind's estimate, as last read
     sampled_at: float = 0
+    held_ram_mib: int = 0  # its host memory at the last sample; its meter has the peak
     pids: frozenset[int] = frozenset()  # its processes on the GPUs, at the last sample that saw any
     stray_gpu: int | None = None  # a GPU that it uses and was not given
     allowed_mib: int = 0  # the most that it could hold at the last sample, without taking what is a neighbour's

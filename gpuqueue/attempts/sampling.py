@@ -128,7 +128,7 @@ def _with_unexplained(attempt: LiveAttempt, gpus: Sequence[Gpu]) -> LiveAttempt:
 
 
 def _with_host_memory(attempt: LiveAttempt, ram_mib: int) -> LiveAttempt:
-    claim = attempt.claim
+    claim, attempt = attempt.claim, replace(attempt, held_ram_mib=ram_mib)
     if claim.promised_ram_mib and abs(ram_mib - claim.held_ram_mib) > RAM_STEP * claim.promised_ram_mib:
         attempt = replace(attempt, claim=replace(claim, held_ram_mib=ram_mib))
     if ram_mib > attempt.meter.ram_mib * GROWTH:

@@ -3,6 +3,7 @@
 from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.model.holdings import Holding
 from gpuqueue.model.resources import CPUS, RAM, Resources
+from gpuqueue.worker.node.host import unreserved_ram_mib
 
 
 def holding_of(attempt: LiveAttempt) -> Holding:
@@ -12,6 +13,7 @@ def holding_of(attempt: LiveAttempt) -> Holding:
     if reserved[RAM.key]:
         ram_mib = max(reserved[RAM.key], claim.held_ram_mib)
     else:
-        ram_mib = max(attempt.expected_ram_mib, attempt.meter.ram_mib)
+        promised_mib, taken_mib = unreserved_ram_mib(attempt)
+        ram_mib = attempt.held_ram_mib + max(0, promised_mib - taken_mib)  # what it has given back is free already
     taken = Resources(reserved | {CPUS.key: cores, RAM.key: ram_mib})
     return Holding(attempt.key, attempt.job_id, claim.user, reserved, taken)

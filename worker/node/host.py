@@ -64,11 +64,7 @@ def _free_ram_mib(offered_mib: int, claims: HostClaims, attempts: Sequence[LiveA
     # Each job's promise, and what it holds.
     reserving = [claim for claim in claims.reserving if claim.resources[RAM.key]]
     promises = [(claim.resources[RAM.key], claim.held_ram_mib) for claim in reserving]
-    promises += [
-        (attempt.expected_ram_mib, 0 if _is_loading(attempt) else attempt.meter.ram_mib)
-        for attempt in attempts
-        if not attempt.claim.resources[RAM.key]
-    ]
+    promises += [unreserved_ram_mib(attempt) for attempt in attempts if not attempt.claim.resources[RAM.key]]
     untaken_mib = sum(max(0, promised - held) for promised, held in promises)
     machine = _machine_memory()
 
@@ -81,6 +77,11 @@ def _free_ram_mib(offered_mib: int, claims: HostClaims, attempts: Sequence[LiveA
     if lent_mib := sum(claim.untaken_mib for claim in claims.unified if claim.whole):
         on_machine_mib = max(on_machine_mib - lent_mib, min(on_machine_mib, BESIDE_WHOLE_GPU_MIB))
     return min(on_machine_mib, *map(left_mib, _groups().memory()), offered_mib - sum(map(max, promises)))
+
+
+def unreserved_ram_mib(attempt: LiveAttempt) -> tuple[int, int]:
+    """Return the host memory that is promised to an attempt that has reserved none, and how much counts as taken."""
+    return attempt.expected_ram_mib, 0 if _is_loading(attempt) else attempt.meter.ram_mib
 
 
 def _is_loading(attempt: LiveAttempt) -> bool:
