@@ -17,6 +17,8 @@ from gpuqueue.store import jobs, messages, nodes
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
+NEEDED_A_SUCCESS = "did not succeed"  # how `why_unmeetable` in lua/lib/dependencies.lua ends such a reason
+
 
 def apply(
     store: Store,
@@ -59,9 +61,11 @@ def refusal(store: Store, action: Action, refused: Sequence[int]) -> GpuqueueErr
     """Return the error for an action that changed nothing. It explains the first of the jobs that were refused."""
     for record in jobs.read(store, refused[:1]):
         if action is RETRY and record.failure == "dependency":
-            return GpuqueueError(
-                f"job {record.id} stays cancelled: {record.reason}.\nRetry that job; this one follows."
-            )
+            if record.reason.endswith(NEEDED_A_SUCCESS):
+                advice = "Retry that job; this one follows."
+            else:
+                advice = "To run it anyway, submit it again without that dependency."
+            return GpuqueueError(f"job {record.id} stays cancelled: {record.reason}.\n{advice}")
         return GpuqueueError(
             f"job {record.id} is in the state {record.state}.\n`{action.name}` is for {action.applies_to}."
         )

@@ -5,14 +5,17 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gpuqueue.model.ranks import NODES
+from gpuqueue.model.ranks import NODE_RANK, NODES
 
 GIVEN = "GPUQUEUE_GIVEN"  # JSON: for each variable that the job was given, its value and the user's own, if any
 _OF_RANK = r"MASTER_ADDR|MASTER_PORT|WORLD_SIZE|(?:NODE_|LOCAL_)?RANK"
 # Wherever the variable on the left is set, those on the right describe the process's place in its job, whatever their
 # values: launchers set them again for each process that they start.
 PLACE_IN_JOB = {
-    NODES: _OF_RANK,
+    NODES: (
+        rf"{_OF_RANK}|{NODES}|{NODE_RANK}"
+        r"|PET_(?:NNODES|NODE_RANK|MASTER_ADDR|MASTER_PORT|RDZV_ENDPOINT|RDZV_ID|LOCAL_ADDR)"
+    ),
     "GPUQUEUE_SLURM_FOLDER": r"GPUQUEUE_SLURM_FOLDER|MASTER_ADDR|SLURMD?_(?!CONF|CLUSTERS|JWT|TIME_FORMAT)\w+",
     "TORCHELASTIC_RUN_ID": (
         rf"{_OF_RANK}|(?:GROUP|ROLE)_RANK|(?:LOCAL|GROUP|ROLE)_WORLD_SIZE|ROLE_NAME"

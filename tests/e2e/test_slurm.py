@@ -11,12 +11,6 @@ from tests.slurm import Slurm
 GATE = "echo up; until test -e go; do sleep 0.05; done"
 
 
-@pytest.fixture
-def slurm(lab):
-    lab.add("a", "24G,24G", "--cpus=8")
-    return Slurm(lab)
-
-
 def test_the_commands_replace_only_their_own_files(bare_lab):
     bare_lab.run("slurm", "bin")
     assert len(bare_lab.json("slurm", "bin")["commands"]) == 8

@@ -1,26 +1,16 @@
 """The signal of `#SBATCH --signal` at stops other than the time limit."""
 
-import pytest
-
-from tests.slurm import Slurm
-
 # The lead is longer than any wait here, so a test ends only if the stop does not wait it out.
 SIGNAL = "USR1@900"
 FIRST_RUN = "test $SLURM_RESTART_COUNT && exit 0\n"
 WAITS = "touch up$SLURM_PROCID; echo up; while :; do sleep 0.05; done"
 
 
-@pytest.fixture
-def slurm(lab):
-    lab.add("a", "24G", "--cpus=4")
-    return Slurm(lab)
-
-
 def test_a_job_that_gives_way_saves_and_may_then_requeue_itself(slurm):
     slurm.lab.run("limit", "--preempt-after", "1s")
     slurm.write("task.sh", f"trap 'echo saved >> log; scontrol requeue $SLURM_JOB_ID' USR1; {WAITS}")
     job = slurm.sbatch(
-        f"# gpuqueue: --resumable\n{FIRST_RUN}srun sh task.sh", f"-G1 --exclusive -t 60 --signal={SIGNAL}"
+        f"# gpuqueue: --resumable\n{FIRST_RUN}srun sh task.sh", f"-G2 --exclusive -t 60 --signal={SIGNAL}"
     )
     slurm.shows("slurm-1.out", "up")
     urgent = slurm.sbatch("cp log seen", "-G1 --exclusive --nice=-5")

@@ -3,6 +3,7 @@
 import pytest
 
 from gpuqueue.client import admin
+from gpuqueue.errors import GpuqueueError
 from gpuqueue.integrations.slurm.rows import RowFinder
 from tests.by_hand import ByHand
 from tests.slurm import Slurm
@@ -51,6 +52,15 @@ def test_afternotok_follows_a_job_through_its_success_retry_and_failure(queue):
     assert queue.status(early, late) == [WAITS, WAITS]
     queue.run("failed")
     assert queue.status(early, late, queue.sbatch(f"-d afternotok:{first}")) == [READY] * 3
+
+
+def test_a_retry_of_a_skipped_job_says_what_would_let_it_run(queue):
+    succeeded, failed = queue.sbatch(), queue.sbatch()
+    queue.run("succeeded", "failed")
+    with pytest.raises(GpuqueueError, match="submit it again without that dependency"):
+        queue.lab.client.retry(queue.sbatch(f"-d afternotok:{succeeded}"))
+    with pytest.raises(GpuqueueError, match="Retry that job"):
+        queue.lab.client.retry(queue.sbatch(f"-d afterok:{failed}"))
 
 
 def test_afternotok_needs_one_failure_of_an_array_but_each_of_a_list(queue):

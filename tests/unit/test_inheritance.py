@@ -34,6 +34,15 @@ def test_a_variable_that_the_queue_has_replaced_gets_its_users_value_again():
     assert portable(in_job({"RANK": "16"})) == {"RANK": "16"}
 
 
+def test_the_port_that_a_job_was_given_is_not_its_users():
+    assert users_own(with_record(for_job({}, 7, 1, "key", "2,3", 20000, 10), {})) == {}
+
+
+def test_a_job_across_nodes_that_has_no_record_does_not_pass_on_its_place():
+    own = {"SEED": "1", "PET_NPROC_PER_NODE": "2"}
+    assert users_own(ranks.for_rank(own, PLACES, 1, "7.1", "")) == own
+
+
 def test_more_can_be_given_inside_a_job():
     env = in_job({"SEED": "1"})
     assert portable(with_record(env | {"OMP_NUM_THREADS": "2"}, users_own(env))) == {"SEED": "1"}

@@ -35,7 +35,7 @@ def test_the_released_agent_runs_todays_request(tmp_path):
         assert runner.poll() is None
 
     (peer,) = coordinator.gather("secret", 1, check_alive)
-    plan = StepPlan(Flags({}), ["sh", "-c", "cat; exit 3"], Allocation(), "", is_job=True)
+    plan = StepPlan(Flags({}), ["sh", "-c", "cat; exit 3"], Allocation(), {}, is_job=True)
     (tmp_path / "in").write_text("hello")
     statuses = {}
     with open(tmp_path / "in") as given, open(tmp_path / "out", "w") as output:

@@ -57,10 +57,9 @@ def test_a_script_that_reads_the_port_gets_a_free_one(script, has_port):
     assert ("MASTER_PORT" in for_script(QUEUES, order(script), ONE, "a")) == has_port
 
 
-def test_the_users_own_port_is_kept_but_not_that_of_a_job_that_submits():
+def test_the_users_own_port_is_kept():
     own = users_values({"MASTER_PORT": "1234", "HOME": "/home"})
     assert for_script(QUEUES, order(**own), ONE, "a") == {"MASTER_PORT": "1234", "PET_MASTER_PORT": "20001"}
-    assert users_values(QUEUES) == {}
 
 
 @pytest.mark.parametrize(
