@@ -247,6 +247,8 @@ class Worker:
         self._reporter.note_good_starts(self.live.under_way())
         if resumed:
             self._driver.resume()
+            self._cards.reopen_all()
+            self._refusals.resume()
         self._driver.follow()
         for index in self._inbox.take_reopened():
             self._cards.reopen(index)

@@ -68,6 +68,7 @@ class RunConditions:
     uuids: tuple[str, ...] = ()
     model: str = ""
     other_cards: bool = False  # whether other cards could take the job
+    unpaused_cards: bool = False  # the same, without the cards that have paused for jobs like it
     other_model: bool = False
     driver_is_cleared: bool = False  # a driver error is the job's own: its batch has had one, and the node is well
 

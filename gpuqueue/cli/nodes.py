@@ -39,7 +39,7 @@ def drain(client: Client, target: str, reason: str, at: str | None, force: bool)
 @admin_force_option
 @with_client
 def resume(client: Client, target: str, force: bool) -> None:
-    """Start jobs again on a drained node or GPU, or on one that was closed because it failed launches."""
+    """Start jobs again on a drained node or GPU, and try again all that was paused or closed there."""
     admin.resume(client.connection, target, force)
     node, drains = target.partition(":")[0], admin.drain_orders(client.connection)
     condition = f" once {node} does" if node in drains and not drains[node].left_s else ""

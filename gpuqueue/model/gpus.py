@@ -99,6 +99,7 @@ class Gpu:
     wsl: bool = False  # Windows shares it, and its desktop holds memory there with no listed process
     busy: bool = False  # its compute has been full for some seconds
     suspect: bool = False  # its `problem` is not yet proven, so it still takes jobs that other cards have failed
+    paused_for: tuple[str, ...] = ()  # if any, its `problem` holds only for jobs with one of these `likeness_keys`
     parent: int | None = None  # for a MIG slice, the index of its card
     sliced: bool = False  # a card whose slices take the jobs; it has a `problem`, but nothing is wrong
     drain: DrainOrder | None = None  # set when its node is read from Redis

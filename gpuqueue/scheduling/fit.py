@@ -96,6 +96,11 @@ def batch_key(batch: int) -> str:
     return f"batch:{batch}"
 
 
+def likeness_keys(batch: int, kind: str) -> frozenset[str]:
+    """Return the keys in `Gpu.paused_for` that stand for a job and for those like it."""
+    return frozenset([batch_key(batch), f"kind:{kind}"] if kind else [batch_key(batch)])
+
+
 def refusal(queue: Queue, node: Node) -> str | None:
     """Return why the node's worker declines this queue's jobs, if it does."""
     # A job that has failed to launch on another node is on its last try, so a refusal of its batch is ignored.
@@ -172,9 +177,21 @@ def gpu_mismatch(need: Need, gpu: Gpu) -> Obstacle | None:
         return Obstacle.TOO_SMALL
     if gpu.drain and not gpu.drain.admits(need.waiting.time_limit_s):
         return Obstacle.UNAVAILABLE if gpu.drained else Obstacle.DRAINS_SOON
+    is_open = not gpu.problem or (gpu.suspect and _may_try_suspect(need, gpu))
+    return None if is_open and gpu.total_mib else Obstacle.UNAVAILABLE
+
+
+def _may_try_suspect(need: Need, gpu: Gpu) -> bool:
     # A job that failed on one card may use a suspect one. Otherwise a broken program would close every card for good.
-    usable = gpu.usable if need.request.avoided_cards else not gpu.problem
-    return None if usable and gpu.total_mib else Obstacle.UNAVAILABLE
+    if need.request.avoided_cards:
+        return True
+    queue = need.waiting.queue
+    return not has_paused_for(gpu, likeness_keys(queue.batch, queue.kind or need.waiting.head_kind))
+
+
+def has_paused_for(gpu: Gpu, keys: frozenset[str]) -> bool:
+    """Return whether the card is suspect, and keeps off the jobs that have these `likeness_keys`."""
+    return gpu.suspect and (not gpu.paused_for or not keys.isdisjoint(gpu.paused_for))
 
 
 def is_idle(gpu: Gpu) -> bool:

@@ -39,6 +39,7 @@ class Waiting:
     probes_wanted: int = 0  # once this many probes run in its family, it may need none of its own
     time_limit_s: float | None = None  # its first job's time limit, or else the lab's default
     batch_running: int = 0  # how many jobs of its batch run
+    head_kind: str = ""  # its first job's kind, which a queue that is not placed by an estimate does not have
 
     def is_capped(self, planned: int = 0) -> bool:
         """Return whether its batch is at its `--max-running` limit, once `planned` more jobs have started."""

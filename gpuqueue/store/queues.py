@@ -38,6 +38,7 @@ class _StoredQueue(Reply):
     gave_way: bool = False
     time_limit_s: float | None = None
     batch_running: int = 0
+    head_kind: str = ""
 
 
 class _WaitingReply(Reply):
@@ -108,6 +109,7 @@ def _waiting(stored: _StoredQueue) -> Waiting:
         gave_way=stored.gave_way,
         time_limit_s=stored.time_limit_s,
         batch_running=stored.batch_running,
+        head_kind=stored.head_kind,
     )
 
 

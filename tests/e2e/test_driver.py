@@ -28,9 +28,10 @@ def set_status(lab, code):
 
 def add_with_cuda(lab, name="a"):
     env = environment(lab.root / f"{name}-gpus", [24564])
-    build = ["cc", "-shared", "-fPIC", "-xc", "-o", lab.root / "libcuda.so.1", "-"]
+    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-o", lab.root / "libcuda.so.1", "-"]
     subprocess.run(build, input=LIBCUDA, text=True, check=True)
-    env |= {"LD_LIBRARY_PATH": f"{lab.root}:{env['LD_LIBRARY_PATH']}", "CUDA_STATUS": lab.root / "status"}
+    # Preloaded, since on a machine with a driver the check would also find the real one.
+    env |= {"LD_PRELOAD": lab.root / "libcuda.so.1", "CUDA_STATUS": lab.root / "status"}
     lab.start("worker", "--name", name, node=name, env=env)
     until(lambda: lab.node(name))
 
@@ -92,3 +93,17 @@ def test_a_broken_card_fails_three_jobs_that_may_not_restart_and_is_closed(lab):
     until(lambda: "in an hour" in (lab.node("a")["gpus"][0]["reason"] or ""))
     (lab.work / "go").touch()
     assert sorted(outcomes(lab, ids)) == [("failed", 1)] * 3 + [("succeeded", 1)] * 3
+    lab.run("resume", "a")
+    until(lambda: lab.node("a")["gpus"][0]["state"] == "ok")
+
+
+def test_a_program_with_a_bug_leaves_the_only_card_to_another(lab):
+    lab.add("a", "24G")
+    program = "echo 'RuntimeError: CUDA error: unspecified launch failure'; exit 1"
+    ids = [job for _ in range(6) for job in submit(lab, program, 1)]
+    until(lambda: "it takes other jobs" in lab.client.job(ids[-1]).reason)
+    ids += lab.submit(seeds(1, "--until go"), "--mem", "20G")
+    lab.started()
+    until(lambda: lab.node("a")["gpus"][0]["state"] == "ok")
+    (lab.work / "go").touch()
+    assert outcomes(lab, ids) == [("failed", 1)] * 6 + [("succeeded", 1)]

@@ -33,7 +33,7 @@ def advert(
 
 def outline(node: Node) -> object:
     """Return the facts of a node whose change may let a waiting job start there."""
-    gpus = [(g.room_mib // ROOM_STEP_MIB, len(g.claims), g.busy, g.outsiders, g.state) for g in node.gpus]
+    gpus = [(g.room_mib // ROOM_STEP_MIB, len(g.claims), g.busy, g.outsiders, g.state, g.paused_for) for g in node.gpus]
     loads = [([claim.util for claim in g.claims], len(spikes.loading(g, time.time()))) for g in node.gpus]
     return (gpus, loads, node.problem, _steady_resources(node))
 

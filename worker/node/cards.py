@@ -1,13 +1,14 @@
 """Closes a card that fails launches. NVML may call it healthy, and it would fail a whole queue in minutes.
 
-After three CUDA errors at start-up in a row a card is suspect, and takes no ordinary job until it is known whether the
-card or the jobs were at fault. Jobs that are tried on other cards show that themselves. For those that are not, jobs
-like them do, and the card is tried again after a pause.
+After three CUDA errors at start-up in a row a card is suspect, until it is known whether the card or the jobs were at
+fault. Jobs that are tried on other cards show that themselves, and it takes no ordinary job meanwhile. Where they are
+not, it pauses only for jobs like them, so that another program can clear it, and for all once several have failed.
 """
 
+import itertools
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,13 +17,18 @@ from gpuqueue.attempts.outcomes import LAUNCH_S
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.states import ENDED_STATES, JobState
 from gpuqueue.model.units import format_duration
+from gpuqueue.scheduling.fit import likeness_keys
 from gpuqueue.store import batches, jobs
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
 FAILURES_TO_SUSPECT = 3
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 30, 600
+MAX_PAUSES = 5  # for one user's jobs that have no other card; each is twice the last, which comes to a quarter hour
+BLAMED_S = 600  # how long such jobs pause no card, once another program has started up where they failed
 CLOSED_S = 3600
+MAX_KEPT = 200  # the failures that are kept of a card, since each heartbeat goes through them
+ALL_JOBS = ""  # in place of a key of `likeness_keys`
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -30,12 +36,24 @@ log = logging.getLogger("gpuqueue.worker")
 class _FailedLaunch(NamedTuple):
     job_id: int
     attempt: int  # the number of the attempt that failed here
-    batch: int
+    user: str
     kind: str
+    keys: frozenset[str]  # jobs that share one of these are alike
+    began_at: float
+    failed_at: float
     had_one_card: bool  # of several cards, there is no telling which it was
+    has_other_card: bool  # one that could take jobs like it, and has not paused for them
 
-    def is_like(self, attempt: LiveAttempt) -> bool:
-        return attempt.queue.batch == self.batch or bool(self.kind and attempt.spec.kind == self.kind)
+
+def _pause_s(failures: Sequence[_FailedLaunch]) -> float:
+    """Return the pause after the last of these failures, of which the first has made the card suspect.
+
+    Each failed try doubles it. Jobs that started together are one try.
+    """
+    tries = sum(later.began_at >= earlier.failed_at for earlier, later in itertools.pairwise(failures))
+    if tries >= MAX_PAUSES and not failures[-1].has_other_card and len({one.user for one in failures}) == 1:
+        return 0  # nothing else will settle it, and a program with a bug must be allowed to fail
+    return min(LONGEST_PAUSE_S, FIRST_PAUSE_S << tries)
 
 
 @dataclass
@@ -48,11 +66,22 @@ class _FailingCard:
     closed: bool = False
 
     @property
-    def pause_s(self) -> float:
-        """Return how long it is suspect after its last failure. Each further job that it costs doubles that."""
-        if not self.unmoved or len(self.moved) + len(self.unmoved) < FAILURES_TO_SUSPECT:
-            return 0
-        return min(LONGEST_PAUSE_S, FIRST_PAUSE_S << max(0, len(self.unmoved) - FAILURES_TO_SUSPECT))
+    def pauses_s(self) -> dict[str, float]:
+        """Return the length of each pause that holds now, by the key of the jobs that it holds for."""
+        by_key: dict[str, list[_FailedLaunch]] = {}
+        programs = 0  # the failures that were like no earlier one
+        for failure in self.unmoved:
+            programs += failure.keys.isdisjoint(by_key)
+            for key in failure.keys:
+                by_key.setdefault(key, []).append(failure)
+            if programs >= FAILURES_TO_SUSPECT:
+                by_key.setdefault(ALL_JOBS, []).append(failure)
+        found = {}
+        for key, failures in by_key.items():
+            counted = failures if key == ALL_JOBS else failures[FAILURES_TO_SUSPECT - 1 :]
+            if counted and time.time() < counted[-1].failed_at + (pause_s := _pause_s(counted)):
+                found[key] = pause_s
+        return found
 
     @property
     def awaits_moved_jobs(self) -> bool:
@@ -60,7 +89,11 @@ class _FailingCard:
 
     @property
     def suspect(self) -> bool:
-        return not self.closed and (self.awaits_moved_jobs or time.time() < self.failed_at + self.pause_s)
+        return not self.closed and (self.awaits_moved_jobs or bool(self.pauses_s))
+
+    def has_failed_kind(self, kind: str) -> bool:
+        """Return whether a job of this kind has failed on this card alone, and was not moved."""
+        return bool(kind) and any(one.had_one_card and one.kind == kind for one in self.unmoved)
 
     def close(self) -> None:
         self.closed = True
@@ -71,31 +104,49 @@ class CardHealth:
     def __init__(self, node_name: str) -> None:
         self._node_name = node_name
         self._cards: dict[str, _FailingCard] = {}  # those that have failed their last launch, by UUID
+        self._blamed_at: dict[str, float] = {}  # by key, the last failure of jobs that failed on a sound card
 
-    def failed(self, attempt: LiveAttempt, error: str, is_moved: bool) -> None:
+    def failed(self, attempt: LiveAttempt, error: str, is_moved: bool, has_other_card: bool) -> None:
         """Count a CUDA error at start-up against the attempt's cards. `is_moved` says that its job goes to others."""
-        place = attempt.placement
+        place, now = attempt.placement, time.time()
         failure = _FailedLaunch(
-            attempt.job_id, attempt.attempt, attempt.queue.batch, attempt.spec.kind, len(place.uuids) == 1
+            job_id=attempt.job_id,
+            attempt=attempt.attempt,
+            user=attempt.claim.user,
+            kind=attempt.spec.kind,
+            keys=_keys(attempt),
+            began_at=attempt.claim.since,
+            failed_at=now,
+            had_one_card=len(place.uuids) == 1,
+            has_other_card=has_other_card,
         )
         if not (failure.had_one_card if is_moved else attempt.tally.card_errors == 0):
             return  # the job itself finds good cards, or has failed on other cards too
+        self._blamed_at = {key: at for key, at in self._blamed_at.items() if now - at < BLAMED_S}
+        if not (is_moved or has_other_card or failure.keys.isdisjoint(self._blamed_at)):
+            self._blamed_at |= dict.fromkeys(failure.keys, now)
+            return
         for uuid, index in zip(place.uuids, place.devices, strict=True):
             card = self._cards.setdefault(uuid, _FailingCard(index))
             (card.moved if is_moved else card.unmoved).append(failure)
-            card.error, card.failed_at = error, time.time()
+            card.error, card.failed_at = error, now
+            del card.unmoved[:-MAX_KEPT]
 
     def started_up(self, attempt: LiveAttempt) -> None:
-        """Clear the cards on which an attempt has started up, and close suspect ones that failed jobs like it."""
+        """Clear the cards on which an attempt has started up, and close suspect ones that failed jobs of its kind."""
         for uuid, card in list(self._cards.items()):
             if uuid in attempt.placement.uuids:
                 if attempt.claim.since > card.failed_at:
+                    self._blamed_at |= dict.fromkeys(card.pauses_s.keys() - {ALL_JOBS, *_keys(attempt)}, time.time())
                     del self._cards[uuid]
-            elif card.suspect and any(one.had_one_card and one.is_like(attempt) for one in card.unmoved):
+            elif card.has_failed_kind(attempt.spec.kind) and card.suspect:
                 card.close()
 
     def reopen(self, index: int) -> None:
         self._cards = {uuid: card for uuid, card in self._cards.items() if card.index != index}
+
+    def reopen_all(self) -> None:
+        self._cards.clear()
 
     def excuse_all(self) -> None:
         """Forget the failures of the cards that are not closed, since the driver has turned out to be at fault."""
@@ -132,10 +183,19 @@ class CardHealth:
         if card.awaits_moved_jobs:
             problem = f"its last launches failed ({card.error}), and are being tried elsewhere"
             return replace(gpu, problem=problem, suspect=True)
-        if card.suspect:
-            again = f"it is tried again after {format_duration(card.pause_s)}, {resume}"
-            return replace(gpu, problem=f"its last launches failed ({card.error}); {again}", suspect=True)
-        return gpu
+        if not (pauses_s := card.pauses_s):
+            return gpu
+        if ALL_JOBS in pauses_s:
+            paused_for, again = [], f"it is tried again after {format_duration(pauses_s[ALL_JOBS])}"
+        else:
+            paused_for = sorted(pauses_s)
+            again = f"it takes other jobs, and ones like those again after {format_duration(max(pauses_s.values()))}"
+        problem = f"its last launches failed ({card.error}); {again}, {resume}"
+        return replace(gpu, problem=problem, suspect=True, paused_for=tuple(paused_for))
+
+
+def _keys(attempt: LiveAttempt) -> frozenset[str]:
+    return likeness_keys(attempt.queue.batch, attempt.spec.kind)
 
 
 def _has_started_up(job: Record, now: float) -> bool:

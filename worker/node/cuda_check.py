@@ -29,6 +29,16 @@ def start_cuda(devices: Sequence[str]) -> int | None:
 
 def _start_on(device: str) -> int | None:
     env = os.environ | WITHOUT_MPS | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": device}
+    # Jobs do not get the worker's library path, whose libcuda may be wrong. In a container it may be the only one.
+    library_path = env.pop("LD_LIBRARY_PATH", "")
+    code = _run_check(env)
+    if code == SUCCESS or not library_path:
+        return code
+    with_path = _run_check(env | {"LD_LIBRARY_PATH": library_path})
+    return with_path if code is None or with_path == SUCCESS else code
+
+
+def _run_check(env: dict[str, str]) -> int | None:
     words = [sys.executable, "-I", "-S", "-c", PROGRAM]
     try:
         return int(subprocess.run(words, env=env, cwd="/", capture_output=True, timeout=TIMEOUT_S).stdout)

@@ -41,6 +41,12 @@ class Refusals:
         why = f"cannot see the directory {queue.cwd}"
         self._timed[directory_key(queue)] = (why, time.monotonic() + NODE_PAUSE_S)
 
+    def resume(self) -> None:
+        """Try everything again at once, since someone has mended the node."""
+        self._failures.clear()
+        self._timed.clear()
+        self._problem = ("", 0)
+
     def launched(self, batch: int) -> None:
         self._failures.pop(batch, None)
 

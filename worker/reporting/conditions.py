@@ -26,6 +26,8 @@ def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node], driver_is_cleared
         )
         return len({node.name for node in large}) >= request.ranks
 
+    keys = fit.likeness_keys(attempt.queue.batch, attempt.spec.kind)
+    paused = [gpu.uuid for node in nodes for gpu in node.gpus if fit.has_paused_for(gpu, keys)]
     return RunConditions(
         node=place.node,
         other_node=fits_without(place.node),
@@ -39,6 +41,7 @@ def conditions_of(attempt: LiveAttempt, nodes: Sequence[Node], driver_is_cleared
         uuids=place.uuids,
         model=attempt.model,
         other_cards=fits_without(*(CARD + uuid for uuid in place.uuids)),
+        unpaused_cards=fits_without(*(CARD + uuid for uuid in (*place.uuids, *paused))),
         other_model=fits_without(MODEL + attempt.model),
         driver_is_cleared=driver_is_cleared,
     )

@@ -198,6 +198,8 @@ class Reporter:
         log.info("job %d %s%s", attempt.job_id, outcome, f": {verdict.reason}" if verdict.reason else "")
         self._note_fault(attempt, verdict, where)
         self.note_good_starts([attempt])
+        if verdict.state == JobState.SUCCEEDED and attempt.meter.peak_mib:  # even if too short to be seen at work
+            self._cards.started_up(attempt)
 
     def _note_fault(self, attempt: LiveAttempt, verdict: Verdict, where: RunConditions) -> None:
         """Count a failure against the card, the driver or the node, whichever may be at fault."""
@@ -207,7 +209,7 @@ class Reporter:
         if verdict.driver_error and not is_moved and not where.driver_is_cleared:
             self._driver.failed(attempt.queue.batch, verdict.driver_error)
         elif verdict.card_error:
-            self._cards.failed(attempt, verdict.reason, is_moved)
+            self._cards.failed(attempt, verdict.reason, is_moved, where.unpaused_cards)
         elif verdict.failure != "launch":
             self._refusals.launched(attempt.queue.batch)
         elif not verdict.no_kernels:

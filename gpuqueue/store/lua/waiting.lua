@@ -21,6 +21,7 @@ local function describe(name, queue)
     doc = queue.doc,
     count = call('LLEN', ready_key(name)),
     head = head,
+    head_kind = kind,
     waited_s = now - (queue.since or now),
     estimate = call('GET', 'gq:kind:' .. kind),
     paused_ms = math.max(0, call('PTTL', batch_pause), call('PTTL', directory_pause)),

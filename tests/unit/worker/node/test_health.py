@@ -1,13 +1,17 @@
 """When a worker pauses a batch, a card or its whole node, and when it tries them again."""
 
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from gpuqueue.attempts.driver_errors import BY_CODE
 from gpuqueue.model.gpus import Gpu
-from gpuqueue.model.jobs import Placement, Tally
+from gpuqueue.model.jobs import Placement, Queue, Request, Tally
+from gpuqueue.scheduling.fit import gpu_mismatch
+from gpuqueue.scheduling.need import need_of
+from gpuqueue.scheduling.snapshot import Waiting
 from gpuqueue.worker.node import cards, driver
 from gpuqueue.worker.node.cards import CardHealth
 from gpuqueue.worker.node.driver import DriverHealth
@@ -84,22 +88,27 @@ def test_several_paused_batches_pause_the_node_until_a_later_job_gets_gpu_memory
     assert not node.problem and not node.refusals()
 
 
-def attempt(*indexes, batch=1, kind="", since=0):
+def attempt(*indexes, batch=1, kind="", user="ann"):
+    """An attempt that begins now."""
     return SimpleNamespace(
         job_id=1,
         attempt=1,
         tally=Tally(),
         queue=SimpleNamespace(batch=batch),
         spec=SimpleNamespace(kind=kind),
-        claim=SimpleNamespace(since=since),
+        claim=SimpleNamespace(since=cards.time.time(), user=user),
         placement=Placement("a", "a", devices=indexes, uuids=tuple(GPUS[index].uuid for index in indexes)),
     )
+
+
+def fail(health, failing, has_other_card=True):
+    health.failed(failing, "CUDA error", is_moved=False, has_other_card=has_other_card)
 
 
 def with_failures(failing, times=3):
     health = CardHealth("a")
     for _ in range(times):
-        health.failed(failing, "CUDA error", is_moved=False)
+        fail(health, failing)
     return health
 
 
@@ -108,17 +117,69 @@ def unavailable(health):
     return [gpu.index for gpu in GPUS if health.with_health(gpu).problem]
 
 
-@pytest.mark.parametrize(("times", "pause_s"), [(3, 30), (4, 60), (20, 600)])
-def test_a_card_that_fails_jobs_for_good_is_paused_for_longer_each_time(clock, times, pause_s):
-    health = with_failures(attempt(0), times)
-    clock.now += pause_s - 1
-    assert unavailable(health) == [0]
+def takes(health, batch=1, kind=""):
+    """Whether the scheduler would give such a job the first card."""
+    waiting = Waiting(Queue(batch, Request("ann", mem_mib=1)), head_kind=kind)
+    return not gpu_mismatch(need_of(waiting, 9, [9]), health.with_health(replace(GPUS[0], total_mib=9)))
+
+
+def waits_s(clock, jobs, has_other_card):
+    """How long each of these jobs waits for the first card, on which it then fails."""
+    health, waits = CardHealth("a"), []
+    for batch, kind, user in jobs:
+        began = clock.now
+        while not takes(health, batch, kind):
+            clock.now += 30
+        waits.append(clock.now - began)
+        fail(health, attempt(0, batch=batch, kind=kind, user=user), has_other_card)
+    return waits
+
+
+SWEEPS = {
+    "one batch": [(1, f"k{number}", "ann") for number in range(10)],
+    "one kind": [(number, "k", "ann") for number in range(10)],
+    "unlike": [(number, f"k{number}", "ann") for number in range(10)],
+}
+
+
+@pytest.mark.parametrize("sweep", SWEEPS)
+@pytest.mark.parametrize(("has_other_card", "last"), [(True, 600), (False, 0)])
+def test_a_cards_pauses_double_and_end_only_where_nothing_else_can_settle_it(clock, sweep, has_other_card, last):
+    assert waits_s(clock, SWEEPS[sweep], has_other_card) == [0, 0, 0, 30, 60, 120, 240, 480, last, last]
+
+
+def test_the_only_card_goes_on_pausing_while_it_fails_several_users(clock):
+    assert waits_s(clock, [(number, "", f"user{number}") for number in range(10)], False)[-1] == 600
+
+
+def test_jobs_that_started_together_do_not_lengthen_the_pause(clock):
+    together = attempt(0)
     clock.now += 1
+    health = with_failures(together, 12)
+    clock.now += cards.FIRST_PAUSE_S
+    assert takes(health)
+
+
+def test_a_pause_holds_only_for_like_jobs_until_several_programs_have_failed():
+    health = with_failures(attempt(0, kind="k"))
+    assert [takes(health, 1, "other"), takes(health, 2, "k"), takes(health, 2, "other")] == [False, False, True]
+    fail(health, attempt(0, batch=2, kind="second"))
+    assert takes(health, 9, "other")
+    fail(health, attempt(0, batch=3, kind="third"))
+    assert not takes(health, 9, "other")
+
+
+def test_jobs_that_fail_where_another_program_starts_pause_the_only_card_no_more(clock):
+    health = with_failures(attempt(0, kind="k"))
+    clock.now += 1
+    health.started_up(attempt(0, batch=2, kind="good"))
+    for _ in range(5):
+        fail(health, attempt(0, kind="k"), has_other_card=False)
     assert unavailable(health) == []
 
 
-@pytest.mark.parametrize(("batch", "kind", "closed"), [(1, "other", [0]), (2, "k", [0]), (2, "other", [])])
-def test_it_stays_closed_if_a_job_like_those_runs_on_another_card(clock, batch, kind, closed):
+@pytest.mark.parametrize(("batch", "kind", "closed"), [(1, "other", []), (2, "k", [0]), (2, "other", [])])
+def test_it_stays_closed_if_a_job_of_their_kind_runs_on_another_card(clock, batch, kind, closed):
     health = with_failures(attempt(0, kind="k"))
     health.started_up(attempt(1, batch=batch, kind=kind))
     clock.now += cards.LONGEST_PAUSE_S
@@ -135,7 +196,7 @@ def test_jobs_with_several_cards_pause_them_but_close_none(clock):
 
 def test_a_program_that_fails_on_every_card_pauses_none():
     health = with_failures(attempt(0))
-    health.failed(attempt(1), "CUDA error", is_moved=False)
+    fail(health, attempt(1))
     assert unavailable(health) == [0]
-    health.failed(attempt(2), "CUDA error", is_moved=False)
+    fail(health, attempt(2))
     assert unavailable(health) == []

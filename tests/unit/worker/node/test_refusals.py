@@ -40,6 +40,15 @@ def test_a_node_comes_back_to_a_batch_after_a_pause(monkeypatch):
     assert not node.current()
 
 
+def test_a_resumed_node_takes_everything_again_and_counts_afresh():
+    node = Refusals()
+    fail(node, FAILED_LAUNCHES)
+    node.node_failed("too many open files")
+    node.resume()
+    fail(node, FAILED_LAUNCHES - 1)
+    assert not node.current() and not node.problem
+
+
 def test_a_node_that_can_launch_nothing_says_why_in_one_line():
     node = Refusals()
     node.node_failed("too many open files\nTry again.")
