@@ -99,8 +99,8 @@ def test_a_broken_card_fails_three_jobs_that_may_not_restart_and_is_closed(lab):
 
 def test_a_program_with_a_bug_leaves_the_only_card_to_another(lab):
     lab.add("a", "24G")
-    program = "echo 'RuntimeError: CUDA error: unspecified launch failure'; exit 1"
-    ids = [job for _ in range(6) for job in submit(lab, program, 1)]
+    (lab.work / "fit").write_text("echo 'RuntimeError: CUDA error: unspecified launch failure'; exit 1")
+    ids = [job for _ in range(6) for job in lab.submit("bash fit", "--lines", "--mem", "20G")]
     until(lambda: "it takes other jobs" in lab.client.job(ids[-1]).reason)
     ids += lab.submit(seeds(1, "--until go"), "--mem", "20G")
     lab.started()
