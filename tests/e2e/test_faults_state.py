@@ -94,7 +94,8 @@ def test_a_deleted_ledger_is_restored_and_then_outlasts_the_worker(lab):
 def test_a_machine_made_from_anothers_disk_image_joins_as_a_new_node_and_leaves_its_jobs_alone(lab):
     lab.add("a")
     job = Gated(lab).submit(mem="20G").started()
-    left_out = shutil.ignore_patterns("wake", "stop", "gpus", ".*")  # the worker's drafts come and go
+    pipes = ("wake", "stop", "container_output")
+    left_out = shutil.ignore_patterns(*pipes, "gpus", ".*")  # the worker's drafts come and go
     shutil.copytree(lab.state("a"), lab.state("b"), ignore=left_out)
     lab.start("worker", "--name", "a", "--simulate", "24G", node="b")
     Gated(lab, "other").submit(mem="20G").started()
