@@ -17,7 +17,6 @@ from gpuqueue.shell.container_commands import (
     innermost,
 )
 from gpuqueue.shell.launchers import unwrap
-from gpuqueue.shell.programs import SET_UP_BUILTINS
 
 # Of a container's own flags, these may be all that tells two jobs apart.
 TELLING_FLAGS = {"--name": "name", "-v": "volume", "--volume": "volume", "-B": "bind", "--bind": "bind"}
@@ -43,7 +42,7 @@ def work_in(launches: Sequence[Command], is_launch: Callable[[Command], bool]) -
         elif found.verb in RUNNING_VERBS:
             assigns = [*launch.assigns, *found.variables.items()]
             inside = (replace(launch, words=words, assigns=assigns) for words in commands_in(innermost(launch.words)))
-            programs = [one for one in inside if one.words[0] not in SET_UP_BUILTINS and is_launch(one)]
+            programs = [one for one in inside if is_launch(one)]
             (detached if found.is_detached else work).extend(programs)
     return [*work, *detached] or list(map(_without_flags, launches))
 

@@ -7,9 +7,8 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.parsers import MAX_NAME_CHARS
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import plan_command, roles
-from gpuqueue.planner.commands import Command, Role
+from gpuqueue.planner.commands import Command
 from gpuqueue.planner.plan import Plan, Step
-from gpuqueue.shell import programs
 from gpuqueue.shell.parser import Parser
 from gpuqueue.shell.tree import Simple
 
@@ -18,7 +17,7 @@ PROGRAM = "python"  # stands for the command while the added words are quoted, s
 
 def _is_launch(command: Simple) -> bool:
     words = [word.literal or word.text for word in command.words]
-    return words[0] not in programs.SET_UP_BUILTINS and roles.role_of(Command(words)) is Role.LAUNCH
+    return roles.is_launch(Command(words))
 
 
 def _end_of_launch(code: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.planner import roles
-from gpuqueue.planner.commands import Command, Draft, Role, command_of
+from gpuqueue.planner.commands import Command, Draft, command_of
 from gpuqueue.planner.cuda_devices import device_indexes
 from gpuqueue.planner.launch_configs import LaunchConfigs
 from gpuqueue.planner.launcher_words import LauncherWords
@@ -16,7 +16,7 @@ from gpuqueue.shell.arguments import OPERATORS, WordKind, without_text, word_kin
 from gpuqueue.shell.container_commands import container_command, innermost
 from gpuqueue.shell.flags import CPU_ONLY_SETTING, GPU_COUNT_FLAG, GPU_LIST_FLAG, count_in, flag_values
 from gpuqueue.shell.launchers import launcher_flags, program_name, split_launcher, unwrap
-from gpuqueue.shell.programs import INFERENCE_ENGINE, SET_UP_BUILTINS
+from gpuqueue.shell.programs import INFERENCE_ENGINE
 from gpuqueue.shell.tokens import split_commands, unquote
 
 
@@ -43,7 +43,7 @@ class GpuCounter:
         launcher = launcher_flags(tool)
         for flag, value in flag_values(words[1:own]):
             if flag in launcher.gpu_count_flags and value.isdecimal():
-                return int(value[:9])
+                return count_in(value)
             if flag in launcher.gpu_list_flags and value != "all":
                 visible = value.count(",") + 1
         if CPU_ONLY_SETTING.search(" ".join(words)) and not device_indexes(command.words):
@@ -56,7 +56,7 @@ class GpuCounter:
         """Return the most that one of the launches within a command needs."""
         commands = (command_of(words) for words in parts if words)
         launches = [Command(one.words, [*whole.assigns, *one.assigns], cwd=whole.cwd) for one in commands]
-        counts = [self.count(launch, visible) for launch in launches if _is_launch(launch)]
+        counts = [self.count(launch, visible) for launch in launches if roles.is_launch(launch)]
         return roles.most_gpus(counts) if counts else visible
 
     def _of_accelerate(self, command: Command) -> int | None:
@@ -97,7 +97,3 @@ def _is_engine(command: Command) -> bool:
     if (container := container_command(words)) and not program.endswith((".py", ".sh")):
         program += f" {words[container.inside - 1]}"
     return bool(INFERENCE_ENGINE.search(program)) and not program.endswith(".py")
-
-
-def _is_launch(command: Command) -> bool:
-    return command.words[0] not in SET_UP_BUILTINS and roles.role_of(command) is Role.LAUNCH

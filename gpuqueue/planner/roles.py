@@ -46,6 +46,11 @@ def launches_in(job: Draft) -> Sequence[Command]:
     return [command for command in job.commands if role_of(command) is Role.LAUNCH] or job.commands
 
 
+def is_launch(command: Command) -> bool:
+    """Return whether a command within a line runs work, and does not only set the shell up for the next."""
+    return command.words[0] not in programs.SET_UP_BUILTINS and role_of(command) is Role.LAUNCH
+
+
 def names_engine(job: Draft) -> bool:
     """Return whether the job may use a container engine. Only then is the code for containers imported."""
     return any(ENGINE_NAME.search(" ".join(command.words)) for command in job.commands)
@@ -57,7 +62,7 @@ def work_in(job: Draft) -> Sequence[Command]:
         return launches_in(job)
     from gpuqueue.planner import containers
 
-    return containers.work_in(launches_in(job), lambda command: role_of(command) is Role.LAUNCH)
+    return containers.work_in(launches_in(job), is_launch)
 
 
 def most_gpus(counts: Sequence[int | None]) -> int | None:

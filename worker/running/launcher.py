@@ -65,11 +65,12 @@ class Launcher:
 
             port, port_token = network.reserve_port(attempt.placement.port)
             stack.enter_context(port_token)
-            env = self._environment(attempt, launch, gpus, port, account)
-            given = [*inheritance.for_containers(env, _users_environment(launch)), *environment.UNLESS_SET]
+            users_env = _users_environment(launch)
+            env = self._environment(attempt, users_env, gpus, port, account)
+            given = [*inheritance.for_containers(env, users_env), *environment.UNLESS_SET]
             watch = self._watcher.prepare(attempt, launch, env, given, account)
             ready = [] if watch.ready_fd is None else [opened(watch.ready_fd)]
-            order = self._order(attempt, launch, env | watch.env, account)
+            order = self._order(attempt, launch, env | watch.env, users_env, account)
             order |= {"watch": watch.order, "awaits_snapshots": bool(ready)}
             log_dir.mkdir(parents=True, exist_ok=True)
             if account:
@@ -85,9 +86,9 @@ class Launcher:
         return link
 
     def _environment(
-        self, attempt: LiveAttempt, launch: Launch, gpus: Sequence[Gpu], port: int, account: Account | None
+        self, attempt: LiveAttempt, users_env: dict[str, str], gpus: Sequence[Gpu], port: int, account: Account | None
     ) -> dict[str, str]:
-        env = _users_environment(launch)
+        env = dict(users_env)
         env |= {"PWD": attempt.spec.cwd, "GPUQUEUE_NODE_NAME": attempt.placement.node, **self._source.job_env}
         if account:
             env |= {"HOME": account.home, "USER": account.name, "LOGNAME": account.name}
@@ -106,7 +107,12 @@ class Launcher:
         return ranks.for_rank(env, attempt.placements, attempt.rank, name, interface)
 
     def _order(
-        self, attempt: LiveAttempt, launch: Launch, env: dict[str, str], account: Account | None
+        self,
+        attempt: LiveAttempt,
+        launch: Launch,
+        env: dict[str, str],
+        users_env: dict[str, str],
+        account: Account | None,
     ) -> dict[str, Any]:
         spec = attempt.spec
         # Ranks that share a file system would write over each other.
@@ -116,7 +122,6 @@ class Launcher:
         keeper = OutputKeeper(spec, code, attempt.attempt, attempt.rank, first_start)
         prelude = keeper.rewritten(launch.private.prelude, is_followed=True)
         command = keeper.rewritten(spec.command)
-        users_env = _users_environment(launch)
         if ranks.NCCL_INTERFACE in env and ranks.NCCL_INTERFACE not in users_env:
             prelude = f"{ranks.YIELD_TO_NCCL_CONF}\n{prelude}"
         if keeper.appends or attempt.has_peers:

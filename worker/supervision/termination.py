@@ -88,10 +88,11 @@ class Termination:
         self.due_at = {pid: at for pid, at in self.due_at.items() if pid in alive and at > now}
         # The kernel keeps a TERM from a container's first process, unless that has a handler.
         deaf = [process for process in due if process.is_init and not process.handles(signal.SIGTERM)]
+        others = [process for process in due if process not in deaf]
         self._send(deaf, signal.SIGKILL)
-        self._send([process for process in due if process not in deaf], signal.SIGTERM)
+        self._send(others, signal.SIGTERM)
         paused = [alive[pid] for pid in self.due_at.keys() - self._carriers if alive[pid].is_paused]
-        self._send([process for process in due if process not in deaf] + paused, signal.SIGCONT)
+        self._send(others + paused, signal.SIGCONT)
 
     def _add_late_keepers(self, alive: Group) -> None:
         """Take in the keepers of containers that were just being started, unless one is a part of a save."""
