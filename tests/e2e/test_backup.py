@@ -42,7 +42,7 @@ def test_a_backup_taken_while_jobs_run_is_restored_elsewhere_and_no_job_runs_twi
     lab.end_worker("a")
     lab.start_worker("a")
 
-    assert second.reaches("failed").exit_code == 4 and first.job.state == "succeeded"
+    assert second.reaches("failed").exit_code == 4 and first.reaches("succeeded")
     assert alive(long.pid) and long.job.state == "running" and lab.json("limit")["max_gpus"] == 3
     assert lab.json("release", "--force", "1-999999999")["ids"] == [last.id]
     long.end()
