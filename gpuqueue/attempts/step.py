@@ -49,9 +49,9 @@ def step(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
 def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
     match attempt.state, event:
         case Reserved(), Claimed(spec, context, private, default_limit_s, written):
-            claim, limit_s = replace(attempt.claim, job=attempt.job_id), spec.time_limit_s or default_limit_s
-            running = replace(attempt, state=Running(), spec=spec, claim=claim, limit_s=limit_s, sampled_at=now)
-            return running, [Launch(context, private, written)]
+            claim = replace(attempt.claim, job=attempt.job_id)
+            running = replace(attempt, state=Running(), spec=spec, claim=claim, sampled_at=now)
+            return _with_limit(running, spec.time_limit_s or default_limit_s), [Launch(context, private, written)]
         case Reserved() | Running() | Stopping(), LaunchFailed(detail):
             return _end(attempt, Ending(Cause.LAUNCH, detail=detail))
         case Running() | Stopping(), NotBegun(Hindrance.EDITED, detail) if attempt.has_peers:
@@ -79,7 +79,7 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
         case Running() | Stopping(), SpecChanged(spec, default_limit_s, queue):
             is_new = spec.time_limit_s != attempt.spec.time_limit_s
             limit_s = spec.time_limit_s or default_limit_s if is_new else attempt.limit_s
-            return replace(attempt, spec=spec, limit_s=limit_s, queue=queue or attempt.queue), [SetLimits()]
+            return _with_limit(replace(attempt, spec=spec, queue=queue or attempt.queue), limit_s), [SetLimits()]
         case Running(), StopRequest(StopReason.PREEMPT) if not attempt.spec.resumable:
             return attempt, []  # an update has just taken that away
         case Running() | Stopping(), StopRequest(reason, detail):
@@ -98,6 +98,11 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
         case Ended(), Sampled(gpus):
             return sampling.with_last_look(attempt, gpus), []
     return attempt, []
+
+
+def _with_limit(attempt: LiveAttempt, limit_s: float | None) -> LiveAttempt:
+    limit_at = attempt.claim.since + limit_s if limit_s else None
+    return replace(attempt, limit_s=limit_s, claim=replace(attempt.claim, limit_at=limit_at))
 
 
 def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:

@@ -18,7 +18,7 @@ from gpuqueue.model.jobs import Attempt, Batch
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import DrainOrder, Limits
 from gpuqueue.model.states import JobState
-from gpuqueue.model.units import format_duration, format_ids, parse_future_time
+from gpuqueue.model.units import format_duration, format_ids, parse_future_time, plural
 from gpuqueue.store import attempts, batches, deleted, drains, health, jobs, messages, nodes
 from gpuqueue.store import limits as stored_limits
 from gpuqueue.store import usage as stored_usage
@@ -41,16 +41,28 @@ def check_admin(store: Store, action: str, force: bool) -> None:
         )
 
 
-def set_limits(store: Store, changes: Mapping[str, Any], user_gpus: Mapping[str, int | None], force: bool) -> None:
-    """Change fields of `Limits`, and some users' own limits, in one step. None lifts a limit."""
+def set_limits(store: Store, changes: Mapping[str, Any], user: str | None, force: bool) -> None:
+    """Change the lab's limits, or that user's own, in one step. `store.limits.change` says how they are named."""
     check_admin(store, "change its limits", force)
-    new = replace(limits(store), **changes)
+    roster = nodes.read(store)
+    if short_gpus := changes.get("short_gpus"):
+        _check_short_gpus(short_gpus, roster)
+    new = replace(roster.limits, **{name: changes[name] for name in ("time_limit_s", "max_time_s") if name in changes})
     if new.time_limit_s and new.max_time_s and new.time_limit_s > new.max_time_s:
         raise InputError(
             f"the default time limit, {format_duration(new.time_limit_s)}, would be longer than the longest, "
             f"{format_duration(new.max_time_s)}; nothing was changed.\nGive --time-limit and --max-time together."
         )
-    stored_limits.change(store, user_gpus, **changes)
+    stored_limits.change(store, user, **changes)
+
+
+def _check_short_gpus(wanted: int, roster: nodes.Roster) -> None:
+    offered = len({gpu.uuid for node in roster.nodes if not node.pool for gpu in node.gpus if not gpu.sliced})
+    if wanted > offered:
+        advice = "Give fewer" if offered else "Start the workers first"
+        raise InputError(
+            f"--short-gpus {wanted}: the lab has {plural(offered, 'GPU')}; nothing was changed.\n{advice}."
+        )
 
 
 def drain_orders(store: Store) -> dict[str, DrainOrder]:

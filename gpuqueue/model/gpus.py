@@ -58,6 +58,7 @@ class Claim:
     spikes: bool = False  # at its first step it takes most of what is free, for a moment
     family: str = ""  # while it is a probe: the kinds that may learn from it
     ends_at: float | None = None  # when it is expected to end
+    limit_at: float | None = None  # when its time limit ends it
     movable: bool = False  # its job could be stopped and started again
     trespassing: bool = False  # it holds what a neighbour was promised, and its job cannot be started again
     resources: Resources = NO_RESOURCES

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpuqueue.errors import InputError
+from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.model.units import format_duration
 
 PREEMPT_AFTER_S = 1800
+SHORT_TIME_S = 900
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,18 @@ class Limits:
     max_time_s: float | None = None  # the longest time limit that a job may ask for
     user_gpus: Mapping[str, int] = field(default_factory=dict)  # for these users, in place of `max_gpus`
     admins: tuple[str, ...] = ()
+    max_resources: Resources = NO_RESOURCES  # what one user's jobs may reserve; one that is left out has no limit
+    user_resources: Mapping[str, Resources] = field(default_factory=dict)  # for these users, in place of those
+    short_gpus: int = 0  # how many GPUs are kept for short jobs
+    short_time_s: float = SHORT_TIME_S  # the longest that a short job runs
+
+    def gpus_for(self, user: str) -> int | None:
+        """Return how many GPUs the user may use at once, or None if there is no limit."""
+        return self.user_gpus.get(user, self.max_gpus)
+
+    def resources_for(self, user: str) -> Resources:
+        """Return the most that the user's jobs may reserve. A resource that is left out has no limit."""
+        return self.user_resources.get(user, NO_RESOURCES).or_else(self.max_resources)
 
     @property
     def default_time_s(self) -> float | None:

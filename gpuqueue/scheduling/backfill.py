@@ -34,10 +34,13 @@ class Reservation:
     free_at: float = math.inf  # when the blockers should have ended
     exclusive: bool = False  # only jobs that end by `free_at` may backfill, however small the others are
     for_all_users: bool = True  # if False, it holds back only the other jobs of its own user
+    is_over_limit: bool = False  # the job waits on its user's limit, so this only counts towards that
 
     @property
     def reserves_host(self) -> bool:
         """Return whether it sets aside cores, host memory or ports."""
+        if self.is_over_limit:
+            return False
         if not self.gpus or self.need.waiting.kept:  # or a victim would start again on what it has just freed
             return True
         return bool(self.blockers) and host.asks(self.need.request)
@@ -180,21 +183,21 @@ def reserve_for_starving(
     nodes: Iterable[Node],
     now: float,
     reserved: Collection[str],
-    over_limit: Callable[[Iterable[Gpu]], bool],
+    over_limit: Callable[[Node, Iterable[Gpu]], bool],
 ) -> list[Reservation]:
     """Return a reservation for each rank of a starving job, on the nodes where it will fit soonest, or none at all.
 
-    `over_limit` says whether some GPUs would take the job's user over their GPU limit.
+    `over_limit` says whether the job, on that node and those GPUs, would take its user over a limit.
     """
     count, options = need.request.gpus, []
     for node, all_openings in _openings_by_node(need, nodes, now, reserved):
         openings = [opening for opening in all_openings if _is_worth_reserving(need, opening, now)]
         if len(openings) < count:
             continue
-        within_limit_first = sorted(openings, key=lambda opening: over_limit([opening.gpu]))
+        within_limit_first = sorted(openings, key=lambda opening: over_limit(node, [opening.gpu]))
         for chosen in (openings[:count], within_limit_first[:count]):
             cost = (
-                over_limit(opening.gpu for opening in chosen),
+                over_limit(node, (opening.gpu for opening in chosen)),
                 bool(fit.node_full(need, node)),
                 sum(bool(opening.blockers) for opening in chosen),
                 sorted((opening.wait for opening in chosen), reverse=True),
@@ -209,7 +212,7 @@ def reserve_for_starving(
     if len(per_rank) < need.request.ranks:
         return []
     all_chosen = [opening for _, chosen in per_rank for opening in chosen]
-    is_over_limit = over_limit(opening.gpu for opening in all_chosen)
+    is_over_limit = any(over_limit(node, (opening.gpu for opening in all_chosen)) for node, _ in per_rank)
     free_at = max((opening.wait.free_at for opening in all_chosen), default=now)
     return [_reserve(need, node, chosen, is_over_limit, free_at) for node, chosen in per_rank]
 
@@ -218,7 +221,7 @@ def _reserve(need: Need, node: Node, chosen: Collection[_Opening], is_over_limit
     gpus = tuple(sorted((opening.gpu for opening in chosen), key=lambda gpu: gpu.index))
     # A job that is over its user's limit waits for that user's own jobs, so no GPU is withheld from anyone else.
     if is_over_limit or not gpus:
-        return Reservation(need, node, gpus, {})
+        return Reservation(need, node, gpus, {}, is_over_limit=is_over_limit)
     if fit.node_full(need, node) is fit.Obstacle.HOST_LOW:
         return Reservation(need, node, gpus, {gpu.uuid: () for gpu in node.gpus}, exclusive=True)
     # A provisional estimate keeps a job away from long-running neighbours, so a backfilled job could come to block it.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import MODEL, Placement, Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS
+from gpuqueue.model.resources import CPUS, Resource
 from gpuqueue.scheduling import fit, host, spikes
 from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.fit import Obstacle
@@ -62,6 +62,7 @@ def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
         spikes=estimate.spikes,
         family=need.family,
         ends_at=now + estimate.seconds if estimate.seconds else None,
+        limit_at=now + need.waiting.time_limit_s if need.waiting.time_limit_s else None,
         expected_ram_mib=host.ram_from_gpu_mib(need, gpu),
     )
 
@@ -71,7 +72,7 @@ class Board:
 
     def __init__(self, snapshot: Snapshot, home: str = "") -> None:
         """Copy the snapshot. Ties between places go to the node `home`, whose worker can act at once."""
-        self.now, self.gpu_limit = snapshot.now, snapshot.gpu_limit
+        self.now, self.limits = snapshot.now, snapshot.limits
         self.nodes = {node.id: node for node in sorted(snapshot.nodes, key=lambda node: (node.id != home, node.name))}
         self.shares = dict(snapshot.shares)
         live_gpus = (gpu for node in snapshot.nodes if node.state != "offline" for gpu in node.gpus)
@@ -86,7 +87,7 @@ class Board:
             self.kinds_in_probe |= self._kinds_covered(family)
         self._reservations: dict[str, Reservation] = {}  # by GPU UUID
         self._host_reservations: dict[str, list[Reservation]] = defaultdict(list)  # by node id
-        self._reserved_by_user: dict[str, set[str]] = defaultdict(set)  # these GPUs count towards their limit
+        self._reserved_by_user: dict[str, list[Reservation]] = defaultdict(list)  # these count towards their limits
         self._nodes_by_gpu: dict[str, list[str]] = defaultdict(list)  # several users' workers may offer one GPU
         for node in snapshot.nodes:
             for gpu in node.gpus:
@@ -130,9 +131,19 @@ class Board:
 
     def over_limit(self, user: str, gpus: Iterable[Gpu]) -> bool:
         """Return whether these GPUs, with those that the user has or has reserved, exceed their GPU limit."""
-        if (limit := self.gpu_limit(user)) is None:
+        if (limit := self.limits.gpus_for(user)) is None:
             return False
-        return len({*self.share(user).jobs_on, *self._reserved_by_user[user], *(gpu.uuid for gpu in gpus)}) > limit
+        reserved = (gpu for reservation in self._reserved_by_user[user] for gpu in reservation.gpus)
+        return len({*self.share(user).jobs_on, *(gpu.uuid for gpu in (*reserved, *gpus))}) > limit
+
+    def over_host_limit(self, need: Need, node: Node) -> Resource | None:
+        """Return a resource of which the job, with what its user has or has reserved, exceeds their limit."""
+        user = need.request.user
+        if not (most := self.limits.resources_for(user)):
+            return None
+        others = (one for one in self._reserved_by_user[user] if one.need is not need)
+        held = sum((host.reserved(one.need.request, one.node) for one in others), self.share(user).reserved)
+        return host.beyond_limit(need.request, node, most, held)
 
     def _vacancies_on(self, rules: SharingRules, node: Node) -> _Vacancies:
         cache = self._vacancies[node.id]
@@ -143,11 +154,16 @@ class Board:
             cache[rules] = _Vacancies(obstacles, gpus, max_job_mib)
         return cache[rules]
 
+    def node_obstacle(self, need: Need, node: Node) -> Obstacle | None:
+        """Return the first thing that keeps the job off the whole node, its user's limits included."""
+        limit = Obstacle.HOST_LIMIT if self.over_host_limit(need, node) else None
+        return min(filter(None, (fit.node_obstacle(need, node), limit)), default=None)
+
     def obstacles(self, need: Need, node: Node) -> list[Obstacle | None]:
         """Return the first thing that keeps the job off each GPU of the node, or None where nothing does."""
         if mismatch := fit.node_mismatch(need.request, node):
             return [mismatch] * len(node.gpus)
-        on_node, user = fit.node_obstacle(need, node), need.request.user
+        on_node, user = self.node_obstacle(need, node), need.request.user
         vacancies = self._vacancies_on(need.sharing_rules(self.kinds_in_probe), node)
         found = []
         for gpu, sharing in zip(node.gpus, vacancies.obstacles, strict=True):
@@ -184,9 +200,9 @@ class Board:
         if self._host_reservations and self._host_is_reserved(need, node):
             return None
         if not count:
-            return None if fit.node_obstacle(need, node) else Place(need, node, (), (-node.free[CPUS.key],))
+            return None if self.node_obstacle(need, node) else Place(need, node, (), (-node.free[CPUS.key],))
         vacancies = self._vacancies_on(rules, node)
-        if vacancies.max_job_mib < need.smallest_mib or fit.node_obstacle(need, node):
+        if vacancies.max_job_mib < need.smallest_mib or self.node_obstacle(need, node):
             return None
         if count == 1:
             for score, _, gpu in sorted([(gpu_score(need, gpu), n, gpu) for n, gpu in enumerate(vacancies.gpus)]):
@@ -195,7 +211,7 @@ class Board:
             return None
         suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
         open_gpus = [gpu for gpu in vacancies.gpus if self._may_use(need, gpu)]
-        own_uuids = () if self.gpu_limit(user) is None else self.share(user).jobs_on
+        own_uuids = () if self.limits.gpus_for(user) is None else self.share(user).jobs_on
         groups = scored_groups(need, open_gpus, suitable, own_uuids)
         places = (Place(need, node, tuple(group), score) for score, group in groups if not self.over_limit(user, group))
         return min(places, key=lambda place: place.score, default=None)
@@ -254,14 +270,15 @@ class Board:
                     cache.pop(node_id, None)
 
     def _charge_user(self, place: Place) -> None:
-        """Count the job towards its user's fair share and GPU limit."""
+        """Count the job towards its user's fair share and limits."""
         user = place.need.request.user
         jobs_on = dict(self.share(user).jobs_on)
         jobs_on |= {gpu.uuid: jobs_on.get(gpu.uuid, 0) + 1 for gpu in place.gpus}
         # Later than every other start, so that users who are otherwise equal take turns.
         served_at = max([self.now, *(share.served_at + 1e-3 for share in self.shares.values())])
-        self.shares[user] = Share(jobs_on, served_at)
-        if self.gpu_limit(user) is not None:
+        reserved = self.share(user).reserved + host.reserved(place.need.request, place.node)
+        self.shares[user] = Share(jobs_on, served_at, reserved)
+        if self.limits.gpus_for(user) is not None or self.limits.resources_for(user):
             for need, cache in self._places.items():
                 if need.request.user == user:
                     cache.clear()
@@ -281,5 +298,5 @@ class Board:
         if reservation.reserves_host:
             self._host_reservations[reservation.node.id].append(reservation)
         if reservation.for_all_users:
-            self._reserved_by_user[reservation.need.request.user] |= {gpu.uuid for gpu in reservation.gpus}
+            self._reserved_by_user[reservation.need.request.user].append(reservation)
         self._places.clear()

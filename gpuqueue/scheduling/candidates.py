@@ -20,7 +20,7 @@ class Candidate:
 
 def find_candidates(snapshot: Snapshot) -> dict[str, Candidate]:
     """Return the candidates by their keys. Those that are being preempted already are left out."""
-    if snapshot.preempt_after_s is None:
+    if snapshot.limits.preempt_after_s is None:
         return {}
     already_stopping = {key for waiting in snapshot.waiting if waiting.kept for key in waiting.kept.stopping}
     found = {}
@@ -30,7 +30,7 @@ def find_candidates(snapshot: Snapshot) -> dict[str, Candidate]:
         claims = [(claim, gpu.uuid) for gpu in node.gpus for claim in gpu.claims]
         users = {one.key: one.user for one in node.holdings} | {claim.key: claim.user for claim, _ in claims}
         for job in node.resumable:
-            is_old_enough = snapshot.now - job.started_at >= snapshot.preempt_after_s
+            is_old_enough = snapshot.now - job.started_at >= snapshot.limits.preempt_after_s
             if is_old_enough and job.key in users and job.key not in already_stopping:
                 uuids = frozenset(uuid for claim, uuid in claims if claim.key == job.key)
                 found[job.key] = Candidate(job, users[job.key], uuids)

@@ -52,8 +52,13 @@ def without_attempts(snapshot: Snapshot, keys: Collection[str]) -> Snapshot:
     """Return the snapshot as it would be if these attempts had ended."""
     gpus = (gpu for node in snapshot.nodes for gpu in node.gpus)
     gone = {(claim.key, claim.user, gpu.uuid) for gpu in gpus for claim in gpu.claims if claim.key in keys}
+    ended = [one for node in snapshot.nodes for one in node.holdings if one.key in keys]
     shares = {
-        user: replace(share, jobs_on=Counter(share.jobs_on) - Counter(uuid for _, owner, uuid in gone if owner == user))
+        user: replace(
+            share,
+            jobs_on=Counter(share.jobs_on) - Counter(uuid for _, owner, uuid in gone if owner == user),
+            reserved=share.reserved - sum((one.reserved for one in ended if one.user == user), NO_RESOURCES),
+        )
         for user, share in snapshot.shares.items()
     }
     with_ends = [node for node in snapshot.nodes if any(one.key in keys for one in node.holdings)]

@@ -49,6 +49,7 @@ class Obstacle(IntEnum):
     UNAVAILABLE = auto()
     DRAINS_SOON = auto()
     LIMIT = auto()
+    HOST_LIMIT = auto()  # its user's limit on a resource, such as cores
     PORT_TAKEN = auto()  # it comes before those for which GPUs are reserved, since they would stand idle
     HOST_LOW = auto()  # too little is free of a measured resource, such as host memory
     HOST_RESERVED = auto()  # other jobs have reserved too much of another, such as cores

@@ -7,7 +7,7 @@ from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import CPUS, RAM, RESOURCES, Resource, Resources
+from gpuqueue.model.resources import CPUS, NO_RESOURCES, RAM, RESOURCES, Resource, Resources
 from gpuqueue.scheduling.need import Need
 
 EMPTY_SHARE = 0.9  # the share of a measured resource that an empty node has free; the system takes the rest
@@ -77,6 +77,13 @@ def beyond_offer(request: Request, node: Node) -> Resource | None:
     if not request.resources:
         return None
     return next((one for one in RESOURCES if request.resources[one.key] > node.offered[one.key]), None)
+
+
+def beyond_limit(request: Request, node: Node, most: Resources, held: Resources = NO_RESOURCES) -> Resource | None:
+    """Return a resource of which the job, with all its ranks on such nodes, would take its user past the `most`."""
+    wanted = reserved(request, node)
+    limited = (one for one in RESOURCES if one.key in most and one.key in wanted)
+    return next((one for one in limited if held[one.key] + request.ranks * wanted[one.key] > most[one.key]), None)
 
 
 def has_jobs(node: Node) -> bool:

@@ -1,9 +1,11 @@
 """Runs one scheduling round: from a snapshot of the cluster, it decides which jobs start and where."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
+from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import backfill, fit, host, multinode, order
 from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.board import Board, Place
@@ -90,9 +92,10 @@ class _Round:
         """Return whether the job could start once other jobs have ended."""
         request, board = need.request, self.board
         is_reservable = need.eligible_gpus > 0 if request.gpus else host.asks(request) or request.ranks > 1
-        limit = board.gpu_limit(request.user)
+        limit, most = board.limits.gpus_for(request.user), board.limits.resources_for(request.user)
+        nodes = (node for node in board.nodes.values() if not (most and host.beyond_limit(request, node, most)))
         is_within_limit = limit is None or request.gpus * request.ranks <= limit
-        return is_reservable and is_within_limit and backfill.could_fit_later(need, board.nodes.values(), board.now)
+        return is_reservable and is_within_limit and backfill.could_fit_later(need, nodes, board.now)
 
     def _next(self) -> Need:
         """Return the first job of the user who is next by fair share, or a starving job that goes before it."""
@@ -152,13 +155,14 @@ class _Round:
 
     def _reserve_preempted(self, need: Need) -> bool:
         """Reserve the room that jobs are being preempted for, and return whether this job has any."""
-        room = need.waiting.kept
-        if not room or not (node := self.board.nodes.get(room.node)):
+        if not (room := need.waiting.kept):
             return False
-        if not fit.node_closed(need.waiting.queue, node):
-            gpus = tuple(gpu for gpu in node.gpus if gpu.uuid in room.uuids)
-            self._add(Reservation(need, node, gpus, dict.fromkeys(room.uuids, room.stopping), exclusive=True))
-        return True
+        nodes = [self.board.nodes[node_id] for node_id in (room.node, *room.peers) if node_id in self.board.nodes]
+        if not any(fit.node_closed(need.waiting.queue, node) for node in nodes):
+            for node in nodes:
+                gpus = tuple(gpu for gpu in node.gpus if gpu.uuid in room.uuids)
+                self._add(Reservation(need, node, gpus, {gpu.uuid: room.stopping for gpu in gpus}, exclusive=True))
+        return bool(nodes)
 
     def _make_reservations(self) -> None:
         for need, is_starving in self.to_reserve:
@@ -173,7 +177,10 @@ class _Round:
             return backfill.reserve_within_batch(need, nodes, board.now, reserved)
         if any(backfill.can_reuse(need, reservation) for reservation in self.decisions.reservations):
             return []
-        over_limit = partial(board.over_limit, need.request.user)
+
+        def over_limit(node: Node, gpus: Iterable[Gpu]) -> bool:
+            return board.over_limit(need.request.user, gpus) or bool(board.over_host_limit(need, node))
+
         return backfill.reserve_for_starving(need, nodes, board.now, reserved, over_limit)
 
     def _add(self, reservation: Reservation) -> None:

@@ -39,6 +39,7 @@ TEXTS = {
     Obstacle.UNAVAILABLE: "{where} is unavailable: {problem}",
     Obstacle.DRAINS_SOON: "{time_limit}, and {drain}; give it a --time-limit that ends before then",
     Obstacle.LIMIT: "waits on the lab's limit of {limit} {whose} ({user} has {held})",
+    Obstacle.HOST_LIMIT: "waits on the lab's limit",
     Obstacle.PORT_TAKEN: "needs port {port}, which {port_holder} has on {node}",
     Obstacle.HOST_LOW: "{node} is short of {resource} ({amount_free} to spare{amount_needed})",
     Obstacle.HOST_RESERVED: "needs {amount}; {node} has {amount_free} free",
@@ -89,7 +90,7 @@ class Reasons:
 
     @cached_property
     def _without_limit(self) -> Board:
-        return Board(replace(self.snapshot, max_gpus=None, user_gpus={}))
+        return Board(replace(self.snapshot, limits=replace(self.snapshot.limits, max_gpus=None, user_gpus={})))
 
     def why(self, waiting: Waiting) -> str:
         """Return why the queue's next job is waiting."""
@@ -107,9 +108,9 @@ class Reasons:
 
     def _explain(self, waiting: Waiting) -> tuple[str, Obstacle | None]:
         """Return the reason, with the obstacle (if any) that `lasting` and `never` classify it by."""
-        need, limit = self.board.need(waiting), self.snapshot.gpu_limit(waiting.queue.request.user)
+        need, limit = self.board.need(waiting), self.snapshot.limits.gpus_for(waiting.queue.request.user)
         if self.snapshot.is_too_long(waiting):
-            asked, most = (format_duration(s or 0) for s in (waiting.time_limit_s, self.snapshot.max_time_s))
+            asked, most = (format_duration(s or 0) for s in (waiting.time_limit_s, self.snapshot.limits.max_time_s))
             advice = f"`gpuqueue update {waiting.head} --time-limit {most}` lets it start"
             return f"asks for {asked}, and the lab's longest time limit is {most}; {advice}", Obstacle.UNAVAILABLE
         if waiting.is_capped():
@@ -136,7 +137,7 @@ class Reasons:
 
     def _only_limit_blocks(self, need: Need) -> bool:
         """Return whether a job that has no place would have one without its user's GPU limit."""
-        has_limit = self.snapshot.gpu_limit(need.request.user) is not None
+        has_limit = self.snapshot.limits.gpus_for(need.request.user) is not None
         return has_limit and multinode.place_all_ranks(self._without_limit, need) is not None
 
     def _victims(self, waiting: Waiting) -> set[int]:
@@ -149,11 +150,11 @@ class Reasons:
         return {job for key in waiting.kept.stopping if (job := jobs.get(key))}
 
     def _limit_scope(self, need: Need) -> str:
-        return f"for {need.request.user}" if need.request.user in self.snapshot.user_gpus else "per user"
+        return f"for {need.request.user}" if need.request.user in self.snapshot.limits.user_gpus else "per user"
 
     def _explain_multinode(self, need: Need, nodes: list[Node]) -> tuple[str, Obstacle | None]:
         """Explain the wait of a job on N nodes, by the obstacle on the Nth best node."""
-        request, limit = need.request, self.snapshot.gpu_limit(need.request.user)
+        request, limit = need.request, self.snapshot.limits.gpus_for(need.request.user)
         wanted = f"needs {request.ranks} nodes"
         names = {node.name for node in nodes if not request.node_names or node.name in request.node_names}
         if len(names) < request.ranks:
@@ -268,7 +269,7 @@ class Reasons:
             drain=order and f"{drained} {order.describe('is drained')}",
             drain_reason=f": {node.drain.reason}" if node.drain and node.drain.reason else "",
             time_limit=f"its time limit is {format_duration(limit_s)}" if limit_s else "it has no time limit",
-            limit=plural(self.snapshot.gpu_limit(request.user) or 0, "GPU"),
+            limit=plural(self.snapshot.limits.gpus_for(request.user) or 0, "GPU"),
             whose=self._limit_scope(need),
             held=len(self.board.share(request.user).jobs_on),
             sole="needs a GPU to itself" if need.whole else "GPUs in exclusive compute mode take one job",

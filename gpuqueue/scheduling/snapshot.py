@@ -7,7 +7,8 @@ from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.relatives import Program, estimate_for, family_of, probes_wanted
 from gpuqueue.model.jobs import Queue
 from gpuqueue.model.nodes import Node
-from gpuqueue.model.rules import PREEMPT_AFTER_S
+from gpuqueue.model.resources import NO_RESOURCES, Resources
+from gpuqueue.model.rules import Limits
 
 UNKNOWN = Estimate()
 
@@ -17,9 +18,10 @@ class KeptRoom:
     """The room that is reserved for a queue while jobs are preempted, until it starts a job or time runs out."""
 
     node: str  # the id of the worker that is to start the job
-    uuids: tuple[str, ...]
+    uuids: tuple[str, ...]  # on all its nodes
     stopping: tuple[str, ...]  # the keys of the attempts that are being preempted
     until: float
+    peers: tuple[str, ...] = ()  # for a job across nodes, the ids of the workers of all ranks but the first
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Share:
-    """One user's usage, for fair share: their number of jobs on each GPU, and when they last started one."""
+    """One user's usage, for fair share and limits: their jobs on each GPU, and when they last started one."""
 
     jobs_on: Mapping[str, int] = field(default_factory=dict)  # by GPU UUID
     served_at: float = 0
+    reserved: Resources = NO_RESOURCES  # by their running jobs; Redis adds it up only for a user who has a limit on it
 
 
 @dataclass(frozen=True)
@@ -70,20 +73,13 @@ class Snapshot:
     nodes: Sequence[Node]
     waiting: Sequence[Waiting] = ()
     shares: Mapping[str, Share] = field(default_factory=dict)
-    max_gpus: int | None = None  # per user
+    limits: Limits = field(default_factory=Limits)
     now: float = 0
     cut: bool = False  # more queues wait than were read
-    preempt_after_s: float | None = PREEMPT_AFTER_S  # how long a job runs before it may be preempted; None: never
-    user_gpus: Mapping[str, int] = field(default_factory=dict)  # for these users, in place of `max_gpus`
-    max_time_s: float | None = None  # the longest time limit that a job may ask for
-
-    def gpu_limit(self, user: str) -> int | None:
-        """Return how many GPUs the user may use at once, or None if there is no limit."""
-        return self.user_gpus.get(user, self.max_gpus)
 
     def is_too_long(self, waiting: Waiting) -> bool:
         """Return whether the queue's first job asks for more time than the lab allows."""
-        return self.max_time_s is not None and (waiting.time_limit_s or 0) > self.max_time_s
+        return self.limits.max_time_s is not None and (waiting.time_limit_s or 0) > self.limits.max_time_s
 
     def startable(self) -> list[Waiting]:
         """Return the queues that wait only for resources."""

@@ -116,17 +116,13 @@ def _waiting(stored: _StoredQueue) -> Waiting:
 def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict[str, Waiting], Snapshot]:
     reply = store.script("waiting", _WaitingReply, page_size=PAGE_SIZE, **arguments)
     waiting = _with_inferences(store, {stored.name: _waiting(stored) for stored in reply.queues})
-    lab_limits = limits.parse(reply.limits)
     return waiting, Snapshot(
         nodes=[drains.applied(own, drains.parse(reply.drains, reply.now))] if own else [],
         waiting=list(waiting.values()),
         shares=reply.shares,
-        max_gpus=lab_limits.max_gpus,
-        user_gpus=lab_limits.user_gpus,
-        max_time_s=lab_limits.max_time_s,
+        limits=limits.parse(reply.limits),
         now=reply.now,
         cut=reply.is_cut,
-        preempt_after_s=lab_limits.preempt_after_s,
     )
 
 

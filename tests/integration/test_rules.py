@@ -28,7 +28,8 @@ def test_a_users_own_limit_stands_in_place_of_the_labs(lab):
     assert [worker.start_next() for worker in (a, b, c)] == [1, 2, "limit"] and not planned(c)
     assert f"limit of 2 GPUs for {me}" in lab.client.job(3).reason
     assert f"Limits: 1 GPU per user, 2 GPUs for {me}" in lab.run("ls").stdout
-    admin.set_limits(lab.client.connection, {"max_gpus": 3}, {me: None}, False)
+    admin.set_limits(lab.client.connection, {"max_gpus": 3}, None, False)
+    admin.set_limits(lab.client.connection, {"max_gpus": None}, me, False)
     assert planned(c) == [3] and c.start_next() == 3
 
 
@@ -42,7 +43,7 @@ def test_no_job_starts_with_more_than_the_longest_time_limit(lab):
         with pytest.raises(InputError, match="longest time limit is 3d"):
             too_long()
     with pytest.raises(InputError, match="longer than the longest"):
-        admin.set_limits(lab.client.connection, {"time_limit_s": 4 * 86400}, {}, False)
+        admin.set_limits(lab.client.connection, {"time_limit_s": 4 * 86400}, None, False)
     lab.client.update(early, time_limit="3d")
     assert worker.start_next() == early
 
@@ -58,7 +59,7 @@ def test_the_longest_time_is_also_the_default(lab):
         ).default_limit_s
 
     steps = [("max_time_s", 90), ("max_time_s", 99), ("time_limit_s", 9), ("time_limit_s", None), ("max_time_s", None)]
-    seen = [admin.set_limits(lab.client.connection, {name: value}, {}, False) or default_s() for name, value in steps]
+    seen = [admin.set_limits(lab.client.connection, {name: value}, None, False) or default_s() for name, value in steps]
     assert seen == [90, 99, 9, 99, None]
 
 
@@ -73,7 +74,7 @@ def test_before_a_drain_only_jobs_that_end_in_time_start(lab, target):
     assert "no time limit" in lab.client.job(endless).reason and "new driver" in lab.client.job(long).reason
     with pytest.raises(InputError, match=f"{target} drains in"):
         lab.client.update(short, time_limit="3h")
-    admin.set_limits(lab.client.connection, {"time_limit_s": 60}, {}, False)
+    admin.set_limits(lab.client.connection, {"time_limit_s": 60}, None, False)
     assert planned(worker) == [endless]
     admin.resume(lab.client.connection, target, False)
     assert worker.start_next() == long
@@ -105,7 +106,7 @@ def test_once_there_are_admins_others_need_force(lab, monkeypatch):
     assert lab.json("limit", "--admins", "bo, al")["admins"] == ["al", "bo"]
     monkeypatch.setattr("os.getuid", lambda: 4242)
     actions = [
-        lambda force: admin.set_limits(lab.client.connection, {"max_gpus": 2}, {}, force),
+        lambda force: admin.set_limits(lab.client.connection, {"max_gpus": 2}, None, force),
         lambda force: admin.drain(lab.client.connection, "a", "", None, force),
         lambda force: admin.resume(lab.client.connection, "a", force),
     ]

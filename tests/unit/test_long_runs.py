@@ -64,7 +64,8 @@ def test_an_update_changes_the_time_limit_only_if_it_names_another(before, after
     update = events.SpecChanged(replace(SPEC, time_limit_s=after, grace_s=0), default_limit_s=500)
     attempt, effects = step(running(400, time_limit_s=before), update, 0)
     limits = supervisor_limits(attempt, 10)
-    assert (limits.limit_s, limits.kill_after_s, effects) == (limit_s, 0, [SetLimits()])
+    assert (limits.limit_s, limits.kill_after_s, effects[-1]) == (limit_s, 0, SetLimits())
+    assert before is None or attempt.claim.limit_at == attempt.claim.since + limit_s
 
 
 def test_a_warning_that_is_longer_than_the_labs_default_limit_comes_half_way():

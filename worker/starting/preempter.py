@@ -25,8 +25,8 @@ class Preempter:
     def plan(self, snapshot: Snapshot) -> None:
         """Become due as soon as a job in this snapshot is old enough to be stopped for one that waits."""
         starts = [job.started_at for node in snapshot.nodes for job in node.resumable]
-        if starts and snapshot.waiting and snapshot.preempt_after_s is not None:
-            self._due_in(min(starts) + snapshot.preempt_after_s - snapshot.now)
+        if starts and snapshot.waiting and snapshot.limits.preempt_after_s is not None:
+            self._due_in(min(starts) + snapshot.limits.preempt_after_s - snapshot.now)
 
     def act(self, cluster: Snapshot) -> None:
         self._acted_at, self.due_at = time.monotonic(), math.inf

@@ -27,6 +27,7 @@ for _, placement in ipairs(gathering and all or {}) do -- a node may have closed
   if not is_known_worker(placement.worker) or runs_into_drain(job, limits, placement) then return {outcome = 'closed'} end
 end
 if exceeds_gpu_limit(job.user, limits, all) then return {outcome = 'limit'} end
+if exceeds_resource_limit(job.user, limits, all) then return {outcome = 'limit'} end
 if args.stagger_ms > 0 then
   if call('EXISTS', stagger_keys(queue)) > 0 then return {outcome = 'paused'} end
   for _, key in ipairs({stagger_keys(queue)}) do call('SET', key, 1, 'PX', args.stagger_ms) end

@@ -29,13 +29,6 @@ if not reports then
   return true
 end
 
-local function add_usage(report)
-  for day, amounts in pairs(report.usage) do
-    for name, amount in pairs(amounts) do call('HINCRBYFLOAT', 'gq:usage:' .. day, name .. ':' .. job.user, amount) end
-    call('EXPIRE', 'gq:usage:' .. day, args.keep_usage_s)
-  end
-end
-
 local function precedes(one, other)
   if one[1] ~= other[1] then return one[1] < other[1] end
   return one[2] < other[2]
@@ -44,7 +37,6 @@ end
 -- The report that best explains the end stands for the whole attempt.
 local deciding, first_reason = reports[1], nil
 for _, report in ipairs(reports) do
-  add_usage(report)
   first_reason = first_reason or report.reason
   if precedes(report.precedence, deciding.precedence) then deciding = report end
 end
@@ -66,6 +58,7 @@ elseif must_run_again(job) then
 elseif job.stop == 'requeue' and state == 'failed' then
   state = 'queued'
 end
+for _, report in ipairs(reports) do add_usage(job, report, state, deciding) end
 local fields = {
   origin = deciding.queue and define_queue(deciding.queue), tally = deciding.tally,
   exit_code = deciding.exit_code, peak = deciding.peak, mem = deciding.mem, source = deciding.source,

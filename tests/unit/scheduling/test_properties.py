@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model.gpus import MARGIN_MIB
 from gpuqueue.model.resources import Resources
+from gpuqueue.model.rules import Limits
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.reasons import Reasons
@@ -143,7 +144,7 @@ def test_every_start_keeps_to_what_the_job_the_node_and_the_lab_ask(rng):
         assert may_use(request, place.node) and len({card.uuid for card in place.gpus}) == request.gpus
         assert place.node.free["ram_mib"] > 0
         held[request.user] |= {card.uuid for card in place.gpus}
-        assert not place.gpus or len(held[request.user]) <= (seen.max_gpus or 99)
+        assert not place.gpus or len(held[request.user]) <= (seen.limits.max_gpus or 99)
     for place, card, before, _ in replay(seen, decisions):
         request, waiting = place.need.request, place.need.waiting
         assert suits(request, card)
@@ -166,7 +167,7 @@ def test_no_gpu_is_left_idle_while_a_job_that_fits_waits_unless_it_is_reserved(r
     seen = any_snapshot(rng)
     seen = replace(
         seen,
-        max_gpus=None,
+        limits=Limits(),
         nodes=[replace(one, free=Resources(one.offered, cpus=one.free["cpus"])) for one in seen.nodes],
     )
     decisions = decide(seen)
@@ -196,7 +197,7 @@ def test_every_waiting_job_has_a_reason_and_one_called_lasting_never_starts(rng)
     reasons, started = Reasons(seen), {place.need.waiting.head for place in decide(seen).starts}
     for waiting in seen.waiting:
         why = reasons.why(waiting)
-        assert why and "None" not in why and ("limit" not in why or seen.max_gpus)
+        assert why and "None" not in why and ("limit" not in why or seen.limits.max_gpus)
         if waiting.head in started:
             assert why == "there is room; waits for its turn" and not reasons.lasting(waiting)
 

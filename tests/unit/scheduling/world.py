@@ -1,7 +1,7 @@
 """Builders of small clusters and queues for the scheduler's tests, and a simulation of them over time."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from gpuqueue.memory.estimates import Estimate
@@ -9,6 +9,7 @@ from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import Resources
+from gpuqueue.model.rules import Limits
 from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import UNKNOWN, Share, Snapshot, Waiting
@@ -55,7 +56,7 @@ def jobs(head, size=None, count=1, user="u1", batch=1, waited_s=0, kind=None, pa
     return Waiting(queue, count, head, waited_s, UNKNOWN if declared else size or UNKNOWN, paused_s)
 
 
-def snapshot(nodes, *waiting, served_at=None, now=NOW, **fields):
+def snapshot(nodes, *waiting, served_at=None, now=NOW, cut=False, **limits):
     """A snapshot in which each user's share is what they run on these nodes."""
     nodes, served_at = [nodes] if isinstance(nodes, Node) else nodes, served_at or {}
     jobs_on = {user: Counter() for user in served_at}
@@ -63,8 +64,12 @@ def snapshot(nodes, *waiting, served_at=None, now=NOW, **fields):
         for claim in card.claims:
             if claim.batch is not None:
                 jobs_on.setdefault(claim.user, Counter())[card.uuid] += 1
-    shares = {user: Share(dict(held), served_at.get(user, 0)) for user, held in jobs_on.items()}
-    return Snapshot(nodes, waiting, shares, now=now, **fields)
+    reserved = defaultdict(Resources)
+    for holding in (holding for one in nodes for holding in one.holdings):
+        reserved[holding.user] += holding.reserved
+    users = [*jobs_on, *reserved]
+    shares = {user: Share(dict(jobs_on.get(user, {})), served_at.get(user, 0), reserved[user]) for user in users}
+    return Snapshot(nodes, waiting, shares, Limits(**limits), now, cut)
 
 
 def starts(nodes, *waiting, home="", **fields):

@@ -1,5 +1,5 @@
--- What may keep a job from starting although there is room: time limits, drains, GPU limits, and room that is kept for
--- another job.
+-- What may keep a job from starting although there is room: time limits, drains, users' limits, and room that is kept
+-- for another job.
 
 -- The time limit of a job that asks for none, or nil.
 local function default_time_limit(limits)
@@ -35,6 +35,42 @@ local function exceeds_gpu_limit(user, limits, placements)
     for _, uuid in ipairs(placement.uuids) do gpus = gpus + 1 - call('HEXISTS', 'gq:share:' .. user, uuid) end
   end
   return gpus > max_gpus
+end
+
+-- The most that the user's jobs may reserve, by the resource's key.
+local function resource_limits(user, limits)
+  local most = {}
+  for _, key in ipairs(RESOURCES) do most[key] = tonumber(limits['max_' .. key .. ':' .. user] or limits['max_' .. key]) end
+  return most
+end
+
+local function add_reserved(sums, placements)
+  for _, placement in ipairs(placements) do
+    for _, key in ipairs(RESOURCES) do sums[key] = (sums[key] or 0) + ((placement.resources or {})[key] or 0) end
+  end
+  return sums
+end
+
+-- What each user's running jobs have reserved. It reads them all, so it is only for a lab with limits on that.
+local function reserved_by_user()
+  local sums = {}
+  for _, id in ipairs(call('ZRANGE', 'gq:state:running', 0, -1)) do
+    local user, placements = unpack(call('HMGET', job_key(id), 'user', 'placements'))
+    if user then sums[user] = add_reserved(sums[user] or {}, placements_of({placements = placements})) end
+  end
+  return sums
+end
+
+-- Whether these placements would have the user's jobs reserve more of some resource than they may.
+local function exceeds_resource_limit(user, limits, placements)
+  local wanted, held = add_reserved({}, placements), nil
+  for key, most in pairs(resource_limits(user, limits)) do
+    if wanted[key] > 0 then
+      held = held or reserved_by_user()[user] or {}
+      if (held[key] or 0) + wanted[key] > most then return true end
+    end
+  end
+  return false
 end
 
 -- The keys that exist while a queue pauses between two starts: one for its batch, and one for its directory.
