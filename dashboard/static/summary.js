@@ -37,10 +37,19 @@ export function Tiles({ nodes, counts }) {
   </div>`;
 }
 
-function rules({ max_gpus: gpus, user_gpus: own, max_time_s: longest, time_limit_s: usual, admins }) {
+const amounts = ({ cpus, ram_mib: ram }, whose) => [
+  cpus && `${plural(cpus, "core")} ${whose}`,
+  ram && `${size(ram)} of host memory ${whose}`,
+];
+
+function rules(limits) {
+  const { max_gpus: gpus, user_gpus: own, max_time_s: longest, time_limit_s: usual, admins } = limits;
   return [
     gpus && `${plural(gpus, "GPU")} per user`,
     ...Object.entries(own).map(([user, count]) => `${plural(count, "GPU")} for ${user}`),
+    ...amounts(limits.max_resources, "per user"),
+    ...Object.entries(limits.user_resources).flatMap(([user, most]) => amounts(most, `for ${user}`)),
+    limits.short_gpus && `${plural(limits.short_gpus, "GPU")} kept for jobs of up to ${duration(limits.short_time_s)}`,
     usual && `default time limit ${duration(usual)}`,
     longest && `time limits up to ${duration(longest)}`,
     admins.length && `set by ${admins.join(", ")}`,

@@ -19,10 +19,11 @@ from gpuqueue.model.options import Options
 from gpuqueue.model.states import STATES, STORED_STATES, WAITING_STATES, JobState, stored_states
 from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_duration, format_ids, plural
-from gpuqueue.scheduling.forecast import Forecast, forecast
+from gpuqueue.scheduling.forecast import MAX_WORK, MAX_WORK_FOR_ONE_JOB, Forecast, forecast
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.room import Room, room_for
-from gpuqueue.scheduling.snapshot import Waiting
+from gpuqueue.scheduling.run_times import RunTimes
+from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.store import batches, jobs, labels, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import GateState, Record
@@ -35,7 +36,7 @@ NODE_STATES = ("up", "draining", "offline")
 def one(store: Store, job: Id) -> Job:
     """Return one job, with its files and all the jobs that it waits for. An unknown one is an error."""
     record = select.one_job(store, job)
-    if not (found := View(store).describe([record], max_after=None)):
+    if not (found := View(store, MAX_WORK_FOR_ONE_JOB).describe([record], max_after=None)):
         raise _just_deleted(record)
     return with_files(store, found)[0]
 
@@ -150,22 +151,28 @@ def read_stored(store: Store, ids: Sequence[int]) -> list[StoredJob]:
 class View:
     """The cluster as users see it. It reads the nodes once, when it is made, so that its answers fit together."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, forecast_work: int = MAX_WORK) -> None:
+        self._store, self._forecast_work = store, forecast_work
         self.roster = nodes.read(store)
         self._reason_of_queue: dict[str, str] = {}
 
     @cached_property
+    def _snapshot(self) -> Snapshot:
+        return replace(queues.snapshot(self._store), nodes=self.roster.nodes)
+
+    @cached_property
+    def _run_times(self) -> RunTimes:
+        claims = (claim for node in self.roster.nodes for gpu in node.gpus for claim in gpu.claims)
+        known = queues.estimates(self._store, {claim.kind for claim in claims} - {""})
+        return RunTimes({kind: estimate.seconds for kind, estimate in known.items()}, batches.loads(self._store))
+
+    @cached_property
     def _reasons(self) -> Reasons:
-        return Reasons(replace(queues.snapshot(self._store), nodes=self.roster.nodes))
+        return Reasons(self._snapshot, self._run_times)
 
     @cached_property
     def _forecast(self) -> Forecast:
-        snapshot = self._reasons.snapshot
-        claims = (claim for node in snapshot.nodes for gpu in node.gpus for claim in gpu.claims)
-        known = queues.estimates(self._store, {claim.kind for claim in claims} - {""})
-        kind_s = {kind: estimate.seconds for kind, estimate in known.items() if estimate.seconds}
-        return forecast(snapshot, kind_s, batches.loads(self._store))
+        return forecast(self._snapshot, self._run_times, self._forecast_work)
 
     @cached_property
     def _used_mib(self) -> dict[str, int]:
@@ -197,7 +204,7 @@ class View:
 
     def my_room(self) -> dict[str, Room]:
         """Return what this user's next job could get on each GPU, by the GPU's UUID."""
-        return room_for(config.user_name(), self._reasons.snapshot)
+        return room_for(config.user_name(), self._snapshot)
 
     def counts(self, spans: Sequence[range] = (jobs.EVERY_ID,)) -> dict[str, int]:
         """Return how many of these jobs are in each state."""

@@ -1,12 +1,11 @@
 """A lab's rules as plain values: its limits, and the orders that drain nodes and GPUs."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuqueue.errors import InputError
 from gpuqueue.model.resources import NO_RESOURCES, Resources
-from gpuqueue.model.units import format_duration
+from gpuqueue.model.units import format_clock, format_duration
 
 PREEMPT_AFTER_S = 1800
 SHORT_TIME_S = 900
@@ -32,6 +31,10 @@ class Limits:
     def resources_for(self, user: str) -> Resources:
         """Return the most that the user's jobs may reserve. A resource that is left out has no limit."""
         return self.user_resources.get(user, NO_RESOURCES).or_else(self.max_resources)
+
+    def without_users_limits(self) -> "Limits":
+        """Return these limits with none on what a user may have."""
+        return replace(self, max_gpus=None, user_gpus={}, max_resources=NO_RESOURCES, user_resources={})
 
     @property
     def default_time_s(self) -> float | None:
@@ -60,9 +63,8 @@ class DrainOrder:
         return time_limit_s is not None and time_limit_s <= self.left_s
 
     def describe(self, now_word: str) -> str:
-        """Return, for example, `drains in 2h00m (Fri 18:00): new driver`, or `now_word` once the time has come."""
+        """Return, for example, `drains in 2h00m (18:00): new driver`, or `now_word` once the time has come."""
         when = now_word
         if self.at and self.left_s:
-            form = "%a %H:%M" if self.left_s < 6 * 86400 else "%Y-%m-%d %H:%M"
-            when = f"drains in {format_duration(self.left_s)} ({time.strftime(form, time.localtime(self.at))})"
+            when = f"drains in {format_duration(self.left_s)} ({format_clock(self.at, self.at - self.left_s)})"
         return f"{when}: {self.reason}" if self.reason else when

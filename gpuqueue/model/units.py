@@ -108,5 +108,12 @@ def format_duration(seconds: float) -> str:
     return f"{whole // 86400}d{whole % 86400 // 3600:02}h".removesuffix("00h")
 
 
+def format_clock(at: float, now: float) -> str:
+    """Return a time that is to come, in the local zone: `18:00`, `Fri 18:00` or, if it is far off, with its date."""
+    left_s = at - now
+    form = "%H:%M" if left_s < 20 * 3600 else "%a %H:%M" if left_s < 6 * SECONDS_PER["d"] else "%Y-%m-%d %H:%M"
+    return datetime.fromtimestamp(at).strftime(form)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 's')) else 's'}"

@@ -1,33 +1,22 @@
 """Forecasts when jobs start and batches end, by simulating the scheduler with the jobs' expected run times.
 
-A job whose run time is unknown, or that has overrun it, is assumed never to end. Jobs that wait for it have no
-forecast.
+A job whose run time is unknown, or that has overrun it, is assumed to run until its time limit, or else for ever.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.endings import without_attempts
 from gpuqueue.scheduling.placement import decide
+from gpuqueue.scheduling.run_times import BatchLoad, End, RunTimes, expected_end
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
-MAX_OVERRUN = 1.1  # a job that has run this many times its expected time has no forecast
 MAX_ROUNDS = 60
 MAX_WORK = 2000  # rounds times the number of GPUs and queues, so that `ls` stays quick
-
-
-@dataclass(frozen=True)
-class BatchLoad:
-    """What a batch has left to do."""
-
-    waiting: int  # the number of its jobs that wait, ready or not
-    running: int
-    running_for_s: float  # the time that its running jobs have run, added up
-    job_s: float | None  # the mean time of its jobs, if that is known
+MAX_WORK_FOR_ONE_JOB = 20_000  # someone who asks about one job can wait longer for its start
 
 
 @dataclass
@@ -38,63 +27,43 @@ class Forecast:
     finishes: dict[int, float] = field(default_factory=dict)  # by batch
 
 
-def forecast(snapshot: Snapshot, kind_s: Mapping[str, float], loads: Mapping[int, BatchLoad]) -> Forecast:
-    """Return the expected starts and finishes.
-
-    `kind_s` has the known times of the running jobs' kinds. Jobs with no kind take the mean time of their batch.
-    """
-    return _Simulation(snapshot, kind_s, loads).run()
-
-
-def _expected_end(since: float, seconds: float | None, now: float) -> float:
-    """Return when a job that started at `since` should end, or infinity if its time is unknown or overrun."""
-    if not seconds:
-        return math.inf
-    return next((end for end in (since + seconds, since + seconds * MAX_OVERRUN) if end > now), math.inf)
+def forecast(snapshot: Snapshot, times: RunTimes, max_work: int = MAX_WORK) -> Forecast:
+    """Return the expected starts and finishes."""
+    return _Simulation(snapshot, times).run(max_work)
 
 
 class _Simulation:
     """Runs a scheduling round at each moment at which a job ends or a stagger expires."""
 
-    def __init__(self, snapshot: Snapshot, kind_s: Mapping[str, float], loads: Mapping[int, BatchLoad]) -> None:
-        self.snapshot, self.loads, self.result = snapshot, loads, Forecast()
-        self.kind_s = {**kind_s, **{waiting.queue.kind: waiting.estimate.seconds for waiting in snapshot.waiting}}
-        live_gpus = (gpu for node in snapshot.nodes if node.state != "offline" for gpu in node.gpus)
-        claims = {claim.key: claim for gpu in live_gpus for claim in gpu.claims if claim.batch is not None}
-        self.claim_ends: dict[str, float] = {}
+    def __init__(self, snapshot: Snapshot, times: RunTimes) -> None:
+        self.snapshot, self.loads, self.result = snapshot, times.loads, Forecast()
+        of_waiting = {waiting.queue.kind: waiting.estimate.seconds for waiting in snapshot.waiting}
+        self.times = replace(times, kind_s={**times.kind_s, **of_waiting})
+        running = self.times.running(snapshot)
+        self.attempt_ends = {attempt.key: attempt.end.at for attempt in running}
         self.planned: list[tuple[Place, float]] = []  # the planned starts, each with its end
-        # The end of each job that runs or has been planned, by batch.
-        self.ends: dict[int, list[float]] = defaultdict(list)
-        self.claimed_for_s: dict[int, float] = defaultdict(float)
-        counted: set[object] = set()  # a multi-node job has a claim for each rank
-        for key, claim in claims.items():
-            batch = claim.batch or 0
-            self.claim_ends[key] = _expected_end(claim.since, self._seconds(claim.kind, batch), snapshot.now)
-            if (claim.job or key) not in counted:
-                counted.add(claim.job or key)
-                self.ends[batch].append(self.claim_ends[key])
-                self.claimed_for_s[batch] += snapshot.now - claim.since
-        for batch, load in loads.items():
+        self.ends: dict[int, list[End]] = defaultdict(list)  # of each job that runs or has been planned, by batch
+        claimed_for_s: dict[int, float] = defaultdict(float)
+        for attempt in {attempt.job or attempt.key: attempt for attempt in running}.values():  # one rank of each
+            if attempt.batch is not None:
+                self.ends[attempt.batch].append(attempt.end)
+                claimed_for_s[attempt.batch] += snapshot.now - attempt.since
+        for batch, load in self.loads.items():
             without_gpu = load.running - len(self.ends[batch])
             if without_gpu > 0:  # these have no claims, so only their mean age is known
-                since = snapshot.now - (load.running_for_s - self.claimed_for_s[batch]) / without_gpu
-                self.ends[batch] += [_expected_end(since, load.job_s, snapshot.now)] * without_gpu
+                since = snapshot.now - (load.running_for_s - claimed_for_s[batch]) / without_gpu
+                self.ends[batch] += [expected_end(since, load.job_s, None, snapshot.now)] * without_gpu
         self.peak_running = Counter({batch: len(ends) for batch, ends in self.ends.items()})
 
-    def _seconds(self, kind: str, batch: int) -> float | None:
-        if kind:
-            return self.kind_s.get(kind)
-        return self.loads[batch].job_s if batch in self.loads else None
-
-    def run(self) -> Forecast:
+    def run(self, max_work: int) -> Forecast:
         size = len(self.snapshot.waiting) + sum(len(node.gpus) for node in self.snapshot.nodes)
-        now, rounds = self.snapshot.now, min(MAX_ROUNDS, MAX_WORK // max(1, size))
+        now, rounds = self.snapshot.now, min(MAX_ROUNDS, max_work // max(1, size))
         while rounds and now < math.inf and (cluster := self._cluster_at(now)).waiting:
             decisions, rounds = decide(cluster), rounds - 1
             for place in (*decisions.starts, *decisions.deferred):
                 self._start(place, now)
             pauses = (now + waiting.paused_s for waiting in self._waiting_at(now) if waiting.paused_s)
-            ends = (*self.claim_ends.values(), *chain.from_iterable(self.ends.values()), *pauses)
+            ends = (*self.attempt_ends.values(), *(end.at for end in chain(*self.ends.values())), *pauses)
             now = min((at for at in ends if at > now), default=math.inf)
         stuck = {waiting.queue.batch for waiting in self._waiting_at(now)} if now == math.inf else set()
         finishes = {batch: self._batch_finish(batch, load) for batch, load in self.loads.items() if batch not in stuck}
@@ -103,7 +72,7 @@ class _Simulation:
 
     def _cluster_at(self, now: float) -> Snapshot:
         """Return the snapshot for a future moment: without the jobs that have ended, and with those planned."""
-        ended = {key for key, end in self.claim_ends.items() if end <= now}
+        ended = {key for key, end in self.attempt_ends.items() if end <= now}
         cluster = replace(without_attempts(self.snapshot, ended), now=now)
         board = Board(cluster)
         for place, end in self.planned:
@@ -123,20 +92,23 @@ class _Simulation:
         return queues
 
     def _running(self, batch: int, now: float) -> int:
-        return sum(at > now for at in self.ends[batch])
+        return sum(end.at > now for end in self.ends[batch])
 
     def _start(self, place: Place, now: float) -> None:
-        queue = place.need.waiting.queue
-        end = _expected_end(now, self._seconds(queue.kind, queue.batch), now)
-        self.planned.append((place, end))
+        queue, limit_s = place.need.waiting.queue, place.need.waiting.time_limit_s
+        end = expected_end(now, self.times.seconds(queue.kind, queue.batch), limit_s and now + limit_s, now)
+        self.planned.append((place, end.at))
         self.result.starts[place.need.waiting.name].append(now)
         self.ends[queue.batch].append(end)
         self.peak_running[queue.batch] = max(self.peak_running[queue.batch], self._running(queue.batch, now))
 
     def _batch_finish(self, batch: int, load: BatchLoad) -> float:
-        """Return when the batch should end. Jobs beyond the simulation are assumed to go on at its pace so far."""
-        if not (ends := self.ends[batch]):
+        """Return when the batch should end. Jobs beyond the simulation are assumed to go on at its pace so far.
+
+        Its own jobs' time limits tell nothing here: most end long before, and a resumable one goes on after.
+        """
+        if not (ends := self.ends[batch]) or any(end.is_limit for end in ends):
             return math.inf
         if (left := load.running + load.waiting - len(ends)) <= 0:
-            return max(ends)
-        return max(ends) + max(1, left / self.peak_running[batch]) * (load.job_s or math.inf)
+            return max(ends).at
+        return max(ends).at + max(1, left / self.peak_running[batch]) * (load.job_s or math.inf)

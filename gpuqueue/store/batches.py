@@ -7,7 +7,7 @@ from gpuqueue.model import codec
 from gpuqueue.model.jobs import Batch
 from gpuqueue.model.premises import Premise
 from gpuqueue.model.states import STATES
-from gpuqueue.scheduling.forecast import BatchLoad
+from gpuqueue.scheduling.run_times import BatchLoad
 from gpuqueue.store.connection import Store, pairs
 
 ABANDONED_AFTER_S = 3600  # a submit that has not been published by then never will be

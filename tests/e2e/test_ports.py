@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuqueue.config import user_name
 from tests.lab import until
 
 pytestmark = pytest.mark.slow
@@ -36,7 +37,7 @@ def finish(lab, *ids):
 def test_rounds_take_turns_through_a_restart_of_their_worker(lab, port):
     lab.add("a", "24G,24G")
     first, second = lab.submit(f"for n in 1 2; do python fit.py --master_port {port} --seed $n; done", "--mem=1G")
-    reason = f"needs port {port}, which job {first} has on a"
+    reason = f"waits for job {first} ({user_name()}'s, with no known end): needs port {port}, which is taken on a"
     until(lambda: lab.client.job(first).pid and lab.client.job(second).reason == reason)
     lab.end_worker("a")
     lab.add("a")
@@ -49,7 +50,7 @@ def test_two_workers_on_one_machine_take_turns(lab, port):
     (first,) = lab.submit(f"python fit.py --port {port}", "--gpus=0", "--node=a")
     until(lambda: lab.client.job(first).state == "running")
     (second,) = lab.submit(f"python fit.py --port {port}", "--gpus=0", "--node=b")
-    until(lambda: lab.client.job(second).reason == f"needs port {port}, which another job has on b")
+    until(lambda: lab.client.job(second).reason.endswith(f"with no known end): needs port {port}, which is taken on b"))
     finish(lab, first, second)
 
 

@@ -1,6 +1,7 @@
 """A lab's rules, as the claim keeps them and as the commands show them. No worker runs."""
 
 import time
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from gpuqueue import config
 from gpuqueue.client import admin
 from gpuqueue.errors import GpuqueueError, InputError
+from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import parse_future_time
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.store import attempts, queues
@@ -31,6 +33,39 @@ def test_a_users_own_limit_stands_in_place_of_the_labs(lab):
     admin.set_limits(lab.client.connection, {"max_gpus": 3}, None, False)
     admin.set_limits(lab.client.connection, {"max_gpus": None}, me, False)
     assert planned(c) == [3] and c.start_next() == 3
+
+
+def test_the_claim_keeps_a_user_to_their_cores_on_all_nodes_and_an_end_gives_them_back(lab):
+    me, (a, b) = config.user_name(), (ByHand(lab.client, name) for name in "ab")
+    for worker in (a, b):
+        worker.placement = replace(worker.placement, resources=Resources(cpus=3))
+        submit(lab, lines(1), node=worker.node.name, cpus=3)
+    assert lab.json("limit", "--cpus", 4, "--ram", "8G")["max_resources"] == {"cpus": 4, "ram_mib": 8192}
+    assert [a.start_next(), b.start_next()] == [1, "limit"] and not planned(b)
+    assert f"limit of 4 cores per user ({me} has 3)" in lab.client.job(2).reason
+    assert lab.json("limit", "--user", me, "--cpus", 6)["user_resources"] == {me: {"cpus": 6}}
+    assert planned(b) == [2]
+    assert f"Limits: 4 cores per user, 8.0 GiB of host memory per user, 6 cores for {me}" in lab.run("ls").stdout
+    lab.run("limit", "--user", me, "--cpus", "none")
+    assert not planned(b)
+    a.finish(1)
+    assert planned(b) == [2] and b.start_next() == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--short-gpus", 2], "the lab has 1 GPU"),
+        (["--short-time", "0"], "--short-time"),
+        (["--cpus", 0], "--cpus"),
+        (["--ram", 64], "with a unit"),
+        (["--user", "ann", "--short-gpus", 1], "--user goes with"),
+    ],
+)
+def test_a_bad_limit_changes_none(lab, flags, cause):
+    ByHand(lab.client)
+    before = lab.json("limit")
+    assert cause in lab.run("limit", "--gpus", 3, *flags, code=2).stderr and lab.json("limit") == before
 
 
 def test_no_job_starts_with_more_than_the_longest_time_limit(lab):

@@ -12,7 +12,7 @@ from gpuqueue.model.jobs import Batch, Cluster, Job
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.states import DISPLAY_ORDER, ENDED_STATES, JobState
-from gpuqueue.model.units import format_duration, format_size, plural
+from gpuqueue.model.units import format_clock, format_duration, format_size, plural
 
 BAR_WIDTHS = (6, 30)  # the least and the most; a memory bar takes a third of what the other columns leave
 OTHER_COLUMNS_WIDTH = 38
@@ -160,9 +160,8 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
     columns += [Column("NAME", shrinks_to=MIN_CUT_WIDTH, has_names=True)]
     rows, last_reason = [], ""
     for job in jobs:
-        seconds = "" if job.started_at is None else format_duration((job.finished_at or now) - job.started_at)
         row: list[Cell] = [str(job.id), [(job.state, state_colour(job.state))], _where_in_short(job, where_width)]
-        row += [_memory(job), seconds, *[job.user] * many_users]
+        row += [_memory(job), _time(job, now), *[job.user] * many_users]
         # A reason that neighbouring jobs share is said once. A short one fits beside the name.
         is_repeat = job.state != JobState.RUNNING and job.reason == last_reason
         reason = "" if is_repeat or job.state == JobState.HELD else job.reason
@@ -175,12 +174,18 @@ def job_lines(jobs: Sequence[Job], now: float, width: int) -> list[str]:
     return table_lines(columns, rows, width) if rows else []
 
 
+def _time(job: Job, now: float) -> Cell:
+    """Return how long the job has run, or how long it should still wait."""
+    if job.started_at is not None:
+        return format_duration((job.finished_at or now) - job.started_at)
+    left_s = (job.expected_start_at or 0) - now
+    return [(f"in {format_duration(left_s)}", "dim")] if left_s >= 1 else ""
+
+
 def expected(seconds_left: float) -> str:
     """Return a forecast as a duration and as a time on the clock."""
-    clock = time.strftime(
-        "%H:%M" if seconds_left < 20 * 3600 else "%a %H:%M", time.localtime(time.time() + seconds_left)
-    )
-    return f"about {format_duration(seconds_left)} left ({clock})"
+    now = time.time()
+    return f"about {format_duration(seconds_left)} left ({format_clock(now + seconds_left, now)})"
 
 
 def batch_line(batch: Batch, now: float, width: int) -> str:
@@ -202,6 +207,14 @@ def limit_lines(cluster: Cluster, width: int) -> list[str]:
     limits = cluster.limits
     parts = [f"{plural(limits.max_gpus, 'GPU')} per user"] if limits.max_gpus else []
     parts += [f"{plural(gpus, 'GPU')} for {user}" for user, gpus in sorted(limits.user_gpus.items())]
+    parts += [f"{amount} per user" for amount in limits.max_resources.describe()]
+    parts += [
+        f"{amount} for {user}" for user, own in sorted(limits.user_resources.items()) for amount in own.describe()
+    ]
+    if limits.short_gpus:
+        parts.append(
+            f"{plural(limits.short_gpus, 'GPU')} kept for jobs of up to {format_duration(limits.short_time_s)}"
+        )
     parts += [f"time limits up to {format_duration(limits.max_time_s)}"] if limits.max_time_s else []
     return [line([(f"Limits: {', '.join(parts)}", "dim")], width)] if parts else []
 

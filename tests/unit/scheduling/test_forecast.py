@@ -7,7 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuqueue.scheduling.forecast import MAX_ROUNDS, BatchLoad, forecast
+from gpuqueue.model.holdings import Holding
+from gpuqueue.model.resources import Resources
+from gpuqueue.scheduling.forecast import MAX_ROUNDS, forecast
+from gpuqueue.scheduling.run_times import BatchLoad, RunTimes
 from tests.unit.scheduling.world import NOW, gpu, jobs, measured, node, running, snapshot
 
 
@@ -20,7 +23,7 @@ def forecast_s(cluster, *waiting, kind_s=None, job_s=None, blocked=0):
     for batch in {*counts, *(claim.batch for claim in claims)}:
         ages = [NOW - claim.since for claim in claims if claim.batch == batch]
         loads[batch] = BatchLoad(counts[batch], len(ages), sum(ages), job_s)
-    found = forecast(snapshot(cluster, *named), kind_s or {}, loads)
+    found = forecast(snapshot(cluster, *named), RunTimes(kind_s or {}, loads))
     starts = {name: [round(at - NOW) for at in times] for name, times in found.starts.items()}
     return starts, {batch: round(at - NOW) for batch, at in found.finishes.items()}
 
@@ -68,17 +71,45 @@ def test_the_end_of_another_batchs_job_does_not_lift_a_cap():
 
 def test_a_job_with_no_gpu_frees_its_place_under_a_cap():
     capped = replace(jobs(1, 2, max_running=1), name=1, batch_running=1)
-    assert forecast(snapshot(node(gpu(24)), capped), {}, {1: BatchLoad(1, 1, 40, 100)}).starts == {1: [NOW + 60]}
+    assert forecast(snapshot(node(gpu(24)), capped), RunTimes({}, {1: BatchLoad(1, 1, 40, 100)})).starts == {
+        1: [NOW + 60]
+    }
 
 
 def test_a_job_with_no_gpu_is_judged_by_its_age():
     for age_s, finishes in ((40, {1: NOW + 60}), (400, {})):
-        assert forecast(snapshot(node(gpu())), {}, {1: BatchLoad(0, 1, age_s, 100)}).finishes == finishes
+        assert forecast(snapshot(node(gpu())), RunTimes({}, {1: BatchLoad(0, 1, age_s, 100)})).finishes == finishes
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.integers(0, 300), max_size=3), st.integers(1, 200), st.integers(1, 5))
 def test_no_forecast_is_in_the_past(ages_s, job_s, count):
     cluster = node(gpu(24, *(running(7, age_s=age_s) for age_s in ages_s)))
-    found = forecast(snapshot(cluster, jobs(1, 7, count)), {}, {1: BatchLoad(count, len(ages_s), sum(ages_s), job_s)})
+    times = RunTimes({}, {1: BatchLoad(count, len(ages_s), sum(ages_s), job_s)})
+    found = forecast(snapshot(cluster, jobs(1, 7, count)), times)
     assert all(at > NOW for at in found.finishes.values()) and all(at >= NOW for at in found.starts[""])
+
+
+def limited(waiting, seconds):
+    return replace(waiting, time_limit_s=seconds)
+
+
+def test_time_limits_give_starts_where_history_cannot_but_no_finish():
+    cluster = node(gpu(24, running(16, kind="new", limit_at=NOW + 500)))
+    assert forecast_s(cluster, limited(jobs(1, 16, 2, batch=2), 100)) == ({1: [500, 600]}, {})
+
+
+@pytest.mark.parametrize(("seconds", "start_s"), [(100, 60), (900, 500), (30, 500)], ids=["sooner", "later", "overrun"])
+def test_history_counts_where_it_ends_a_job_before_its_limit(seconds, start_s):
+    cluster = node(gpu(24, running(16, kind="old", age_s=40, limit_at=NOW + 500)))
+    assert forecast_s(cluster, jobs(1, 16, batch=2), kind_s={"old": seconds})[0] == {1: [start_s]}
+
+
+def test_a_job_that_is_past_its_limit_is_about_to_end():
+    assert forecast_s(node(gpu(24, running(16, limit_at=NOW - 5))), jobs(1, 16, batch=2))[0] == {1: [1]}
+
+
+def test_the_limit_of_a_job_with_no_gpu_says_when_its_cores_come_free():
+    cores = Resources(cpus=8)
+    cluster = node(gpu(), free_cpus=0, holdings=(Holding("cpu", 5, "u2", cores, cores, NOW + 70),))
+    assert forecast_s(cluster, jobs(1, 2, resources=cores))[0] == {1: [70]}

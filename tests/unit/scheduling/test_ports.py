@@ -33,7 +33,8 @@ def test_jobs_with_another_port_or_none_start_beside_the_holder():
 
 def test_a_job_says_which_port_it_waits_for_and_who_has_it():
     waiting = jobs(1, 2, ports=PORT)
-    assert Reasons(snapshot(with_port_held(gpu()), waiting)).why(waiting) == "needs port 29500, which job 7 has on a"
+    why = Reasons(snapshot(with_port_held(gpu()), waiting)).why(waiting)
+    assert why == "waits for job 7 (u1's, with no known end): needs port 29500, which is taken on a"
 
 
 def test_a_port_is_free_once_its_holder_has_ended():

@@ -51,7 +51,12 @@ FOR_NOW = [
         jobs(1, 20),
         "needs 20.0 GiB; most room is 11.2 GiB on b:1",
     ),
-    (node(gpu(24, running(15.75))), jobs(1), "needs 12.0 GiB to be measured in; most room is 8.0 GiB on a:0"),
+    (
+        node(gpu(24, running(15.75))),
+        jobs(1),
+        "its memory is not yet known, so it needs 12.0 GiB; most room is 8.0 GiB on a:0. "
+        "With `--mem 8.0G` or less it would start now",
+    ),
     (
         node(gpu(), gpu(24, running(15.75)), gpu(24, running(20))),
         jobs(1, 20, gpus=2),
@@ -81,7 +86,8 @@ FOR_NOW = [
     (
         node(gpu(24, running(13, user="u2"))),
         jobs(1, Estimate(seen_mib=GIB)),
-        "its memory is not yet proven, so it keeps away from the older or other user's job on a:0",
+        "its memory is not yet proven, so it keeps away from the older or other user's job on a:0. "
+        "With `--mem 10.7G` or less it would start now",
     ),
     (
         node(gpu(24, running(23, kind="k", measuring=True, whole=True, job=7))),
