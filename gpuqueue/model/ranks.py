@@ -35,6 +35,11 @@ def rank_key(run: str, rank: int) -> str:
     return f"{run}-{rank}" if rank else run
 
 
+def run_of(key: str) -> str:
+    """Return the key of the attempt that the rank with this key belongs to."""
+    return key.partition("-")[0]
+
+
 def rank_of(run: str, key: str) -> int:
     return int(key.removeprefix(run).lstrip("-") or 0)
 

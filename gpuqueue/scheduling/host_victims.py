@@ -8,7 +8,7 @@ from gpuqueue.model import ports
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.scheduling import host
-from gpuqueue.scheduling.candidates import Candidate, Costs, Keys
+from gpuqueue.scheduling.candidates import Candidate, Costs, Keys, ranks_of
 from gpuqueue.scheduling.endings import freed_on, node_without
 from gpuqueue.scheduling.need import Need
 
@@ -19,30 +19,46 @@ class HostVictims:
     """Frees a host for one waiting job, by the same rule for every resource.
 
     A victim of the same user must have a lower priority. Any other victim's user must hold more of the resource that
-    is short, that job included, than the waiting job's user will after the start.
+    is short, that job included, than the waiting job's user will after the start of all its ranks.
     """
 
     def __init__(self, nodes: Sequence[Node], need: Need, candidates: Mapping[str, Candidate]) -> None:
         self._nodes, self._need, self._candidates = nodes, need, candidates
         self._user = need.request.user
 
-    def find(self, node: Node, stopped: Keys) -> Keys | None:
-        """Return who must stop besides `stopped` for the job to fit on the node's host, or None if too few may."""
-        freed = freed_on(node, self._nodes)
-        wanted = node.free - host.after_start(self._need, node).free
-        choice = [key for key in freed if key in self._candidates and key not in stopped]
+    def find(self, node: Node, stopped: Keys) -> dict[str, str] | None:
+        """Return who must stop besides `stopped` for one rank to fit on the node's host, or None if too few may.
+
+        Each victim comes with the key of the resource that it is stopped for.
+        """
+        freed_by_rank = freed_on(node, self._nodes)
+        freed = self._by_candidate(freed_by_rank)
+        choice = [key for key in freed if key not in stopped]
         choice = Costs(self._candidates, choice).cheapest_first(choice)
-        victims: dict[str, str] = {}  # each with the key of the resource that it is stopped for
-        while lack := self._lack(node_without(node, {*stopped, *victims}, freed)):
+        victims: dict[str, str] = {}
+        while lack := self._lack(node_without(node, ranks_of(self._candidates, [*stopped, *victims]), freed_by_rank)):
             resource, missing = lack
             helpful = [key for key in choice if key not in victims and freed[key][resource]]
             # The largest go first, so that few are stopped. Of those that are enough alone, the cheapest stays first.
             helpful.sort(key=lambda key: -min(freed[key][resource], missing))
-            allowed = (key for key in helpful if self._may_preempt(victims | {key: resource}, stopped, wanted))
+            allowed = (key for key in helpful if self.may_preempt(victims | {key: resource}, stopped, node))
             if not (victim := next(allowed, None)):
                 return None
             victims[victim] = resource
-        return frozenset(victims)
+        return victims
+
+    @cached_property
+    def _candidate_keys(self) -> dict[str, str]:
+        """Return each candidate's key, by the key of each of its ranks."""
+        return {rank: key for key, candidate in self._candidates.items() for rank in candidate.ranks}
+
+    def _by_candidate(self, by_rank: Mapping[str, Resources]) -> dict[str, Resources]:
+        """Return these amounts added up over each candidate's ranks. Those of other jobs are left out."""
+        sums: dict[str, Resources] = {}
+        for rank, amounts in by_rank.items():
+            if key := self._candidate_keys.get(rank):
+                sums[key] = sums[key] + amounts if key in sums else amounts
+        return sums
 
     def _lack(self, node: Node) -> tuple[str, int] | None:
         """Return the key of something that the job lacks on the node, and how much of it is missing."""
@@ -54,8 +70,8 @@ class HostVictims:
 
     @cached_property
     def _taken(self) -> dict[str, Resources]:
-        """Return what each attempt in the lab has taken, by its key."""
-        return {one.key: one.taken for node in self._nodes for one in node.holdings}
+        """Return what each candidate has taken in the whole lab, by its key."""
+        return self._by_candidate({one.key: one.taken for node in self._nodes for one in node.holdings})
 
     @cached_property
     def _held(self) -> dict[str, Resources]:
@@ -66,8 +82,12 @@ class HostVictims:
                 held[one.user] += one.taken
         return held
 
-    def _may_preempt(self, victims: Mapping[str, str], stopped: Keys, wanted: Resources) -> bool:
-        """Return whether the rule holds for each victim, even if it were the last of its user's to stop."""
+    def may_preempt(self, victims: Mapping[str, str], stopped: Keys, node: Node) -> bool:
+        """Return whether the rule holds for each victim, even if it were the last of its user's to stop.
+
+        Each rank of the job is taken to want as much as it does on this node.
+        """
+        wanted = node.free - host.after_start(self._need, node).free
 
         def amount(key: str, resource: str) -> int:
             return self._taken.get(key, NO_RESOURCES)[resource]
@@ -82,6 +102,6 @@ class HostVictims:
             if candidate.user == self._user:
                 return candidate.job.priority < self._need.request.priority
             held = self._held[candidate.user][resource] - lost[candidate.user, resource] + amount(key, resource)
-            return held > self._held[self._user][resource] + wanted[resource]
+            return held > self._held[self._user][resource] + self._need.request.ranks * wanted[resource]
 
         return all(may_be_victim(key, resource) for key, resource in victims.items())

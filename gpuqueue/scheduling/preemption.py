@@ -8,15 +8,15 @@ from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.holdings import Holding
 from gpuqueue.model.jobs import Placement
 from gpuqueue.model.nodes import Node, Resumable
-from gpuqueue.scheduling import host, order
+from gpuqueue.scheduling import host, multinode, order
 from gpuqueue.scheduling.backfill import with_host_reserved
-from gpuqueue.scheduling.board import Board
-from gpuqueue.scheduling.candidates import find_candidates
+from gpuqueue.scheduling.board import NO_SHARE, Board
+from gpuqueue.scheduling.candidates import find_candidates, ranks_of
 from gpuqueue.scheduling.endings import shares_host, without_attempts
 from gpuqueue.scheduling.host_victims import PLANNED
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.placement import decide
-from gpuqueue.scheduling.snapshot import KeptRoom, Share, Snapshot, Waiting
+from gpuqueue.scheduling.snapshot import KeptRoom, Snapshot, Waiting
 from gpuqueue.scheduling.victims import VictimSearch
 
 START_TIMEOUT_S = 60  # the room stays reserved for this long after the victims must have ended
@@ -27,9 +27,9 @@ class Preemption:
     """A decision to stop these attempts for a queue's first job, and to store `room` as that queue's `kept`."""
 
     waiting: Waiting
-    stops: tuple[Resumable, ...]
+    stops: tuple[Resumable, ...]  # one for each job, however many ranks it has
     room: KeptRoom
-    placement: Placement  # where the job is to start
+    placements: tuple[Placement, ...]  # where each rank of the job is to start
 
 
 def preempt(snapshot: Snapshot) -> Preemption | None:
@@ -49,8 +49,15 @@ def preempt(snapshot: Snapshot) -> Preemption | None:
             place, keys = found
             stops = tuple(candidates[key].job for key in sorted(keys))
             until = snapshot.now + max(stop.stop_s for stop in stops) + START_TIMEOUT_S
-            room = KeptRoom(place.node.id, tuple(gpu.uuid for gpu in place.gpus), tuple(sorted(keys)), until)
-            return Preemption(need.waiting, stops, room, place.placement)
+            placements = tuple(rank.placement for rank in (place, *place.peers))
+            room = KeptRoom(
+                node=place.node.id,
+                uuids=tuple(uuid for placement in placements for uuid in placement.uuids),
+                stopping=tuple(sorted(ranks_of(candidates, keys))),
+                until=until,
+                peers=tuple(peer.node.id for peer in place.peers),
+            )
+            return Preemption(need.waiting, stops, room, placements)
     return None
 
 
@@ -87,16 +94,19 @@ def _after_pending_changes(snapshot: Snapshot) -> Snapshot:
 def _after_preemption(snapshot: Snapshot, need: Need, room: KeptRoom) -> Snapshot:
     """Return the cluster once the job has taken the room that is kept for it. Its GPUs appear full."""
     after = without_attempts(snapshot, room.stopping)
-    home = next((node for node in after.nodes if node.id == room.node), None)
+    home_ids = (room.node, *room.peers)
+    homes = [node for node in after.nodes if node.id in home_ids]
 
     def with_job(node: Node) -> Node:
         node = replace(node, gpus=tuple(_fully_claimed(gpu) if gpu.uuid in room.uuids else gpu for gpu in node.gpus))
-        if home and shares_host(home, node):
-            node = with_host_reserved(need, node)
-        return _with_planned_holding(need, node) if node.id == room.node else node
+        for home in homes:
+            if shares_host(home, node):
+                node = with_host_reserved(need, node)
+        return _with_planned_holding(need, node) if node.id in home_ids else node
 
-    share = after.shares.get(need.request.user, Share())
-    share = replace(share, jobs_on=Counter(share.jobs_on) + Counter(room.uuids))
+    share = after.shares.get(need.request.user, NO_SHARE)
+    reserved = sum((host.reserved(need.request, home) for home in homes), share.reserved)
+    share = replace(share, jobs_on=Counter(share.jobs_on) + Counter(room.uuids), reserved=reserved)
     return replace(after, nodes=list(map(with_job, after.nodes)), shares={**after.shares, need.request.user: share})
 
 
@@ -111,12 +121,12 @@ def _fully_claimed(gpu: Gpu) -> Gpu:
 
 
 def _blocked_needs(needs: Sequence[Need], board: Board) -> Iterator[Need]:
-    """Yield the single-node jobs that fit nowhere now, in fair-share order."""
+    """Yield the jobs that fit nowhere now, in fair-share order."""
     users = {need.request.user for need in needs}
     for user in sorted(users, key=lambda user: (order.fair_share_key(board.share(user)), user)):
         for need in order.sort_needs([need for need in needs if need.request.user == user], board.kinds_in_probe):
             # A job whose kind is being measured is about to need far less than a whole GPU.
             waits_for_probe = need.sharing_rules(board.kinds_in_probe).waits_for_probe
             has_gpus = need.eligible_gpus or not need.request.gpus
-            if need.request.ranks == 1 and has_gpus and not waits_for_probe and not board.best_place(need):
+            if has_gpus and not waits_for_probe and not multinode.place_all_ranks(board, need):
                 yield need

@@ -5,11 +5,13 @@ from gpuqueue.model.text import printable
 from gpuqueue.scheduling.preemption import Preemption
 from gpuqueue.store.connection import Store
 
+AGREED_S = 10  # how long a worker's agreement counts
 
-def record(store: Store, preemption: Preemption) -> bool:
-    """Ask the workers for its stops, and keep its room.
 
-    Return False if any of its jobs has moved on meanwhile, or the room has been drained.
+def record(store: Store, preemption: Preemption, worker: str) -> bool:
+    """Record that this worker would start its rank of the job. Once all have, ask for the stops and keep the room.
+
+    Return False if another worker has yet to agree, any of the jobs has moved on, or the room has been drained.
     """
     waiting = preemption.waiting
     return store.script(
@@ -20,6 +22,8 @@ def record(store: Store, preemption: Preemption) -> bool:
         stops=[{"id": stop.job, "run": stop.key} for stop in preemption.stops],
         detail=printable(f"gave way to job {waiting.head} ({waiting.queue.request.user})"),
         room=codec.dumps(preemption.room),
-        placement=codec.dumps(preemption.placement),
+        placements=codec.dumps(preemption.placements),
+        worker=worker,
+        agreed_ms=AGREED_S * 1000,
         kept_until=preemption.room.until,
     )

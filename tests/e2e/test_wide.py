@@ -94,6 +94,20 @@ def test_preemption_on_one_node_stops_all_ranks_and_the_job_comes_back_whole(lab
     assert wide.started(2).end().attempts == 2
 
 
+def test_a_job_on_each_node_gives_way_to_one_across_both_and_goes_on_afterwards(lab):
+    lab.run("limit", "--preempt-after", 0)
+    patient = [Gated(lab, f"on-{node}").submit(exclusive=True, resumable=True, node=node).started() for node in "ab"]
+    urgent = Wide(lab, priority=5).started()
+    for one in patient:
+        assert one.job.state == "queued"
+        assert f"gave way to job {urgent.id}" in lab.client.attempts(one.id)[0].reason
+    assert urgent.end().attempts == 1
+    for one in patient:
+        one.started(2).end()
+        assert one.reaches("succeeded").attempts == 2
+    assert leaves_nothing(lab)
+
+
 def test_an_update_reaches_every_rank(lab):
     wide = Wide(lab, time_limit="1h").started()
 

@@ -10,6 +10,10 @@ from gpuqueue.store import attempts, gathering, nodes, preemptions
 from tests.by_hand import ByHand, lines, submit
 
 
+def record(worker, preemption):
+    return preemptions.record(worker.store, preemption, worker.node.id)
+
+
 def drain(target, at=None):
     return lambda worker: admin.drain(worker.store, target, "", at, False)
 
@@ -52,8 +56,8 @@ def test_no_job_gives_way_for_room_that_has_just_been_drained(lab, target):
     worker.start_next()
     (urgent,), key = submit(lab, lines(1), priority=1), worker.claims[victim][0]
     room = KeptRoom(worker.node.id, worker.placement.uuids, (key,), until=2e9)
-    decided = Preemption(worker.ready()[urgent], (Resumable(key, victim, 0),), room, worker.placement)
+    decided = Preemption(worker.ready()[urgent], (Resumable(key, victim, 0),), room, (worker.placement,))
     drain(target)(worker)
-    assert not preemptions.record(worker.store, decided)
+    assert not record(worker, decided)
     admin.resume(worker.store, target, False)
-    assert preemptions.record(worker.store, decided)
+    assert record(worker, decided)

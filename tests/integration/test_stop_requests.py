@@ -13,6 +13,10 @@ from gpuqueue.store import nodes, preemptions
 from tests.by_hand import ByHand, lines, submit
 
 
+def record(worker, preemption):
+    return preemptions.record(worker.store, preemption, worker.node.id)
+
+
 def stops(worker):
     return nodes.beat(worker.store, worker.node, worker.redis_run).stops
 
@@ -34,12 +38,12 @@ def test_one_job_gets_one_preemption_and_its_room_lasts_until_it_starts(lab):
     def stopping(job):
         key = worker.claims[job][0]
         room = KeptRoom(worker.node.id, ("GPU-a",), (key,), time.time() + 600)
-        return Preemption(worker.ready()[urgent], (Resumable(key, job, 0),), room, worker.placement)
+        return Preemption(worker.ready()[urgent], (Resumable(key, job, 0),), room, (worker.placement,))
 
     one = stopping(first)
-    assert not preemptions.record(worker.store, replace(one, stops=(*one.stops, Resumable("ended", second, 0))))
+    assert not record(worker, replace(one, stops=(*one.stops, Resumable("ended", second, 0))))
     assert not stops(worker)
-    assert preemptions.record(worker.store, one) and not preemptions.record(worker.store, stopping(second))
+    assert record(worker, one) and not record(worker, stopping(second))
     assert list(stops(worker)) == [one.stops[0].key]
     worker.finish(first, "queued")
     assert worker.ready()[first].gave_way and worker.ready()[urgent].kept == one.room

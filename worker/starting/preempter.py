@@ -1,4 +1,4 @@
-"""Carries out pre-emptions. Each is made by the worker that will start the waiting job, which knows that it can."""
+"""Carries out pre-emptions. Each is made by the workers that will start the waiting job, which know that they can."""
 
 import logging
 import math
@@ -32,10 +32,11 @@ class Preempter:
         self._acted_at, self.due_at = time.monotonic(), math.inf
         if not (found := preempt(cluster)):
             return
-        if found.room.node != cluster.nodes[0].id:
+        own = cluster.nodes[0].id
+        if own not in (found.room.node, *found.room.peers):
             messages.tell(self._store, found.room.node, "dispatch")
             return
-        if preemptions.record(self._store, found):
+        if preemptions.record(self._store, found, own):
             log.info("job %s gives way to job %d", format_ids(stop.job for stop in found.stops), found.waiting.head)
         self._due_in(0)  # another job may be owed room too
 

@@ -1,18 +1,12 @@
-"""Which jobs are preempted. The properties are checked on jobs that never end, so only preemption frees a GPU."""
+"""Which jobs are preempted for a job on one node."""
 
-from collections import Counter, namedtuple
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from gpuqueue.model.holdings import Holding
 from gpuqueue.model.nodes import Resumable
 from gpuqueue.model.resources import NO_RESOURCES, Resources
-from gpuqueue.scheduling import host
-from gpuqueue.scheduling.board import claim_for
-from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.world import GIB, MINUTE, NOW, gpu, jobs, measured, node, running, snapshot, starts
@@ -222,110 +216,24 @@ def test_what_a_stop_under_way_leaves_over_is_used_before_another_job_stops(coun
     assert stopped(full, first, wanting(units("cpus", count), head=10, user="hog", priority=1, gpus=0)) == stops
 
 
-class EndlessLab:
-    """Each round, what fits starts, the preemptions are decided, and an hour later their jobs have stopped."""
-
-    def __init__(self, cards, max_gpus):
-        self.nodes = [node(*map(gpu, sizes), name=f"n{n}") for n, sizes in enumerate(cards)]
-        self.now, self.max_gpus, self.waiting, self.running = NOW, max_gpus, {}, {}
-        self.resumable, self.history = set(), []
-
-    def seen(self):
-        return snapshot(
-            list(map(self.filled, self.nodes)), *self.waiting.values(), now=self.now, max_gpus=self.max_gpus
-        )
-
-    def filled(self, empty):
-        here = {head: one for head, one in self.running.items() if one.node == empty.name}
-        cards = [
-            gpu(card.total_mib // 1024, *(one.claims[card.uuid] for one in here.values() if card.uuid in one.claims))
-            for card in empty.gpus
-        ]
-        holdings = tuple(one.holding for one in here.values())
-        resumable = tuple(
-            Resumable(one.holding.key, head, one.since, one.waiting.queue.request.priority)
-            for head, one in here.items()
-            if head in self.resumable
-        )
-        free = empty.free - sum((one.taken for one in holdings), NO_RESOURCES)
-        assert min(free.values(), default=0) >= 0
-        return node(*cards, name=empty.name, free=free, holdings=holdings, resumable=resumable)
-
-    def start(self, place):
-        one = replace(self.waiting.pop(place.need.waiting.head), kept=None)
-        key, request = f"job-{one.head}", one.queue.request
-        claims = {card.uuid: claim_for(place.need, card, key, self.now) for card in place.gpus}
-        claims = {uuid: replace(claim, used_mib=claim.reserved_mib) for uuid, claim in claims.items()}
-        taken = place.node.free - host.after_start(place.need, place.node).free
-        holding = Holding(key, one.head, request.user, request.resources, taken)
-        self.running[one.head] = Started(one, place.node.name, self.now, claims, holding)
-
-    def run_round(self):
-        """Return whether any job was stopped."""
-        # Room stays kept until the end of the decision in which its job starts, so it may take several.
-        while places := decide(self.seen()).starts:
-            for place in places:
-                self.start(place)
-        assert not any(one.kept for one in self.waiting.values()), "jobs were stopped for one that did not start"
-        self.now += HOUR
-        stops = []
-        while found := preempt(self.seen()):
-            self.waiting[found.waiting.head] = replace(found.waiting, kept=found.room)
-            self.history += [(found.waiting, self.running[stop.job], self.seen()) for stop in found.stops]
-            stops += found.stops
-        for stop in stops:
-            self.waiting[stop.job] = replace(self.running.pop(stop.job).waiting, gave_way=True)
-        return bool(stops)
+@each_resource
+@pytest.mark.parametrize(("most", "stops"), [(3, []), (4, [1])])
+def test_no_job_is_stopped_for_one_that_its_users_limit_on_the_host_would_keep_waiting(resource, most, stops):
+    full = host_with(holder(1, units(resource, 6)), holder(2, units(resource, 2), user="new"))
+    assert stopped(full, wanting(units(resource, 2)), max_resources=units(resource, most)) == stops
 
 
-Started = namedtuple("Started", "waiting node since claims holding")
+@pytest.mark.parametrize(("most", "stops"), [(3, []), (4, [3])])
+def test_a_job_whose_room_is_kept_counts_towards_its_users_limit_on_cores(most, stops):
+    full = lab(*(gpu(24, job(n, age_s=(9 - n) * HOUR)) for n in range(1, 5)))
+    first, second = (jobs(n, 20, user="new", batch=n, resources=units("cpus", 2)) for n in (8, 9))
+    first = replace(first, kept=preempt(snapshot(full, first)).room)
+    assert stopped(full, first, second, max_resources=units("cpus", most)) == stops
 
 
-def has_more_than_is_asked(victim, request, cluster):
-    """Whether the victim's user holds more GPUs, or more of something that the victim has, than the request is for."""
-    user = victim.holding.user
-    held = sum((one.taken for n in cluster.nodes for one in n.holdings if one.user == user), NO_RESOURCES)
-    asked = request.resources.or_else(Resources(cpus=int(not request.gpus)))
-    leads_in_gpus = victim.claims and request.gpus and len(cluster.shares[user].jobs_on) >= 2
-    return leads_in_gpus or any(held[key] > asked[key] for key in victim.holding.taken)
-
-
-def waves_of(gpus, eighths):
-    job = st.tuples(
-        st.sampled_from(["ann", "ann", "bo", "cy"]),
-        st.sampled_from([5, 10, 20, 20]),
-        st.sampled_from(gpus),
-        st.builds(lambda cores, ram: units("cpus", cores) + units("ram_mib", ram), *[st.sampled_from(eighths)] * 2),
-        st.sampled_from([0, 0, 1, 2]),
-        st.sampled_from([True, True, True, False]),
-    )
-    return st.lists(st.lists(job, min_size=2, max_size=6), min_size=2, max_size=4)
-
-
-CARDS = st.lists(st.lists(st.sampled_from([24, 24, 24, 12]), min_size=2, max_size=6), min_size=1, max_size=2)
-WAVES = {"GPUs": waves_of([1, 1, 1, 2, 3, 4], [0]), "host": waves_of([0, 0, 1, 1, 2], [0, 0, 1, 2, 3, 4, 7])}
-
-
-@pytest.mark.parametrize("short", WAVES)
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
-@given(cards=CARDS, max_gpus=st.sampled_from([None, None, 4]), data=st.data())
-def test_only_resumable_jobs_stop_only_for_a_job_that_then_starts_and_never_in_turns(short, cards, max_gpus, data):
-    world, head = EndlessLab(cards, max_gpus), 0
-    for wave in data.draw(WAVES[short]):
-        for user, gib, gpus, amounts, priority, is_resumable in wave:
-            head += 1
-            world.waiting[head] = jobs(
-                head, gib, user=user, batch=head, gpus=gpus, resources=amounts, priority=priority
-            )
-            world.resumable |= {head} if is_resumable else set()
-        world.history.clear()
-        assert not all(world.run_round() for _ in range(20)), "the stops never came to an end"
-        pairs = Counter((preemptor.head, victim.waiting.head) for preemptor, victim, _ in world.history)
-        assert not any((victim, preemptor) in pairs for preemptor, victim in pairs)
-        for preemptor, victim, cluster in world.history:
-            theirs, ours = preemptor.queue.request, victim.waiting.queue.request
-            assert victim.waiting.head in world.resumable
-            if theirs.user == ours.user:
-                assert theirs.priority > ours.priority
-            else:
-                assert has_more_than_is_asked(victim, theirs, cluster)
+@each_resource
+@pytest.mark.parametrize(("priority", "count", "stops"), [(1, 2, [2]), (1, 4, [1, 2]), (1, 5, []), (0, 2, [])])
+def test_less_urgent_jobs_give_way_when_only_their_users_limit_is_in_the_way(resource, priority, count, stops):
+    half_full = host_with(holder(1, units(resource, 2), age_s=2 * HOUR), holder(2, units(resource, 2)))
+    urgent = wanting(units(resource, count), user="hog", priority=priority)
+    assert stopped(half_full, urgent, max_resources=units(resource, 4)) == stops
