@@ -31,7 +31,7 @@ def place_all_ranks(board: Board, need: Need) -> Place | None:
     if need.request.ranks == 1:
         return board.best_place(need)
     responsive = [place for place in board.place_per_node(need) if is_responsive(place.node, board.now)]
-    ranked = sorted(responsive, key=lambda place: place.score)
+    ranked = sorted((_on_kept_gpus(board, place) for place in responsive), key=lambda place: place.score)
     by_model: dict[tuple[str, ...], list[Place]] = defaultdict(list)
     for place in ranked:
         by_model[tuple(gpu.name for gpu in place.gpus)].append(place)
@@ -43,6 +43,18 @@ def place_all_ranks(board: Board, need: Need) -> Place | None:
             first, *peers = sorted(chosen, key=lambda place: (is_loopback(place.node.address), place.node.name))
             return replace(first, peers=tuple(peers))
     return None
+
+
+def _on_kept_gpus(board: Board, place: Place) -> Place:
+    """Return the place on the GPUs of its node that are kept for the job, if it has such and they are free.
+
+    Those count towards its user's limit already, so ranks on better GPUs could leave too little of it for the last one.
+    """
+    if not (room := place.need.waiting.kept):
+        return place
+    obstacles = zip(place.node.gpus, board.obstacles(place.need, place.node), strict=True)
+    gpus = tuple(gpu for gpu, obstacle in obstacles if gpu.uuid in room.uuids and not obstacle)
+    return replace(place, gpus=gpus) if len(gpus) == len(place.gpus) else place
 
 
 def _pick_distinct_nodes(board: Board, need: Need, places: Sequence[Place]) -> list[Place]:

@@ -60,6 +60,7 @@ class VictimSearch:
         """
         self.snapshot, self.need, self.user = snapshot, need, need.request.user
         self.candidates, self.shares_now = candidates, shares_now
+        self._held: dict[str, set[str]] = {}  # the results of `_gpus_held`
         on_gpus = [key for key, candidate in candidates.items() if candidate.uuids and need.request.gpus]
         self.gpu_choice = {key for key in on_gpus if self._may_preempt(frozenset([key]), ())}
         self._choice_on: dict[str, list[str]] = defaultdict(list)  # by GPU UUID
@@ -96,9 +97,16 @@ class VictimSearch:
         return None
 
     def _own_jobs_under_limit(self) -> Keys:
-        """Return the less urgent jobs of the job's own user, if that user has any limit for them to count towards."""
-        limits = self.snapshot.limits
-        if limits.gpus_for(self.user) is None and not limits.resources_for(self.user):
+        """Return the less urgent jobs of the job's own user, if that user has a limit and is within it.
+
+        A limit that has been set below what a user runs stops nothing, or one urgent job would stop all that excess.
+        """
+        most_gpus, most = self.snapshot.limits.gpus_for(self.user), self.snapshot.limits.resources_for(self.user)
+        if most_gpus is None and not most:
+            return NOBODY
+        reserved = self.snapshot.shares.get(self.user, NO_SHARE).reserved
+        has_too_many_gpus = most_gpus is not None and len(self._gpus_held(self.user)) > most_gpus
+        if has_too_many_gpus or any(reserved[key] > most[key] for key in most):
             return NOBODY
         own = (candidate.job for candidate in self.candidates.values() if candidate.user == self.user)
         return frozenset(job.key for job in own if job.priority < self.need.request.priority)
@@ -125,6 +133,8 @@ class VictimSearch:
             return sum(1 / len(self.candidates[key].ranks) for key in option.keys)
 
         options = [option for option in options if multinode.is_responsive(option.nodes[0], self.snapshot.now)]
+        if len({option.nodes[0].name for option in options}) < self.need.request.ranks:
+            return
         # A node that has room is taken anyway, as the cheapest way to grow. So those with victims are tried first.
         firsts = sorted(options, key=lambda option: (not option.keys, victims_per_node(option)))
         for first in islice(filter(makes_room, firsts), MAX_FIRST_RANKS):
@@ -152,11 +162,19 @@ class VictimSearch:
         is_fair_on_hosts = all(self.host_victims.may_preempt(victims.for_host, victims.for_gpus, one) for one in hosts)
         return is_fair_on_hosts and self._may_preempt(victims.for_gpus, uuids)
 
-    def _gpus_held(self, user: str, stopped: Collection[str] = ()) -> set[str]:
-        """Return the GPUs that the user has a job on, once these attempts are stopped."""
+    def _gpus_lost(self, user: str, stopped: Collection[str]) -> set[str]:
+        """Return the GPUs on which the user has no job left once these attempts are stopped."""
         freed = [uuid for key in stopped if self.candidates[key].user == user for uuid in self.candidates[key].uuids]
         jobs_on = self.snapshot.shares.get(user, NO_SHARE).jobs_on
-        return {uuid for uuid, jobs in jobs_on.items() if jobs > freed.count(uuid)}
+        return {uuid for uuid in freed if jobs_on.get(uuid, 0) <= freed.count(uuid)}
+
+    def _gpus_held(self, user: str) -> set[str]:
+        """Return the GPUs that the user has a job on. For other users, those that they do not hold yet are left out."""
+        if user not in self._held:
+            held = {uuid for uuid, jobs in self.snapshot.shares.get(user, NO_SHARE).jobs_on.items() if jobs}
+            held_now = self.shares_now.get(user, NO_SHARE).jobs_on
+            self._held[user] = held if user == self.user else held.intersection(held_now)
+        return self._held[user]
 
     def _may_preempt(self, keys: Keys, uuids: Collection[str]) -> bool:
         """Return whether the job may preempt these attempts, to run on `uuids` and as many more as its ranks need.
@@ -165,16 +183,16 @@ class VictimSearch:
         included, than the waiting job's user will after the start. For single-GPU jobs, that is a lead of two.
         """
         unplaced = self.need.request.gpus * self.need.request.ranks - len(uuids)
-        count = len(self._gpus_held(self.user, keys) | set(uuids)) + unplaced
-        will_hold = max(count, len(self._gpus_held(self.user)) + 1)
+        own = self._gpus_held(self.user)
+        count = len((own - self._gpus_lost(self.user, keys)).union(uuids)) + unplaced
+        will_hold = max(count, len(own) + 1)
 
         def may_be_victim(key: str) -> bool:
             candidate = self.candidates[key]
             if candidate.user == self.user:
                 return candidate.job.priority < self.need.request.priority
-            held_now = self.shares_now.get(candidate.user, NO_SHARE).jobs_on
-            held = self._gpus_held(candidate.user, keys - {key}).intersection(held_now)
-            return len(held) > will_hold
+            held = self._gpus_held(candidate.user)
+            return len(held) - len(held & self._gpus_lost(candidate.user, keys - {key})) > will_hold
 
         return all(map(may_be_victim, keys))
 

@@ -87,6 +87,11 @@ def test_nothing_is_stopped_for_a_job_that_would_not_gain_by_it(nodes, waiting, 
     assert stopped(nodes, waiting, **fields) == []
 
 
+@pytest.mark.parametrize(("most", "stops"), [(2, [2]), (1, [])])
+def test_an_urgent_job_does_not_stop_all_that_runs_beyond_a_lowered_limit(most, stops):
+    assert stopped(lab(*TWO.gpus, gpu(24)), jobs(9, 20, user="hog", priority=1), max_gpus=most) == stops
+
+
 def test_a_preempted_job_preempts_no_other():
     assert stopped(TWO, replace(NEWCOMER, gave_way=True)) == []
 

@@ -88,6 +88,11 @@ def test_the_room_is_kept_on_the_node_that_comes_free_first():
     assert (place.need.waiting.head, len(place.peers)) == (19, 1)
 
 
+def test_the_job_starts_within_its_users_limit_though_other_gpus_have_come_free_too():
+    preemptor = replace(wide(), kept=preempt(snapshot([A, B], wide())).room)
+    assert starts([lab(gpu(), gpu(), name=name) for name in "ab"], preemptor, max_gpus=3) == ["19@a:1"]
+
+
 @each_resource
 @pytest.mark.parametrize(("count", "stops"), [(3, [1, 2]), (4, [])])
 def test_the_lead_on_the_host_must_hold_for_all_ranks_and_the_last_victim(resource, count, stops):
