@@ -1,16 +1,13 @@
 """Chooses the nodes for a multi-node job. The board fits each rank to its node as it would any job."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.ranks import is_loopback
-from gpuqueue.model.resources import NO_RESOURCES
-from gpuqueue.scheduling import host
 from gpuqueue.scheduling.board import Board, Place
-from gpuqueue.scheduling.endings import shares_host
 from gpuqueue.scheduling.need import Need
 
 # Room seldom comes free on several nodes at once, so a multi-node job gets a reservation far sooner than other jobs.
@@ -68,16 +65,7 @@ def _pick_distinct_nodes(board: Board, need: Need, places: Sequence[Place]) -> l
         if len(chosen) == need.request.ranks:
             break
         overlaps = place.node.name in chosen or any(gpu.uuid in gpus for gpu in place.gpus)
-        if overlaps or _lacks_host_beside(place, chosen.values()):
-            continue
-        if not board.over_limit(need.request.user, [*gpus.values(), *place.gpus]):
+        if not overlaps and not board.over_limit(need.request.user, [*gpus.values(), *place.gpus]):
             chosen[place.node.name] = place
             gpus |= {gpu.uuid: gpu for gpu in place.gpus}
     return list(chosen.values())
-
-
-def _lacks_host_beside(place: Place, others: Iterable[Place]) -> bool:
-    """Return whether other ranks, on nodes of the same machine, would take the cores or host memory that it needs."""
-    need, node = place.need, place.node
-    taken = sum((host.reserved(need.request, one.node) for one in others if shares_host(node, one.node)), NO_RESOURCES)
-    return bool(taken and host.shortage(need, replace(node, free=node.free - taken)))

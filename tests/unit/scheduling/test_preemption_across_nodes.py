@@ -111,11 +111,6 @@ def test_cores_that_are_kept_on_a_later_node_are_not_counted_as_free():
     assert stopped(nodes, first, second) == [4]
 
 
-def test_two_ranks_on_one_machine_need_its_cores_twice():
-    nodes = [lab(gpu(), name=name, machine="one") for name in "ab"]
-    assert starts(nodes, wide(resources=units("cpus", 4))) and not starts(nodes, wide(resources=units("cpus", 5)))
-
-
 ACROSS = [lab(gpu(24, rank(7, number, age_s=19 * HOUR)), name=name) for number, name in enumerate("cd")]
 
 
