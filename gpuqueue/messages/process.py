@@ -21,6 +21,10 @@ TIME_LIMIT_S = 45
 INHERITED = re.compile(r"HOME|PATH|LANG|LC_\w+|TZ|LD_LIBRARY_PATH|PYTHON\w+|SSL_CERT_\w+|\w+_CA_BUNDLE|(?i:\w+_proxy)")
 
 
+class _NoResult(Exception):
+    """The process failed, or ran out of time."""
+
+
 class Account(Protocol):
     """A user of this machine."""
 
@@ -42,18 +46,27 @@ def send(address: str, message: Message, account: Account | None = None) -> Deli
     """
     content = vars(message) | {"lines": list(message.lines), "fields": dict(message.fields)}
     user = account and {"uid": account.uid, "gid": account.gid, "groups": list(account.groups), "home": account.home}
-    return _run({"address": address.strip(), "message": content, "account": user})
+    try:
+        return Delivery(*_run({"address": address.strip(), "message": content, "account": user}))
+    except _NoResult as failure:
+        return Delivery(str(failure))
+    except OSError as error:
+        return Delivery(f"the worker cannot start a process to send it ({error.strerror})", may_repeat=True)
 
 
 def ask_apprise(address: str) -> str | None:
     """Return what Apprise finds wrong with the address and what to do about it, or None if it takes it."""
-    answer = _run({"address": address, "message": None, "account": None})
-    if answer.may_repeat:
-        raise GpuqueueError(f"--notify: the address could not be checked: {answer.error}.\nTry again.")
-    return answer.error
+    try:
+        problem: str | None = _run({"address": address, "message": None, "account": None})
+    except (_NoResult, OSError) as error:
+        raise GpuqueueError(
+            f"--notify: the address could not be checked: {error}.\nTry again, or else install gpuqueue again."
+        ) from None
+    return problem
 
 
-def _run(order: dict[str, Any]) -> Delivery:
+def _run(order: dict[str, Any]) -> Any:
+    """Return the result that `sender.py` gives for the order."""
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "gpuqueue.messages.sender"],
@@ -66,10 +79,11 @@ def _run(order: dict[str, Any]) -> Delivery:
             timeout=TIME_LIMIT_S,
         )
     except subprocess.TimeoutExpired:
-        return Delivery(f"the server gave no proper answer within {TIME_LIMIT_S} s")
-    except OSError as error:
-        return Delivery(f"no process could be started for it ({error.strerror})", may_repeat=True)
+        raise _NoResult(f"there was no proper answer within {TIME_LIMIT_S} s") from None
     try:
-        return Delivery(*json.loads(done.stdout))
-    except ValueError:
-        return Delivery(f"the process that handles it ended early (status {done.returncode})")
+        answer = json.loads(done.stdout.splitlines()[-1])  # a `sitecustomize` may have printed before it
+    except (IndexError, ValueError):
+        answer = {"crash": f"exit status {done.returncode}"}
+    if "crash" in answer:
+        raise _NoResult(f"the process that handles messages failed ({answer['crash']})")
+    return answer["result"]

@@ -1,4 +1,4 @@
-"""The program that `process.py` starts. It reads an order, sends its message or only checks its address, and answers."""
+"""The program that `process.py` starts. It sends one message, or only checks an address."""
 
 import encodings.idna  # noqa: F401  (sockets load it on first use, when Python's files may be closed to the user)
 import json
@@ -23,14 +23,13 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     try:
         with redirect_stdout(sys.stderr):
-            delivery = _carry_out(json.load(sys.stdin))
+            answer = {"result": _carry_out(json.load(sys.stdin))}
     except Exception as error:  # its text may quote the address
-        cause = f"{error.name} cannot be imported" if isinstance(error, ImportError) else type(error).__name__
-        delivery = Delivery(f"the process that handles it failed ({cause})")
-    print(json.dumps(delivery), flush=True)
+        answer = {"crash": f"no module {error.name}" if isinstance(error, ImportError) else type(error).__name__}
+    print(json.dumps(answer), flush=True)
 
 
-def _carry_out(order: dict[str, Any]) -> Delivery:
+def _carry_out(order: dict[str, Any]) -> Delivery | str | None:
     """Load the code, which the user may have no right to read, and become the user before acting on the address."""
     address = order["address"]
     if is_webhook(address):
@@ -39,7 +38,7 @@ def _carry_out(order: dict[str, Any]) -> Delivery:
         from gpuqueue.messages.services import problem_with, send
 
         if not order["message"]:
-            return Delivery(problem_with(address))
+            return problem_with(address)
     if order["account"]:
         _become(**order["account"])
     return send(address, Message(**order["message"]))

@@ -5,6 +5,7 @@ import ssl
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
 from apprise.manager_plugins import NotificationManager
+from apprise.plugins.email import NotifyEmail
 
 from gpuqueue.messages import exchanges
 from gpuqueue.messages.text import inert
@@ -39,10 +40,12 @@ def send(address: str, message: Message) -> Delivery:
     if service.overflow_mode == OverflowMode.UPSTREAM:  # or the service would refuse a long message
         service.overflow_mode = OverflowMode.TRUNCATE
     title, body = inert(message.title), "\n".join(map(inert, message.lines))
+    if not body:  # Apprise needs one; a chat would show the title twice, but a mail needs its subject
+        title, body = title if isinstance(service, NotifyEmail) else "", title
     with exchanges.watch() as outcomes:
         # `Apprise.notify` would obey the address's `retry` and `optional`, and so repeat a message or hide a failure.
         delivered = service.notify(
-            title=title, body=body or title, notify_type=NotifyType(message.kind), body_format=NotifyFormat.TEXT
+            title=title, body=body, notify_type=NotifyType(message.kind), body_format=NotifyFormat.TEXT
         )
     if delivered:
         return Delivery()

@@ -26,9 +26,10 @@ HARMLESS = r"""
       (?<=\S) [-+=/!] | (?<=\S\ ) [-+=/!]   # first in a line, they start a list, a heading or a command
     | [,;?'"%(]
     | \) (?!\w)                             # Kook's mentions are (met)all(met)
-    | (?<!\bwww) \. | : (?!//)              # links
+    | : (?!//)                              # the start of a link
+    | (?<!www) \. (?![a-z]{2,}[/?])         # a link without its scheme; a bare host looks just like train.py
     | (?<=[^\W_]) _ (?=[^\W_])              # inside a word, it is no emphasis
-    | \[ [\d,-]+ \] (?![(\[]|:\s*\S+$)      # an index, unless a link's target follows
+    | (?<=\w) \[ [\d,-]+ \] (?![(\[])       # an index, unless a link's target follows
 """
 MARKS = re.compile(rf"(?P<harmless>{HARMLESS})|[{re.escape(''.join(LOOKALIKES))}]", re.VERBOSE | re.IGNORECASE)
 
