@@ -6,14 +6,15 @@ from urllib.parse import quote
 from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
-from gpuqueue.client import Client, logs
+from gpuqueue.client import Client, logs, usage
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import actions, documents, metrics
 from gpuqueue.dashboard.guard import Guard, problem
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, OlderWorkers, Unreachable
-from gpuqueue.model.spreadsheet import jobs_csv
+from gpuqueue.model.spreadsheet import jobs_csv, usage_csv
 from gpuqueue.model.states import ACTIONS
+from gpuqueue.model.usage import Grouping, Report
 
 MAX_LISTED = 1000
 MAX_REQUEST_BYTES = 1024**2  # an action lists the ids of its jobs
@@ -37,6 +38,10 @@ def _filter() -> Filter:
         request.args.get(name, "").strip() or None for name in ("state", "user", "batch", "node", "text", "since")
     )
     return Filter(state, user, _whole_number("batch", batch) if batch else None, node, text, since)
+
+
+def _usage(client: Client, by: Grouping) -> Report:
+    return usage.report(client.connection, by, request.args.get("month"), request.args.get("since"))
 
 
 def _for_page(document: documents.Document) -> Response:
@@ -88,6 +93,17 @@ def create_app(client: Client, token: str) -> Flask:
     @app.get("/internal/batches")
     def batch_list() -> Response:
         return _for_page(documents.batch_list(client, _number("first", 0), min(MAX_LISTED, _number("count", 20))))
+
+    @app.get("/internal/usage")
+    def use_over_time() -> Response:
+        # Only nodes and models have the GPUs' own time, and there are fewer models to read.
+        return jsonify(documents.use_over_time(_usage(client, Grouping.MODEL)))
+
+    @app.get("/internal/usage.csv")
+    def usage_table() -> Response:
+        report = _usage(client, Grouping.USER)
+        name = f"usage-{report.since}-to-{report.until}.csv"
+        return Response(usage_csv(report), mimetype="text/csv", headers=_saved_as(name))
 
     @app.get("/internal/jobs.csv")
     def job_table() -> Response:

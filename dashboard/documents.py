@@ -26,6 +26,7 @@ from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.states import ACTIONS, ACTIVE_STATES, DISPLAY_ORDER, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.model.units import format_ids
+from gpuqueue.model.usage import DAY_S, Figure, GpuState, Report, Sums, hours
 from gpuqueue.scheduling.fit import Obstacle, is_idle
 from gpuqueue.scheduling.room import Room
 
@@ -203,3 +204,15 @@ def download(client: Client, job_id: str, attempt: int, rank: int = 0) -> tuple[
 
     parts = [f"job-{job.id}", str(attempt), f"rank{rank}" if rank else "", "end-only" if notes else "", "log"]
     return ".".join(filter(None, parts)), content()
+
+
+def use_over_time(report: Report) -> Document:
+    """Return the period's total, and the parts of each day's bar in hours."""
+    days = [{"start": day * DAY_S, **_bar(report.by_day.get(day, {}))} for day in report.days]
+    return {"total": report.total, "days": days}
+
+
+def _bar(sums: Sums) -> dict[str, float]:
+    """Return the GPUs' time in each state. A day from before the upgrade has only its jobs' hours to show."""
+    parts = {state.name.lower(): hours(sums, state) for state in GpuState}
+    return parts | {"unwatched": 0 if any(parts.values()) else hours(sums, Figure.GPUS)}

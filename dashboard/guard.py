@@ -13,7 +13,7 @@ from itsdangerous import TimestampSigner
 from gpuqueue import config
 
 OPEN_ENDPOINTS = ("static", "states_module", "health", "page")  # the page's files are the same for every lab
-DOWNLOAD_ENDPOINTS = ("job_table", "whole_log")
+DOWNLOAD_ENDPOINTS = ("job_table", "usage_table", "whole_log")
 SIGN_IN_S = 30 * 86400
 TICKET_S = 600
 HEADERS = {

@@ -17,7 +17,7 @@ from gpuqueue.devices.visible import offered
 from gpuqueue.errors import GpuqueueError, NewerFormat, Refused, Unreachable
 from gpuqueue.model.nodes import JOBS_PER_GPU, LIGHT_JOBS_PER_GPU, Node
 from gpuqueue.model.resources import NO_RESOURCES, Resources
-from gpuqueue.store import health
+from gpuqueue.store import health, usage
 from gpuqueue.store.connection import Store
 from gpuqueue.store.nodes import HeartbeatReply
 from gpuqueue.version import __version__
@@ -36,6 +36,7 @@ from gpuqueue.worker.node.inventory import Inventory
 from gpuqueue.worker.node.key_setup import KeySetup
 from gpuqueue.worker.node.monitor import IDLE_POLL_S
 from gpuqueue.worker.node.refusals import Refusals
+from gpuqueue.worker.reporting.gpu_time import GpuTime
 from gpuqueue.worker.reporting.heartbeat import Heartbeat
 from gpuqueue.worker.reporting.inbox import RESUME, Inbox
 from gpuqueue.worker.reporting.notify import Notifier
@@ -54,6 +55,7 @@ ADVERT_EVERY_S = 1  # the least time between two adverts, if only figures have c
 YOUNG_S, YOUNG_POLL_S = 120, 0.2  # jobs that have just started are watched closely
 RECONNECT_S = 0.5
 RESTORE_EVERY_S = 2
+GPU_TIME_EVERY_S = 4  # the least time between two reports of what the GPUs have done, unless an attempt has ended
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -109,11 +111,12 @@ class Worker:
         self._updates = Updates(store, live, access)
         self._notifier = Notifier(store, access)
         self._cleanup = Cleanup(store, folder, watcher, self._idle.user, timings.keep)
+        self._gpu_time = GpuTime()
         self._stopping = False
         self._messages = {"sync"}
         self._advert: Node | None = None
         self._outline: object = None
-        self._beat_at = self._restored_at = -math.inf
+        self._beat_at = self._restored_at = self._gpu_time_due_at = -math.inf
         self._redis_error = ""
 
     def join(self) -> None:
@@ -174,12 +177,14 @@ class Worker:
         live, inventory = self.live, self.inventory
         if ended := live.poll():
             inventory.monitor.refresh()  # its memory is promised again only once it is seen to be free
+            self._gpu_time_due_at = -math.inf
         self._gatherer.give_up_if_late()
         live.restore_ledger()
         inventory.look()
         running = live.under_way()
         for attempt in (*ended, *running):
             live.apply(attempt.key, inventory.sample(attempt.key, attempt.placement.uuids))
+        self._gpu_time.look(inventory.gpus.values(), running, time.monotonic())
         live.save(everything=self._restore_folder())
         young = any(attempt.claim.measuring or time.time() - attempt.claim.since < YOUNG_S for attempt in running)
         inventory.monitor.read_every(YOUNG_POLL_S if young else IDLE_POLL_S)
@@ -280,7 +285,15 @@ class Worker:
         self._reporter.read_estimates()
         self._notifier.send_due(reply.notices)
         self._undoing.start_due({} if leaving else reply.undoing)
+        if leaving or self._beat_at >= self._gpu_time_due_at:
+            self._send_gpu_time(clock_offset_s=reply.now - self._beat_at)
         return reply
+
+    def _send_gpu_time(self, clock_offset_s: float) -> None:
+        spans = self._gpu_time.unsent(clock_offset_s)
+        usage.add_spans(self.store, self._idle.id, self._idle.name, self._gpu_time.models, spans)
+        self._gpu_time.note_sent()
+        self._gpu_time_due_at = self._beat_at + GPU_TIME_EVERY_S
 
     def _close(self) -> None:
         self._inbox.close(redis_answers=not self._redis_error)

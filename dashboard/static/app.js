@@ -11,6 +11,7 @@ import { useRoute } from "./route.js";
 import { SignedIn, session } from "./signin.js";
 import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
+import { UseOverTime } from "./usage.js";
 
 const THEMES = { auto: "light", light: "dark", dark: "auto" }; // each, and the one after it
 const root = document.getElementById("app");
@@ -59,6 +60,7 @@ function App() {
       <div class="cluster" hidden=${Boolean(job)}>
         ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} /><${Users} ...${data} />`}
         <${Batches} paused=${Boolean(job)} />
+        <${UseOverTime} paused=${Boolean(job)} />
         <${JobList} filter=${filter} counts=${data?.counts} paused=${Boolean(job)} />
       </div>
       ${job && html`<${JobPage} key=${job} id=${job} attempt=${Number(attempt)} />`}

@@ -56,7 +56,7 @@ COMMANDS = {
         "doctor": ("doctor", "Check the set-up, and say what to fix."),
         "key": ("joining", "Show or replace the key that seals my jobs."),
         "limit": ("limit", "Show or set the lab's limits."),
-        "usage": ("lab", "Show GPU time per user."),
+        "usage": ("usage", "Show GPU time used and wasted, by user, node or model."),
     },
 }
 SYNONYMS = {

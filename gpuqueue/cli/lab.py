@@ -1,13 +1,11 @@
-"""`gpuqueue clean` and `usage`."""
+"""`gpuqueue clean`."""
 
 import click
 
 from gpuqueue import config
-from gpuqueue.cli.common import json_option, print_json, with_client
-from gpuqueue.cli.render.table import Column, table_lines, terminal_width
+from gpuqueue.cli.common import with_client
 from gpuqueue.client import Client, admin
-from gpuqueue.model.resources import RESOURCES
-from gpuqueue.model.units import format_duration, parse_age, parse_duration, plural
+from gpuqueue.model.units import format_duration, parse_age, plural
 
 
 @click.command()
@@ -24,19 +22,3 @@ def clean(client: Client, older_than: str | None, all_users: bool, dry_run: bool
         admin.delete_old_runs(client.connection, age_s)
     what = f"{plural(sum(len(batch.ids) for batch in old), 'job')} in {plural(len(old), 'batch')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what} that ended over {format_duration(age_s)} ago.")
-
-
-@click.command()
-@click.option("--since", metavar="TIME", default="30d", show_default=True, help="In whole days (UTC), today included.")
-@json_option
-@with_client
-def usage(client: Client, since: str, as_json: bool) -> None:
-    """Show each user's hours of GPUs, memory and cores. Each job that shares a GPU counts in full."""
-    found = admin.usage(client.connection, parse_duration(since))
-    if as_json:
-        print_json({"users": [{"user": user, **hours} for user, hours in found.items()]})
-        return
-    headings = ("GPU-HOURS", "GIB-HOURS", *(resource.usage_heading for resource in RESOURCES))
-    columns = [Column("USER"), *(Column(heading, align="r") for heading in headings)]
-    rows = [[user, *(f"{figure:,.2f}" for figure in hours.values())] for user, hours in found.items()]
-    click.echo("\n".join(table_lines(columns, rows, terminal_width())) if rows else "No GPU time in this period.")

@@ -1,8 +1,7 @@
-"""Administers the lab: its limits, drains, dead nodes, old batches, usage, and the health of its Redis."""
+"""Administers the lab: its limits, drains, dead nodes, old batches, and the health of its Redis."""
 
 import ipaddress
 import json
-import math
 import os
 import shutil
 import socket
@@ -14,14 +13,12 @@ from gpuqueue import config
 from gpuqueue.client.select import workers_named
 from gpuqueue.errors import Full, GpuqueueError, InputError
 from gpuqueue.local import run_folders
-from gpuqueue.model.jobs import Attempt, Batch
+from gpuqueue.model.jobs import Batch
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import DrainOrder, Limits
-from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_duration, format_ids, parse_future_time, plural
 from gpuqueue.store import attempts, batches, deleted, drains, health, jobs, messages, nodes
 from gpuqueue.store import limits as stored_limits
-from gpuqueue.store import usage as stored_usage
 from gpuqueue.store.connection import NoChannels, Store
 
 MAX_REASON_CHARS = 200
@@ -160,22 +157,6 @@ def delete_old_runs(store: Store, age_s: float) -> None:
     """Delete what old `gpuqueue run`s have left on this machine, once their batches are gone."""
     if store.private:  # no other Redis can say which are
         run_folders.delete_old(age_s, batches.tokens(store))
-
-
-def usage(store: Store, period_s: float) -> dict[str, dict[str, float]]:
-    """Return each user's hours of use over whole days (UTC), running jobs included. The heaviest user is first."""
-    now = batches.redis_time(store)
-    today = int(now // stored_usage.DAY_S)
-    days = range(today + 1 - min(stored_usage.KEEP_DAYS, max(1, math.ceil(period_s / stored_usage.DAY_S))), today + 1)
-    sums = stored_usage.read(store, days)
-    for record in jobs.read(store, list(jobs.find(store, JobState.RUNNING))):
-        began, ram_mib = record.started_at or now, record.latest.peak_ram_mib if record.latest else None
-        so_far = Attempt(0, record.placements, began, now - began, mem_mib=record.mem_mib, peak_ram_mib=ram_mib)
-        for day, amounts in stored_usage.by_day(so_far).items():
-            if day in days:
-                sums[record.user].update({name: round(amount) for name, amount in amounts.items()})
-    largest_first = sorted(sums, key=lambda user: -sums[user][stored_usage.GPUS])
-    return {user: stored_usage.in_hours(sums[user]) for user in largest_first}
 
 
 def redis_name(store: Store) -> str:

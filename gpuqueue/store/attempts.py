@@ -140,7 +140,7 @@ def finish(
 
     A job that is queued again gets the `remark` when it succeeds. Return False if the rank no longer holds the job.
     """
-    used = usage.by_day(replace(attempt, placements=(attempt.placements[attempt.rank],)))
+    used = usage.entries(store, queue.request.user, attempt)
     verdict, attempt = for_rank(verdict, ending, attempt)
     outcome = "failed" if verdict.failure else "stopped" if verdict.state == JobState.QUEUED else verdict.state
     stored = replace(attempt, failure=verdict.failure, reason=verdict.reason, outcome=outcome, samples=())
@@ -169,7 +169,6 @@ def finish(
         tail_of=attempt.rank,  # the rank whose last output is kept, if this report decides
         usage=used,
         written=list(map(codec.dumps, written)) or None,  # as ASCII, since cjson cannot read every path
-        keep_usage_s=usage.KEEP_DAYS * usage.DAY_S,
     )
 
 

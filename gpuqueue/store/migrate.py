@@ -10,9 +10,11 @@ point, and several may work at once. No other script runs until that key is gone
 
 import json
 import logging
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import redis
@@ -24,11 +26,13 @@ from gpuqueue.store.scripts import Reply
 
 FIRST_STEP = "lab"  # each later one is named by the last job id that is done
 JOBS_PER_STEP = 500
-USAGE_DAYS = 401
+USAGE_DAYS = 400
+USAGE_FIGURES = {"gpu": "gpu", "mem": "mem", "cores": "cpus", "ram": "ram_mib"}  # the new name of each
+UNKNOWN = "(unknown)"  # the node and the model of older use
 LATELY_ENDED = 2000
 ENDED = ("succeeded", "failed", "cancelled")
 STATES = ("queued", "held", "running", *ENDED)
-JOB_FIELDS = ("state", "origin", "attempt", "run", "reason", "exit_code", "finished", "placements", "so_far")
+JOB_FIELDS = ("user", "state", "origin", "attempt", "run", "reason", "exit_code", "finished", "placements", "so_far")
 DROPPED_FIELDS = ("worker", "node", "ranks", "cancel", "failing", "stop", "stop_run", "stop_detail")
 
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError)  # what converting a damaged record raises
@@ -127,15 +131,23 @@ def _drains(read: _Reader) -> Iterator[Command]:
 
 
 def _usage(read: _Reader) -> Iterator[Command]:
-    """Cores and host memory were counted in keys of their own."""
+    """A day had a field for each user and figure, in one key for GPUs and one for the host."""
     ((seconds, _),) = read([("TIME",)])
-    days = [int(seconds) // 86400 - back for back in range(USAGE_DAYS)]
-    for day, sums in zip(days, read.hashes([f"gq:host_usage:{day}" for day in days]), strict=True):
-        for field, amount in sums.items():
+    for day in range(int(seconds) // 86400 - USAGE_DAYS, int(seconds) // 86400 + 1):
+        old_keys = (f"gq:usage:{day}", f"gq:host_usage:{day}")
+        users: dict[str, dict[str, float]] = defaultdict(dict)
+        total: dict[str, float] = defaultdict(float)
+        for field, amount in ChainMap(*read.hashes(old_keys)).items():
             name, _, user = field.partition(":")
-            yield "HSET", f"gq:usage:{day}", f"{'cpus' if name == 'cores' else 'ram_mib'}:{user}", amount
-        if sums:
-            yield "DEL", f"gq:host_usage:{day}"
+            with suppress(*DAMAGE):
+                figure, value = USAGE_FIGURES[name], round(float(amount), 3)
+                users[user][figure] = value
+                total[figure] += value
+        if users:
+            yield "DEL", *old_keys
+            for by, rows in {"user": users, "node": {UNKNOWN: total}, "model": {UNKNOWN: total}}.items():
+                yield "HSET", f"gq:usage:{day}:{by}", *(part for name in rows for part in (name, _json(rows[name])))
+                yield "EXPIREAT", f"gq:usage:{day}:{by}", (day + USAGE_DAYS) * 86400
 
 
 def _workers(read: _Reader) -> Iterator[Command]:
@@ -196,7 +208,7 @@ def _next_jobs(read: _Reader) -> tuple[list[Command], str | None]:
         if job_id in jobs:
             commands += _job(job_id, jobs[job_id], _object((envelope or "").partition("\n")[0]))
     commands += _attempts(read, jobs)
-    commands += _ended_ranks(read, [job_id for job_id, job in jobs.items() if "ranks" in job])
+    commands += _ended_ranks(read, {job_id: job["user"] for job_id, job in jobs.items() if "ranks" in job})
     commands += _queues(read, sorted({job["origin"] for job in jobs.values()}))
     commands.append(("ZREMRANGEBYRANK", "gq:lately_ended", 0, -LATELY_ENDED - 1))
     return commands, str(ids[-1])
@@ -267,18 +279,24 @@ def _outcome(attempt: Document, job: Mapping[str, str]) -> str:
     return "succeeded" if attempt.get("exit_code") == 0 else "cancelled"
 
 
-def _ended_ranks(read: _Reader, ids: Sequence[int]) -> Iterator[Command]:
-    """Convert the reports of the ranks that have ended while others of their job still run."""
-    for job_id, stored in zip(ids, read.hashes([f"gq:ended_ranks:{n}" for n in ids]), strict=True):
+def _ended_ranks(read: _Reader, users: Mapping[int, str]) -> Iterator[Command]:
+    """Convert the reports of the ranks that have ended while others of their job still run. `users` is by job id."""
+    for job_id, stored in zip(users, read.hashes([f"gq:ended_ranks:{n}" for n in users]), strict=True):
         for rank in filter(str.isdigit, stored):
-            yield "HSET", f"gq:ended_ranks:{job_id}", rank, _converted(stored[rank], _report, ensure_ascii=False)
+            convert = partial(_report, user=users[job_id], rank=int(rank))
+            yield "HSET", f"gq:ended_ranks:{job_id}", rank, _converted(stored[rank], convert, ensure_ascii=False)
 
 
-def _report(report: Document) -> Document:
+def _report(report: Document, user: str, rank: int) -> Document:
     attempt = with_placements(json.loads(report["attempt"]))
     attempt.pop("samples", None)  # the report has them too
     names = {"gpu": "gpu_s", "mem": "mib_s", "cpus": "core_s", "ram_mib": "ram_mib_s"}
-    usage = {day["day"]: {new: day[old] for new, old in names.items()} for day in report["usage"]}
+    rows = {"user": user, "node": attempt["placements"][rank]["node"], "model": UNKNOWN}
+    usage = [
+        (int(day["day"]), by, name, {new: day[old] for new, old in names.items()})
+        for day in report["usage"]
+        for by, name in rows.items()
+    ]
     if queue := report.get("queue"):
         queue["doc"] = _converted(queue["doc"], converted_queue)
     return report | {"attempt": _json(attempt), "usage": usage}
