@@ -213,6 +213,6 @@ def use_over_time(report: Report) -> Document:
 
 
 def _bar(sums: Sums) -> dict[str, float]:
-    """Return the GPUs' time in each state. A day from before the upgrade has only its jobs' hours to show."""
+    """Return the GPUs' time in each state. A day on which no worker noted that has only its jobs' hours."""
     parts = {state.name.lower(): hours(sums, state) for state in GpuState}
     return parts | {"unwatched": 0 if any(parts.values()) else hours(sums, Figure.GPUS)}

@@ -11,7 +11,7 @@ import { useRoute } from "./route.js";
 import { SignedIn, session } from "./signin.js";
 import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
-import { UseOverTime } from "./usage.js";
+import { showUseOverTime, UseOverTime } from "./usage.js";
 
 const THEMES = { auto: "light", light: "dark", dark: "auto" }; // each, and the one after it
 const root = document.getElementById("app");
@@ -54,14 +54,15 @@ function App() {
       <a class="brand" href="#"><img src="static/icon.svg" alt="" />gpuqueue</a>
       <span class="pulse ${error ? "away" : data ? "live" : ""}">${status}</span>
       <span class="detail acting">acts as <b>${session.user}</b></span>
+      ${!job && html`<button class="jump" onClick=${showUseOverTime}>Use over time</button>`}
       <button onClick=${nextTheme}>Theme: ${theme}</button>
     </header>
     <main class=${error ? "stale" : ""}>
       <div class="cluster" hidden=${Boolean(job)}>
         ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} /><${Users} ...${data} />`}
         <${Batches} paused=${Boolean(job)} />
-        <${UseOverTime} paused=${Boolean(job)} />
         <${JobList} filter=${filter} counts=${data?.counts} paused=${Boolean(job)} />
+        <${UseOverTime} paused=${Boolean(job)} />
       </div>
       ${job && html`<${JobPage} key=${job} id=${job} attempt=${Number(attempt)} />`}
     </main>

@@ -69,13 +69,11 @@ function Bars({ days, label }) {
 }
 
 function summary(total) {
-  const jobs = total.gpu_hours;
-  const wasted = (name) => (jobs ? share(total[`${name}_gpu_hours`], jobs) : "0%");
   return [
     total.online_gpu_hours &&
       `GPUs were in use for ${share(total.in_use_gpu_hours, total.online_gpu_hours)} of their time online.`,
-    `Jobs had ${hours(jobs)} GPU-hours, each in full on a shared GPU:`,
-    `${wasted("failed")} in failed attempts, ${wasted("idle")} idle.`,
+    `Jobs had ${hours(total.gpu_hours)} GPU-hours, counting each in full on a shared GPU.`,
+    `Of those, ${hours(total.failed_gpu_hours)} went to failed attempts and ${hours(total.idle_gpu_hours)} were idle.`,
   ]
     .filter(Boolean)
     .join(" ");
@@ -99,11 +97,13 @@ function useUsage(period, paused) {
   return usage;
 }
 
+export const showUseOverTime = () => document.getElementById("over-time").scrollIntoView();
+
 export function UseOverTime({ paused }) {
   const [period, setPeriod] = useState("since=30d");
   const usage = useUsage(period, paused);
   const hasUse = usage && (usage.total.gpu_hours || usage.total.online_gpu_hours);
-  return html`<section class="panel over-time" aria-label="Use over time">
+  return html`<section id="over-time" class="panel over-time" aria-label="Use over time">
     <header>
       <h2>Use over time</h2>
       <span class="detail">GPU-hours on each day (UTC)</span>

@@ -42,5 +42,5 @@ def jobs_csv(jobs: Sequence[Job]) -> bytes:
 def usage_csv(report: Report) -> bytes:
     """Return a line for each row of the report. Each has the period, so that several reports can share a sheet."""
     period = (str(report.since), str(report.until))
-    rows = ([name, *(round(hours, 4) for hours in row.values()), *period] for name, row in report.rows.items())
+    rows = ([name, *(round(hours, 6) for hours in row.values()), *period] for name, row in report.rows.items())
     return _csv([report.by, *report.total, "since_utc", "until_utc"], rows)
