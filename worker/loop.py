@@ -55,7 +55,7 @@ ADVERT_EVERY_S = 1  # the least time between two adverts, if only figures have c
 YOUNG_S, YOUNG_POLL_S = 120, 0.2  # jobs that have just started are watched closely
 RECONNECT_S = 0.5
 RESTORE_EVERY_S = 2
-GPU_TIME_EVERY_S = 4  # the least time between two reports of what the GPUs have done, unless an attempt has ended
+GPU_TIME_EVERY_S = 4  # what the GPUs have done is sent after a heartbeat, but as a rule no more often than this
 
 log = logging.getLogger("gpuqueue.worker")
 
@@ -177,7 +177,8 @@ class Worker:
         live, inventory = self.live, self.inventory
         if ended := live.poll():
             inventory.monitor.refresh()  # its memory is promised again only once it is seen to be free
-            self._gpu_time_due_at = -math.inf
+        if any(time.time() - attempt.claim.since > IDLE_POLL_S for attempt in ended):
+            self._gpu_time_due_at = -math.inf  # so that a report just after a job's end has its idle time
         self._gatherer.give_up_if_late()
         live.restore_ledger()
         inventory.look()
