@@ -7,12 +7,13 @@ from gpuqueue.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpuqueue.client import Client
-    from gpuqueue.errors import GpuqueueError, InputError, JobFailed, Unreachable, WaitTimeout
+    from gpuqueue.errors import BatchHeld, GpuqueueError, InputError, JobFailed, Unreachable, WaitTimeout
     from gpuqueue.integrations.executor import Executor
     from gpuqueue.local.pick import pick_gpus
     from gpuqueue.model.jobs import Job
 
 __all__ = [
+    "BatchHeld",
     "Client",
     "Executor",
     "GpuqueueError",

@@ -45,6 +45,10 @@ class JobFailed(GpuqueueError):
     """A call's job ended without a result, and without an exception that can be raised here."""
 
 
+class BatchHeld(GpuqueueError):
+    """The jobs that are waited for cannot end, since `--fail-fast` has held those that are left."""
+
+
 class WaitTimeout(GpuqueueError, TimeoutError):
     """The jobs had not ended when the timeout passed."""
 

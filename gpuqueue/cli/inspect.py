@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -56,8 +57,10 @@ def show(client: Client, job_id: str, as_json: bool) -> None:
     if as_json:
         print_json(job.to_json())
     else:
-        options = format_options(jobs.options(client.connection, job.id))
-        click.echo("\n".join(job_lines(job, client.attempts(job), options)))
+        options = jobs.options(client.connection, job.id)
+        for batch in batches:
+            options = replace(options, fail_fast=batch.fail_fast, notify_on=batch.notify_on)
+        click.echo("\n".join(job_lines(job, client.attempts(job), format_options(options))))
 
 
 @click.command()

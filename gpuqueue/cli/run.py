@@ -74,8 +74,7 @@ def _retry(client: Client, batch: Batch, same_code: bool) -> None:
     """Queue those of the batch's jobs again that have not succeeded, which may be none."""
     from gpuqueue.client import retrying
 
-    with suppress(GpuqueueError):
-        retrying.retry(client.connection, (), batch.id, False, {}, same_code, lambda text: say_notes([text]))
+    retrying.resume(client.connection, batch, same_code, lambda text: say_notes([text]))
 
 
 def _stop(client: Client, batch: Batch, simulate: str | None) -> None:

@@ -54,6 +54,7 @@ def shell(client: Client, ticket: str | None, **options: Any) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     options |= {"name": "shell", "probe": "live" if options["mem"] else "off", "retries": 0, "restart": "never"}
+    options |= {"begin": "now", "notify": "none"}  # whatever [defaults] says: its user is waiting here
     job = client.submit(placeholder.command(ticket), snapshot=False, **options)
     try:
         found = _wait_for_turn(client, job, ticket)

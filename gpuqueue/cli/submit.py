@@ -32,7 +32,6 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--sequential", is_flag=True, help="Run the jobs one after another."),
         click.option("--lines", is_flag=True, help="Take each line as a job, with no evaluation."),
         click.option("--sweep", metavar="KEY=a,b", multiple=True, help="One job per value of {KEY}; several multiply."),
-        click.option("--notify", metavar="URL", default="", help="Call this webhook when the batch ends."),
         click.option("--dry-run", is_flag=True, help="List the jobs and their order; change nothing."),
         click.option("--wait", is_flag=True, help="Wait until the jobs end, as `run` always does."),
         json_option,
@@ -63,7 +62,6 @@ def prepare(
     sequential: bool,
     lines: bool,
     sweep: Sequence[str],
-    notify: str,
     dry_run: bool,
     before_evaluating: Callable[[], object],
     pool: str = "",
@@ -81,13 +79,13 @@ def prepare(
         if file is not None or lines or sequential:
             raise InputError("--like repeats one job, so it takes no -f, --lines or --sequential.\nDrop one of them.")
         sweeps = planner.parse_sweeps(sweep)
-        submission = copy_of(client.connection, like, words, settings, notify, sweeps, pool, same_code)
+        submission = copy_of(client.connection, like, words, settings, sweeps, pool, same_code)
         if not dry_run:
             before_evaluating()
         return submission
     if file is None and not words:
         raise InputError("there is nothing to run.\nGive a script with -f FILE, or a command after --.")
-    options, env = check_options(settings, notify, sequential), dict(os.environ)
+    options, env = check_options(settings, sequential), dict(os.environ)
     say_notes(config.ignored_settings())
     common: dict[str, Any] = {
         "cwd": working_directory(),

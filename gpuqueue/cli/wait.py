@@ -7,9 +7,9 @@ import click
 
 from gpuqueue.cli.common import batch_option, folded, json_option, print_json, say, with_client
 from gpuqueue.cli.render.progress import show_progress
-from gpuqueue.cli.render.summary import summary_lines
+from gpuqueue.cli.render.summary import held_lines, summary_lines
 from gpuqueue.client import Client, select
-from gpuqueue.client.wait import Progress, mark_reported, unreported_batches, watch
+from gpuqueue.client.wait import Progress, mark_reported, read_waited, unreported_batches, watch
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import merge_ranges, parse_duration
 
@@ -20,8 +20,8 @@ def follow(client: Client, spans: Sequence[range], timeout_s: float | None, to_s
 
 
 def print_summary(client: Client, spans: Sequence[range], last: Progress, to_stderr: bool) -> bool:
-    """Print the summary of jobs that have ended. Return whether all succeeded."""
-    lines = summary_lines(client, spans, last.counts)
+    """Print the summary of jobs that have ended, or are held. Return whether all succeeded."""
+    lines = summary_lines(client, spans, last.counts) + held_lines(client, last.held)
     click.echo("\n".join(part for text in lines for part in folded(text, sys.stdout, 4)), err=to_stderr)
     return last.counts[JobState.SUCCEEDED] == last.total
 
@@ -33,7 +33,7 @@ def print_summary(client: Client, spans: Sequence[range], last: Progress, to_std
 @json_option
 @with_client
 def wait(client: Client, ids: Sequence[str], batch: int | None, timeout: str | None, as_json: bool) -> None:
-    """Wait until jobs end, and exit with 1 unless all succeeded.
+    """Wait until jobs end, or --fail-fast holds the rest. Exit with 1 unless all succeeded.
 
     With no id: all of mine, but for those that an earlier such wait has reported.
     """
@@ -41,11 +41,12 @@ def wait(client: Client, ids: Sequence[str], batch: int | None, timeout: str | N
     mine = [] if ids or batch else unreported_batches(client.connection)
     spans = select.resolve(client.connection, ids, batch).spans or merge_ranges(found.ids for found in mine)
     try:
-        succeeded = follow(client, spans, timeout_s, to_stderr=as_json)
+        last = show_progress(watch(client.connection, spans, timeout_s))
     except KeyboardInterrupt:
         say("No longer waiting. The jobs go on; `gpuqueue cancel` ends them.")
         raise
+    succeeded = print_summary(client, spans, last, to_stderr=as_json)
     mark_reported(client.connection, mine)
     if as_json:
-        print_json({"jobs": [job.to_json() for job in client.wait(spans)]})
+        print_json({"jobs": [job.to_json() for job in read_waited(client.connection, spans, last.total)]})
     sys.exit(0 if succeeded else 1)

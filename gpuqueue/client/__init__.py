@@ -63,7 +63,6 @@ class Client:
         same_code: bool = False,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
-        notify: str = "",
         **options: Any,
     ) -> Job:
         """Queue one command, its words kept exactly. `options` are those of `gpuqueue submit`: mem="8G", gpus=2.
@@ -80,10 +79,10 @@ class Client:
         if same_code and like is None:
             raise InputError("`same_code` is for a copy of a job.\nGive `like` too.")
         if like is None:
-            return self._plan_and_submit(partial(plan_command, words), words[0], cwd, env, notify, options)[0]
+            return self._plan_and_submit(partial(plan_command, words), words[0], cwd, env, options)[0]
         if cwd is not None or env is not None:
             raise InputError("a copy has its original's folder and environment.\nGive `like` without `cwd` or `env`.")
-        copy = copies.copy_of(self.connection, like, words, options, notify, same_code=same_code)
+        copy = copies.copy_of(self.connection, like, words, options, same_code=same_code)
         return self.job(submit.publish(self.connection, copy).ids[0])
 
     def submit_script(
@@ -93,7 +92,6 @@ class Client:
         *,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
-        notify: str = "",
         lines: bool = False,
         sequential: bool = False,
         **options: Any,
@@ -103,7 +101,7 @@ class Client:
 
         data = script.encode(errors="surrogateescape") if isinstance(script, str) else script
         make_plan = partial(plan_script, data, source="-", args=list(args), lines=lines, sequential=sequential)
-        return self._plan_and_submit(make_plan, "script", cwd, env, notify, options, sequential)
+        return self._plan_and_submit(make_plan, "script", cwd, env, options, sequential)
 
     def _plan_and_submit(
         self,
@@ -111,13 +109,12 @@ class Client:
         name: str,
         cwd: str | os.PathLike[str] | None,
         env: Mapping[str, str] | None,
-        notify: str,
         options: Mapping[str, Any],
         sequential: bool = False,
     ) -> list[Job]:
         from gpuqueue.client import submit
 
-        checked = submit.check_options(options, notify, sequential)
+        checked = submit.check_options(options, sequential)
         submit.check_ready(self.connection)
         env = dict(os.environ if env is None else env)
         folder = submit.working_directory() if cwd is None else os.path.abspath(cwd)
@@ -162,7 +159,10 @@ class Client:
         return list(found.jobs)
 
     def wait(self, ids: Ids, *, timeout: float | None = None) -> list[Job]:
-        """Return the jobs once all have ended, well or not. It raises `WaitTimeout` after `timeout` seconds."""
+        """Return the jobs once all have ended, well or not.
+
+        It raises `WaitTimeout` after `timeout` seconds, and `BatchHeld` once `fail_fast` has held all that are left.
+        """
         return wait.ended_jobs(self.connection, select.resolve(self.connection, ids).spans, timeout)
 
     def logs(self, job: Id, *, tail: int | None = None, attempt: int | None = None, rank: int = 0) -> str:

@@ -10,7 +10,7 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.jobs import Request
-from gpuqueue.model.states import REQUEUE, RETRY, Action, JobState, stored_states
+from gpuqueue.model.states import RELEASE, REQUEUE, RETRY, Action, JobState, stored_states
 from gpuqueue.model.units import format_ids, spans_of
 from gpuqueue.store import actions as stored_actions
 from gpuqueue.store import jobs, messages, nodes
@@ -31,6 +31,8 @@ def apply(
 
     It is an error if no job allowed it, unless the user saw them in a list: then they have only changed since.
     """
+    if action in (RELEASE, RETRY):
+        store.catch_up()  # these end a batch's halt, so `--fail-fast` must first have held all its jobs
     records = candidates(store, action, selection, force)
     refused = set(stored_actions.apply(store, action.name, records, config.user_name(), change, selection.seen))
     allowed = [record for record in records if record.id not in refused]

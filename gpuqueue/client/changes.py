@@ -145,7 +145,8 @@ class ChangePlanner:
         try:
             if time_limit_s := changes.get("time_limit"):
                 self._roster.limits.check_time(time_limit_s)
-            return before.with_values(changes)
+            options = before.with_values(changes)
+            return options.stored_at(self._roster.now) if "begin" in changes else options
         except InputError as error:
             cause, _, cure = str(error).partition("\n")
             raise CannotChange(f"job {record.id}: {cause.rstrip('.')}", cure) from None

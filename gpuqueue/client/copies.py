@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from gpuqueue import config
 from gpuqueue.client import code, keys, select
 from gpuqueue.client.code import StoredCode
 from gpuqueue.client.jobs import queues_of
-from gpuqueue.client.submit import Inherited, Submission, check_options
+from gpuqueue.client.submit import Inherited, Submission, SubmitOptions, check_messages
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.memory.kinds import takes_whole_gpu
 from gpuqueue.model.environment import from_stored, split_prelude
@@ -29,7 +28,6 @@ def copy_of(
     job: select.Id,
     words: Sequence[str],
     options: Mapping[str, Any],
-    notify: str = "",
     sweep: Mapping[str, Sequence[str]] | None = None,
     pool: str = "",
     same_code: bool = False,
@@ -43,7 +41,11 @@ def copy_of(
     kept = options_of(spec, queue.request, takes_whole_gpu(spec.command))
     defaults = {key: kept.value(key) for key in STORED if key != "name"}
     defaults["snapshot"] = bool(spec.snapshots or spec.snapshot_dir)
-    checked = replace(check_options({}, notify or context.notify), given=given, defaults=defaults)
+    for batch in batches.read(store, [queue.batch]):
+        defaults |= {"notify": context.notify, "notify_on": batch.notify_on, "fail_fast": batch.fail_fast}
+    checked = SubmitOptions(given, defaults)
+    if given.get("notify") or not context.notify:
+        check_messages(checked)
     env = {from_stored(name): from_stored(value) for name, value in context.env.items()}
     changes = {from_stored(name): value and from_stored(value) for name, value in private.env.items()}
     ulimits, prelude = split_prelude(from_stored(private.prelude))

@@ -1,17 +1,19 @@
 """Runs ended jobs again, and with them the jobs whose results came from theirs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import actions, files, new_code, select, update
+from gpuqueue.client import actions, batch_options, files, new_code, select, update
 from gpuqueue.client.files import Dependent
-from gpuqueue.client.select import Ids
+from gpuqueue.client.select import Ids, Selection
 from gpuqueue.client.update import Note
-from gpuqueue.model.jobs import Request
+from gpuqueue.errors import GpuqueueError
+from gpuqueue.model.jobs import Batch, Request
 from gpuqueue.model.options import parse_changes
-from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RETRY, JobState
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RELEASE, RETRY, JobState
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import actions as stored_actions
 from gpuqueue.store import jobs, reruns
@@ -39,10 +41,14 @@ def retry(
     """
     changes, selection = parse_changes(options), select.required(store, ids, batch)
     ended = [record for record in actions.candidates(store, RETRY, selection, force) if record.state in ENDED_STATES]
+    changes, of_batches = batch_options.split(changes)
+    numbers = {record.batch for record in ended}
+    batch_options.check(store, numbers, of_batches)
     if changes:
         named = selection.named if selection.seen is None else ()
         update.change_jobs(store, ended, {record.id: changes for record in ended}, named, RETRY)
         ended = jobs.read(store, [record.id for record in ended])
+    batch_options.apply(store, numbers, of_batches)
     chosen = {record.id for record in ended}
     found = files.dependents(store, ended, lambda one: only or _runs_again(one) or one.record.state not in HAS_RESULTS)
     others = [one for job_id, one in sorted(found.items()) if job_id not in chosen]
@@ -67,6 +73,17 @@ def retry(
         note(f"job {format_ids(stale, MAX_IDS_SHOWN)} used the old results, and is marked as stale")
     followers = jobs.read(store, [record.id for record in (*revived, *again)])
     return sorted({*done, *(record.id for record in followers if record.state not in ENDED_STATES)})
+
+
+def resume(store: Store, batch: Batch, same_code: bool, note: Note) -> None:
+    """Queue those of the batch's jobs that have failed, been cancelled or been held. There may be none."""
+    held = jobs.read(store, select.existing(store, [batch.ids], [JobState.HELD]))
+    if not same_code:
+        new_code.give(store, held, [JobState.HELD], note)
+    with suppress(GpuqueueError):
+        retry(store, (), batch.id, False, {}, same_code, note)
+    if held:
+        actions.apply(store, RELEASE, Selection.as_seen({record.id: RELEASE.states for record in held}), False)
 
 
 def _runs_again(dependent: Dependent) -> bool:

@@ -3,13 +3,12 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain
 from statistics import fmean
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
 
 from gpuqueue import config
 from gpuqueue.client import code, keys, select
@@ -19,10 +18,11 @@ from gpuqueue.errors import Full, InputError
 from gpuqueue.local.checkout import code_version
 from gpuqueue.memory.fingerprint import Kind, Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.begin import describe_begin
 from gpuqueue.model.dependencies import AFTER, Dependency
 from gpuqueue.model.environment import MAKE_TMPDIR, limit_lines, portable, to_stored
 from gpuqueue.model.jobs import Job, Queue, Request, Spec
-from gpuqueue.model.options import DEFAULTS, parse_settings
+from gpuqueue.model.options import BATCH_KEYS, DEFAULTS, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.model.stored_options import queue_with, spec_fields
@@ -33,7 +33,7 @@ from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.security.envelope import Context, Envelopes, Private
 from gpuqueue.snapshots.taking import SnapshotTaker
-from gpuqueue.store import health, nodes, queues
+from gpuqueue.store import batches, health, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.store.staging import NewJob, Staging
 
@@ -49,7 +49,10 @@ class SubmitOptions:
 
     given: Mapping[str, Any]
     defaults: Mapping[str, Any]
-    notify: str = ""
+
+    def value(self, key: str) -> Any:
+        """Return the value that holds unless a script says otherwise."""
+        return {**self.defaults, **self.given}.get(key, DEFAULTS.value(key))
 
     @property
     def for_planner(self) -> dict[str, Any]:
@@ -57,14 +60,35 @@ class SubmitOptions:
         return {key: value for key, value in self.defaults.items() if key in ("parallel", "watch")} | dict(self.given)
 
 
-def check_options(options: Mapping[str, Any], notify: str = "", sequential: bool = False) -> SubmitOptions:
+def check_options(options: Mapping[str, Any], sequential: bool = False) -> SubmitOptions:
     """Check a submit's options. Call it before planning, so that bad input is refused before a script's set-up runs."""
-    checked = SubmitOptions(parse_settings(options), default_options(), notify)
+    checked = SubmitOptions(parse_settings(options), default_options())
     if sequential and checked.given.get("parallel"):
         raise InputError("--parallel and --sequential contradict each other.\nGive one of the two.")
-    if notify and not _is_web_address(notify):
-        raise InputError("--notify: that is not a web address.\nGive one that starts with https:// or http://.")
+    check_messages(checked)
     return checked
+
+
+def check_messages(options: SubmitOptions) -> None:
+    """Raise unless the messages that are asked for have an address that they can be sent to."""
+    if address := options.value("notify"):
+        from gpuqueue.messages import check_address
+
+        try:
+            check_address(address)
+        except InputError as error:
+            if "notify" in options.given:
+                raise
+            raise InputError(f"[defaults] in the config file: {error}") from None
+    elif "notify_on" in options.given and "notify" not in options.given:
+        raise InputError(
+            f"--notify-on: there is no address to send messages to.\nGive --notify URL, or {set_address()}."
+        )
+
+
+def set_address() -> str:
+    """Return how to give all one's batches an address, to follow a comma or an "or"."""
+    return f'write notify = "URL" under [defaults] in {config.config_file()}'
 
 
 def default_options() -> dict[str, Any]:
@@ -73,14 +97,6 @@ def default_options() -> dict[str, Any]:
         return parse_settings(config.table("defaults"))
     except InputError as error:
         raise InputError(f"[defaults] in the config file: {error}") from None
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
-    except ValueError:
-        return False
 
 
 def check_ready(store: Store) -> None:
@@ -131,9 +147,10 @@ class Submission:
         pool: str = "",
         inherited: Inherited | None = None,
         taker: SnapshotTaker | None = None,
+        held: bool = False,
     ) -> None:
         self.plan, self.env, self.name, self.pool = plan, portable(env), name, pool
-        self.user, self.notify, self.inherited = config.user_name(), options.notify, inherited or Inherited()
+        self.user, self.inherited, self.held = config.user_name(), inherited or Inherited(), held
         defaults, given = options.defaults, options.given
         plain = DEFAULTS.with_values({**defaults, **given})
         self.options = [
@@ -144,6 +161,12 @@ class Submission:
         ]
         self.names = [self._job_name(step, own.name) for step, own in zip(plan.steps, self.options, strict=True)]
         self.notes = list(plan.notes)
+        hinted, written = _for_batch(step.hints for step in plan.steps), _for_batch(step.options for step in plan.steps)
+        self.batch_options = DEFAULTS.with_values(_for_batch([defaults, hinted, given, written]))
+        if "notify_on" in hinted | written and not self.batch_options.notify and "notify" not in given:
+            self.notes.append(
+                f"the script asks for messages, but has no address: give --notify URL, or {set_address()}"
+            )
         self.take_code(taker or SnapshotTaker())
         if given.get("probe_time", 0) > LONG_PROBE_S and "time_limit" not in given:
             self.notes.append(
@@ -197,6 +220,11 @@ class Submission:
         ]
 
 
+def _for_batch(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the options of a whole batch that these have. The last to have one wins."""
+    return {key: layer[key] for layer in layers if layer for key in BATCH_KEYS if key in layer}
+
+
 @dataclass(frozen=True)
 class Receipt:
     """What a submit has queued, and what its user should read."""
@@ -236,7 +264,7 @@ def _publish(store: Store, submission: Submission) -> Receipt:
         "pool": submission.pool,
         "key": in_use.key.fingerprint,
         "label": plan.label,
-        "notify": int(bool(submission.notify)),  # the address itself is in the sealed context
+        **batches.option_fields({key: submission.batch_options.value(key) for key in BATCH_KEYS}),
         "cwd": to_stored(plan.steps[0].cwd),
         "code_version": None if is_frozen else code_version(plan.steps[0].cwd),
         "expected_s": _expected_s(store, [kind.name for kind in kinds]),
@@ -245,7 +273,7 @@ def _publish(store: Store, submission: Submission) -> Receipt:
     # The plan's own gates come first, and then those on jobs of earlier batches.
     distinct = dict.fromkeys(chain.from_iterable(dependencies))
     numbers = {dependency: number for number, dependency in enumerate(distinct, start=len(plan.gates))}
-    staging = Staging(store, submission.user, len(plan.steps), len(plan.gates) + len(numbers), details)
+    staging = Staging(store, submission.user, len(plan.steps), len(plan.gates) + len(numbers), details, submission.held)
     gates = [Dependency([staging.ids[i] for i in gate.members], gate.reason, gate.needs_success) for gate in plan.gates]
     gates += numbers
     gates_by_step = [
@@ -254,13 +282,15 @@ def _publish(store: Store, submission: Submission) -> Receipt:
     ]
 
     envelopes = Envelopes(submission.user, staging.token, in_use.key)
-    context = Context(_stored_env(submission.env), inherited.umask, submission.notify, inherited.sealed_late)
+    context = Context(
+        _stored_env(submission.env), inherited.umask, submission.batch_options.notify, inherited.sealed_late
+    )
     shared_outputs = _jobs_sharing_output(submission, staging.ids)
     if shared_outputs:
         notes.append("several jobs append to one --output file; put {id} in it to give each its own")
-    jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gates_by_step))
+    jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gates_by_step, roster.now))
     # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
-    notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
+    notes += health.warnings(store) + _lasting_obstacles(roster, jobs) + _late_begins(roster.now, jobs)
     with staging.abandoned_on_error():
         code.send(store, staging.batch, staging.token, submission.codes.values(), in_use.key)
         if inherited.code:
@@ -311,6 +341,7 @@ def _new_jobs(
     kinds: Sequence[Kind],
     shared_outputs: set[int],
     gates_by_step: Sequence[Sequence[int]],
+    now: float,
 ) -> Iterator[NewJob]:
     """Yield the jobs as Redis stores them. What follows from options that many share is worked out once."""
     known_queues: dict[tuple[int, str, str, bool], Queue] = {}
@@ -329,7 +360,7 @@ def _new_jobs(
             signature = kind.signature if by_estimate else None
             folder = to_stored(new_code.needed_folder(step.cwd) if new_code else step.cwd)
             plain = Queue(staging.batch, request, folder, sealed=True, signature=signature)
-            known_queues[key] = queue_with(plain, options, kind.name, unmeasurable)
+            known_queues[key] = queue_with(plain, options.stored_at(now), kind.name, unmeasurable)
             known_fields[id(options)] = spec_fields(options)
         fields: dict[str, Any] = known_fields[id(options)] | stored.spec_fields | {"name": name}
         spec = Spec(
@@ -364,6 +395,15 @@ def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
     known = queues.estimates(store, set(kinds) - {""})
     times = [seconds for kind in kinds if kind in known and (seconds := known[kind].seconds)]
     return fmean(times) if 2 * len(times) > len(kinds) else None
+
+
+def _late_begins(now: float, jobs: Sequence[NewJob]) -> list[str]:
+    """Return a note with the first time that `--begin` has come to, since "18:00" may be tomorrow's."""
+    times = [at for job in jobs if (at := job.queue.request.begin_at) and at > now]
+    which = (
+        "it starts" if len(jobs) == 1 else "they start" if len(times) == len(jobs) else f"{len(times):,} of them start"
+    )
+    return [f"{which} {describe_begin(min(times), now)}"] if times else []
 
 
 def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:

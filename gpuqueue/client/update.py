@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuqueue import config
-from gpuqueue.client import actions, new_code, select
+from gpuqueue.client import actions, batch_options, new_code, select
 from gpuqueue.client.changes import CannotChange, ChangePlanner
 from gpuqueue.client.select import Ids
 from gpuqueue.errors import GpuqueueError, InputError
@@ -42,19 +42,25 @@ def update(
         raise InputError("no option is given.\nSay what to change, such as --time-limit 2d.")
     selection = select.required(store, ids, batch)
     records = actions.candidates(store, UPDATE, selection, force)
-    chosen = [record.id for record in records]
+    chosen, numbers = [record.id for record in records], {record.batch for record in records}
+    changes, of_batches = batch_options.split(changes)
+    batch_options.check(store, numbers, of_batches)
+    open_jobs = [record for record in records if record.state in UPDATE.states]
     if renews:
         _check_waiting([record for record in records if record.id in selection.named])
     wanted = dict.fromkeys(chosen, changes)
     if shared := {key: value for key, value in changes.items() if SETTINGS[key].of_batch}:
-        spans = [one.ids for one in batches.read(store, list({record.batch for record in records}))]
+        spans = [one.ids for one in batches.read(store, list(numbers))]
         wanted = dict.fromkeys(select.existing(store, spans, stored_states(UPDATE.states)), shared) | wanted
         records = jobs.read(store, sorted(wanted))
     updated = change_jobs(store, records, wanted, selection.named, UPDATE) if changes else Updated([], [])
+    if of_batches:
+        batch_options.apply(store, {record.batch for record in open_jobs}, of_batches)
+        updated = Updated(sorted({*updated.ids, *(record.id for record in open_jobs)}), updated.left_running)
     if renews:
         records = jobs.read(store, chosen)
         renewed = new_code.give(store, records, WAITING_STATES, note)
-        if not renewed and not changes:
+        if not renewed and not changes and not of_batches:
             raise GpuqueueError("none of these jobs waits with a snapshot that can be renewed.\nSee `gpuqueue show`.")
         running = [record.id for record in records if record.state in ACTIVE_STATES]
         updated = Updated(sorted({*updated.ids, *renewed}), sorted({*updated.left_running, *running}))

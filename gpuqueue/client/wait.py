@@ -3,14 +3,23 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from gpuqueue import config
 from gpuqueue.client import select
 from gpuqueue.client.jobs import View, with_files
-from gpuqueue.errors import GpuqueueError, Refused, Unreachable, WaitTimeout
+from gpuqueue.errors import BatchHeld, GpuqueueError, Refused, Unreachable, WaitTimeout
 from gpuqueue.model.jobs import Batch, Job
-from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, OPEN_STATES, WAITING_STATES, JobState, stored_states
+from gpuqueue.model.states import (
+    ACTIVE_STATES,
+    ENDED_STATES,
+    FAIL_FAST_MARK,
+    OPEN_STATES,
+    WAITING_STATES,
+    JobState,
+    stored_states,
+)
 from gpuqueue.model.units import plural
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.store import batches, jobs, nodes, queues
@@ -33,6 +42,7 @@ class Progress:
     counts: Mapping[str, int]
     seconds_left: float | None = None
     note: str = ""  # why nothing runs, or that Redis is away
+    held: Mapping[int, str] = field(default_factory=dict)  # by batch, why `--fail-fast` has held the jobs that are left
 
     @property
     def total(self) -> int:
@@ -44,16 +54,25 @@ class Progress:
 
 
 def until_ended(store: Store, spans: Sequence[range], timeout_s: float | None) -> int:
-    """Return the number of the jobs once they have ended, or raise `WaitTimeout`."""
+    """Return the number of the jobs once they have ended, or raise `WaitTimeout` or `BatchHeld`."""
     total = 0
     for progress in watch(store, spans, timeout_s):
         total = progress.total
+        for batch, why in progress.held.items():
+            raise BatchHeld(
+                f"batch {batch} is held: {why}.\n"
+                f"See `gpuqueue ls --batch {batch}`; `gpuqueue release --batch {batch}` lets it go on."
+            )
     return total
 
 
 def ended_jobs(store: Store, spans: Sequence[range], timeout_s: float | None) -> list[Job]:
-    """Return the jobs once they have ended. It is an error if `clean` deletes any before it is read."""
-    total = until_ended(store, spans, timeout_s)
+    """Return the jobs once they have ended."""
+    return read_waited(store, spans, until_ended(store, spans, timeout_s))
+
+
+def read_waited(store: Store, spans: Sequence[range], total: int) -> list[Job]:
+    """Return the `total` jobs of a wait that is over. It is an error if `clean` has deleted any."""
     ended = with_files(store, View(store).read(select.existing(store, spans)))
     if len(ended) < total or (spans and not ended):
         raise GpuqueueError(JOBS_GONE)
@@ -61,7 +80,10 @@ def ended_jobs(store: Store, spans: Sequence[range], timeout_s: float | None) ->
 
 
 def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iterator[Progress]:
-    """Yield the jobs' progress until they have ended. It rides out a Redis that goes away after the first answer."""
+    """Yield the jobs' progress until they have ended, or until `--fail-fast` has held those that are left.
+
+    It rides out a Redis that goes away after the first answer.
+    """
     began = details_at = time.monotonic()
     deadline = math.inf if timeout_s is None else began + timeout_s
     progress = first = Progress(jobs.count(store, spans))
@@ -78,9 +100,11 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
                 raise GpuqueueError(JOBS_GONE)
             if detailed:
                 progress, details_at = _with_details(store, spans, progress), time.monotonic()
-            if not progress.open and backlog is Backlog.DONE:
-                yield Progress(progress.counts)
-                return
+            if progress.open == progress.counts[JobState.HELD] and backlog is Backlog.DONE:
+                held = _held_by_fail_fast(store, spans) if progress.open else {}
+                if held or not progress.open:
+                    yield Progress(progress.counts, held=held)
+                    return
             yield progress
         except Refused:
             raise
@@ -94,6 +118,17 @@ def watch(store: Store, spans: Sequence[range], timeout_s: float | None) -> Iter
             )
         if backlog is not Backlog.MORE:
             time.sleep(min(SLOWEST_POLL_S, FIRST_POLL_S + (time.monotonic() - began) / 20))
+
+
+def _held_by_fail_fast(store: Store, spans: Sequence[range]) -> dict[int, str]:
+    """Return why `--fail-fast` has held some of these jobs, by batch. It reads only the first and last held ones."""
+    ends = []
+    for batch in (batch for batch in batches.still_open(store) if batch.counts[JobState.HELD]):
+        for span in (span for span in spans if _overlap(batch.ids, span)):
+            shared = range(max(span.start, batch.ids.start), min(span.stop, batch.ids.stop))
+            for order in ("oldest", "newest"):
+                ends += [job_id for job_id, _ in islice(jobs.scan(store, [JobState.HELD], shared, order, 1), 1)]
+    return {one.batch: one.hold_reason for one in jobs.read(store, ends) if one.hold_reason.endswith(FAIL_FAST_MARK)}
 
 
 def _first_token(store: Store, spans: Sequence[range]) -> list[str]:

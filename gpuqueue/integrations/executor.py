@@ -32,7 +32,6 @@ class Executor(concurrent.futures.Executor):
         folder: str | os.PathLike[str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
-        notify: str = "",
         **options: Any,
     ) -> None:
         """Check the options, which are those of `Client.submit`, and that Redis answers.
@@ -43,11 +42,12 @@ class Executor(concurrent.futures.Executor):
         from gpuqueue.integrations.calls.code import CallsTaker
         from gpuqueue.integrations.calls.tracker import Tracker
 
-        check_options(options, notify)
+        # Read once, or a call that is submitted after 18:00 would wait for the next day's.
+        options["begin"] = check_options(options).value("begin").counted_from(time.time())
         client = client or Client()
         check_ready(client.connection)
         place = {"cwd": cwd if cwd is None else os.path.abspath(cwd), "env": env if env is None else dict(env)}
-        self._options = options | {"notify": notify} | {key: value for key, value in place.items() if value is not None}
+        self._options = options | {key: value for key, value in place.items() if value is not None}
         self._tracker = Tracker(client, folder, CallsTaker())
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:

@@ -5,9 +5,10 @@ Every Hydra program imports this module when it starts, so the client is importe
 
 import logging
 import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from gpuqueue.errors import GpuqueueError, InputError, JobFailed
 from gpuqueue.integrations.calls import require_cloudpickle
+from gpuqueue.model.begin import Begin
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.model.units import plural
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from gpuqueue.integrations.calls.tracker import Call
     from gpuqueue.snapshots.taking import SnapshotTaker
 
-LAUNCHER_OPTIONS = (*SETTINGS, "notify", "folder")
+LAUNCHER_OPTIONS = (*SETTINGS, "folder")
 
 log = logging.getLogger("gpuqueue")
 
@@ -94,18 +96,29 @@ class HydraLauncher(Launcher):
         return futures
 
 
+@cache
+def _begin(text: str | None) -> Begin:
+    """Return the time that this means at its first use, so that a sweeper's later rounds do not wait again."""
+    from gpuqueue.client.submit import check_options
+
+    begin: Begin = check_options({"begin": text, "notify": "none"}).value("begin")
+    return begin.counted_from(time.time())
+
+
 def _call(config: DictConfig, identity: list[str]) -> "Call":
     from gpuqueue.client.submit import check_options
     from gpuqueue.integrations.calls.arguments import as_options, job_name
     from gpuqueue.integrations.calls.tracker import Call
 
     given: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
-    options = {key: value for key, value in given.items() if key not in ("_target_", "folder", "notify")}
+    options = {key: value for key, value in given.items() if key not in ("_target_", "folder")}
     # YAML reads `probe: off` as false.
     options |= {key: "off" for key in SETTINGS if options.get(key) is False and "off" in SETTINGS[key].metavar}
-    notify = given.get("notify") or ""
     try:
-        check_options(options, notify)
+        if isinstance(options.get("begin"), int):  # YAML reads 18:00 as 1080
+            raise InputError("begin is a bare number.\nPut a time of day in quotes, or give a unit, as in 90s.")
+        options["begin"] = _begin(options.get("begin"))
+        check_options(options)
     except InputError as error:
         raise InputError(f"hydra.launcher: {error}") from None
     # Interpolations stay as they are written, so that a folder named after the time or the seed is not a new kind.
@@ -113,7 +126,7 @@ def _call(config: DictConfig, identity: list[str]) -> "Call":
     del settings["hydra"]
     overrides = dict(word.lstrip("+").partition("=")[::2] for word in filter_overrides(config.hydra.overrides.task))
     name = job_name(f"{config.hydra.job.name} #{config.hydra.job.num}", overrides)
-    return Call([config], {}, name, identity + as_options(settings), options | {"notify": notify})
+    return Call([config], {}, name, identity + as_options(settings), options)
 
 
 def _run(context: HydraContext, task: TaskFunction, state: Any, config: DictConfig) -> JobReturn:

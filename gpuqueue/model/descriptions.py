@@ -2,10 +2,12 @@
 
 import shlex
 
+from gpuqueue.model.begin import Begin
 from gpuqueue.model.jobs import Batch, Job
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import DEFAULTS, SETTINGS, Options
 from gpuqueue.model.resources import RAM, RESOURCES, Resource
+from gpuqueue.model.states import FAIL_FAST_MARK
 from gpuqueue.model.stored_options import STORED
 from gpuqueue.model.text import some_names
 from gpuqueue.model.units import format_duration, format_size
@@ -21,6 +23,7 @@ MEMORY_SOURCES = {
     "oom": "raised after running out",
 }
 SHOWN_APART = ("name", "gpus", "mem", "priority")  # these options have fields of their own
+SHOWN_OF_BATCH = ("fail_fast", "notify_on")  # never the address
 DURATIONS, SIZES = ("TIME", "S"), ("SIZE",)  # an option's type is told by its placeholder in `--help`
 
 
@@ -68,12 +71,19 @@ def undo_notes(job: Job) -> list[str]:
 
 def webhook_notes(batch: Batch) -> list[str]:
     """Return a warning if the batch's `--notify` was not delivered."""
-    return [f"the webhook of batch {batch.id} was not delivered: {batch.notify_error}"] if batch.notify_error else []
+    return [f"a message of batch {batch.id} was not delivered: {batch.notify_error}"] if batch.notify_error else []
+
+
+def why_held(job_id: int, batch: int, hold_reason: str) -> str:
+    """Return the reason of a held job, with the command that lets it start."""
+    if hold_reason.endswith(FAIL_FAST_MARK):
+        return f"held: {hold_reason}; `gpuqueue release --batch {batch}` lets the batch go on"
+    return f"held{hold_reason and ': '}{hold_reason}; `gpuqueue release {job_id}` lets it start"
 
 
 def format_options(options: Options) -> str:
     """Return the options that differ from their defaults as a user would type them: `--time-limit 8h --resumable`."""
-    given = [key for key in STORED if options.value(key) != DEFAULTS.value(key)]
+    given = [key for key in (*STORED, "begin", *SHOWN_OF_BATCH) if options.value(key) != DEFAULTS.value(key)]
     return " ".join(_as_flag(key, options.value(key)) for key in given if key not in SHOWN_APART)
 
 
@@ -81,7 +91,7 @@ def _as_flag(key: str, value: object) -> str:
     flag, form = SETTINGS[key].flags[-1], SETTINGS[key].metavar
     if not form:
         return flag if value else f"--no-{flag[2:]}"
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and not isinstance(value, Begin):
         value = ",".join(map(str, value))
     elif isinstance(value, int | float) and form in DURATIONS:
         value = f"{value:g}s" if value % 60 else format_duration(value).removesuffix("00m")

@@ -9,11 +9,13 @@ An option's *key* is its long flag with `_` for `-`, as Python and the config fi
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from enum import IntEnum, auto
 from typing import Any, NamedTuple, Self
 
 from gpuqueue.errors import InputError
 from gpuqueue.model import parsers
+from gpuqueue.model.begin import AT_ONCE, Begin, parse_begin
 from gpuqueue.model.output import parse_pattern
 from gpuqueue.model.parsers import one_of, parse_limit, whole_number
 from gpuqueue.model.ports import parse_ports
@@ -161,9 +163,25 @@ class RunOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(RunOptions, PlacementOptions):
-    """All the options of one job. Those that are declared here act when they are given, and are not stored."""
+class BatchOptions:
+    """The options of a whole batch. They are stored with it, the address under its owner's seal."""
 
+    fail_fast: int | None = option(
+        None, "--fail-fast N", whole_number(1, 10**6), "Hold the batch's waiting jobs after N failures in a row."
+    )
+    notify: str = option(
+        "", "--notify URL", parsers.parse_address, "Send the batch's messages to this webhook, mail or chat address."
+    )
+    notify_on: tuple[str, ...] = option(
+        ("end",), "--notify-on EVENTS", parsers.parse_events, "When to send one: start,failure,end. Default end."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(BatchOptions, RunOptions, PlacementOptions):
+    """All the options of one job. Those that are declared here act when they are given, and a copy has none of them."""
+
+    begin: Begin = option(AT_ONCE, "--begin TIME", parse_begin, "Do not start before then: 2h, 18:00 or a date.")  # noqa: RUF009
     after: tuple[range, ...] = option((), "--after IDS", parsers.parse_ids, "Wait for these jobs to succeed.")
     remeasure: bool = switch("--remeasure", "Ignore what was measured for earlier jobs.")
     snapshot: bool = switch(
@@ -173,6 +191,10 @@ class Options(RunOptions, PlacementOptions):
 
     def __post_init__(self) -> None:
         check_lead(self.signal, self.time_limit_s)
+
+    def stored_at(self, now: float) -> Self:
+        """Return the options as they are stored at this time by Redis's clock, from which a delay counts."""
+        return replace(self, begin=self.begin.counted_from(now)) if self.begin.delay_s else self
 
     def value(self, key: str) -> Any:
         """Return the value of the option with this key."""
@@ -206,6 +228,7 @@ def _declared() -> Iterator[Option]:
 
 DEFAULTS = Options()
 SETTINGS = {declared.flags[-1].lstrip("-").replace("-", "_"): declared for declared in _declared()}  # by key
+BATCH_KEYS = tuple(one.name for one in fields(BatchOptions))
 KEY_OF_FLAG = {flag: key for key, declared in SETTINGS.items() for flag in declared.flags}
 NEGATED = {f"no_{key}": key for key, declared in SETTINGS.items() if not declared.metavar}
 KEY_OF_FLAG |= {f"--{name.replace('_', '-')}": name for name in NEGATED}
@@ -215,19 +238,28 @@ _ALL = SETTINGS | {f"wished_{key}": one._replace(field="wished") for key, one in
 
 def parse_settings(given: Mapping[str, object]) -> dict[str, Any]:
     """Return checked values by key, from text, numbers or lists by name. None means not given."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in given.items():
         spelled = name.replace("-", "_")
         if (key := NEGATED.get(spelled, spelled)) not in SETTINGS:
             raise InputError(_unknown(name, list(SETTINGS)))
         if value is None or value in ([], ()):
             continue
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
+        if key == "begin" and isinstance(value, Begin):  # read earlier, when "18:00" may have meant another day
+            values[key] = value
+            continue
+        text = _as_text(value)
         try:
             values[key] = SETTINGS[key].parse(text) if key == spelled else not SETTINGS[key].parse(text)
         except InputError as error:
             raise InputError(f"{SETTINGS[key].flags[-1]}: {error}") from None
     return values
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, timedelta):  # its own text would read as a time of day
+        return f"{value.total_seconds():f}"
+    return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
 
 
 def parse_resettable(given: Mapping[str, object]) -> dict[str, Any]:

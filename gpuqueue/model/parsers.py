@@ -10,6 +10,7 @@ MAX_GPUS = 64
 MAX_NODES = 256
 MAX_COUNT = 4096  # of a resource that is counted, such as cores
 MAX_NAME_CHARS = 200
+EVENTS = ("start", "failure", "end")  # those that `--notify-on` takes
 
 
 def whole_number(least: int, most: int) -> Callable[[str], int]:
@@ -66,6 +67,21 @@ def parse_name(text: str) -> str:
     if len(text) > MAX_NAME_CHARS:
         raise InputError(f"the name is too long. Keep it to {MAX_NAME_CHARS} characters.")
     return text
+
+
+def parse_address(text: str) -> str:
+    """Return the address for messages, or "" for none. `messages.check_address` checks it, which takes longer."""
+    return "" if text.strip().lower() == "none" else text.strip()
+
+
+def parse_events(text: str) -> tuple[str, ...]:
+    words = text.lower().replace(",", " ").split()
+    for word in words or [text]:
+        if word not in EVENTS:
+            # An address that is given here by mistake must not be quoted.
+            shown = repr(word) if word.isalpha() else "that"
+            raise InputError(f"{shown} is not an event. Choose from {', '.join(EVENTS)}, with commas between them.")
+    return tuple(event for event in EVENTS if event in words)
 
 
 def parse_ids(text: str) -> tuple[range, ...]:

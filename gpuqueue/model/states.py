@@ -69,6 +69,8 @@ ENDED_STATES = _in_phase(Phase.ENDED)
 OPEN_STATES = WAITING_STATES + ACTIVE_STATES
 DISPLAY_ORDER = ACTIVE_STATES + WAITING_STATES + ENDED_STATES
 
+FAIL_FAST_MARK = " (--fail-fast)"  # ends the `hold_reason` of a job that its batch's failures have held
+
 
 class Action(NamedTuple):
     """Something that a user can do to jobs. Its command, its method of `Client` and its Lua script have its name."""

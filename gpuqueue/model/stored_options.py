@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 from typing import Any
 
+from gpuqueue.model.begin import Begin
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.jobs import Queue, Request, Spec
 from gpuqueue.model.options import DEFAULTS, SETTINGS, Options, PlacementOptions, RunOptions
@@ -39,14 +40,14 @@ def request_with(request: Request, options: Options, unmeasurable: bool) -> Requ
     if not options.gpus:
         values |= _WITHOUT_GPU
     values["whole"] |= _takes_whole_gpu(options, unmeasurable)
-    return replace(request, **values)
+    return replace(request, begin_at=options.begin.at, **values)
 
 
 def options_of(spec: Spec, request: Request, unmeasurable: bool) -> Options:
     """Return the options that a stored job has. Those that are not stored have their defaults."""
     values = {name: getattr(request, name) for name in IN_REQUEST} | {name: getattr(spec, name) for name in IN_SPEC}
     values["output"] = from_stored(spec.output)
-    options = Options(**values)
+    options = Options(begin=Begin(request.begin_at), **values)
     return replace(options, whole=False) if _takes_whole_gpu(options, unmeasurable) else options
 
 

@@ -11,7 +11,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.model.options import SETTINGS
 from gpuqueue.model.parsers import MAX_NODES
 from gpuqueue.planner.messages import Notes
-from gpuqueue.shell import slurm
+from gpuqueue.shell import slurm, slurm_times
 from gpuqueue.shell.location import Location
 
 # Hints that only `ranks` reads: whether a launch is an `srun` line, its nodes, and its GPUs on all of them together.
@@ -50,6 +50,10 @@ class SlurmOptions:
         elif flag == "--time":
             if seconds := slurm.parse_time(value):
                 self.hints["time_limit"] = seconds
+        elif flag == "--begin":
+            self.hints["begin"] = slurm_times.parse_begin(value)
+        elif flag == "--mail-type":
+            self._add_mail_types(slurm.parse_mail_types(value), notes)
         elif flag == "--job-name":
             self.hints["name"] = self.variables["SLURM_JOB_NAME"] = SETTINGS["name"].parse(value)
         elif flag == "--array":
@@ -73,6 +77,12 @@ class SlurmOptions:
         self.hints["gpus"] = gpus = SETTINGS["gpus"].parse(str(request.number))
         self.hints[SLURM_GPUS] = gpus if flag == "--gpus" else None
         self.variables |= dict.fromkeys(("SLURM_GPUS", "SLURM_GPUS_ON_NODE", "SLURM_GPUS_PER_NODE"), str(gpus))
+
+    def _add_mail_types(self, types: slurm.MailTypes, notes: Notes) -> None:
+        if types.events:
+            self.hints["notify_on"] = types.events
+        if types.others:
+            notes.ignore(f"--mail-type={','.join(types.others)}")
 
     def _add_array(self, array: slurm.JobArray, place: Location, notes: Notes) -> None:
         self.tasks = array.tasks

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
+from gpuqueue.errors import InputError
 from gpuqueue.model.options import parse_flags
 
 JOB_OPTIONS = re.compile(r"#\s*gpuqueue\s*:(.*)")
@@ -17,4 +18,10 @@ def option_words(text: str) -> list[str]:
 
 def parse_job_options(texts: Iterable[str]) -> dict[str, Any]:
     """Return the job options in what follows `# gpuqueue:` in some comments. A bad one is a ValueError."""
-    return parse_flags([word for text in texts for word in option_words(text)])
+    options = parse_flags([word for text in texts for word in option_words(text)])
+    if options.get("notify"):
+        raise InputError(
+            "--notify is not taken from a comment, since others can read a job's text. "
+            "Give it on the command line, or under [defaults] in the config file."
+        )
+    return options

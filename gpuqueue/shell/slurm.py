@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.parsers import whole_number
+from gpuqueue.model.parsers import EVENTS, whole_number
 from gpuqueue.shell.comments import option_words
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.programs import word_set
@@ -53,6 +53,11 @@ OLD_NAMES |= {"job": "job-name"}  # unambiguous for sbatch, which has no --jobid
 GPU_FLAGS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gres")
 CORE_FLAGS = ("--cpus-per-task", "--cpus-per-gpu")
 MEMORY_FLAGS = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
+# The events of `--notify-on` that each value of `--mail-type` stands for.
+MAIL_EVENTS = {"BEGIN": ("start",), "FAIL": ("failure",), "END": ("end",), "ALL": EVENTS, "NONE": ()}
+OTHER_MAIL_TYPES = word_set(
+    "REQUEUE INVALID_DEPEND STAGE_OUT ARRAY_TASKS TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50"
+)
 
 TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,6})(?::(\d{1,4}))?(?::(\d{1,4}))?")
 TASK_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
@@ -66,6 +71,13 @@ class JobArray(NamedTuple):
 class GpuRequest(NamedTuple):
     model: str  # empty for any
     number: int
+
+
+class MailTypes(NamedTuple):
+    """A value of `--mail-type`."""
+
+    events: tuple[str, ...]  # as `--notify-on` takes them
+    others: list[str]  # the types that there is no event for
 
 
 class Export(NamedTuple):
@@ -204,6 +216,17 @@ def parse_gpus(flag: str, value: str) -> GpuRequest | None:
     if number.isdecimal():
         return GpuRequest(model, parse_count(number, minimum=0))
     return GpuRequest(value, 1) if value else None
+
+
+def parse_mail_types(text: str) -> MailTypes:
+    """Read a value of `--mail-type`, such as `BEGIN,FAIL`."""
+    types = text.upper().replace(",", " ").split()
+    for name in types or [text]:
+        if name not in MAIL_EVENTS and name not in OTHER_MAIL_TYPES:
+            raise InputError(f"{name!r} is not a type of mail. Choose from {', '.join(MAIL_EVENTS)}.")
+    wanted = {event for name in types for event in MAIL_EVENTS.get(name, ())}
+    events = () if "NONE" in types else tuple(event for event in EVENTS if event in wanted)
+    return MailTypes(events, [name for name in types if name in OTHER_MAIL_TYPES])
 
 
 def parse_export(text: str) -> Export:

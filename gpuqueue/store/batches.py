@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuqueue.model import codec
 from gpuqueue.model.jobs import Batch
+from gpuqueue.model.options import DEFAULTS
 from gpuqueue.model.premises import Premise
 from gpuqueue.model.states import STATES
 from gpuqueue.scheduling.forecast import BatchLoad
@@ -31,6 +32,9 @@ def _batch(number: int, fields: Mapping[str, str], ended: str | None) -> Batch:
         finished_at=float(ended) if ended else None,
         pool=fields.get("pool", ""),
         cwd=fields.get("cwd", ""),
+        fail_fast=int(fields.get("fail_fast", 0)) or None,
+        has_address="notify" in fields,
+        notify_on=tuple(fields["notify_on"].split(",")) if "notify_on" in fields else DEFAULTS.notify_on,
         notify_error=fields.get("notify_error", ""),
         code_version=fields.get("code_version", ""),
     )
@@ -114,14 +118,20 @@ def premises(store: Store, batch: int) -> tuple[list[Premise], int]:
     return codec.loads(list[Premise], text or "[]"), int(first or 0)
 
 
-def note_delivery(store: Store, batch: int, error: str | None) -> None:
-    """Store why the batch's webhook was not delivered or, with None, that it was."""
-    store.script("webhook", bool, batch=batch, error=error)
+def option_fields(values: Mapping[str, Any]) -> dict[str, object]:
+    """Return the fields of a batch's hash for these values of its options. One that is to be left out is False."""
+    stored = dict(values)
+    if "notify" in values:
+        stored["notify"] = int(bool(values["notify"]))  # the address itself is in the sealed context
+    if "notify_on" in values:
+        stored["notify_on"] = values["notify_on"] != DEFAULTS.notify_on and ",".join(values["notify_on"])
+    return {name: value or False for name, value in stored.items()}
 
 
-def take_notice(store: Store, batch: int) -> bool:
-    """Return True to exactly one caller, which then sends the batch's webhook."""
-    return bool(store.command("HDEL", "gq:notices", batch))
+def change_options(store: Store, batch: int, values: Mapping[str, Any], contexts: tuple[str, str] | None) -> bool:
+    """Give the batch these options and, with `contexts`, the second of those. Return False unless it had the first."""
+    old, new = contexts or (None, None)
+    return store.script("batch_options", bool, batch=batch, fields=option_fields(values), old_context=old, context=new)
 
 
 def all_numbers(store: Store) -> list[int]:

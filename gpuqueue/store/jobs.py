@@ -61,6 +61,7 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
     submitted_at: float | None = _stored_as("submitted", None)
     started_at: float | None = _stored_as("started", None)
     finished_at: float | None = _stored_as("finished", None)
+    begin_at: float | None = None  # its `--begin`, while it is queued
     stop: StopReason | None = None  # why its running attempt has been asked to stop
     stop_detail: str = ""
     undo: int = 0  # the group whose undo it waits for

@@ -48,7 +48,7 @@ class HeartbeatReply(Reply):
     running: dict[str, int] = field(default_factory=dict)  # the ids of this worker's jobs, by the key of their rank
     stops: dict[str, StopRequest] = field(default_factory=dict)  # by the same keys
     updated: list[int] = field(default_factory=list)  # those with an update that the worker has yet to answer
-    notices: dict[int, str] = field(default_factory=dict)  # batches whose webhook is due, and their users
+    notices: dict[int, str] = field(default_factory=dict)  # batches that have a message to send, and their users
     undoing: dict[int, str] = field(default_factory=dict)  # groups that wait for this worker, or for one that is down
     call: RankCall | None = None  # a request to reserve for a job across nodes
 

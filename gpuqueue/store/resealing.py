@@ -79,8 +79,12 @@ def _reseal_batch(store: Store, batch: Batch, token: str, text: str, old_key: Ke
         while ids:
             ids = _reseal_jobs(store, ids, old, new)
     # The context goes last, since it tells the next call whether the batch is done.
-    sealed = new.pack_context(context if old_key else replace(context, sealed_late=True))
-    swap(store, [(f"gq:batch:{batch.id}:context", text, sealed)], bulk=True)
+    while context:
+        sealed = new.pack_context(context if old_key else replace(context, sealed_late=True))
+        if not swap(store, [(f"gq:batch:{batch.id}:context", text, sealed)], bulk=True):
+            break
+        text = batches.context(store, batch.id)[1]  # an update has given it another address meanwhile
+        context = _context(old, text)
     return len(batch.ids)
 
 

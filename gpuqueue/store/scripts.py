@@ -11,14 +11,15 @@ import redis
 
 from gpuqueue.model import codec
 from gpuqueue.model.resources import RESOURCES
-from gpuqueue.model.states import ACTIONS, ENDED_STATES, STATE_INFO, STORED_STATES, stored_states
+from gpuqueue.model.states import ACTIONS, ENDED_STATES, FAIL_FAST_MARK, STATE_INFO, STORED_STATES, stored_states
 
 FORMAT = 2  # of the data in Redis; migrate.py brings older data up to it
 MAX_CALLS = 40_000  # a script leaves what it has not done after this many Redis commands to a later call
+SUMMARY_EVERY_S = 900  # the least time from a batch's last message to a summary of its starts and failures
 LUA = Path(__file__).parent / "lua"
 # The files of lua/lib/. Each uses only those before it.
-LIBRARY = """basics rq workers queues states snapshots attempts usage undoing gathering dependencies rules actions
-    conclude"""
+LIBRARY = """basics rq workers queues notices states snapshots attempts usage undoing gathering fail_fast
+    dependencies rules actions conclude"""
 
 T = TypeVar("T")
 
@@ -54,6 +55,8 @@ def _source(name: str) -> str:
 def _library() -> str:
     constants = {
         "FORMAT": FORMAT,
+        "FAIL_FAST_MARK": FAIL_FAST_MARK,
+        "SUMMARY_EVERY_S": SUMMARY_EVERY_S,
         "RESOURCES": [resource.key for resource in RESOURCES],
         "STATES": {
             state: {"rq_status": STATE_INFO[state].rq_status, "ended": state in ENDED_STATES} for state in STORED_STATES

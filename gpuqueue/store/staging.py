@@ -77,7 +77,10 @@ def _flat(fields: Mapping[str, object]) -> list[object]:
 class Staging:
     """A batch that has its number and job ids, and that nobody sees until `publish` has written all of it."""
 
-    def __init__(self, store: Store, user: str, count: int, gates: int, details: Mapping[str, object]) -> None:
+    def __init__(
+        self, store: Store, user: str, count: int, gates: int, details: Mapping[str, object], held: bool = False
+    ) -> None:
+        self._state = JobState.HELD if held else JobState.QUEUED
         self.store, self.user, self.token = store, user, os.urandom(8).hex()
         fields = _flat({"user": user, "token": self.token, **details})
         wanted: dict[str, Any] = {"count": count, "gates": gates, "fields": fields, "await_workers_s": AWAIT_WORKERS_S}
@@ -137,12 +140,12 @@ class Staging:
         links = ((self._gate_name(n), job, job in self.ids) for n, gate in enumerate(gates) for job in gate.members)
         while some := list(islice(links, LINKS_PER_STEP)):
             self._stage(links=some)
-        shared = {"user": self.user, "token": self.token, "batch": self.batch, "state": JobState.QUEUED}
+        shared = {"user": self.user, "token": self.token, "batch": self.batch}
         # As text, or Redis would format each number again for every job.
         shared_fields = [*map(str, _flat(self._rq_fields() | shared)), "attempt", "0"]
         for part in chunks(jobs):
             envelopes = "".join(f"{job.envelope}\0" for job in part)  # JSON would escape every quote in them
-            self._stage(shared=shared_fields, raw=envelopes.encode(), **self._grouped(part))
+            self._stage(state=self._state, shared=shared_fields, raw=envelopes.encode(), **self._grouped(part))
 
     def _grouped(self, jobs: Sequence[NewJob]) -> dict[str, Any]:
         """Return the jobs as stage.lua takes them: in groups of like neighbours, and with their new queues."""
@@ -165,11 +168,15 @@ class Staging:
         return {"queues": new_queues, "groups": groups}
 
     def _commit(self, outside_gates: Sequence[int]) -> None:
+        arguments: dict[str, Any] = {
+            "batch": self.batch,
+            "token": self.token,
+            "state": self._state,
+            "outside_gates": outside_gates,
+        }
         for _ in range(PUBLISH_TRIES):
             try:
-                outcome = self.store.script(
-                    "publish", _Published, batch=self.batch, token=self.token, outside_gates=outside_gates, bulk=True
-                )
+                outcome = self.store.script("publish", _Published, bulk=True, **arguments)
             except Unreachable:
                 time.sleep(0.5)
                 continue

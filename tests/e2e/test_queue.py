@@ -193,7 +193,7 @@ def test_one_webhook_when_the_batch_ends_and_a_dead_one_holds_up_nothing(lab):
         lab.client.submit_script(script, notify=f"http://127.0.0.1:{server.server_port}/hook")
         until(lambda: received)
         lab.client.wait(lab.client.submit(["true"], notify=f"http://127.0.0.1:{lab.free_port()}/secret-path"))
-        until(lambda: "webhook failed" in lab.log("a") + lab.log("b"))
+        until(lambda: "message was not delivered" in lab.log("a") + lab.log("b"))
         assert lab.client.wait(lab.client.submit(["true"]))[0].state == "succeeded"
         server.shutdown()
     (body,) = received

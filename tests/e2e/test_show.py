@@ -56,4 +56,4 @@ def test_show_says_when_the_webhook_was_not_delivered(lab, status, said):
         job = lab.client.submit(["true"], gpus=0, notify=f"http://127.0.0.1:{port}/s3cr3t")
         note = until(lambda: lab.run("show", job.id).stderr)
         server.shutdown()
-    assert "webhook" in note and said in note and "s3cr3t" not in note
+    assert "was not delivered" in note and said in note and "s3cr3t" not in note

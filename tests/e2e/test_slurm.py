@@ -36,7 +36,7 @@ def test_a_script_runs_whole_with_slurms_variables_files_and_status(slurm):
         "srun -n5 true || echo oh no >&2; exit 3\n",
     )
     done = slurm.run("LOST=1 sbatch -W --job-n fit --export=SET=yes job.sh 'a b'", code=3)
-    assert done.stdout == "Submitted batch job 1\n" and "no effect in gpuqueue: --mail-type" in done.stderr
+    assert done.stdout == "Submitted batch job 1\n" and "there is no address" in done.stderr
     assert slurm.read("fit-001.out") == "a b a 2 4 2 yes none\n0: 0 0\n1: 0 1\n"
     assert slurm.read("err").endswith("More processors requested than permitted\noh no\n")
     assert slurm("sacct") == (
@@ -54,7 +54,7 @@ def test_what_cannot_be_carried_out_is_refused_and_nothing_is_queued(slurm):
     for line, code, words in [
         ("sbatch --foo", 255, "unrecognized option '--foo'"),
         ("sbatch -t x --wrap true", 255, "Invalid --time specification"),
-        ("sbatch --begin=now+1hour --wrap true", 1, "--begin is not supported"),
+        ("sbatch --deadline=now+1hour --wrap true", 1, "--deadline is not supported"),
         ("sbatch -d afterburstbuffer:1 --wrap true", 1, "is not supported"),
         ("sbatch --gres=gpu:3 --wrap true", 1, "no node has 3 GPUs"),
         ("echo true | sbatch", 1, "does not look like a batch script"),

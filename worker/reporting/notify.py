@@ -1,109 +1,85 @@
-"""Sends the webhook that says a batch has ended."""
+"""Sends the messages that Redis has due for batches, off the worker's loop."""
 
-import json
 import logging
 import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import islice
-from typing import Any
 
-from gpuqueue.errors import GpuqueueError
-from gpuqueue.model.states import ENDED_STATES
+from gpuqueue import messages
+from gpuqueue.errors import GpuqueueError, Unreachable
+from gpuqueue.security.envelope import Envelopes
 from gpuqueue.security.seal import SealError
-from gpuqueue.store import batches, jobs
+from gpuqueue.store import batches, notices
 from gpuqueue.store.connection import Store
-from gpuqueue.worker.node.access import Access
+from gpuqueue.store.notices import Notice
+from gpuqueue.worker.node.access import Access, Account
+from gpuqueue.worker.reporting.notice_texts import message_for
 
-TIMEOUT_S = 10
-PAUSES_S = (0, 2, 20)  # the pause before each try
-FAILURES_SHOWN = 3
-TRY_LATER = (429, 503)
-SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})  # or a job's name could page a channel
+PAUSES_S = (2, 20, 60, 300, 900)  # after each try that surely did not arrive
+MAX_SENDERS = 8  # for each user, since each starts a process; the other batches get their turn at a later heartbeat
+CLOSE_S = 15
+RECONNECT_S = 0.5
 
 log = logging.getLogger("gpuqueue.worker")
 
 
 class Notifier:
+    """Has a thread for each batch whose messages it is sending."""
+
     def __init__(self, store: Store, access: Access) -> None:
         self._store, self._access = store, access
-        self._senders: list[threading.Thread] = []
+        self._senders: dict[str, dict[int, threading.Thread]] = {}  # by user and batch
 
-    def send_due(self, notices: Mapping[int, str]) -> None:
-        """Send the webhooks of these batches.
+    def send_due(self, due: Mapping[int, str]) -> None:
+        """Begin to send the messages of these batches, given with their users.
 
-        The address is sealed, so only a worker that may run a batch can send it.
+        The address is sealed, so only a worker that may run a batch can send them.
         """
-        for number, user in notices.items():
+        for batch, user in sorted(due.items()):
             if self._access.user not in (None, user):
                 continue
-            self._access.read_keys([user])
-            try:
-                token, text = batches.context(self._store, number)
-                url = self._access.envelopes(user, token).open_context(text).notify
-            except SealError:
+            busy = self._senders[user] = {n: one for n, one in self._senders.get(user, {}).items() if one.is_alive()}
+            if batch in busy or len(busy) >= MAX_SENDERS:
                 continue
-            if (body := self._body(number)) and batches.take_notice(self._store, number):
-                self._senders = [sender for sender in self._senders if sender.is_alive()]
-                self._senders.append(threading.Thread(target=self._send, args=(url, body), daemon=True))
-                self._senders[-1].start()
-
-    def _send(self, url: str, body: dict[str, Any]) -> None:
-        """Post the message, and store how that went. It is sent again only if it surely did not arrive."""
-        for pause_s in PAUSES_S if url.lower().startswith(("http://", "https://")) else ():
-            time.sleep(pause_s)
-            error, may_repeat = _post(url, body)
-            if error:
-                log.warning("batch %d: its webhook failed (%s)", body["batch"], error)
-            with suppress(GpuqueueError):
-                batches.note_delivery(self._store, body["batch"], error)
-            if not may_repeat:
-                return
-
-    def _body(self, number: int) -> dict[str, Any] | None:
-        for batch in batches.read(self._store, [number]):
-            failed = jobs.read(self._store, list(islice(jobs.find(self._store, "failed", batch.ids), FAILURES_SHOWN)))
-            counts = {state: batch.counts[state] for state in ENDED_STATES}
-            summary = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-            lines = [f"gpuqueue: {batch.user}'s batch {number} ({batch.name}) has ended: {summary}."]
-            lines += [f"Job {record.id} ({record.spec.name}): {record.reason}" for record in failed]
-            failures = [{"id": record.id, "name": record.spec.name, "reason": record.reason} for record in failed]
-            text = "\n".join(lines).translate(SLACK_ESCAPES)
-            return {"text": text, "batch": number, "user": batch.user, "counts": counts, "failures": failures}
-        return None
+            self._access.read_keys([user])
+            with suppress(SealError):
+                envelopes = self._access.envelopes(user, batches.context(self._store, batch)[0])
+                self._address(batch, envelopes)
+                arguments = (batch, envelopes, self._access.account(user))
+                busy[batch] = threading.Thread(target=self._send_all, args=arguments, daemon=True)
+                busy[batch].start()
 
     def close(self) -> None:
-        deadline = time.monotonic() + TIMEOUT_S / 2
-        for sender in self._senders:
-            sender.join(max(0, deadline - time.monotonic()))
+        deadline = time.monotonic() + CLOSE_S
+        for senders in self._senders.values():
+            for sender in senders.values():
+                sender.join(max(0, deadline - time.monotonic()))
 
+    def _address(self, batch: int, envelopes: Envelopes) -> str:
+        """Return the batch's address as it is now. Raise `SealError` unless it surely comes from the batch's user."""
+        context = envelopes.open_context(batches.context(self._store, batch)[1])
+        if context.sealed_late and envelopes.user not in self._access.earlier_users:
+            raise SealError("the batch was submitted without a seal")
+        return context.notify
 
-def _post(url: str, body: dict[str, Any]) -> tuple[str | None, bool]:
-    """Return why the message was not delivered, and whether to try again. It never names the secret address."""
-    from http.client import HTTPException
-    from urllib.error import HTTPError, URLError
-    from urllib.request import HTTPRedirectHandler, Request, build_opener
+    def _send_all(self, batch: int, envelopes: Envelopes, account: Account | None) -> None:
+        """Send the batch's messages in order, for as long as one is due."""
+        with suppress(GpuqueueError):  # Redis keeps what is left, for a later heartbeat
+            while (address := self._address(batch, envelopes)) and (notice := notices.take(self._store, batch)):
+                if not (found := batches.read(self._store, [batch])):
+                    return
+                delivery = messages.send(address, message_for(self._store, found[0], notice), account)
+                if delivery.error:
+                    log.warning("batch %d: its message was not delivered (%s)", batch, delivery.error)
+                self._report(batch, notice, delivery)
+                if delivery.may_repeat and not notice.tries:  # the worker of a `gpuqueue run` has no later heartbeat
+                    time.sleep(PAUSES_S[0])
 
-    class NoRedirects(HTTPRedirectHandler):
-        """Refuses redirects.
-
-        urllib would follow one without the message, and take the page that it finds for a success.
-        """
-
-        def redirect_request(self, *_: object, **__: object) -> None:
-            return None
-
-    try:
-        request = Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        build_opener(NoRedirects).open(request, timeout=TIMEOUT_S).close()
-    except HTTPError as error:
-        if 300 <= error.code < 400:
-            return f"it was redirected (HTTP {error.code}); give --notify the final address", False
-        return f"the server refused it (HTTP {error.code}); check the address", error.code in TRY_LATER
-    except URLError as error:
-        cause = getattr(error.reason, "reason", None) or getattr(error.reason, "strerror", None) or "no answer"
-        return f"the worker cannot reach the server ({str(cause).lower().replace('_', ' ')})", True
-    except (OSError, HTTPException, ValueError) as error:
-        return f"the server gave no proper answer ({type(error).__name__})", False
-    return None, False
+    def _report(self, batch: int, notice: Notice, delivery: messages.Delivery) -> None:
+        """Tell Redis how it went, and wait for one that is away: it would have the message sent again."""
+        pause_s = PAUSES_S[notice.tries] if delivery.may_repeat and notice.tries < len(PAUSES_S) else None
+        while True:
+            with suppress(Unreachable):
+                return notices.settle(self._store, batch, notice, delivery.error, pause_s)
+            time.sleep(RECONNECT_S)

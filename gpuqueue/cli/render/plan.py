@@ -4,6 +4,7 @@ import click
 
 from gpuqueue.cli.render.table import paint
 from gpuqueue.client.submit import Submission, working_directory
+from gpuqueue.model.begin import AT_ONCE
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, format_size, plural
 
@@ -20,6 +21,7 @@ def print_plan(submission: Submission) -> None:
             format_size(options.mem_mib) if options.mem_mib and options.gpus else "",
             *options.asked.describe(),
             f"on each of {options.ranks} nodes" if options.ranks > 1 else "",
+            f"--begin {options.begin}" if options.begin != AT_ONCE else "",
             f"in {step.cwd}" if step.cwd != here else "",
         ]
         first, *more = map(printable, step.command.split("\n"))

@@ -40,6 +40,18 @@ def summary_lines(client: Client, spans: Sequence[range], counts: Mapping[str, i
     return list(map(printable, lines))
 
 
+def held_lines(client: Client, held: Mapping[int, str]) -> list[str]:
+    """Return a line for each batch that `--fail-fast` has held, with why and how to go on."""
+    lines = []
+    for batch in jobs.read_batches(client.connection, list(held)[:MAX_GROUPS_SHOWN]):
+        update, release = (f"`gpuqueue {words} --batch {batch.id}`" for words in ("update --new-code", "release"))
+        advice = f"{release} lets it go on. After a fix to its code, first run {update}"
+        if batch.pool:
+            advice = f"`gpuqueue run --resume {batch.id}` runs the failed and the held jobs, on the code as it is then"
+        lines.append(printable(f"Batch {batch.id} is held: {held[batch.id]}. {advice}."))
+    return lines
+
+
 def _remark_lines(client: Client, spans: Sequence[range]) -> list[str]:
     """Return a line for each warning that successful jobs were left with."""
     by_reason, unread = wait.remarks(client.connection, spans)

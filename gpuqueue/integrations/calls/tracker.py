@@ -40,7 +40,7 @@ class Call:
     kwargs: Mapping[str, object]
     name: str
     measured_as: Sequence[str]
-    options: Mapping[str, Any]  # those of `Client.submit`, with `cwd`, `env` and `notify`
+    options: Mapping[str, Any]  # those of `Client.submit`, with `cwd` and `env`
 
 
 @dataclass
@@ -64,7 +64,6 @@ def _submission(
     *,
     cwd: str,
     env: Mapping[str, str],
-    notify: str = "",
     **options: Any,
 ) -> Submission:
     """Return one batch of these calls. Their commands are not planned as a user's are, so they stay as they are."""
@@ -72,7 +71,7 @@ def _submission(
         Step(str(Command(runner.command(entry.files))), cwd, entry.name, measured_as=str(Command(entry.measured_as)))
         for entry in entries
     ]
-    checked = check_options(options, notify)
+    checked = check_options(options)
     name = checked.given.get("name") or entries[0].name.partition(" ")[0]
     return Submission(Plan(steps), checked, env, name, taker=taker)
 
@@ -306,7 +305,7 @@ class Tracker:
                 entry.future._set_failed(error)
         self._forget_lost([entry for entry, job in zip(entries, jobs, strict=True) if not entry.owns(job)])
         self._forget(entries)
-        self._active_at = time.monotonic()
+        self._active_at, self._explained = time.monotonic(), False
 
     def _forget_lost(self, entries: Sequence[_TrackedCall]) -> None:
         cause = "Redis no longer has this call's job: it lost its data, or the job was cleaned.\nSubmit the call again."

@@ -13,9 +13,9 @@ T = TypeVar("T")
 
 # Ignoring these would run something other than what was meant, or run it too early. The last four are supported in
 # some commands, and refused in the others.
-REFUSED = """--bcast --begin --container --container-image --container-mounts --deadline --epilog --export-file --gid
-    --gpus-per-socket --het-group --hold --immediate --multi-prog --no-shell --nodefile --prolog --task-epilog
-    --task-prolog --test-only --uid --array --wrap --jobid --dependency""".split()  # noqa: SIM905
+REFUSED = """--bcast --container --container-image --container-mounts --deadline --epilog --export-file --gid
+    --gpus-per-socket --het-group --immediate --multi-prog --no-shell --nodefile --prolog --task-epilog --task-prolog
+    --test-only --uid --array --wrap --jobid --dependency""".split()  # noqa: SIM905
 # Values that ask for what happens anyway.
 DEFAULT_VALUES = {
     "--partition": (PARTITION,),
@@ -24,7 +24,6 @@ DEFAULT_VALUES = {
     "--gpu-bind": ("none",),
     "--no-bell": ("",),
     "--distribution": ("block",),
-    "--mail-type": ("NONE",),
     "--wait-all-nodes": ("0", "1"),
     "--whole": ("",),
 }

@@ -13,7 +13,7 @@ from typing import Any
 from gpuqueue import config
 from gpuqueue.client import Client
 from gpuqueue.client.jobs import View
-from gpuqueue.client.submit import Submission, check_options, default_options, publish, working_directory
+from gpuqueue.client.submit import Submission, check_options, default_options, publish, set_address, working_directory
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import options as slurm_options
 from gpuqueue.integrations.slurm.allocation import ORDER_VARIABLE, RUNS_PICKLED_CALL, Allocation, Order
@@ -27,6 +27,7 @@ from gpuqueue.integrations.slurm.rows import RowFinder
 from gpuqueue.integrations.slurm.terminal import say
 from gpuqueue.memory.fingerprint import Kinds
 from gpuqueue.memory.kinds import takes_whole_gpu
+from gpuqueue.model.begin import AT_ONCE
 from gpuqueue.model.environment import portable
 from gpuqueue.model.inheritance import users_own
 from gpuqueue.model.parsers import MAX_NAME_CHARS, whole_number
@@ -34,7 +35,8 @@ from gpuqueue.model.signals import RELAYED
 from gpuqueue.model.text import shorten
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.planner.secrets import secrets_in
-from gpuqueue.shell.slurm import parse_time
+from gpuqueue.shell.slurm import parse_mail_types, parse_time
+from gpuqueue.shell.slurm_times import parse_begin
 
 KILL_WAIT_S = 30
 MAX_ORDER_CHARS = 120_000  # Linux allows one variable 128 KiB
@@ -81,6 +83,8 @@ def submit(
     code = order.script or shlex.join(words)
     if allocation.gpus and "mem" not in own_options and (takes_whole_gpu(code) or RUNS_TASK_SERVER.search(code)):
         options["exclusive"] = True
+    options |= _message_options(flags, own_options)
+    held = "--hold" in flags
     flags.check_unread()
     waits = read_dependencies(RowFinder(client), allocation)
 
@@ -103,7 +107,7 @@ def submit(
         steps.append(step)
     plan = waits.applied_to(Plan(steps or [first], label=allocation.label), allocation)
     env |= {ORDER_VARIABLE: packed, QUEUE_VARIABLE: queue_locator(client)}
-    receipt = publish(client.connection, Submission(plan, check_options(options), env, name))
+    receipt = publish(client.connection, Submission(plan, check_options(options), env, name, held=held))
     for note in receipt.notes:
         say(f"warning: {note}")
     return receipt.ids, order
@@ -138,6 +142,24 @@ def _command_to_measure_as(order: Order, code: str, cwd: str, env: Mapping[str, 
     return f"sbatch script-{hashlib.sha256(os.fsencode(kind.name + code)).hexdigest()[:16]}"
 
 
+def _message_options(flags: Flags, own_options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that stand for `--mail-type`.
+
+    As in Slurm, a job that does not ask sends nothing. Tools submit thousands, and each is a batch.
+    """
+    types = flags.read("--mail-type", parse_mail_types)
+    if types and types.others:
+        say(f"warning: gpuqueue sends no message for --mail-type={','.join(types.others)}")
+    events = own_options.get("notify_on") or (types.events if types else ())
+    if events and not default_options().get("notify"):
+        flags.mark_read("--mail-user")
+        say(f"warning: no message will be sent, since there is no address; to give one, {set_address()}")
+        events = ()
+    if events and "--mail-user" in flags:
+        say("warning: --mail-user has no effect: messages go to the address under [defaults] in your config file")
+    return {"notify_on": events} if events else {"notify": "none"}
+
+
 def _job_options(flags: Flags, allocation: Allocation, nodes: AllowedNodes, lead_s: int | None) -> dict[str, Any]:
     """Return the options of `Client.submit` that stand for Slurm's. `lead_s` is the time in `--signal`."""
     never = "--no-requeue" in flags or not allocation.is_batch
@@ -153,6 +175,7 @@ def _job_options(flags: Flags, allocation: Allocation, nodes: AllowedNodes, lead
         "ram": allocation.ram_mib and f"{allocation.ram_mib}M",
         "node": nodes.names,
         "time_limit": flags.read("--time", parse_time) or None,
+        "begin": flags.read("--begin", parse_begin) or (None if allocation.is_batch else AT_ONCE),
         "max_running": allocation.array_limit or None,
         "priority": -nice if nice else None,
         "restart": "never" if never else "always" if "--requeue" in flags else None,

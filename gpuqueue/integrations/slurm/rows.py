@@ -141,7 +141,14 @@ class Row:
             return END_REASONS.get(self.state, "None")
         if self.record.state != JobState.QUEUED:
             return "DependencyNeverSatisfied" if self.record.state in ENDED_STATES else "JobHeldUser"
-        return "Dependency" if self.record.blocked else "JobArrayTaskLimit" if self.array_is_full else "Resources"
+        if self.record.blocked:
+            return "Dependency"
+        return "BeginTime" if self.begins_at else "JobArrayTaskLimit" if self.array_is_full else "Resources"
+
+    @property
+    def begins_at(self) -> float | None:
+        """Return the time of its `--begin`, while that is still to come."""
+        return at if (at := self.record.begin_at) and at > time.time() else None
 
     @property
     def exit_code(self) -> ExitCode:

@@ -5,8 +5,6 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
-from datetime import date, datetime
-from datetime import time as time_of_day
 from typing import NamedTuple
 
 from gpuqueue import config
@@ -17,11 +15,10 @@ from gpuqueue.integrations.slurm.notation import format_memory, format_moment, f
 from gpuqueue.integrations.slurm.rows import Row, RowFinder, fold_waiting, parse_states, uid_of
 from gpuqueue.integrations.slurm.terminal import Arguments, say, split_list
 from gpuqueue.model.text import printable
+from gpuqueue.shell.slurm_times import parse_moment
 
 DEFAULT_FORMAT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 BRIEF = "JobID,State,ExitCode"
-SECONDS_PER = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-DAYS_AHEAD = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
 
 
 class SacctField(NamedTuple):
@@ -118,9 +115,9 @@ def main(words: Sequence[str]) -> int:
         say(f"warning: gpuqueue does not record {', '.join(unrecorded)}")
 
     users = [config.user_name(int(user)) if user.isdecimal() else user for user in asked.user]
-    start = parse_moment(asked.starttime or "today") if asked.starttime or not asked.jobs else 0
+    start = parse_moment(asked.starttime or "today", time.time()) if asked.starttime or not asked.jobs else 0
     # The queue's times are by the clock of Redis, which may be a little ahead of this one.
-    end = parse_moment(asked.endtime) if asked.endtime not in (None, "now") else float("inf")
+    end = parse_moment(asked.endtime, time.time()) if asked.endtime not in (None, "now") else float("inf")
     queue, states = RowFinder(connect()), parse_states(asked.state)
     steps = {word.partition(".")[2] for word in asked.jobs}  # of `7.batch` or `7.0`, where only the first has a row
     if asked.jobs:
@@ -167,15 +164,3 @@ def _column(spec: str) -> tuple[str, int]:
 def _fit(text: str, width: int) -> str:
     text = text if len(text) <= abs(width) else text[: abs(width) - 1] + "+"
     return (text.ljust(-width) if width < 0 else text.rjust(width)) + " "
-
-
-def parse_moment(text: str) -> float:
-    """Return the Unix time for `now-2days`, `today`, `18:00` or `2025-03-01T18:00`."""
-    if match := re.fullmatch(r"now(?:([+-]\d{1,9})(?:([smhdw])[a-z]*)?)?", text):
-        return time.time() + int(match[1] or 0) * SECONDS_PER[match[2] or "s"]
-    if text in DAYS_AHEAD:
-        return datetime.combine(date.today(), time_of_day()).timestamp() + DAYS_AHEAD[text] * SECONDS_PER["d"]
-    try:
-        return datetime.fromisoformat(text if "-" in text else f"{date.today()}T{text}").timestamp()
-    except (ValueError, OverflowError):
-        raise InputError(f"Invalid time specification: {text}\nWrite it as now-2days, 18:00 or 2025-03-01.") from None

@@ -108,11 +108,14 @@ def _requeue_running(client: Client, rows: Sequence[Row]) -> None:
 
 def _update(words: Sequence[str]) -> None:
     from gpuqueue.shell.slurm import parse_time
+    from gpuqueue.shell.slurm_times import parse_begin
 
     settings = {name.lower(): value for name, _, value in (word.partition("=") for word in words)}
     job = settings.pop("jobid", "") or settings.pop("job", "")
-    if not job or not settings or settings.keys() - {"timelimit", "arraytaskthrottle"}:
-        raise InputError("update takes JobId with TimeLimit or ArrayTaskThrottle.\nFor more, use `gpuqueue update`.")
+    if not job or not settings or settings.keys() - {"timelimit", "starttime", "arraytaskthrottle"}:
+        raise InputError(
+            "update takes JobId with TimeLimit, StartTime or ArrayTaskThrottle.\nFor more, use `gpuqueue update`."
+        )
     client, rows = _own_jobs([job])
     if not (rows := [row for row in rows if row.record.state in UPDATE.states]):
         raise InputError(f"Job has already finished for job {job}")
@@ -123,6 +126,10 @@ def _update(words: Sequence[str]) -> None:
             changes["time_limit"] = _shared_time_limit_s(rows, job) + sign * seconds
         else:
             changes["time_limit"] = seconds or "none"
+    if text := settings.get("starttime"):
+        changes["begin"] = parse_begin(text)
+        if not (rows := [row for row in rows if row.record.state in WAITING_STATES]):
+            raise InputError(f"Job is no longer pending execution for job {job}")
     if text := settings.get("arraytaskthrottle"):
         changes["max_running"] = "none" if text == "0" else text
     client.update([row.id for row in rows], **changes)  # type: ignore[arg-type]
@@ -154,7 +161,7 @@ def _describe_job(row: Row, why: str) -> Paragraph:
         {"Restarts": row.restarts, "BatchFlag": int(has.is_batch), "ExitCode": row.exit_code},
         {"RunTime": format_span(row.elapsed_s), "TimeLimit": format_span(row.time_limit_s)},
         {"SubmitTime": format_moment(record.submitted_at)},
-        {"StartTime": format_moment(row.started_at), "EndTime": format_moment(end_of(row))},
+        {"StartTime": format_moment(row.started_at or row.begins_at), "EndTime": format_moment(end_of(row))},
         {"Partition": has.partition},
         {"NodeList": ",".join(row.nodes)},
         {"BatchHost": row.nodes[0]} if row.nodes else {},

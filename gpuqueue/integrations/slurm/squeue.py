@@ -66,7 +66,7 @@ FIELDS: Sequence[Field[Row]] = (
     Field("l", "timelimit", "TIME_LIMIT", lambda row: format_span(row.time_limit_s, short=True)),
     Field("L", "timeleft", "TIME_LEFT", _time_left),
     Field("V", "submittime", "SUBMIT_TIME", lambda row: format_moment(row.record.submitted_at)),
-    Field("S", "starttime", "START_TIME", lambda row: format_moment(row.started_at, "N/A")),
+    Field("S", "starttime", "START_TIME", lambda row: format_moment(row.started_at or row.begins_at, "N/A")),
     Field("e", "endtime", "END_TIME", lambda row: format_moment(end_of(row), "N/A")),
     Field("D", "numnodes", "NODES", lambda row: row.allocation.nodes),
     Field("C", "numcpus", "CPUS", lambda row: row.allocation.total_cpus),

@@ -24,7 +24,7 @@ local reply = {
   last_ids = {raise_counter('gq:last_job', args.last_job), raise_counter('gq:last_batch', args.last_batch)},
   was_known = call('EXISTS', 'gq:node:' .. args.worker) == 1,
   jobs_wait = call('EXISTS', 'gq:lanes') == 1,
-  notices = read_hash('gq:notices'),
+  notices = due_notices(),
   running = {},
   stops = {},
   updated = {},

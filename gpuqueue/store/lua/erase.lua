@@ -35,7 +35,8 @@ repeat
   else
     local name = call('SPOP', key .. ':queues')
     if not name then
-      call('UNLINK', key, key .. ':context', key .. ':premises', written_key(args.batch), written_key(args.batch) .. ':from')
+      call('UNLINK', key, key .. ':context', key .. ':premises', notices_key(args.batch))
+      call('UNLINK', written_key(args.batch), written_key(args.batch) .. ':from')
       call('SREM', 'gq:unwaited:' .. batch.user, args.batch)
       call('ZREM', 'gq:batches:hidden', args.batch)
       return false

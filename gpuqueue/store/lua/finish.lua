@@ -83,5 +83,5 @@ if state == 'succeeded' then
   call('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'succeeded_s', deciding.seconds)
   if reason then call('ZADD', 'gq:remarks', job.id, job.id) end
 end
-update_dependents(job.id)
+if count_towards_halt(job) then hold_batch_after(job) else update_dependents(job.id) end
 return true

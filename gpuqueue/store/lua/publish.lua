@@ -1,4 +1,4 @@
--- Make a staged batch visible, all at once.
+-- Make a staged batch visible, all at once. Its jobs are in args.state.
 local key = 'gq:batch:' .. args.batch
 local batch = read_hash(key)
 if batch.token ~= args.token then return 'lost' end
@@ -13,14 +13,14 @@ call('ZREM', 'gq:batches:hidden', args.batch)
 call('ZADD', 'gq:batches:open', args.batch, args.batch)
 call('HSET', 'gq:latest', batch.user, args.batch)
 if not batch.pool then call('SADD', 'gq:unwaited:' .. batch.user, args.batch) end
-call('HSET', key, 'submitted', now, 'queued', batch.last - batch.first + 1)
+call('HSET', key, 'submitted', now, args.state, batch.last - batch.first + 1)
 local entries = {}
 for id = tonumber(batch.first), tonumber(batch.last) do
   local text = string.format('%d', id)
   entries[#entries + 1] = text
   entries[#entries + 1] = text
 end
-call_with('ZADD', 'gq:state:queued', entries)
+call_with('ZADD', 'gq:state:' .. args.state, entries)
 -- Waiters were staged as blocked. That is wrong for those behind jobs of earlier batches that have ended.
 local settled = {}
 for _, number in ipairs(args.outside_gates) do

@@ -9,17 +9,17 @@ end
 
 -- List a batch as open or ended. Either change is news for its user's next plain `wait`.
 local function list_batch(batch)
-  local notify, user, pool = unpack(call('HMGET', 'gq:batch:' .. batch, 'notify', 'user', 'pool'))
-  local changed = false
-  if has_open_jobs(batch) then
+  local user, pool = unpack(call('HMGET', 'gq:batch:' .. batch, 'user', 'pool'))
+  local changed, is_open = false, has_open_jobs(batch)
+  if is_open then
     call('ZADD', 'gq:batches:open', batch, batch)
     changed = call('ZREM', 'gq:batches:ended', batch) == 1
-    call('HDEL', 'gq:notices', batch)
+    if changed then begin_notices_afresh(batch) end
   elseif call('ZREM', 'gq:batches:open', batch) == 1 then
     changed = true
     call('ZADD', 'gq:batches:ended', now, batch)
-    if notify then call('HSET', 'gq:notices', batch, user) end
   end
+  store_events(batch, user, changed and not is_open)
   if changed and not pool then call('SADD', 'gq:unwaited:' .. user, batch) end
 end
 

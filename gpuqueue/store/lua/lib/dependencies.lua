@@ -44,22 +44,25 @@ local function check_gates(job)
   return open, unmeetable
 end
 
--- Put a job where its gates say: in its queue, behind them, or cancelled. A job that is cancelled so is "skipped".
+-- Put a job where its gates say: in its queue, behind them, or cancelled. A job that is cancelled so is "skipped". In a
+-- halted batch, one that would wait is held.
 local function enqueue(job, fields)
   local open, unmeetable = check_gates(job)
   if unmeetable then
     fields.failure, fields.reason = 'dependency', why_unmeetable(unmeetable)
     return move(job, 'cancelled', fields)
   end
+  if halt_reason(job.batch) then return hold_for_halt(job, fields) end
   fields.status, fields.failure, fields.reason = open and 'deferred' or 'queued', false, false
   if job.state ~= 'queued' or job.status ~= fields.status or fields.origin then move(job, 'queued', fields) end
 end
 
 -- A task in the backlog is named BATCH.PART. The part is a gate's number or `jobs`, to look again at that gate's waiters
--- or at all jobs of the batch, or `queues`, to show its queues to the scheduler. Jobs wait only for earlier ones, so
--- tasks are ordered by batch, and a batch's queues come last. A task that is listed again starts afresh.
+-- or at all jobs of the batch; `hold`, to hold the queued jobs of a halted batch; or `queues`, to show its queues to the
+-- scheduler. Jobs wait only for earlier ones, so tasks are ordered by batch, and a batch's queues come last. A task that
+-- is listed again starts afresh.
 local MAX_GATES_LISTED = math.ceil(args.max_calls / 40)
-local PLACE_IN_BATCH = {jobs = 0, queues = 0.9}
+local PLACE_IN_BATCH = {jobs = 0, hold = 0.8, queues = 0.9}
 local function add_to_backlog(batch, parts)
   for _, part in ipairs(#parts > MAX_GATES_LISTED and {'jobs'} or parts) do
     call('ZADD', 'gq:backlog', batch + (PLACE_IN_BATCH[part] or part / 1e7), batch .. '.' .. part)
@@ -125,6 +128,8 @@ local function show_queues(batch, cursor, count)
   return found[1] ~= '0' and found[1] or nil
 end
 
+local WORK = {jobs = review_jobs, hold = hold_queued_jobs, queues = show_queues}
+
 -- Do as much of the backlog as this call has time for.
 local function work_off_backlog()
   local count = math.ceil(args.max_calls / 400)
@@ -133,7 +138,7 @@ local function work_off_backlog()
     has_backlog = task ~= nil
     if not task or is_out_of_time() then return end
     local batch, part = string.match(task, '(%d+)%.(%w+)')
-    local work = part == 'queues' and show_queues or part == 'jobs' and review_jobs or review_waiters
+    local work = WORK[part] or review_waiters
     local cursor = is_published(batch) and work(batch, call('HGET', 'gq:backlog:cursors', task) or 0, count, part)
     if cursor then
       call('HSET', 'gq:backlog:cursors', task, cursor)
@@ -149,7 +154,7 @@ local function update_dependents(id)
   if update_gates(read_job(id)) then work_off_backlog() end
 end
 
--- Keep the workers from a batch whose queues may still hold jobs that have to wait again.
+-- Keep the workers from a batch whose queues may still hold jobs that have to wait again, or to be held.
 local function park(batch)
   if is_parked(batch) or not is_published(batch) then return end
   call('HSET', 'gq:batch:' .. batch, 'parked', 1)
@@ -158,4 +163,12 @@ local function park(batch)
     if call('ZDIFFSTORE', key, 2, key, 'gq:batch:' .. batch .. ':queues') == 0 then call('SREM', 'gq:lanes', lane) end
   end
   add_to_backlog(batch, {'queues'})
+end
+
+-- Stop a batch's starts at once, and hold its queued jobs in bounded steps. Those that need `job` are cancelled first.
+local function hold_batch_after(job)
+  update_gates(job)
+  park(job.batch)
+  add_to_backlog(job.batch, {'hold'})
+  work_off_backlog()
 end

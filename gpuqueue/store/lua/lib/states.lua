@@ -13,6 +13,11 @@ local function indexed_state(id)
   end
 end
 
+-- Whether this is the job's first attempt, or the first since a person retried it.
+local function is_first_start(job)
+  return tonumber(job.attempt) == (job.retried_after or 0) + 1
+end
+
 local function move(job, state, fields)
   local old_state = job.state
   if job.status == 'queued' then set_ready(job, false) else leave_registry(job) end
@@ -32,6 +37,8 @@ local function move(job, state, fields)
   call('HINCRBY', 'gq:batch:' .. job.batch, old_state, -1)
   call('HINCRBY', 'gq:batch:' .. job.batch, state, 1)
   touched_batches[job.batch] = true
+  if state == 'failed' then note_event(job, 'failure') end
+  if state == 'running' and is_first_start(job) then note_event(job, 'start') end
   if has_ended(job) then
     -- A list that has to be cut shows the latest jobs to end, whatever their ids. Readers check each entry's state.
     call('ZADD', 'gq:lately_ended', job.finished, job.id)
