@@ -127,7 +127,7 @@ def print_batch_json(client: "Client", batch: int, ids: range) -> None:
 
 
 def announce(receipt: "Receipt", to_stderr: bool) -> None:
-    say_notes(receipt.notes)
+    say_notes([*receipt.notes, receipt.begin_note] if receipt.begin_note else receipt.notes)
     ids = receipt.ids
     what = f"job {ids[0]}" if len(ids) == 1 else f"{plural(len(ids), 'job')} ({ids[0]}-{ids[-1]})"
     click.echo(f"Queued {what} as batch {receipt.batch}.", err=to_stderr)

@@ -27,6 +27,7 @@ from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.model.stored_options import queue_with, spec_fields
 from gpuqueue.model.text import printable
+from gpuqueue.model.units import plural
 from gpuqueue.planner.plan import Plan, Step
 from gpuqueue.scheduling import host
 from gpuqueue.scheduling.reasons import Reasons
@@ -232,6 +233,7 @@ class Receipt:
     batch: int
     ids: range
     notes: Sequence[str]
+    begin_note: str = ""  # when its jobs may start, if `--begin` keeps some back
 
 
 def publish(store: Store, submission: Submission) -> Receipt:
@@ -290,13 +292,13 @@ def _publish(store: Store, submission: Submission) -> Receipt:
         notes.append("several jobs append to one --output file; put {id} in it to give each its own")
     jobs = list(_new_jobs(submission, staging, envelopes, kinds, shared_outputs, gates_by_step, roster.now))
     # All that is read from Redis comes first: once the batch is published, nothing may keep its ids from the user.
-    notes += health.warnings(store) + _lasting_obstacles(roster, jobs) + _late_begins(roster.now, jobs)
+    notes += health.warnings(store) + _lasting_obstacles(roster, jobs)
     with staging.abandoned_on_error():
         code.send(store, staging.batch, staging.token, submission.codes.values(), in_use.key)
         if inherited.code:
             code.hold_again(store, staging.batch, staging.token, inherited.code, len(jobs))
     staging.publish(envelopes.pack_context(context), gates, jobs, plan.premises)
-    return Receipt(staging.batch, staging.ids, notes)
+    return Receipt(staging.batch, staging.ids, notes, _begin_note(roster.now, jobs))
 
 
 def _dependencies(store: Store, submission: Submission) -> list[tuple[Dependency, ...]]:
@@ -397,13 +399,10 @@ def _expected_s(store: Store, kinds: Sequence[str]) -> float | None:
     return fmean(times) if 2 * len(times) > len(kinds) else None
 
 
-def _late_begins(now: float, jobs: Sequence[NewJob]) -> list[str]:
+def _begin_note(now: float, jobs: Sequence[NewJob]) -> str:
     """Return a note with the first time that `--begin` has come to, since "18:00" may be tomorrow's."""
     times = [at for job in jobs if (at := job.queue.request.begin_at) and at > now]
-    which = (
-        "it starts" if len(jobs) == 1 else "they start" if len(times) == len(jobs) else f"{len(times):,} of them start"
-    )
-    return [f"{which} {describe_begin(min(times), now)}"] if times else []
+    return f"{plural(len(times), 'job')} will start {describe_begin(min(times), now)}" if times else ""
 
 
 def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:

@@ -54,8 +54,15 @@ def parse_future_time(text: str, now: float) -> float:
             at = datetime.fromisoformat(text.strip()).timestamp() if "-" in text else now + parse_duration(text)
     except (ValueError, OverflowError):
         raise InputError(f"{text!r} is not a time.\nWrite it as 2h, 18:00, 2031-05-17 or '2031-05-17 18:00'.") from None
-    if not now < at <= now + MAX_SECONDS:
-        raise InputError(f"{text!r} is not in the next ten years.\nGive a time that is still to come.")
+    return check_future(text, at, now)
+
+
+def check_future(text: str, at: float, now: float) -> float:
+    """Return `at`, the time that the text means, unless it has passed or is absurdly far off."""
+    if at <= now:
+        raise InputError(f"{text!r} is in the past.\nGive a time that is still to come.")
+    if at > now + MAX_SECONDS:
+        raise InputError(f"{text!r} is not in the next ten years.\nGive an earlier time.")
     return at
 
 

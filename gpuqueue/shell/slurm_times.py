@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 
 from gpuqueue.errors import InputError
 from gpuqueue.model.begin import Begin
-from gpuqueue.model.units import MAX_SECONDS, SECONDS_PER
+from gpuqueue.model.units import SECONDS_PER, check_future
 
 FROM_NOW = re.compile(r"now\s*(?:([+-])\s*(\d{1,9})\s*(?:(s|m|h|d|w)(?:econd|inute|our|ay|eek|ec|in|r)?s?)?)?")
 DAYS_AHEAD = {"yesterday": -1, "today": 0, "tomorrow": 1}
@@ -39,9 +39,8 @@ def parse_moment(text: str, now: float, looks_ahead: bool = False) -> float:
 def parse_begin(text: str) -> Begin:
     """Read the value of `--begin` or `StartTime`. A time that has passed is an error."""
     now = time.time()
-    at = parse_moment(text, now, looks_ahead=True)
-    if not now <= at <= now + MAX_SECONDS:
-        raise InputError(f"{text!r} is not in the next ten years. Give a time that is still to come, or now.")
+    if (at := parse_moment(text, now, looks_ahead=True)) != now:
+        check_future(text, at, now)
     match = FROM_NOW.fullmatch(text.strip().lower())
     return Begin(delay_s=_offset_s(match)) if match else Begin(at)
 

@@ -40,7 +40,7 @@ def test_begin_is_a_delay_a_time_of_day_or_a_date(given, begin):
 
 @pytest.mark.parametrize("text", ["2031-05-17", "2020-01-01 10:00", "25:00", "-2h", "soon", ""])
 def test_a_time_that_has_passed_or_is_none_is_refused(text):
-    with pytest.raises(InputError, match=r"--begin: .* is not"):
+    with pytest.raises(InputError, match=r"--begin: .* is (not|in the past)"):
         parse_settings({"begin": text})
 
 
@@ -76,7 +76,7 @@ def test_slurms_forms_mean_the_next_such_time(text, begin):
 
 @pytest.mark.parametrize("text", ["2020-01-01", "now-1hour", "today", "now+1month", "2h", "24:00", "13:00pm", "02/30"])
 def test_slurms_begin_refuses_the_past_and_what_is_no_time(text):
-    with pytest.raises(InputError, match="is not"):
+    with pytest.raises(InputError, match=r"is (not|in the past)"):
         slurm_times.parse_begin(text)
 
 
