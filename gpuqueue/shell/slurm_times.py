@@ -5,7 +5,7 @@ import time
 from datetime import date, datetime, timedelta
 
 from gpuqueue.errors import InputError
-from gpuqueue.model.begin import Begin
+from gpuqueue.model.begin import AT_ONCE, Begin
 from gpuqueue.model.units import SECONDS_PER, check_future
 
 FROM_NOW = re.compile(r"now\s*(?:([+-])\s*(\d{1,9})\s*(?:(s|m|h|d|w)(?:econd|inute|our|ay|eek|ec|in|r)?s?)?)?")
@@ -39,8 +39,10 @@ def parse_moment(text: str, now: float, looks_ahead: bool = False) -> float:
 def parse_begin(text: str) -> Begin:
     """Read the value of `--begin` or `StartTime`. A time that has passed is an error."""
     now = time.time()
-    if (at := parse_moment(text, now, looks_ahead=True)) != now:
-        check_future(text, at, now)
+    at = parse_moment(text, now, looks_ahead=True)
+    if now - 60 < at <= now:  # programs that work out a time give the present minute for "at once"
+        return AT_ONCE
+    check_future(text, at, now)
     match = FROM_NOW.fullmatch(text.strip().lower())
     return Begin(delay_s=_offset_s(match)) if match else Begin(at)
 

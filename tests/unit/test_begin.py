@@ -48,6 +48,7 @@ def test_a_time_that_has_passed_or_is_none_is_refused(text):
     "text, begin",
     [
         ("now", AT_ONCE),
+        ("2031-05-17T14:29:30", AT_ONCE),
         ("now+60", Begin(delay_s=60)),
         ("NOW + 2 Hours", Begin(delay_s=7200)),
         ("now+1week", Begin(delay_s=604800)),
