@@ -47,6 +47,12 @@ def test_a_delay_counts_by_the_clock_of_redis_and_is_one_for_all_lines(lab, work
     assert waiting.queue.request.begin_at == pytest.approx(batches.redis_time(worker.store) + 3600, abs=60)
 
 
+def test_many_submits_with_one_delay_do_not_each_add_a_lane(lab):
+    for _ in range(5):
+        submit(lab, lines(1), begin="2h")
+    assert lab.redis.scard("gq:lanes") <= 2
+
+
 def test_update_moves_it_a_retry_keeps_it_and_a_copy_has_none(lab, worker):
     client, (job,) = lab.client, submit(lab, lines(1))
     client.update(job, begin="1h")
