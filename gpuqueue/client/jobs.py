@@ -13,6 +13,7 @@ from gpuqueue import config
 from gpuqueue.client import select
 from gpuqueue.client.select import Filter, Id, JobFinder
 from gpuqueue.errors import InputError
+from gpuqueue.model.descriptions import why_held
 from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Queue, Sample
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import Options
@@ -337,8 +338,7 @@ class View:
         if record.stop is StopReason.PEER:
             return f"its other ranks are being stopped: {record.stop_detail}"
         if state == JobState.HELD:
-            why = f": {record.hold_reason}" if record.hold_reason else ""
-            return f"held{why}; `gpuqueue release {record.id}` lets it start"
+            return why_held(record.id, record.batch, record.hold_reason)
         if state != JobState.QUEUED:
             return record.reason
         if record.undo:

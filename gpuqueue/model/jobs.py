@@ -22,6 +22,7 @@ class Request(PlacementOptions):
     user: str
     _: KW_ONLY
     pool: str = ""
+    begin_at: float | None = None  # its `--begin`
     # What failed attempts have added:
     raised: bool = False  # mem_mib is more than was declared
     alone: bool = False
@@ -203,7 +204,10 @@ class Batch:
     pool: str = ""
     cwd: str = ""
     code_version: str = ""
-    notify_error: str = ""  # why its webhook was not delivered
+    fail_fast: int | None = None
+    has_address: bool = False  # whether it was given `--notify`
+    notify_on: tuple[str, ...] = ("end",)
+    notify_error: str = ""  # why its last message was not delivered
 
     def to_json(self) -> dict[str, Any]:
         names = ("id", "user", "name", "counts", "submitted_at", "finished_at", "expected_finish_at")

@@ -63,7 +63,8 @@ class _Simulation:
             for place in (*decisions.starts, *decisions.deferred):
                 self._start(place, now)
             pauses = (now + waiting.paused_s for waiting in self._waiting_at(now) if waiting.paused_s)
-            ends = (*self.attempt_ends.values(), *(end.at for end in chain(*self.ends.values())), *pauses)
+            begins = (waiting.queue.request.begin_at or now for waiting in cluster.waiting)
+            ends = (*self.attempt_ends.values(), *(end.at for end in chain(*self.ends.values())), *pauses, *begins)
             now = min((at for at in ends if at > now), default=math.inf)
         stuck = {waiting.queue.batch for waiting in self._waiting_at(now)} if now == math.inf else set()
         finishes = {batch: self._batch_finish(batch, load) for batch, load in self.loads.items() if batch not in stuck}
@@ -86,6 +87,7 @@ class _Simulation:
             if len(starts := self.result.starts.get(waiting.name, ())) < waiting.count:
                 free_at = starts[-1] + waiting.queue.request.stagger_s if starts else before.now + waiting.paused_s
                 waited_s = now - starts[-1] if starts else waiting.waited_s + now - before.now
+                waited_s = min(waited_s, max(0, now - (waiting.queue.request.begin_at or -math.inf)))
                 left, paused_s = waiting.count - len(starts), max(0, free_at - now)
                 running = self._running(waiting.queue.batch, now)
                 queues.append(replace(waiting, count=left, waited_s=waited_s, paused_s=paused_s, batch_running=running))

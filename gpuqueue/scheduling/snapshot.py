@@ -43,6 +43,10 @@ class Waiting:
     batch_running: int = 0  # how many jobs of its batch run
     head_kind: str = ""  # its first job's kind, which a queue that is not placed by an estimate does not have
 
+    def begins_in_s(self, now: float) -> float:
+        """Return the time until its `--begin`, or 0 if that has come."""
+        return max(0, (self.queue.request.begin_at or now) - now)
+
     def is_capped(self, planned: int = 0) -> bool:
         """Return whether its batch is at its `--max-running` limit, once `planned` more jobs have started."""
         return (most := self.queue.request.max_running) is not None and self.batch_running + planned >= most
@@ -83,4 +87,5 @@ class Snapshot:
 
     def startable(self) -> list[Waiting]:
         """Return the queues that wait only for resources."""
-        return [waiting for waiting in self.waiting if not waiting.is_capped() and not self.is_too_long(waiting)]
+        begun = (waiting for waiting in self.waiting if not waiting.begins_in_s(self.now))
+        return [waiting for waiting in begun if not waiting.is_capped() and not self.is_too_long(waiting)]

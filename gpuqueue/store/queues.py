@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +23,7 @@ from gpuqueue.store.scripts import Reply
 from gpuqueue.store.swapping import swap
 
 PAGE_SIZE = 64  # queues read per lane; a lane holds the queues with one request
+LANE_BEGIN_S = 600  # requests whose `--begin` lies in one such stretch share a lane
 DAMAGED = "damaged"
 KEEP_ESTIMATES_S = 180 * 86400
 
@@ -56,6 +58,8 @@ def _digest(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def _lane(request: Request) -> str:
+    if request.begin_at:  # or each submit with `--begin 2h` would add a lane, and so add to every decision's cost
+        request = replace(request, begin_at=request.begin_at // LANE_BEGIN_S)
     return _digest(codec.dumps(request))
 
 
@@ -64,6 +68,8 @@ def definition(queue: Queue) -> dict[str, Any]:
     doc = codec.dumps(queue)
     name = f"batch{queue.batch}-{_digest(doc)}"
     fields = {"name": name, "doc": doc, "lane": _lane(queue.request), "kind": queue.kind, "batch": queue.batch}
+    if queue.request.begin_at:
+        fields["begin_at"] = repr(queue.request.begin_at)
     if queue.request.stagger_s:  # programs that name a folder by the second collide whichever batch they are in
         fields["stagger"] = "dir-" + _digest(codec.dumps([queue.request.user, queue.cwd, queue.request.stagger_s]))
     return fields

@@ -43,13 +43,14 @@ class Dispatcher:
         self._search = PageSearch()
         self._preempter = Preempter(store)
         self._again_at = 0.0
+        self._begin_at = math.inf  # when the next `--begin` comes
         self._refused: dict[int, dict[str, str]] = {}  # by page
         self._left_to: dict[tuple[str, int], float] = {}  # when each job was first left to each node
         self._ignored: dict[str, float] = {}
 
     @property
     def due_at(self) -> float:
-        return min(self._again_at, self._search.due_at, self._preempter.due_at)
+        return min(self._again_at, self._begin_at, self._search.due_at, self._preempter.due_at)
 
     def dispatch(self, prompted: bool, for_others: bool) -> bool:
         """Start what fits, and return whether this node's advert has changed.
@@ -57,6 +58,8 @@ class Dispatcher:
         With `for_others`, it decides for the cluster even if nothing would fit here.
         """
         before, started = self._refusals.of_waiting, False
+        if time.monotonic() >= self._begin_at:  # no other worker may have heard of that job
+            self._begin_at, prompted, for_others = math.inf, True, True
         if prompted or time.monotonic() >= self._again_at:
             self._again_at = math.inf
             started = self._dispatch_page(0, for_others)
@@ -74,6 +77,8 @@ class Dispatcher:
         for waiting in snapshot.waiting:
             if waiting.paused_s:
                 self._again(waiting.paused_s)
+            if begins_in_s := waiting.begins_in_s(snapshot.now):
+                self._begin_at = min(self._begin_at, time.monotonic() + begins_in_s)
         if useful and any(waiting.queue.request.ranks > 1 for waiting in snapshot.waiting):
             self._advertise()  # if room comes free on several nodes at once, the last to advertise then sees it on all
         if useful or (for_others and snapshot.waiting):

@@ -22,7 +22,7 @@ local function describe(name, queue)
     count = call('LLEN', ready_key(name)),
     head = head,
     head_kind = kind,
-    waited_s = now - (queue.since or now),
+    waited_s = math.max(0, now - math.max(queue.since or now, queue.begin_at or 0)),
     estimate = call('GET', 'gq:kind:' .. kind),
     paused_ms = math.max(0, call('PTTL', batch_pause), call('PTTL', directory_pause)),
     kept = has_kept_room(queue) and queue.kept,
