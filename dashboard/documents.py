@@ -16,8 +16,8 @@ from gpuqueue.model.descriptions import (
     free_resources,
     host_use,
     memory_source,
+    undelivered_notes,
     undo_notes,
-    webhook_notes,
 )
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Job
@@ -179,7 +179,9 @@ def one_job(client: Client, job_id: str) -> Document:
         "attempts": [asdict(attempt) for attempt in client.attempts(job)],
         "memory_source": memory_source(job.mem_source),
         "options": format_options(jobs.options(client.connection, job.id)),
-        "notes": [note for batch in jobs.read_batches(client.connection, [job.batch]) for note in webhook_notes(batch)],
+        "notes": [
+            note for batch in jobs.read_batches(client.connection, [job.batch]) for note in undelivered_notes(batch)
+        ],
         "undone": undo_notes(job),
         "host_use": {resource.label.capitalize(): text for resource, text in host_use(job).items()},
         "samples": jobs.samples(client.connection, job),

@@ -12,7 +12,7 @@ from gpuqueue.cli.render.cluster import cluster_lines
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.client import Client, jobs
 from gpuqueue.errors import InputError
-from gpuqueue.model.descriptions import format_options, webhook_notes
+from gpuqueue.model.descriptions import format_options, undelivered_notes
 from gpuqueue.model.states import JobState
 
 # Only colours and the sequences of progress bars pass. Others could retitle a terminal, or type into it.
@@ -52,7 +52,7 @@ def show(client: Client, job_id: str, as_json: bool) -> None:
 
     job = client.job(job_id)
     batches = jobs.read_batches(client.connection, [job.batch])
-    for note in (*code_changes(batches), *(note for batch in batches for note in webhook_notes(batch))):
+    for note in (*code_changes(batches), *(note for batch in batches for note in undelivered_notes(batch))):
         say(f"Note: {note}")
     if as_json:
         print_json(job.to_json())

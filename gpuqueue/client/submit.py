@@ -406,8 +406,8 @@ def _begin_note(now: float, jobs: Sequence[NewJob]) -> str:
 
 
 def _lasting_obstacles(roster: nodes.Roster, jobs: Sequence[NewJob]) -> list[str]:
-    """Return warnings about requests that the nodes cannot meet, however long the jobs wait."""
-    reasons = Reasons(Snapshot(roster.nodes, now=roster.now))
+    """Return warnings about requests that the nodes or the lab's limits rule out, however long the jobs wait."""
+    reasons = Reasons(Snapshot(roster.nodes, limits=roster.limits, now=roster.now))
     distinct = {id(job.queue): job.queue for job in jobs}  # hashing each job's request would be slow
     by_request = {queue.request: queue for queue in distinct.values()}
     found = (reasons.lasting(Waiting(queue)) for queue in by_request.values())

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from gpuqueue.model.units import format_duration, parse_duration, parse_future_time
+from gpuqueue.model.units import format_clock, format_duration, parse_duration, parse_future_time
 
 
 class Begin(NamedTuple):
@@ -35,6 +35,5 @@ def parse_begin(text: str) -> Begin:
 
 
 def describe_begin(at: float, now: float) -> str:
-    """Return, for example, `not before Fri 18:00, in 2h05m`."""
-    form = "%a %H:%M" if at - now < 6 * 86400 else "%Y-%m-%d %H:%M"
-    return f"not before {time.strftime(form, time.localtime(at))}, in {format_duration(at - now)}"
+    """Return, for example, `not before 18:00, in 2h05m`."""
+    return f"not before {format_clock(at, now)}, in {format_duration(at - now)}"

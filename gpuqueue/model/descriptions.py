@@ -69,7 +69,7 @@ def undo_notes(job: Job) -> list[str]:
     return notes
 
 
-def webhook_notes(batch: Batch) -> list[str]:
+def undelivered_notes(batch: Batch) -> list[str]:
     """Return a warning if the batch's `--notify` was not delivered."""
     return [f"a message of batch {batch.id} was not delivered: {batch.notify_error}"] if batch.notify_error else []
 

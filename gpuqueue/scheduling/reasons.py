@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model import ports
-from gpuqueue.model.begin import describe_begin
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import RESOURCES
-from gpuqueue.model.units import format_duration, format_ids, plural
+from gpuqueue.model.units import format_clock, format_duration, format_ids, plural
 from gpuqueue.scheduling import fit, host, multinode
 from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.blockers import Blockers, name_jobs, name_outsider
@@ -73,7 +72,9 @@ class Reasons:
     def why(self, waiting: Waiting) -> str:
         """Return why the queue's next job is waiting: who is in its way, what it lacks, and what would help."""
         if begins_in_s := waiting.begins_in_s(now := self.snapshot.now):
-            return "; ".join(filter(None, [describe_begin(now + begins_in_s, now), self.lasting(waiting)]))
+            return "; ".join(
+                filter(None, [f"not before {format_clock(now + begins_in_s, now)}", self.lasting(waiting)])
+            )
         text, obstacle = self._explain(waiting)
         if not obstacle or obstacle < Obstacle.LIMIT or obstacle is Obstacle.PROBE_RUNNING:
             return text

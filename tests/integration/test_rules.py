@@ -52,6 +52,13 @@ def test_the_claim_keeps_a_user_to_their_cores_on_all_nodes_and_an_end_gives_the
     assert planned(b) == [2] and b.start_next() == 2
 
 
+def test_submit_warns_of_a_job_that_is_beyond_its_users_limit(lab):
+    ByHand(lab.client)
+    lab.run("limit", "--cpus", 2)
+    assert "needs 3 cores; the lab's limit is 2 per user" in lab.run("submit", "--cpus", 3, "--", "true").stderr
+    assert "limit" not in lab.run("submit", "--cpus", 2, "--", "true").stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
