@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import click
 
 from gpuqueue import config, server
+from gpuqueue.cli import process_title
 from gpuqueue.cli import submit as submitting
 from gpuqueue.cli.common import say, say_notes
 from gpuqueue.cli.render.cluster import job_lines, node_lines
@@ -22,18 +23,20 @@ from gpuqueue.cli.render.progress import show_progress
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.cli.wait import print_summary
 from gpuqueue.cli.worker import log_to_terminal, open_source, shell_devices, simulate_option, simulated_sizes
-from gpuqueue.client import Client, admin, select
+from gpuqueue.client import Client, admin, batch_options, select
 from gpuqueue.client.submit import publish
 from gpuqueue.client.wait import Progress, until_ended, watch_local_run
 from gpuqueue.errors import GpuqueueError, InputError, WaitTimeout
 from gpuqueue.local import run_folders
 from gpuqueue.model.jobs import Batch
+from gpuqueue.model.options import BATCH_KEYS, SETTINGS, parse_changes
 from gpuqueue.model.states import JobState
 from gpuqueue.model.units import format_size
 from gpuqueue.worker.folder import WorkerFolder
 from gpuqueue.worker.loop import Worker, WorkerSettings
 
 MAX_JOBS_LISTED = 20  # at the end of a run
+RESUME_KEYS = (*BATCH_KEYS, "devices", "jobs_per_gpu")  # the options that `--resume` takes; those two are the worker's
 
 T = TypeVar("T")
 
@@ -124,6 +127,7 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
 
     Ctrl-C stops the jobs. A dropped connection does not.
     """
+    process_title.hide(arguments["notify"])
     sizes_mib, pool = simulated_sizes(simulate), f"run-{os.urandom(4).hex()}"
     client = Client(config.PRIVATE)
     if arguments["dry_run"]:
@@ -137,7 +141,9 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
         stack.callback(client.connection.close)  # first, so that the private Redis is seen to be unused
         if resume is not None:
             batch = _earlier_run(client, resume, arguments)
-            pool = batch.pool
+            pool, changes = batch.pool, parse_changes({key: arguments[key] for key in BATCH_KEYS})
+            batch_options.check(client.connection, [batch.id], changes)
+            batch_options.apply(client.connection, [batch.id], changes)
         workers: list[Worker] = []
 
         def create_worker() -> None:
@@ -170,6 +176,9 @@ def run(simulate: str | None, resume: int | None, wait: bool, as_json: bool, **a
 def _earlier_run(client: Client, number: int, arguments: Mapping[str, Any]) -> Batch:
     if arguments["file"] or arguments["words"] or arguments["like"]:
         raise InputError("--resume runs a batch as it was queued.\nLeave out the script or command.")
+    for key, setting in SETTINGS.items():
+        if arguments[key] is not None and key not in RESUME_KEYS:
+            raise InputError(f"--resume runs the jobs with the options that they have.\nLeave out {setting.flags[-1]}.")
     if not (batch := select.one_batch(client.connection, number)).pool:
         raise InputError(f"batch {number} came from `submit`, not from `run`.\nUse `gpuqueue retry --batch {number}`.")
     return batch

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuqueue import config
+from gpuqueue.cli import process_title
 from gpuqueue.cli.common import job_option, json_option, print_json, say_notes, with_client
 from gpuqueue.errors import InputError, Unreachable
 from gpuqueue.model.options import DEFAULTS, SETTINGS
@@ -158,6 +159,7 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     from gpuqueue.client import keys
     from gpuqueue.client.submit import publish
 
+    process_title.hide(arguments["notify"])
     plan = partial(prepare, client, before_evaluating=lambda: keys.check(client.connection), **arguments)
     if arguments["dry_run"]:
         show_dry_run(plan(), as_json)

@@ -8,12 +8,10 @@ from gpuqueue import config
 from gpuqueue.client import keys
 from gpuqueue.errors import InputError
 from gpuqueue.model.jobs import Batch
-from gpuqueue.model.options import BATCH_KEYS
+from gpuqueue.model.options import BATCH_KEYS, MESSAGE_KEYS
 from gpuqueue.security.envelope import Envelopes
 from gpuqueue.store import batches
 from gpuqueue.store.connection import Store
-
-MESSAGE_KEYS = {"notify", "notify_on"}
 
 
 def split(changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -22,7 +22,7 @@ from gpuqueue.model.begin import describe_begin
 from gpuqueue.model.dependencies import AFTER, Dependency
 from gpuqueue.model.environment import MAKE_TMPDIR, limit_lines, portable, to_stored
 from gpuqueue.model.jobs import Job, Queue, Request, Spec
-from gpuqueue.model.options import BATCH_KEYS, DEFAULTS, parse_settings
+from gpuqueue.model.options import BATCH_KEYS, DEFAULTS, MESSAGE_KEYS, parse_settings
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.model.stored_options import queue_with, spec_fields
@@ -85,6 +85,12 @@ def check_messages(options: SubmitOptions) -> None:
         raise InputError(
             f"--notify-on: there is no address to send messages to.\nGive --notify URL, or {set_address()}."
         )
+
+
+def silent_unless_asked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options for a program that makes batch after batch, which would flood the default address."""
+    is_asked = any(options.get(key) is not None for key in MESSAGE_KEYS)
+    return dict(options) if is_asked else {**options, "notify": "none"}
 
 
 def set_address() -> str:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from gpuqueue.client import Client
-from gpuqueue.client.submit import check_options, check_ready
+from gpuqueue.client.submit import check_options, check_ready, silent_unless_asked
 from gpuqueue.errors import InputError
 from gpuqueue.integrations.calls import call_each, require_cloudpickle
 from gpuqueue.integrations.calls.future import JobFuture
@@ -42,6 +42,7 @@ class Executor(concurrent.futures.Executor):
         from gpuqueue.integrations.calls.code import CallsTaker
         from gpuqueue.integrations.calls.tracker import Tracker
 
+        options = silent_unless_asked(options)
         # Read once, or a call that is submitted after 18:00 would wait for the next day's.
         options["begin"] = check_options(options).value("begin").counted_from(time.time())
         client = client or Client()

@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from gpuqueue.errors import GpuqueueError, InputError, JobFailed
 from gpuqueue.integrations.calls import require_cloudpickle
 from gpuqueue.model.begin import Begin
-from gpuqueue.model.options import SETTINGS
+from gpuqueue.model.options import BATCH_KEYS, SETTINGS
 from gpuqueue.model.units import plural
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class HydraLauncher(Launcher):
 
         self._taker = self._taker or CallsTaker()
         identity = as_options({"function": self._task})
-        calls = [_call(config, identity) for config in configs]
+        calls = [_call(config, identity, _has_rounds(self._config.hydra.sweeper)) for config in configs]
         client = Client()
         client.check()
         Path(self._config.hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
@@ -105,8 +105,13 @@ def _begin(text: str | None) -> Begin:
     return begin.counted_from(time.time())
 
 
-def _call(config: DictConfig, identity: list[str]) -> "Call":
-    from gpuqueue.client.submit import check_options
+def _has_rounds(sweeper: DictConfig) -> bool:
+    """Return whether the sweeper may launch several times, as Optuna's does. Each launch is a batch."""
+    return not sweeper._target_.endswith(".BasicSweeper") or bool(sweeper.get("max_batch_size"))
+
+
+def _call(config: DictConfig, identity: list[str], has_rounds: bool) -> "Call":
+    from gpuqueue.client.submit import check_options, silent_unless_asked
     from gpuqueue.integrations.calls.arguments import as_options, job_name
     from gpuqueue.integrations.calls.tracker import Call
 
@@ -114,11 +119,10 @@ def _call(config: DictConfig, identity: list[str]) -> "Call":
     options = {key: value for key, value in given.items() if key not in ("_target_", "folder")}
     # YAML reads `probe: off` as false.
     options |= {key: "off" for key in SETTINGS if options.get(key) is False and "off" in SETTINGS[key].metavar}
+    if has_rounds:
+        options = silent_unless_asked(options)
     try:
-        if isinstance(options.get("begin"), int):  # YAML reads 18:00 as 1080
-            raise InputError("begin is a bare number.\nPut a time of day in quotes, or give a unit, as in 90s.")
-        options["begin"] = _begin(options.get("begin"))
-        check_options(options)
+        checked = check_options(options | {"begin": _begin(options.get("begin"))})
     except InputError as error:
         raise InputError(f"hydra.launcher: {error}") from None
     # Interpolations stay as they are written, so that a folder named after the time or the seed is not a new kind.
@@ -126,7 +130,9 @@ def _call(config: DictConfig, identity: list[str]) -> "Call":
     del settings["hydra"]
     overrides = dict(word.lstrip("+").partition("=")[::2] for word in filter_overrides(config.hydra.overrides.task))
     name = job_name(f"{config.hydra.job.name} #{config.hydra.job.num}", overrides)
-    return Call([config], {}, name, identity + as_options(settings), options)
+    of_batch = {key: options.get(key) for key in BATCH_KEYS}
+    own = {key: value for key, value in checked.given.items() if key not in of_batch}
+    return Call([config], {}, name, identity + as_options(settings), of_batch, own)
 
 
 def _run(context: HydraContext, task: TaskFunction, state: Any, config: DictConfig) -> JobReturn:

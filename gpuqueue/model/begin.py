@@ -1,9 +1,11 @@
 """The value of `--begin`: the time before which a job does not start."""
 
+import re
 import time
 from typing import NamedTuple
 
-from gpuqueue.model.units import format_clock, format_duration, parse_duration, parse_future_time
+from gpuqueue.errors import InputError
+from gpuqueue.model.units import NUMBER, format_clock, format_duration, parse_duration, parse_future_time
 
 
 class Begin(NamedTuple):
@@ -30,6 +32,8 @@ def parse_begin(text: str) -> Begin:
     """Read `now`, a delay such as `2h`, the next `18:00`, or a date. Those two are in this machine's time zone."""
     if text.strip().lower() in ("now", "none", "0"):
         return AT_ONCE
+    if re.fullmatch(NUMBER, text.strip()):  # people mean 22:00 by `22`, and YAML reads 18:00 as 1080
+        raise InputError(f"{text!r} is not a time.\nWrite a delay as 90s or 2h, and a time of day as '18:00'.")
     at = parse_future_time(text, time.time())
     return Begin(at) if ":" in text or "-" in text else Begin(delay_s=parse_duration(text))
 

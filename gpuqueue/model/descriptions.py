@@ -81,6 +81,14 @@ def why_held(job_id: int, batch: int, hold_reason: str) -> str:
     return f"held{hold_reason and ': '}{hold_reason}; `gpuqueue release {job_id}` lets it start"
 
 
+def how_to_go_on(batch: Batch) -> str:
+    """Return a sentence on what to do about a batch that `--fail-fast` has held."""
+    if batch.pool:
+        return f"`gpuqueue run --resume {batch.id}` runs the failed and the held jobs, on the code as it is then."
+    update, release = (f"`gpuqueue {words} --batch {batch.id}`" for words in ("update --new-code", "release"))
+    return f"{release} lets it go on. After a fix to its code, first run {update}."
+
+
 def format_options(options: Options) -> str:
     """Return the options that differ from their defaults as a user would type them: `--time-limit 8h --resumable`."""
     given = [key for key in (*STORED, "begin", *SHOWN_OF_BATCH) if options.value(key) != DEFAULTS.value(key)]

@@ -167,7 +167,7 @@ class BatchOptions:
     """The options of a whole batch. They are stored with it, the address under its owner's seal."""
 
     fail_fast: int | None = option(
-        None, "--fail-fast N", whole_number(1, 10**6), "Hold the batch's waiting jobs after N failures in a row."
+        None, "--fail-fast N", parsers.parse_failures, "Hold the batch's waiting jobs after N failures in a row."
     )
     notify: str = option(
         "", "--notify URL", parsers.parse_address, "Send the batch's messages to this webhook, mail or chat address."
@@ -229,6 +229,7 @@ def _declared() -> Iterator[Option]:
 DEFAULTS = Options()
 SETTINGS = {declared.flags[-1].lstrip("-").replace("-", "_"): declared for declared in _declared()}  # by key
 BATCH_KEYS = tuple(one.name for one in fields(BatchOptions))
+MESSAGE_KEYS = ("notify", "notify_on")
 KEY_OF_FLAG = {flag: key for key, declared in SETTINGS.items() for flag in declared.flags}
 NEGATED = {f"no_{key}": key for key, declared in SETTINGS.items() if not declared.metavar}
 KEY_OF_FLAG |= {f"--{name.replace('_', '-')}": name for name in NEGATED}
@@ -258,7 +259,7 @@ def parse_settings(given: Mapping[str, object]) -> dict[str, Any]:
 
 def _as_text(value: object) -> str:
     if isinstance(value, timedelta):  # its own text would read as a time of day
-        return f"{value.total_seconds():f}"
+        return f"{value.total_seconds():f}s"
     return ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
 
 

@@ -69,6 +69,11 @@ def parse_name(text: str) -> str:
     return text
 
 
+def parse_failures(text: str) -> int | None:
+    """Return the count of `--fail-fast`, or None for `none`, which overrules one under `[defaults]`."""
+    return None if text.strip().lower() == "none" else whole_number(1, 10**6)(text)
+
+
 def parse_address(text: str) -> str:
     """Return the address for messages, or "" for none. `messages.check_address` checks it, which takes longer."""
     return "" if text.strip().lower() == "none" else text.strip()

@@ -22,6 +22,6 @@ def parse_job_options(texts: Iterable[str]) -> dict[str, Any]:
     if options.get("notify"):
         raise InputError(
             "--notify is not taken from a comment, since others can read a job's text. "
-            "Give it on the command line, or under [defaults] in the config file."
+            "Give it to `gpuqueue submit`, or under [defaults] in the config file."
         )
     return options

@@ -1,38 +1,15 @@
 """`--begin`, `--fail-fast` and `--notify-on`, on real workers."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
-import pytest
-
-from tests.lab import until
-
-
-@pytest.fixture
-def webhook():
-    """A server whose `received` lists the messages that it has taken. It first answers with its `refusals`."""
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status = server.refusals.pop() if server.refusals else 200
-            server.received += [body] * (status == 200)
-            self.send_response(status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        server.received, server.refusals, server.address = [], [], f"http://127.0.0.1:{server.server_port}/"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+from tests.lab import GPUQUEUE, until
 
 
 def test_a_late_job_starts_on_its_node_and_each_message_comes_once_and_in_order(lab, webhook):
     lab.add("a")
     lab.add("b")
     webhook.refusals.append(503)
-    options = {"begin": 1, "node": "b", "notify": webhook.address, "notify_on": "start,failure,end"}
+    options = {"begin": "1s", "node": "b", "notify": webhook.address, "notify_on": "start,failure,end"}
     script = "python train.py --exit 1\npython train.py --seed 2\n"
     first, _ = lab.client.wait(lab.client.submit_script(script, mem="1G", max_running=1, **options))
     assert first.started_at - first.submitted_at > 0.1
@@ -48,3 +25,19 @@ def test_a_run_that_holds_itself_ends_and_tells_and_is_resumed_on_the_fixed_code
     (lab.work / "fit.py").write_text("")
     assert "3 succeeded" in lab.run("run", "--simulate", "24G", "--resume", 1).stdout
     assert [body["event"] for body in webhook.received] == ["held", "end"]
+    assert "gpuqueue run --resume 1" in webhook.received[0]["text"]
+
+
+def test_a_resumed_run_takes_the_batchs_options_and_refuses_a_jobs(lab):
+    run = ("run", "--simulate", "24G")
+    lab.run(*run, "--exclusive", "--fail-fast", 1, "--sweep", "n=1,0", "--", "python", "train.py", "--exit={n}", code=1)
+    assert "Leave out --mem" in lab.run(*run, "--resume", 1, "--mem", "8G", code=2).stderr
+    assert "1 succeeded, 1 failed" in lab.run(*run, "--resume", 1, "--fail-fast", "none", code=1).stdout
+
+
+def test_a_command_that_waits_keeps_its_address_out_of_ps(lab):
+    waiting = lab.spawn("login", *GPUQUEUE, "submit", "--wait", "--notify=http://127.0.0.1:9/s3cr3t", "--", "true")
+    until(lab.client.jobs)
+    line = Path(f"/proc/{waiting.pid}/cmdline").read_text()
+    assert "--wait\0--notify=xxx" in line and "s3cr3t" not in line and line.endswith("\0true\0")
+    assert lab.redis.hexists("gq:batch:1", "notify")

@@ -45,7 +45,12 @@ def sweep(lab):
     return lambda *words, flag="-m": lab.spawn("login", *command, *words, flag, env={"PYTHONPATH": ROOT})
 
 
-def test_each_run_is_a_job_with_its_own_folder_and_options(lab, sweep):
+def set_default_address(lab, webhook):
+    lab.config.write_text(f'{lab.config.read_text()}[defaults]\nnotify = "{webhook.address}"\n')
+
+
+def test_each_run_is_a_job_of_one_batch_with_its_own_folder_and_options(lab, sweep, webhook):
+    set_default_address(lab, webhook)
     lab.add("a")
     assert sweep("x=2,exit", "size=1G,2G", "hydra.launcher.mem=${size}", "hydra.launcher.node=[a]").wait(90) == 0
     (folder,) = lab.work.glob("multirun/*/*")
@@ -56,6 +61,7 @@ def test_each_run_is_a_job_with_its_own_folder_and_options(lab, sweep):
     jobs = lab.client.jobs()
     assert [(job.state, job.mem_mib) for job in jobs] == [("succeeded", 1024), ("succeeded", 2048)] * 2
     assert jobs[1].name == "app #1 x=2 size=2G" and not list(lab.work.glob(".gpuqueue-calls-*"))
+    assert {job.batch for job in jobs} == {1} and "4 succeeded" in until(lambda: webhook.received)[0]["text"]
 
 
 def test_a_run_that_raises_fails_its_job_and_the_sweep_once_the_others_have_ended(lab, sweep):
@@ -68,7 +74,8 @@ def test_a_run_that_raises_fails_its_job_and_the_sweep_once_the_others_have_ende
 
 
 @pytest.mark.slow
-def test_optuna_gets_each_runs_value_and_outlives_a_failed_trial(lab, sweep):
+def test_optuna_gets_each_runs_value_and_outlives_a_failed_trial(lab, sweep, webhook):
+    set_default_address(lab, webhook)
     lab.add("a")
     optuna = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=random", "hydra.sweep.dir=out")
     settings = [f"hydra.sweeper.{word}" for word in ("sampler.seed=0", "n_trials=4", "n_jobs=2", "max_failure_rate=1")]
@@ -78,6 +85,7 @@ def test_optuna_gets_each_runs_value_and_outlives_a_failed_trial(lab, sweep):
     assert (best.best_params.x, best.best_value) == (max(values), 12 / max(values))
     assert [job.id for job in lab.client.jobs(state="failed")] == [2]
     assert [job.batch for job in lab.client.jobs()] == [1, 1, 2, 2]
+    assert not any(lab.redis.hexists(f"gq:batch:{number}", "notify") for number in (1, 2))
 
 
 @pytest.mark.slow

@@ -94,6 +94,12 @@ def test_a_job_runs_as_its_submitter_and_so_does_all_that_it_opens(lab, people):
     assert "may run root's jobs" in lab.client.submit(["true"]).reason
 
 
+def test_a_root_worker_sends_a_users_messages(lab, people, webhook):
+    lab.add("a", "24G", "--multi-user")
+    people[0].submit("true", "--notify", webhook.address)
+    assert until(lambda: webhook.received)[0]["user"] == people[0].name
+
+
 def test_a_root_worker_asks_git_as_the_jobs_user(lab, people):
     one = people[0]
     os.chown(one.home, 0, 0)  # git lets nobody but its owner set a checkout up

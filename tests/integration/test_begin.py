@@ -32,7 +32,7 @@ def test_a_job_is_neither_planned_nor_given_out_before_its_time_and_the_rest_of_
 
 
 def test_its_waiting_time_counts_from_its_time(lab, worker):
-    (job,) = submit(lab, lines(1), begin=0.3)
+    (job,) = submit(lab, lines(1), begin="0.3s")
     until(lambda: planned(worker))
     snapshot = queues.snapshot(worker.store)
     (waiting,) = snapshot.waiting

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpuqueue import BatchHeld, WaitTimeout
-from gpuqueue.store import scripts
+from gpuqueue.store import reruns, scripts
 from tests.by_hand import ByHand, lines, submit
 
 
@@ -89,6 +89,28 @@ def test_no_job_of_a_large_batch_starts_between_the_steps_that_hold_it(lab, work
     worker.store._catching_up.release()
     assert steps > 10 and counts(lab)["held"] == 58
     assert len(lab.client.release(batch=1)) == 58 and worker.start_next() == 3
+
+
+def test_a_failure_that_came_from_the_order_lifts_the_halt_and_excuses_later_ones_until_it_is_made_up(lab, worker):
+    submit(lab, lines(7), fail_fast=1)
+    lab.client.hold(7)
+    worker.start_next()
+    run(worker, "failed")
+    assert worker.states(range(3, 8)) == ["held"] * 5
+    reruns.run_again(worker.store, [reruns.Rerun(2, 1, "it came too early")], 1, worker.node.id)
+    assert worker.states(range(2, 8)) == ["queued"] * 5 + ["held"]
+    run(worker, "failed")
+    assert worker.states(range(2, 6)) == ["queued", "failed", "queued", "queued"]
+    reruns.settle(worker.store, 1, reruns.read_group(worker.store, 1), {})
+    run(worker, "succeeded", "failed")
+    assert worker.states(range(2, 7)) == ["succeeded", "failed", "failed", "held", "held"]
+
+
+def test_none_overrules_a_default(lab, worker):
+    lab.config.write_text(f"{lab.config.read_text()}[defaults]\nfail-fast = 1\n")
+    submit(lab, lines(2), fail_fast="none")
+    run(worker, "failed")
+    assert worker.states([2]) == ["queued"]
 
 
 def test_it_reaches_the_batch_from_a_comment_an_update_and_a_copy(lab, worker):

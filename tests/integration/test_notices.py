@@ -2,13 +2,17 @@
 
 import pytest
 
-from gpuqueue import config
+from gpuqueue import Executor, config
 from gpuqueue.errors import InputError
 from gpuqueue.security import keyring
 from gpuqueue.security.envelope import Envelopes
+from gpuqueue.security.seal import SealError
 from gpuqueue.store import batches, nodes, notices, scripts
+from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.reporting.notice_texts import message_for
+from gpuqueue.worker.reporting.notify import Notifier
 from tests.by_hand import ByHand, lines, submit
+from tests.lab import until
 from tests.slurm import Slurm
 
 ADDRESS, OTHER_ADDRESS = "http://127.0.0.1:9/s3cr3t", "http://127.0.0.1:9/0th3r"
@@ -102,7 +106,7 @@ def test_a_batch_that_holds_itself_says_so_once(lab, worker):
     running = worker.start_next()
     worker.run("failed", "failed")
     (message,) = worker.send()
-    assert "is held: 2 failed in a row" in message.title and "release --batch 1" in message.lines[-1]
+    assert "is held: 2 failed in a row" in message.title and "`gpuqueue release --batch 1`" in message.lines[-1]
     worker.finish(running, "queued")
     assert worker.send() == []
 
@@ -185,6 +189,28 @@ def test_the_default_address_gives_way_to_a_given_one_and_to_a_copys(lab, worker
     lab.client.submit(like=2)
     assert [worker.address(batch) for batch in (1, 2, 3, 4)] == [ADDRESS, OTHER_ADDRESS, "", OTHER_ADDRESS]
     assert [batch.notify_on for batch in batches.read(worker.store, [1, 4])] == [("failure", "end"), ("start",)]
+
+
+@pytest.mark.parametrize("options, address", [({}, ""), ({"notify_on": "failure"}, ADDRESS)])
+def test_an_executor_sends_to_the_default_address_only_if_asked(lab, worker, options, address):
+    set_defaults(f'notify = "{ADDRESS}"')
+    executor = Executor(client=lab.client, cwd=lab.work, folder=lab.work, **options)
+    future = executor.submit(int)
+    until(lambda: future.job_id)
+    executor.shutdown(cancel_futures=True)
+    assert worker.address(1) == address
+
+
+def test_a_key_that_cannot_be_read_is_tried_once_however_many_batches_have_messages(worker, monkeypatch):
+    tries = []
+
+    def read_key(user):
+        tries.append(user)
+        raise SealError("it is damaged")
+
+    monkeypatch.setattr(keyring, "key_of", read_key)
+    Notifier(worker.store, Access(worker.store, None, lambda: None)).send_due(dict.fromkeys(range(1, 50), "other"))
+    assert until(lambda: tries) == ["other"]
 
 
 def test_sbatch_sends_to_the_default_address_only_what_mail_type_asks_for(lab, worker):

@@ -38,7 +38,7 @@ def test_begin_is_a_delay_a_time_of_day_or_a_date(given, begin):
     assert parse_settings({"begin": given}) == {"begin": begin}
 
 
-@pytest.mark.parametrize("text", ["2031-05-17", "2020-01-01 10:00", "25:00", "-2h", "soon", ""])
+@pytest.mark.parametrize("text", ["2031-05-17", "2020-01-01 10:00", "25:00", "-2h", "soon", "", "22", "18.00", 1080])
 def test_a_time_that_has_passed_or_is_none_is_refused(text):
     with pytest.raises(InputError, match=r"--begin: .* is (not|in the past)"):
         parse_settings({"begin": text})

@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Literal
 
 from gpuqueue.messages import Message
+from gpuqueue.model.descriptions import how_to_go_on
 from gpuqueue.model.jobs import Batch
 from gpuqueue.model.states import DISPLAY_ORDER, ENDED_STATES, JobState
 from gpuqueue.model.units import plural
@@ -29,7 +30,7 @@ def message_for(store: Store, batch: Batch, notice: Notice) -> Message:
             news = f"has its first failure, in job {notice.job}"
         case "held":
             news = f"is held: {notice.why_held}"
-            lines.append(f"To let it go on, run: gpuqueue release --batch {batch.id}")
+            lines.append(how_to_go_on(batch))
         case "summary":
             parts = (plural(notice.covers[event], event) for event in ("start", "failure") if event in notice.covers)
             news = f"has had {' and '.join(parts)} since its last message"

@@ -36,18 +36,17 @@ class Notifier:
 
         The address is sealed, so only a worker that may run a batch can send them.
         """
-        for batch, user in sorted(due.items()):
-            if self._access.user not in (None, user):
-                continue
+        ours = {batch: user for batch, user in sorted(due.items()) if self._access.user in (None, user)}
+        self._access.read_keys(set(ours.values()))  # not for each batch: a key that cannot be read is tried every time
+        for batch, user in ours.items():
             busy = self._senders[user] = {n: one for n, one in self._senders.get(user, {}).items() if one.is_alive()}
             if batch in busy or len(busy) >= MAX_SENDERS:
                 continue
-            self._access.read_keys([user])
             with suppress(SealError):
+                account = self._access.account(user)
                 envelopes = self._access.envelopes(user, batches.context(self._store, batch)[0])
                 self._address(batch, envelopes)
-                arguments = (batch, envelopes, self._access.account(user))
-                busy[batch] = threading.Thread(target=self._send_all, args=arguments, daemon=True)
+                busy[batch] = threading.Thread(target=self._send_all, args=(batch, envelopes, account), daemon=True)
                 busy[batch].start()
 
     def close(self) -> None:

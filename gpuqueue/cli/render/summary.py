@@ -9,6 +9,7 @@ from gpuqueue.attempts.failures import cause
 from gpuqueue.cli.render.cluster import counts_text
 from gpuqueue.cli.render.job import code_changes
 from gpuqueue.client import Client, jobs, wait
+from gpuqueue.model.descriptions import how_to_go_on
 from gpuqueue.model.states import JobState
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import format_ids, plural
@@ -42,14 +43,8 @@ def summary_lines(client: Client, spans: Sequence[range], counts: Mapping[str, i
 
 def held_lines(client: Client, held: Mapping[int, str]) -> list[str]:
     """Return a line for each batch that `--fail-fast` has held, with why and how to go on."""
-    lines = []
-    for batch in jobs.read_batches(client.connection, list(held)[:MAX_GROUPS_SHOWN]):
-        update, release = (f"`gpuqueue {words} --batch {batch.id}`" for words in ("update --new-code", "release"))
-        advice = f"{release} lets it go on. After a fix to its code, first run {update}"
-        if batch.pool:
-            advice = f"`gpuqueue run --resume {batch.id}` runs the failed and the held jobs, on the code as it is then"
-        lines.append(printable(f"Batch {batch.id} is held: {held[batch.id]}. {advice}."))
-    return lines
+    shown = jobs.read_batches(client.connection, list(held)[:MAX_GROUPS_SHOWN])
+    return [printable(f"Batch {batch.id} is held: {held[batch.id]}. {how_to_go_on(batch)}") for batch in shown]
 
 
 def _remark_lines(client: Client, spans: Sequence[range]) -> list[str]:

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,8 @@ class Call:
     kwargs: Mapping[str, object]
     name: str
     measured_as: Sequence[str]
-    options: Mapping[str, Any]  # those of `Client.submit`, with `cwd` and `env`
+    options: Mapping[str, Any]  # those of `Client.submit`, with `cwd` and `env`; neighbours with the same share a batch
+    own_options: Mapping[str, Any] = field(default_factory=dict)  # checked values, which may differ within a batch
 
 
 @dataclass
@@ -52,6 +53,7 @@ class _TrackedCall:
     name: str
     measured_as: Sequence[str]
     options: Mapping[str, Any]
+    own_options: Mapping[str, Any]
     maybe_queued: bool = False  # Redis went away while it was being submitted
 
     def owns(self, job: Job) -> bool:
@@ -68,11 +70,17 @@ def _submission(
 ) -> Submission:
     """Return one batch of these calls. Their commands are not planned as a user's are, so they stay as they are."""
     steps = [
-        Step(str(Command(runner.command(entry.files))), cwd, entry.name, measured_as=str(Command(entry.measured_as)))
+        Step(
+            str(Command(runner.command(entry.files))),
+            cwd,
+            entry.name,
+            hints=entry.own_options,
+            measured_as=str(Command(entry.measured_as)),
+        )
         for entry in entries
     ]
     checked = check_options(options)
-    name = checked.given.get("name") or entries[0].name.partition(" ")[0]
+    name = {**entries[0].own_options, **checked.given}.get("name") or entries[0].name.partition(" ")[0]
     return Submission(Plan(steps), checked, env, name, taker=taker)
 
 
@@ -114,7 +122,8 @@ class Tracker:
                     env, import_path = runner.import_path(call.options.get("env", os.environ))
                     given, options = call.options, {"cwd": working_directory(), **call.options, "env": env}
                 own = files.CallFiles(folder / f"{next(self._numbers)}.call")
-                entries.append(_TrackedCall(JobFuture(own, self._wake.set), own, call.name, call.measured_as, options))
+                future: JobFuture[Any] = JobFuture(own, self._wake.set)
+                entries.append(_TrackedCall(future, own, call.name, call.measured_as, options, call.own_options))
                 files.write(own.call, (import_path, stored, call.args, call.kwargs))
             with self._lock:
                 self._unqueued += entries

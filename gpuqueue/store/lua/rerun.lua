@@ -9,6 +9,7 @@ for _, row in ipairs(args.rows) do
   if is_published(job.batch) and is_news then
     write_job(job, {rerun = row.why, rerun_of = job.attempt, reruns = (job.reruns or 0) + 1, remark = false})
     join_group(job, job.undo or args.group, args.worker, args.cause)
+    if job.state == 'failed' and args.cause == 'order' then excuse_failure(job) end
     if job.state == 'running' then
       request_stop(job, 'order', row.why)
     elseif job.state ~= 'cancelled' and job.state ~= 'held' then

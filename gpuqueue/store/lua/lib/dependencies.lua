@@ -58,11 +58,11 @@ local function enqueue(job, fields)
 end
 
 -- A task in the backlog is named BATCH.PART. The part is a gate's number or `jobs`, to look again at that gate's waiters
--- or at all jobs of the batch; `hold`, to hold the queued jobs of a halted batch; or `queues`, to show its queues to the
--- scheduler. Jobs wait only for earlier ones, so tasks are ordered by batch, and a batch's queues come last. A task that
--- is listed again starts afresh.
+-- or at all jobs of the batch; `hold` or `release`, to hold the queued jobs of a halted batch or let them go again; or
+-- `queues`, to show its queues to the scheduler. Jobs wait only for earlier ones, so tasks are ordered by batch, and a
+-- batch's queues come last. A task that is listed again starts afresh.
 local MAX_GATES_LISTED = math.ceil(args.max_calls / 40)
-local PLACE_IN_BATCH = {jobs = 0, hold = 0.8, queues = 0.9}
+local PLACE_IN_BATCH = {jobs = 0, release = 0.7, hold = 0.8, queues = 0.9}
 local function add_to_backlog(batch, parts)
   for _, part in ipairs(#parts > MAX_GATES_LISTED and {'jobs'} or parts) do
     call('ZADD', 'gq:backlog', batch + (PLACE_IN_BATCH[part] or part / 1e7), batch .. '.' .. part)
@@ -128,7 +128,16 @@ local function show_queues(batch, cursor, count)
   return found[1] ~= '0' and found[1] or nil
 end
 
-local WORK = {jobs = review_jobs, hold = hold_queued_jobs, queues = show_queues}
+local function release_halted_jobs(batch, cursor, count)
+  if halt_reason(batch) then return nil end
+  return for_jobs_in('held', batch, cursor, count, function(job)
+    if string.sub(job.hold_reason or '', -#FAIL_FAST_MARK) ~= FAIL_FAST_MARK then return end
+    enqueue(job, {})
+    update_gates(job)
+  end)
+end
+
+local WORK = {jobs = review_jobs, release = release_halted_jobs, hold = hold_queued_jobs, queues = show_queues}
 
 -- Do as much of the backlog as this call has time for.
 local function work_off_backlog()
@@ -163,6 +172,13 @@ local function park(batch)
     if call('ZDIFFSTORE', key, 2, key, 'gq:batch:' .. batch .. ':queues') == 0 then call('SREM', 'gq:lanes', lane) end
   end
   add_to_backlog(batch, {'queues'})
+end
+
+-- A failed job runs again since it started too early. That was no fault of its batch, which goes on if it was halted.
+local function excuse_failure(job)
+  if halt_reason(job.batch) then add_to_backlog(job.batch, {'release'}) end
+  end_halt(job.batch)
+  call('HSET', 'gq:batch:' .. job.batch, 'early_starter', job.id)
 end
 
 -- Stop a batch's starts at once, and hold its queued jobs in bounded steps. Those that need `job` are cancelled first.
