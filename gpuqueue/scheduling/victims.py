@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain, combinations, islice
 
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
-from gpuqueue.scheduling import fit, multinode
+from gpuqueue.scheduling import fit, host, multinode
 from gpuqueue.scheduling.board import NO_SHARE, Board, Place
 from gpuqueue.scheduling.candidates import Candidate, Costs, Keys, ranks_of
 from gpuqueue.scheduling.endings import gpu_without, shares_host, without_attempts
@@ -69,11 +69,14 @@ class VictimSearch:
                 self._choice_on[uuid].append(key)
         self.gpu_costs = Costs(candidates, self.gpu_choice)
         self.host_victims = HostVictims(snapshot.nodes, need, candidates)
+        own = (candidate.job for candidate in candidates.values() if candidate.user == self.user)
+        self._less_urgent = frozenset(job.key for job in own if job.priority < need.request.priority)
+        self._most_gpus, self._most = snapshot.limits.gpus_for(self.user), snapshot.limits.resources_for(self.user)
         self.limit_choice = self._own_jobs_under_limit()
 
     def best(self) -> tuple[Place, Keys] | None:
         """Return where the job would start and the keys of its victims, or None if no preemption helps."""
-        options = [victims for node in self.snapshot.nodes for victims in self._options_on(node)]
+        options = [victims for node in self._nodes_within_limits() for victims in self._options_on(node)]
         if not self.limit_choice and not any(victims.keys for victims in options):
             return None
         costs = Costs(self.candidates, self.gpu_choice.union(self.limit_choice, *(one.for_host for one in options)))
@@ -101,15 +104,38 @@ class VictimSearch:
 
         A limit that has been set below what a user runs stops nothing, or one urgent job would stop all that excess.
         """
-        most_gpus, most = self.snapshot.limits.gpus_for(self.user), self.snapshot.limits.resources_for(self.user)
-        if most_gpus is None and not most:
+        if self._most_gpus is None and not self._most:
             return NOBODY
         reserved = self.snapshot.shares.get(self.user, NO_SHARE).reserved
-        has_too_many_gpus = most_gpus is not None and len(self._gpus_held(self.user)) > most_gpus
-        if has_too_many_gpus or any(reserved[key] > most[key] for key in most):
-            return NOBODY
-        own = (candidate.job for candidate in self.candidates.values() if candidate.user == self.user)
-        return frozenset(job.key for job in own if job.priority < self.need.request.priority)
+        has_too_many_gpus = self._most_gpus is not None and len(self._gpus_held(self.user)) > self._most_gpus
+        is_over = has_too_many_gpus or any(reserved[key] > self._most[key] for key in self._most)
+        return NOBODY if is_over else self._less_urgent
+
+    def _nodes_within_limits(self) -> Sequence[Node]:
+        """Return the nodes on which the job could be within its user's limits, if all who may be stopped were.
+
+        A user at their limit is common, and trying every set of victims in vain would hold up the worker.
+        """
+        nodes, request = self.snapshot.nodes, self.need.request
+        if self._most_gpus is not None and request.gpus:
+            own = self._least_share.jobs_on
+            gpus = ((node, gpu) for node in nodes for gpu in node.gpus if gpu.uuid in own)
+            usable = {gpu.uuid for node, gpu in gpus if self._could_be_freed(node, gpu)}
+            if len(own) + max(0, request.gpus * request.ranks - len(usable)) > self._most_gpus:
+                return []
+        if not self._most:
+            return nodes
+        return [node for node in nodes if not host.beyond_limit(request, node, self._most, self._least_share.reserved)]
+
+    @cached_property
+    def _least_share(self) -> Share:
+        """Return what the job's user would still hold if all their less urgent jobs were stopped."""
+        stopped = ranks_of(self.candidates, self._less_urgent)
+        return (without_attempts(self.snapshot, stopped) if stopped else self.snapshot).shares.get(self.user, NO_SHARE)
+
+    def _could_be_freed(self, node: Node, gpu: Gpu) -> bool:
+        stoppable = frozenset(self._choice_on[gpu.uuid])
+        return not fit.gpu_mismatch(self.need, gpu) and not self._is_full(node, gpu, stoppable)
 
     def _options_on(self, node: Node) -> Iterator[_Victims]:
         """Yield ways to make room for one rank on the node. One of them has no victim if there is room already."""

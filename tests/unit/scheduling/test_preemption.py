@@ -9,6 +9,7 @@ from gpuqueue.model.nodes import Resumable
 from gpuqueue.model.resources import NO_RESOURCES, Resources
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.scheduling.reasons import Reasons
+from gpuqueue.scheduling.victims import VictimSearch
 from tests.unit.scheduling.world import GIB, MINUTE, NOW, gpu, jobs, measured, node, running, snapshot, starts
 
 HOUR = 60 * MINUTE
@@ -242,3 +243,25 @@ def test_less_urgent_jobs_give_way_when_only_their_users_limit_is_in_the_way(res
     half_full = host_with(holder(1, units(resource, 2), age_s=2 * HOUR), holder(2, units(resource, 2)))
     urgent = wanting(units(resource, count), user="hog", priority=priority)
     assert stopped(half_full, urgent, max_resources=units(resource, 4)) == stops
+
+
+@pytest.mark.parametrize(
+    ("asked", "limits"),
+    [
+        ({}, {"max_gpus": 1}),
+        ({"gpus": 2}, {"max_gpus": 2}),
+        ({"ranks": 2}, {"max_gpus": 2}),
+        ({"resources": Resources(cpus=2)}, {"max_resources": Resources(cpus=1)}),
+    ],
+)
+def test_no_victims_are_searched_for_a_job_that_its_users_limit_keeps_waiting(monkeypatch, asked, limits):
+    full = [lab(*(gpu(24, job(first + n)) for n in range(4)), name=f"n{first}") for first in (10, 20)]
+    cluster, waiting = [*full, lab(gpu(24, job(1, user="new")))], jobs(9, 20, user="new", **asked)
+    assert stopped(cluster, waiting)
+    monkeypatch.setattr(VictimSearch, "_options_on", lambda *_: pytest.fail("a node was searched"))
+    assert not stopped(cluster, waiting, **limits)
+
+
+def test_a_user_at_their_limit_on_gpus_may_make_room_on_one_that_they_share():
+    shared = gpu(24, job(1, 2, user="new"), job(2, 20, age_s=2 * HOUR))
+    assert stopped(lab(shared, gpu(24, job(3)), gpu(24, job(4))), NEWCOMER, max_gpus=1) == [2]
