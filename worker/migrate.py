@@ -29,11 +29,16 @@ def upgrade(folder: WorkerFolder, store: Store) -> None:
 
 
 def _upgrade_record(path: Path) -> None:
-    """A record had its own `placement`, and `placements` only if its job ran across nodes."""
+    """A record had its own `placement`, and `placements` only if its job ran across nodes.
+
+    Its claim did not say when its time limit ends it.
+    """
     record = json.loads(path.read_text())
     if own := record.pop("placement", None):
         record = with_placements(record | {"placements": record.get("placements") or [own]})
         record |= {"queue": converted_queue(record["queue"]), "claim": with_resources(record["claim"])}
+        if limit_s := record.get("limit_s"):
+            record["claim"]["limit_at"] = record["claim"]["since"] + limit_s
         draft = path.with_suffix(".draft")
         draft.write_text(json.dumps(record))
         draft.replace(path)

@@ -224,6 +224,8 @@ def _job(job_id: int, job: Mapping[str, str], spec: Document) -> Iterator[Comman
         yield "HDEL", f"rq:job:{job_id}", *dropped
     if values := [part for name, value in fields.items() if value for part in (name, str(value))]:
         yield "HSET", f"rq:job:{job_id}", *values
+    if job["state"] == "running":
+        yield from _reserved(job)
     # The first release kept neither of these two lists.
     if job["state"] in ENDED:
         yield "ZADD", "gq:lately_ended", job.get("finished", 0), job_id
@@ -231,6 +233,14 @@ def _job(job_id: int, job: Mapping[str, str], spec: Document) -> Iterator[Comman
         yield "ZADD", "gq:remarks", job_id, job_id
     elif job["attempt"] != "0":
         yield "ZREM", "gq:remarks", job_id
+
+
+def _reserved(job: Mapping[str, str]) -> Iterator[Command]:
+    """No sum was kept of what each user's running jobs reserve."""
+    with suppress(*DAMAGE):
+        for placement in map(with_resources, json.loads(job["placements"])):
+            for key, amount in placement.get("resources", {}).items():
+                yield "HINCRBY", f"gq:reserved:{job['user']}", key, int(amount)
 
 
 def _stop_request(job: Mapping[str, str]) -> Document:

@@ -124,6 +124,14 @@ def test_a_supervisor_of_the_first_release_is_sent_no_message(lab, first):
     assert outcomes(lab, 1) == [("succeeded", 1)]
 
 
+def test_a_running_jobs_time_limit_gives_the_next_ones_start(lab, release):
+    release.add("a")
+    running_job(release, "--mem", "20G", "--time-limit", "1h")
+    upgrade(lab)
+    waiting = Gated(lab, "next").submit(mem="20G")
+    assert until(lambda: waiting.job.expected_start_at) == pytest.approx(lab.client.job(1).started_at + 3600, abs=30)
+
+
 def test_a_snapshot_job_runs_its_code_with_its_options(lab, second):
     commit(lab.work, {"fit.py": "import os\nprint('as submitted', os.environ['OMP_NUM_THREADS'])\n"})
     options = ["--snapshot", "--cpus", 2, "--ram", "64M", "--max-running", 1, "--grace", 5, "--mem", "1G"]
@@ -158,6 +166,7 @@ def test_a_running_job_keeps_its_cores_and_host_memory(lab, second):
     until(lambda: "cores" in lab.client.job(2).reason)
     assert lab.node("a")["free_cpus"] == 1
     assert (lab.client.job(1).cpus, lab.client.job(1).ram_mib) == (3, 64)
+    assert lab.client.connection.read_hash(f"gq:reserved:{config.user_name()}") == {"cpus": "3", "ram_mib": "64"}
     job.end()
     assert outcomes(lab, "1-2") == [("succeeded", 1)] * 2
 

@@ -26,14 +26,24 @@ local function tell_workers_of(job)
   for _, placement in ipairs(placements_of(job)) do tell(placement.worker, 'sync') end
 end
 
--- Add the attempt's GPUs to its user's share (change = 1), or take them off (change = -1).
+-- Add the attempt's GPUs and reserved resources to its user's share (change = 1), or take them off (change = -1).
 local function count_share(job, change)
-  local key = 'gq:share:' .. job.user
-  for _, placement in ipairs(placements_of(job)) do
-    for _, uuid in ipairs(placement.uuids or {}) do
-      if call('HINCRBY', key, uuid, change) <= 0 then call('HDEL', key, uuid) end
-    end
+  local function count(key, field, amount)
+    if call('HINCRBY', key, field, string.format('%d', change * amount)) <= 0 then call('HDEL', key, field) end
   end
+  for _, placement in ipairs(placements_of(job)) do
+    for _, uuid in ipairs(placement.uuids or {}) do count('gq:share:' .. job.user, uuid, 1) end
+    for resource, amount in pairs(placement.resources or {}) do count('gq:reserved:' .. job.user, resource, amount) end
+  end
+end
+
+-- Whether the lab limits this user's GPUs, or some resource.
+local function has_limits(user)
+  for _, name in ipairs({'gpus', unpack(RESOURCES)}) do
+    local for_all, own = unpack(call('HMGET', 'gq:limits', 'max_' .. name, 'max_' .. name .. ':' .. user))
+    if for_all or own then return true end
+  end
+  return false
 end
 
 -- `attempt` has its `number`, when it `started`, its key `run` and its `placements`.
@@ -57,8 +67,9 @@ local function end_attempt(job)
   count_share(job, -1)
   call('HINCRBYFLOAT', 'gq:batch:' .. job.batch, 'starts_sum', -job.started)
   call('DEL', 'gq:ended_ranks:' .. job.id)
-  -- Under --max-running, its place may go to a job on another node.
+  -- Under --max-running or its user's limits, its place may go to a job on another node.
   wake_a_worker = wake_a_worker or call('HEXISTS', 'gq:batch:' .. job.batch, 'capped') == 1
+    or (call('EXISTS', 'gq:lanes') == 1 and has_limits(job.user))
 end
 
 -- An attempt has one stop request at most, in the job's `stop` and `stop_detail`. A stronger one replaces it. A worker
