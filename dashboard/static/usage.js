@@ -7,6 +7,7 @@ import { html, sum, useEffect, useState } from "./ui.js";
 
 const RENEW_MS = 10000;
 const DAY_S = 86400;
+const LEAST_TOP_H = 0.005; // below this, every mark of the axis would read 0
 const DAY_STEPS_S = [1, 2, 7, 14, 28, 56, 112].map((days) => days * DAY_S);
 const PERIODS = {
   "since=7d": "Last 7 days",
@@ -45,7 +46,7 @@ function options(box) {
   return {
     scales: {
       x: { time: false, range: (_plot, first, last) => [first - DAY_S / 2, last + DAY_S / 2] },
-      y: { range: (_plot, _min, max) => [0, max * 1.05 || 1] },
+      y: { range: (_plot, _min, max) => [0, Math.max(max * 1.05, LEAST_TOP_H)] },
     },
     axes: [
       { ...axis, size: 30, space: 60, grid: { show: false }, incrs: DAY_STEPS_S, values: (_, days) => days.map(tick) },

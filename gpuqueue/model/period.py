@@ -65,15 +65,15 @@ def _parse_ends(flag: str, text: str, today: int) -> _Ends:
         return _Ends(day, day)
     with suppress(ValueError):
         return _month_of(datetime.strptime(words, "%Y-%m").date())
-    try:
-        days = parse_duration(words) / DAY_S
-    except InputError:
-        raise InputError(
-            f"{flag}: {text!r} is not a day.\n"
-            f"Use is counted in whole days (UTC). Write it as {date_of(today)}, yesterday or 7d."
-        ) from None
-    # `--since 7d` is seven days with today, and `--until 7d` ends on the day before those.
-    return _Ends(today + 1 - max(1, math.ceil(days)), today - math.floor(days))
+    if not words.isdigit():  # whoever types 2026 or 7 does not mean seconds
+        with suppress(InputError):
+            days = parse_duration(words) / DAY_S
+            # `--since 7d` is seven days with today, and `--until 7d` ends on the day before those.
+            return _Ends(today + 1 - max(1, math.ceil(days)), today - math.floor(days))
+    raise InputError(
+        f"{flag}: {text!r} is not a day.\n"
+        f"Use is counted in whole days (UTC). Write it as {date_of(today)}, {date_of(today):%Y-%m}, yesterday or 7d."
+    )
 
 
 def _month_of(day: date) -> _Ends:

@@ -53,6 +53,8 @@ def test_a_period_is_whole_days_with_both_ends(given, expected):
         ({"since": "2028-03-11"}, "in the future"),
         ({"since": "2028-03-02", "until": "2028-03-01"}, "is before --since"),
         ({"since": "2028-02-30"}, "is not a day"),
+        ({"since": "2028"}, "is not a day"),
+        ({"until": "7"}, "is not a day"),
         ({"until": "2028-03-01 18:00"}, "whole days"),
     ],
 )
