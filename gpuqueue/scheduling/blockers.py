@@ -1,6 +1,7 @@
 """Finds who is in a waiting job's way: the running jobs whose end should be the first to make room for it."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -25,6 +26,7 @@ class Blockers:
     def __init__(self, board: Board, running: Sequence[RunningAttempt]) -> None:
         """`running` is in the order in which they should end."""
         self._board, self._running = board, running
+        self._later: dict[tuple[str, int], Node] = {}  # the results of `_node_after`
 
     @cached_property
     def _freed(self) -> dict[str, Mapping[str, Resources]]:
@@ -45,38 +47,59 @@ class Blockers:
         with_room = {place.node.name for place in self._board.place_per_node(need)}
         if (missing := need.request.ranks - len(with_room)) <= 0:
             return []
-        soonest: list[list[int]] = []  # the turns that each of the best nodes waits for
+        soonest: list[tuple[int, str]] = []  # the last turn that each of the best nodes waits for, and the node's id
         for node in self._board.nodes.values():
-            to_beat = soonest[-1][-1] if len(soonest) == missing else len(self._running)
-            turns = [turn for turn in self._turns[node.id] if turn < to_beat]
-            if node.name not in with_room and (needed := self._needed(need, node, turns)):
-                soonest = sorted([*soonest, needed], key=max)[:missing]
-        return [self._running[turn] for turns in soonest for turn in turns] if len(soonest) == missing else []
-
-    def _needed(self, need: Need, node: Node, turns: list[int]) -> list[int]:
-        """Return the earliest of these attempts whose ends make room on the node, with none to spare."""
-        if not turns or not self._fits_without(need, node, turns):
+            to_beat = soonest[-1][0] if len(soonest) == missing else len(self._running)
+            if node.name not in with_room and (turn := self._first_with_room(need, node.id, to_beat)) is not None:
+                soonest = sorted([*soonest, (turn, node.id)])[:missing]
+        if len(soonest) < missing:
             return []
-        for turn in reversed(turns):
-            if self._fits_without(need, node, others := [other for other in turns if other != turn]):
+        return [self._running[turn] for last, node_id in soonest for turn in self._needed(need, node_id, last)]
+
+    def _first_with_room(self, need: Need, node_id: str, before: int) -> int | None:
+        """Return the turn that first makes room on the node, if it lacks room and that is earlier than `before`."""
+
+        def fits_after(turn: int) -> bool:
+            return self._fits(need, self._node_after(node_id, turn))
+
+        turns = [turn for turn in self._turns[node_id] if turn < before]
+        if not turns or not fits_after(turns[-1]) or self._fits(need, self._board.nodes[node_id]):
+            return None
+        return turns[bisect_left(turns, True, key=fits_after)]
+
+    def _needed(self, need: Need, node_id: str, last: int) -> list[int]:
+        """Return those of the node's turns up to `last` that the job cannot do without."""
+        turns = [turn for turn in self._turns[node_id] if turn <= last]
+        for turn in reversed(turns[:-1]):
+            if self._fits(need, self._node_without(node_id, others := [other for other in turns if other != turn])):
                 turns = others
         return turns
 
-    def _fits_without(self, need: Need, node: Node, turns: Iterable[int]) -> bool:
-        later = node_without(node, {self._running[turn].key for turn in turns}, self._freed[node.id])
-        if fit.node_obstacle(need, later):
+    def _node_after(self, node_id: str, last: int) -> Node:
+        """Return the node once all its attempts up to that turn have ended. Waiting jobs share these results."""
+        if (node_id, last) not in self._later:
+            self._later[node_id, last] = self._node_without(node_id, (t for t in self._turns[node_id] if t <= last))
+        return self._later[node_id, last]
+
+    def _node_without(self, node_id: str, turns: Iterable[int]) -> Node:
+        keys = {self._running[turn].key for turn in turns}
+        return node_without(self._board.nodes[node_id], keys, self._freed[node_id])
+
+    def _fits(self, need: Need, node: Node) -> bool:
+        # Most GPUs lack the memory, and that is the cheapest thing to check.
+        gpus = [gpu for gpu in node.gpus if fit.has_room(need, gpu) and not fit.gpu_mismatch(need, gpu)]
+        if len(gpus) < need.request.gpus or fit.node_obstacle(need, node):
             return False
-        suitable = (gpu for gpu in later.gpus if not fit.gpu_mismatch(need, gpu))
-        return sum(not fit.gpu_full(need, later, gpu, self._board.now) for gpu in suitable) >= need.request.gpus
+        return sum(not fit.gpu_full(need, node, gpu, self._board.now) for gpu in gpus) >= need.request.gpus
 
     def for_limit(self, need: Need, obstacle: Obstacle) -> list[RunningAttempt]:
-        """Return the user's own attempt that is known to be the first to give back what their limit counts."""
+        """Return the user's own attempt that is known to be the first to give back what the job's limit counts."""
         own = (one for one in self._running if one.user == need.request.user and one.end.at < math.inf)
         if obstacle is Obstacle.LIMIT:
             return [attempt for attempt in own if attempt.batch is not None][:1]
-        most = self._board.limits.resources_for(need.request.user)
-        holdings = (one for node in self._board.nodes.values() for one in node.holdings)
-        counted = {one.key for one in holdings if not most.keys().isdisjoint(one.reserved)}
+        nodes = self._board.nodes.values()
+        exceeded = {resource.key for node in nodes if (resource := self._board.over_host_limit(need, node))}
+        counted = {one.key for node in nodes for one in node.holdings if not exceeded.isdisjoint(one.reserved)}
         return [attempt for attempt in own if attempt.key in counted][:1]
 
 

@@ -4,17 +4,20 @@ A job whose run time is unknown, or that has overrun it, is assumed to run until
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.endings import without_attempts
+from gpuqueue.scheduling.multinode import place_all_ranks
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.run_times import BatchLoad, End, RunTimes, expected_end
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
 MAX_ROUNDS = 60
+BISECT_AFTER_ROUNDS = 3  # after this many in a row that start nothing, the next room is found by bisection
 MAX_WORK = 2000  # rounds times the number of GPUs and queues, so that `ls` stays quick
 MAX_WORK_FOR_ONE_JOB = 20_000  # someone who asks about one job can wait longer for its start
 
@@ -30,6 +33,12 @@ class Forecast:
 def forecast(snapshot: Snapshot, times: RunTimes, max_work: int = MAX_WORK) -> Forecast:
     """Return the expected starts and finishes."""
     return _Simulation(snapshot, times).run(max_work)
+
+
+def _has_room(cluster: Snapshot) -> bool:
+    """Return whether a job that may start fits somewhere. That is far quicker to tell than which jobs do start."""
+    board = Board(cluster)
+    return any(place_all_ranks(board, board.need(waiting)) for waiting in cluster.startable())
 
 
 class _Simulation:
@@ -57,19 +66,30 @@ class _Simulation:
 
     def run(self, max_work: int) -> Forecast:
         size = len(self.snapshot.waiting) + sum(len(node.gpus) for node in self.snapshot.nodes)
-        now, rounds = self.snapshot.now, min(MAX_ROUNDS, max_work // max(1, size))
+        now, rounds, in_vain = self.snapshot.now, min(MAX_ROUNDS, max_work // max(1, size)), 0
         while rounds and now < math.inf and (cluster := self._cluster_at(now)).waiting:
             decisions, rounds = decide(cluster), rounds - 1
-            for place in (*decisions.starts, *decisions.deferred):
+            for place in (places := (*decisions.starts, *decisions.deferred)):
                 self._start(place, now)
-            pauses = (now + waiting.paused_s for waiting in self._waiting_at(now) if waiting.paused_s)
-            begins = (waiting.queue.request.begin_at or now for waiting in cluster.waiting)
-            ends = (*self.attempt_ends.values(), *(end.at for end in chain(*self.ends.values())), *pauses, *begins)
-            now = min((at for at in ends if at > now), default=math.inf)
+            moments, in_vain = self._moments_after(now), 0 if places else in_vain + 1
+            # A wide job may have to wait for most of the cluster's jobs, and there is no round for each of those.
+            cost = len(moments).bit_length()
+            if in_vain >= BISECT_AFTER_ROUNDS and rounds > cost and not _has_room(cluster):
+                del moments[: bisect_left(moments, True, key=lambda at: _has_room(self._cluster_at(at)))]
+                rounds -= cost
+            now = moments[0] if moments else math.inf
         stuck = {waiting.queue.batch for waiting in self._waiting_at(now)} if now == math.inf else set()
         finishes = {batch: self._batch_finish(batch, load) for batch, load in self.loads.items() if batch not in stuck}
         self.result.finishes = {batch: at for batch, at in finishes.items() if at < math.inf}
         return self.result
+
+    def _moments_after(self, now: float) -> list[float]:
+        """Return, in order, the times at which a job ends, a stagger expires or a `--begin` comes."""
+        queues = self._waiting_at(now)
+        pauses = (now + waiting.paused_s for waiting in queues)
+        begins = (waiting.queue.request.begin_at or now for waiting in queues)
+        ends = (*self.attempt_ends.values(), *(end.at for end in chain(*self.ends.values())))
+        return sorted({at for at in (*ends, *pauses, *begins) if now < at < math.inf})
 
     def _cluster_at(self, now: float) -> Snapshot:
         """Return the snapshot for a future moment: without the jobs that have ended, and with those planned."""

@@ -92,8 +92,8 @@ class Reasons:
         """Return a phrase for the jobs in the way or, if no job's end would help, for what is outside the queue."""
         if attempts := self._blockers.for_room(need):
             return name_jobs(attempts, self.board.now)
-        gpu = self._closest_of(need, self.snapshot.nodes).gpu
-        return name_outsider(gpu) if gpu else ""
+        obstacle, _, _, gpu = self._closest_of(need, self.snapshot.nodes)
+        return name_outsider(gpu) if gpu and obstacle >= Obstacle.OUTSIDERS else ""  # those before are the host's
 
     def _mem_that_starts_now(self, need: Need) -> int | None:
         """Return the largest `--mem` with which the job would start now, unless it has been seen to need more."""

@@ -1,10 +1,12 @@
 """Jobs that another program deletes from Redis are noticed, hold up no others, and can be written off."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import rq
 from rq.serializers import JSONSerializer
 
+from gpuqueue.model.resources import Resources
 from gpuqueue.store import scripts
 from tests.by_hand import ByHand, lines, submit
 
@@ -37,6 +39,7 @@ def test_a_deleted_job_does_not_hold_up_those_behind_it(lab):
 def test_a_repair_fails_deleted_jobs_and_frees_what_they_held(lab):
     worker, (ended, running, ready) = ByHand(lab.client), submit(lab, lines(3))
     (waiter,) = submit(lab, lines(1), after=ready)
+    worker.placement = replace(worker.placement, resources=Resources(cpus=2))
     worker.finish(worker.start_next())
     worker.start_next()
     lab.redis.delete(*(f"rq:job:{job}" for job in (ended, running, ready)))
@@ -44,7 +47,7 @@ def test_a_repair_fails_deleted_jobs_and_frees_what_they_held(lab):
     jobs = lab.client.wait([ended, running, ready, waiter], timeout=10)
     assert [job.state for job in jobs] == ["succeeded", "failed", "failed", "cancelled"]
     assert jobs[2].reason == "another program deleted it from Redis"
-    assert not problems(lab) and not lab.redis.keys("gq:share:*") and not lab.redis.keys("gq:running:*")
+    assert not problems(lab) and not any(lab.redis.keys(f"gq:{name}:*") for name in ("share", "reserved", "running"))
     assert worker.start_next() in (None, "gone") and not worker.ready()
 
 

@@ -37,13 +37,9 @@ for _, name in ipairs(names) do
   if queue.doc then table.insert(reply.queues, describe(name, queue)) end
 end
 if #names > 0 then
-  local reserved
   for user, served_at in pairs(read_hash('gq:served')) do
     reply.shares[user] = {served_at = served_at, jobs_on = read_hash('gq:share:' .. user)}
-    if next(resource_limits(user, reply.limits)) then
-      reserved = reserved or reserved_by_user()
-      reply.shares[user].reserved = reserved[user]
-    end
+    if next(resource_limits(user, reply.limits)) then reply.shares[user].reserved = reserved_by(user) end
   end
 end
 return reply

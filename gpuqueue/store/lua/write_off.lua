@@ -19,8 +19,8 @@ for _, id in ipairs(args.ids) do
     end
   end
 end
-if some_ran then -- which GPUs it had is lost, so its user's share is counted anew
-  call('DEL', 'gq:share:' .. user)
+if some_ran then -- what it had is lost, so its user's share is counted anew
+  call('DEL', 'gq:share:' .. user, 'gq:reserved:' .. user)
   for _, id in ipairs(call('ZRANGE', 'gq:state:running', 0, -1)) do
     local job = read_job(id)
     if job.user == user then count_share(job, 1) end

@@ -92,6 +92,19 @@ def test_a_user_at_their_limit_is_told_which_of_their_jobs_ends_first():
     )
 
 
+def test_the_job_that_is_named_for_a_limit_holds_what_is_exceeded():
+    ram, cores = Resources(ram_mib=GIB), Resources(cpus=4)
+    holdings = (Holding("ram", 1, "u1", ram, ram, NOW + 60), Holding("cores", 2, "u1", cores, cores, NOW + HOUR))
+    most = Resources(cpus=4, ram_mib=64 * GIB)
+    text = why(node(gpu(), holdings=holdings), jobs(9, 2, resources=Resources(cpus=2)), max_resources=most)
+    assert "limit of 4 cores" in text and "the first to end should be job 2 " in text
+
+
+def test_what_has_a_gpu_outside_the_queue_is_not_blamed_for_the_host():
+    picked = gpu(24, running(1, user="bo", batch=None))
+    assert why(node(picked, free_ram_mib=-1), jobs(9, 2)).startswith("a is short of host memory")
+
+
 def test_the_advised_mem_is_the_most_that_starts_the_job():
     cluster = node(gpu(80, job(1, 60)), gpu(80, job(2, 50)), gpu(80, job(3, 45), busy=True))
     assert why(cluster, jobs(9)).endswith(". With `--mem 29.7G` or less it would start now")

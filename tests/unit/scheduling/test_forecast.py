@@ -113,3 +113,12 @@ def test_the_limit_of_a_job_with_no_gpu_says_when_its_cores_come_free():
     cores = Resources(cpus=8)
     cluster = node(gpu(), free_cpus=0, holdings=(Holding("cpu", 5, "u2", cores, cores, NOW + 70),))
     assert forecast_s(cluster, jobs(1, 2, resources=cores))[0] == {1: [70]}
+
+
+def test_a_wide_job_has_its_start_though_most_of_the_clusters_jobs_end_before_then():
+    def card(number):
+        return gpu(24, running(22, limit_at=NOW + 60 * number))
+
+    cluster = [node(*(card(16 * index + n) for index in range(8)), name=f"n{n}") for n in range(1, 17)]
+    wide = replace(jobs(9, 20, gpus=8), name="wide")
+    assert forecast(snapshot(cluster, wide), RunTimes()).starts == {"wide": [NOW + 60 * (16 * 7 + 1)]}

@@ -44,31 +44,19 @@ local function resource_limits(user, limits)
   return most
 end
 
-local function add_reserved(sums, placements)
-  for _, placement in ipairs(placements) do
-    for _, key in ipairs(RESOURCES) do sums[key] = (sums[key] or 0) + ((placement.resources or {})[key] or 0) end
-  end
-  return sums
-end
-
--- What each user's running jobs have reserved. It reads them all, so it is only for a lab with limits on that.
-local function reserved_by_user()
-  local sums = {}
-  for _, id in ipairs(call('ZRANGE', 'gq:state:running', 0, -1)) do
-    local user, placements = unpack(call('HMGET', job_key(id), 'user', 'placements'))
-    if user then sums[user] = add_reserved(sums[user] or {}, placements_of({placements = placements})) end
-  end
+-- What the user's running jobs have reserved, by the resource's key.
+local function reserved_by(user)
+  local sums = read_hash('gq:reserved:' .. user)
+  for key, amount in pairs(sums) do sums[key] = tonumber(amount) end
   return sums
 end
 
 -- Whether these placements would have the user's jobs reserve more of some resource than they may.
 local function exceeds_resource_limit(user, limits, placements)
-  local wanted, held = add_reserved({}, placements), nil
   for key, most in pairs(resource_limits(user, limits)) do
-    if wanted[key] > 0 then
-      held = held or reserved_by_user()[user] or {}
-      if (held[key] or 0) + wanted[key] > most then return true end
-    end
+    local wanted = 0
+    for _, placement in ipairs(placements) do wanted = wanted + ((placement.resources or {})[key] or 0) end
+    if wanted > 0 and (reserved_by(user)[key] or 0) + wanted > most then return true end
   end
   return false
 end
