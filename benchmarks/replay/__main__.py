@@ -1,44 +1,17 @@
 """The command `python -m benchmarks.replay`."""
 
 import json
-import math
-from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
 
 import click
 
-from benchmarks.replay import trace, whole_gpus, workload
-from benchmarks.replay.simulation import Simulation
+from benchmarks.replay import trace, workload
+from benchmarks.replay.results import SCHEDULERS, replay
 from benchmarks.replay.workload import SimulatedJob
 from gpuqueue.errors import InputError
 
 MAX_GPUS = 1024
 MADE_UP_START = "2000-01-01"
-
-
-class Turnaround(NamedTuple):
-    """The time from submit to result, over the jobs that succeeded."""
-
-    mean_hours: float
-    p95_hours: float
-    lost: int
-
-
-def turnaround(jobs: Sequence[SimulatedJob], finish_times: Mapping[int, float]) -> Turnaround:
-    hours = sorted((finish_times[job.id] - job.submitted_at) / 3600 for job in jobs if job.id in finish_times)
-    if not hours:
-        return Turnaround(0, 0, len(jobs))
-    return Turnaround(round(fmean(hours), 4), round(hours[math.ceil(0.95 * len(hours)) - 1], 4), len(jobs) - len(hours))
-
-
-def turnarounds(jobs: Sequence[SimulatedJob], gpus: int) -> Iterator[tuple[str, Turnaround]]:
-    nodes = workload.nodes_of(gpus)
-    yield "floor", turnaround(jobs, {job.id: job.submitted_at + job.seconds for job in jobs})
-    yield "whole_gpus", turnaround(jobs, whole_gpus.finish_times(jobs, nodes))
-    yield "gpuqueue", turnaround(jobs, Simulation(nodes).play(jobs))
-    yield "resumable", turnaround(jobs, Simulation(nodes, resumable=True).play(jobs))
 
 
 def jobs_to_replay(path: Path | None, date: str | None, gpus: int, seed: int, mix: str) -> list[SimulatedJob]:
@@ -74,11 +47,15 @@ def main(path: Path | None, start: str | None, gpus: int, seed: int, mix: str, a
     except InputError as error:
         raise click.ClickException(str(error)) from None
     if as_json:
-        click.echo(json.dumps({name: found._asdict() for name, found in turnarounds(jobs, gpus)}))
+        click.echo(json.dumps({name: replay(name, jobs, gpus)._asdict() for name in SCHEDULERS}))
         return
-    click.echo(f"{'':10}      MEAN  95TH PERCENTILE  LOST")
-    for name, found in turnarounds(jobs, gpus):
-        click.echo(f"{name:10}  {found.mean_hours:6.2f} h  {found.p95_hours:13.2f} h  {found.lost:4}")
+    click.echo(f"{'':10}      MEAN  95TH PERCENTILE  SHORT WAIT  WIDE WAIT  LOST")
+    for name in SCHEDULERS:
+        found = replay(name, jobs, gpus)
+        click.echo(
+            f"{name:10}  {found.mean_hours:6.2f} h  {found.p95_hours:13.2f} h  "
+            f"{found.short_wait_hours:8.2f} h  {found.wide_wait_hours:7.2f} h  {found.lost:4}"
+        )
 
 
 if __name__ == "__main__":

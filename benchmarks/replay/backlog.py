@@ -1,7 +1,6 @@
 """Stands in for Redis: it holds the queues, the users' shares and the kinds' estimates."""
 
 import bisect
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,10 @@ from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.relatives import Program, with_relative
 from gpuqueue.model.jobs import Queue
 from gpuqueue.model.nodes import Node
+from gpuqueue.model.rules import Limits
+from gpuqueue.scheduling.short_gpus import MAX_OUTLASTED
 from gpuqueue.scheduling.snapshot import UNKNOWN, KeptRoom, Share, Snapshot, Waiting
+from gpuqueue.scheduling.wide_jobs import MAX_BATCHES
 
 
 @dataclass
@@ -24,7 +26,8 @@ class _Line:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits, restarts_cleanly: bool) -> None:
+        self._limits, self._restarts_cleanly = limits, restarts_cleanly
         self.estimates: dict[str, Estimate] = {}
         self._programs: dict[str, Program] = defaultdict(Program)
         self._lines: dict[Queue, _Line] = {}
@@ -65,23 +68,40 @@ class Backlog:
     def snapshot(self, nodes: Sequence[Node], now: float) -> Snapshot:
         """Return what a worker would read, less the queues that could not start before a like one ahead of them.
 
-        That spares most of a long backlog's cost, but only the first start of a decision can be relied on.
+        That spares most of a long backlog's cost, but only the first start of a decision can be relied on. Queues
+        that the scheduler counts are kept, as far as it counts them.
         """
         running = {claim.kind for node in nodes for gpu in node.gpus for claim in gpu.claims}
         waiting = []
         oldest: dict[object, float] = {}
+        narrow_batches: set[int] = set()
+        outlasted: Counter[str] = Counter()
         for line in sorted(self._lines.values(), key=lambda line: line.queue.batch):
             queue = line.queue
             kind = queue.kind if queue.signature or queue.kind in running or queue.kind in self.estimates else ""
             likeness = (queue.request, kind, line.kept, line.ids[0] in self._gave_way)
-            if line.since < oldest.get(likeness, math.inf):
-                oldest[likeness] = line.since
+            is_counted = (queue.request.gpus == 1 and len(narrow_batches) < MAX_BATCHES) or (
+                queue.request.outlasted and outlasted[kind] < MAX_OUTLASTED
+            )
+            if likeness not in oldest or line.since < oldest[likeness] or is_counted:
+                oldest[likeness] = min(line.since, oldest.get(likeness, line.since))
+                narrow_batches |= {queue.batch} if queue.request.gpus == 1 else set()
+                outlasted[kind] += queue.request.outlasted
                 waiting.append(self._waiting(line, now))
-        return Snapshot(nodes, waiting, dict(self._shares), now=now)
+        return Snapshot(nodes, waiting, dict(self._shares), self._limits, now)
 
     def _waiting(self, line: _Line, now: float) -> Waiting:
         queue, head = line.queue, line.ids[0]
         kept = line.kept if line.kept and line.kept.until > now else None
         estimate = self.estimates.get(queue.kind, UNKNOWN)
-        found = Waiting(queue, len(line.ids), head, now - line.since, estimate, 0, "", kept, head in self._gave_way)
+        found = Waiting(
+            queue,
+            len(line.ids),
+            head,
+            now - line.since,
+            estimate,
+            kept=kept,
+            gave_way=head in self._gave_way,
+            restarts_cleanly=self._restarts_cleanly,
+        )
         return found.informed_by(self._programs[queue.signature.program]) if queue.signature else found

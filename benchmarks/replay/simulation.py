@@ -12,9 +12,9 @@ from benchmarks.replay.backlog import Backlog
 from benchmarks.replay.cards import Card, Execution
 from benchmarks.replay.workload import SimulatedJob
 from examples.train import SPIKE_S, SPIKE_SHARE
-from gpuqueue.attempts import lessons
+from gpuqueue.attempts import lessons, trials
 from gpuqueue.attempts.effects import Learn, Release, Report, Resize, Signal
-from gpuqueue.attempts.events import Claimed, Event, Exited, KindKnown, Sampled
+from gpuqueue.attempts.events import Claimed, Event, Exited, KindKnown, Promoted, Sampled
 from gpuqueue.attempts.live import Ended, LiveAttempt, Running
 from gpuqueue.attempts.new_attempt import new_attempt
 from gpuqueue.attempts.outcomes import judge
@@ -24,9 +24,10 @@ from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Queue, Request, Spec, Tally
 from gpuqueue.model.nodes import LIGHT_JOBS_PER_GPU, Node, Resumable
 from gpuqueue.model.resources import Resources
+from gpuqueue.model.rules import Limits
 from gpuqueue.model.stops import StopReason, StopRequest
-from gpuqueue.scheduling.board import Place, claim_for
-from gpuqueue.scheduling.placement import decide
+from gpuqueue.scheduling.board import Place
+from gpuqueue.scheduling.placement import decide, room_to_go_on
 from gpuqueue.scheduling.preemption import preempt
 from gpuqueue.security.envelope import Context, Private
 from gpuqueue.worker.reporting.conditions import conditions_of
@@ -36,6 +37,7 @@ LOOK_AGAIN_S = 600  # some rules turn on the time; a worker looks every few seco
 GIVE_UP_S = 86400  # a job that has not started on an empty cluster by then is lost
 RAM_MIB = 2**20  # of each node
 CORES_PER_NODE = 64
+NO_LIMITS = Limits()
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {}.00 MiB."
 
 
@@ -59,6 +61,7 @@ class Simulation:
         resumable: bool = False,
         probe_s: float = Spec.probe_s,
         sample_s: float = LONGEST_INTERVAL_S,
+        limits: Limits = NO_LIMITS,
     ) -> None:
         """Make a cluster from `nodes`, which has the MiB of each node's cards."""
         self.now, self.sample_s = 0.0, sample_s
@@ -69,7 +72,7 @@ class Simulation:
             for name, sizes in nodes.items()
         }
         self._deciders = itertools.cycle(nodes)
-        self._backlog = Backlog()
+        self._backlog = Backlog(limits, self._spec.restarts_cleanly)
         self._progress: dict[int, _JobProgress] = {}
         self._running: dict[str, Execution] = {}
         self._finish_times: dict[int, float] = {}
@@ -138,7 +141,7 @@ class Simulation:
     def _start(self, place: Place) -> None:
         need, key, uuids = place.need, f"attempt-{next(self._numbers):09}", place.placement.uuids
         cards = [self._cards[place.node.id][gpu.index] for gpu in place.gpus]
-        claim = min((claim_for(need, card.read(), key, self.now) for card in cards), key=lambda one: one.reserved_mib)
+        claim = min((place.claim_on(card.read(), key, self.now) for card in cards), key=lambda one: one.reserved_mib)
         progress = self._progress[self._backlog.claim(need.waiting.queue, uuids, self.now)]
         progress.attempts += 1
         job = progress.job
@@ -150,6 +153,15 @@ class Simulation:
         self._apply(one, Claimed(replace(self._spec, kind=job.kind), Context({}), Private()))
         resumes = progress.left_s < job.work_s
         self._move(one, RESUME_S if resumes else job.load_s, self._spike if job.spikes else self._work)
+        if (trial_ends_at := trials.ends_at(one.attempt)) < math.inf:
+            self._at(trial_ends_at, partial(self._end_trial, one))
+
+    def _end_trial(self, one: Execution) -> None:
+        if trials.ends_at(attempt := one.attempt) <= self.now:
+            cluster = self._backlog.snapshot(self._nodes(), self.now)
+            goes_on = room_to_go_on(cluster, attempt.queue.request, attempt.placement.uuids)
+            self._apply(one, Promoted() if goes_on else StopRequest(StopReason.OUTLASTED))
+            self._prompted = True
 
     def _apply(self, one: Execution, event: Event) -> None:
         before = one.attempt.claim

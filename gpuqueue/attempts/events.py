@@ -94,6 +94,11 @@ class SpecChanged:
 
 
 @dataclass(frozen=True)
+class Promoted:
+    """Its time on the GPUs for short jobs is up, and it goes on as an ordinary job."""
+
+
+@dataclass(frozen=True)
 class Watched:
     """The library's notes on an attempt whose processes have ended have been read."""
 
@@ -131,6 +136,7 @@ Event = (
     | KindKnown
     | Announced
     | SpecChanged
+    | Promoted
     | StopRequest
     | Watched
     | Exited

@@ -105,6 +105,8 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
             return _after_time_limit(replace(failed, failure="time_limit"), job_id, spec)
         case StopReason.PREEMPT | StopReason.REQUEUE | StopReason.ORDER:
             return replace(failed, state=JobState.QUEUED)
+        case StopReason.OUTLASTED:
+            return replace(failed, state=JobState.QUEUED, request=replace(failed.request, outlasted=True))
         case StopReason.IDLE:
             return _retried(replace(failed, failure="idle"), spec)
         case StopReason.TRIAL:

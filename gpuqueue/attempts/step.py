@@ -25,6 +25,7 @@ from gpuqueue.attempts.events import (
     KindKnown,
     LaunchFailed,
     NotBegun,
+    Promoted,
     Sampled,
     SpecChanged,
     Supervised,
@@ -80,6 +81,8 @@ def _next(attempt: LiveAttempt, event: Event, now: float) -> Outcome:
             is_new = spec.time_limit_s != attempt.spec.time_limit_s
             limit_s = spec.time_limit_s or default_limit_s if is_new else attempt.limit_s
             return _with_limit(replace(attempt, spec=spec, queue=queue or attempt.queue), limit_s), [SetLimits()]
+        case Running(), Promoted():
+            return replace(attempt, claim=replace(attempt.claim, short_s=None)), []
         case Running(), StopRequest(StopReason.PREEMPT) if not attempt.spec.resumable:
             return attempt, []  # an update has just taken that away
         case Running() | Stopping(), StopRequest(reason, detail):
@@ -167,6 +170,10 @@ def _detail(attempt: LiveAttempt, how: Cause | StopReason) -> str:
         StopReason.REQUEUE: attempt.stop_detail or "requeued",
         StopReason.ORDER: f"stopped to run again: {attempt.stop_detail or 'it had seen the wrong files'}",
         StopReason.PEER: f"stopped with its other ranks: {attempt.stop_detail or 'one had ended'}",
+        StopReason.OUTLASTED: (
+            f"ran for over {format_duration(attempt.claim.short_s or 0)} on a GPU for short jobs, "
+            "and starts again on an ordinary one"
+        ),
         StopReason.IDLE: f"held GPU memory without computing for {format_duration(attempt.spec.idle_limit_s or 0)}",
         Cause.LOST: f"{attempt.placement.node} restarted, or the job's supervisor was killed",
     }

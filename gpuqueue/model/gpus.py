@@ -1,5 +1,6 @@
 """GPUs, and what is on them, as plain values. A figure that the driver does not give is None."""
 
+import math
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,6 +60,7 @@ class Claim:
     family: str = ""  # while it is a probe: the kinds that may learn from it
     ends_at: float | None = None  # when it is expected to end
     limit_at: float | None = None  # when its time limit ends it
+    short_s: float | None = None  # if it is on the GPUs for short jobs: how long it may stay there
     movable: bool = False  # its job could be stopped and started again
     trespassing: bool = False  # it holds what a neighbour was promised, and its job cannot be started again
     resources: Resources = NO_RESOURCES
@@ -66,6 +68,17 @@ class Claim:
     expected_ram_mib: int = 0  # on unified memory: the host memory that it is expected to take, reserved or not
     used_mib: int = 0  # not stored, nor is the next: each reader takes them from its own readings
     unexplained_mib: int = 0  # memory that has appeared on its GPU under no claim since it began
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Return whether it is on the GPUs for short jobs, and its time limit would let it outstay its time there."""
+        return self.short_s is not None and (self.limit_at or math.inf) > self.since + self.short_s
+
+    def end_after(self, now: float) -> float:
+        """Return when it should have left its GPU, or infinity. History counts only until it has been outrun."""
+        expected_at = self.ends_at if self.ends_at and self.ends_at > now else math.inf
+        short_at = self.since + self.short_s if self.short_s else math.inf
+        return max(now, min(expected_at, short_at, self.limit_at or math.inf))
 
     @property
     def untaken_mib(self) -> int:

@@ -26,6 +26,7 @@ class Request(PlacementOptions):
     raised: bool = False  # mem_mib is more than was declared
     alone: bool = False
     larger_than_mib: int = 0
+    outlasted: bool = False  # it was tried on the GPUs for short jobs, and ran too long
     avoid: tuple[str, ...] = ()  # what could not launch it: nodes by name, CARD and a UUID, or MODEL and a model
 
     @property
@@ -78,6 +79,13 @@ class Spec(RunOptions):
         """Return whether a later attempt may carry on an earlier one's work."""
         is_batch_script = self.command.startswith("sbatch ")
         return bool(self.resumable or self.restart == "always" or self.retries or self.signal or is_batch_script)
+
+    @property
+    def restarts_cleanly(self) -> bool:
+        """Return whether the job may be stopped and started again: its options say so, or its files can be undone."""
+        if self.restart != "auto":
+            return self.restart == "always"
+        return self.resumable or (self.watch and not self.unseen_program and not self.goes_on_from_checkpoint)
 
     @property
     def snapshot_root(self) -> str:

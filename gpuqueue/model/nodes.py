@@ -55,6 +55,10 @@ class Node:
     def max_jobs_per_gpu(self) -> int:
         return max(self.jobs_per_gpu, self.light_jobs_per_gpu)
 
+    def serves(self, user: str) -> bool:
+        """Return whether it runs this user's jobs. A node that is open to all runs none of root's."""
+        return user != "root" if self.user is None else user == self.user
+
     def host_json(self) -> dict[str, Any]:
         """Return how much it offers of each resource, and how much of that can still be promised."""
         fields: dict[str, int] = {}

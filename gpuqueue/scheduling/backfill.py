@@ -6,6 +6,7 @@ A job's blockers on a GPU are the running jobs that must end before it fits ther
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from gpuqueue.model.gpus import Claim, Gpu
@@ -35,6 +36,7 @@ class Reservation:
     exclusive: bool = False  # only jobs that end by `free_at` may backfill, however small the others are
     for_all_users: bool = True  # if False, it holds back only the other jobs of its own user
     is_over_limit: bool = False  # the job waits on its user's limit, so this only counts towards that
+    lends_to_short: bool = False  # while `free_at` is unknown, jobs that leave at the short time may backfill
 
     @property
     def reserves_host(self) -> bool:
@@ -51,7 +53,10 @@ class Reservation:
 
     def allows_backfill(self, gpu: Gpu, claim: Claim) -> bool:
         """Return whether a job may start on a reserved GPU: it ends in time, or both jobs fit side by side."""
-        if claim.ends_at is not None and claim.ends_at <= self.free_at < math.inf:
+        if claim.end_after(claim.since) <= self.free_at < math.inf:
+            return True
+        # Such jobs have known ends, so once only they are left, `free_at` is known and no more of them start.
+        if claim.short_s and self.lends_to_short and self.free_at == math.inf:
             return True
         later = _without_claims(replace(gpu, claims=(*gpu.claims, claim)), self.blockers[gpu.uuid])
         return not self.exclusive and not fit.gpu_full(self.need, self.node, later, claim.since)
@@ -87,10 +92,15 @@ def _without_claims(gpu: Gpu, keys: Collection[str]) -> Gpu:
     return replace(gpu, claims=claims, free_mib=free_mib, busy=gpu.busy and (gpu.outsiders or not keys))
 
 
+def _expected_to_end(gpu: Gpu, batch: int | None = None) -> list[Claim]:
+    """Return the claims of the GPU's jobs, or of one batch's. A `gpuqueue pick` may last for weeks, so is none."""
+    return [claim for claim in gpu.claims if claim.batch is not None and batch in (None, claim.batch)]
+
+
 def _opening(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) -> _Opening | None:
     """Return when the job will fit on the GPU, or None if it would not even after all jobs there had ended.
 
-    With `batch`, only that batch's jobs are expected to end. A `gpuqueue pick` never is, since it may last for weeks.
+    With `batch`, only that batch's jobs are expected to end.
     """
 
     def fits_without(keys: Collection[str]) -> bool:
@@ -98,9 +108,8 @@ def _opening(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) ->
 
     if not fit.gpu_full(need, node, gpu, now):
         return _Opening(_Wait(now), gpu)
-    jobs = [claim for claim in gpu.claims if claim.batch is not None and batch in (None, claim.batch)]
     # Of jobs with no expected end, the older should end first.
-    jobs.sort(key=lambda claim: (claim.ends_at or math.inf, claim.since))
+    jobs = sorted(_expected_to_end(gpu, batch), key=lambda claim: (claim.end_after(now), claim.since))
     blockers = {claim.key: claim for claim in jobs}
     if not blockers or not fits_without(blockers):
         return None
@@ -108,13 +117,30 @@ def _opening(need: Need, node: Node, gpu: Gpu, now: float, batch: int | None) ->
         if len(blockers) > 1 and fits_without(blockers.keys() - {key}):
             del blockers[key]
     *_, last = blockers.values()
-    wait = _Wait(max(now, last.ends_at or math.inf), len(blockers), last.since)
+    wait = _Wait(last.end_after(now), len(blockers), last.since)
     return _Opening(wait, gpu, blockers.keys())
 
 
 def _has_jobs(node: Node) -> bool:
     has_cores_taken = node.free[CPUS.key] < node.offered[CPUS.key]
     return has_cores_taken or any(claim.batch is not None for gpu in node.gpus for claim in gpu.claims)
+
+
+def _may_open(need: Need, node: Node, batch: int | None = None) -> bool:
+    """Return whether nothing keeps the job off the node, or only what the end of other jobs there may remove."""
+    obstacle = fit.node_obstacle(need, node)
+    return not obstacle or (obstacle >= fit.Obstacle.HOST_LOW and batch is None and _has_jobs(node))
+
+
+def _groups(need: Need, node: Node) -> Iterable[list[Gpu]]:
+    """Return the node's GPUs that suit the job, in groups from which it may take all its own."""
+    suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
+    if may_mix_models(need.request.gpus, suitable):
+        return [suitable]
+    by_model: dict[str, list[Gpu]] = {}
+    for gpu in suitable:
+        by_model.setdefault(gpu.name, []).append(gpu)
+    return by_model.values()
 
 
 def _openings_by_node(
@@ -125,46 +151,43 @@ def _openings_by_node(
     GPUs whose UUID is in `reserved` are left out.
     """
     for node in nodes:
-        obstacle = fit.node_obstacle(need, node)
-        if obstacle and not (obstacle >= fit.Obstacle.HOST_LOW and batch is None and _has_jobs(node)):
+        if not _may_open(need, node, batch):
             continue
         if not need.request.gpus:
             yield node, []
             continue
-        suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
-        mixed = may_mix_models(need.request.gpus, suitable)
-        by_model: dict[str, list[_Opening]] = {}
-        for gpu in suitable:
-            if gpu.uuid not in reserved and (opening := _opening(need, node, gpu, now, batch)):
-                by_model.setdefault("" if mixed else gpu.name, []).append(opening)
-        for openings in by_model.values():
-            if len(openings) >= need.request.gpus:
+        for group in _groups(need, node):
+            found = (_opening(need, node, gpu, now, batch) for gpu in group if gpu.uuid not in reserved)
+            if len(openings := [opening for opening in found if opening]) >= need.request.gpus:
                 yield node, sorted(openings, key=lambda opening: opening.wait)
 
 
 def could_fit_later(need: Need, nodes: Iterable[Node], now: float) -> bool:
     """Return whether the job would fit on enough nodes once gpuqueue's own jobs there had ended."""
-    names = set()
-    for node, _ in _openings_by_node(need, nodes, now):
-        names.add(node.name)
+    count, names = need.request.gpus, set()
+
+    def has_enough(node: Node, group: list[Gpu]) -> bool:
+        emptied = (_without_claims(gpu, {claim.key for claim in _expected_to_end(gpu)}) for gpu in group)
+        fitting = (gpu for gpu in emptied if not fit.gpu_full(need, node, gpu, now))
+        return len(list(islice(fitting, count))) == count
+
+    for node in nodes:
+        if _may_open(need, node) and (not count or any(has_enough(node, group) for group in _groups(need, node))):
+            names.add(node.name)
         if len(names) == need.request.ranks:
             return True
     return False
 
 
-def _expected_remaining_s(claim: Claim, now: float) -> float:
-    """Return how much longer a job should run: as long as it has already, or less if its expected end is sooner."""
-    age_s = now - claim.since
-    return min(age_s, claim.ends_at - now) if claim.ends_at and claim.ends_at > now else age_s
-
-
-def _is_worth_reserving(need: Need, opening: _Opening, now: float) -> bool:
+def _is_worth_reserving(need: Need, opening: _Opening, remaining_s: Callable[[Claim], float]) -> bool:
     """Return whether the GPU should come free soon enough to leave the job's other GPUs idle until then.
 
     The longer the job has waited, the more idle time is accepted, so it never starves.
     """
+    if need.request.gpus == 1:
+        return True
     blockers = [claim for claim in opening.gpu.claims if claim.key in opening.blockers]
-    idle_s = max((_expected_remaining_s(claim, now) for claim in blockers), default=0)
+    idle_s = max(map(remaining_s, blockers), default=0)
     return idle_s <= SHORT_IDLE_S or idle_s * (need.request.gpus - 1) <= MAX_IDLE_SHARE * need.waiting.waited_s
 
 
@@ -184,14 +207,16 @@ def reserve_for_starving(
     now: float,
     reserved: Collection[str],
     over_limit: Callable[[Node, Iterable[Gpu]], bool],
+    remaining_s: Callable[[Claim], float],
 ) -> list[Reservation]:
     """Return a reservation for each rank of a starving job, on the nodes where it will fit soonest, or none at all.
 
-    `over_limit` says whether the job, on that node and those GPUs, would take its user over a limit.
+    `over_limit` says whether the job, on that node and those GPUs, would take its user over a limit. `remaining_s`
+    says how much longer a blocker counts as running.
     """
     count, options = need.request.gpus, []
     for node, all_openings in _openings_by_node(need, nodes, now, reserved):
-        openings = [opening for opening in all_openings if _is_worth_reserving(need, opening, now)]
+        openings = [opening for opening in all_openings if _is_worth_reserving(need, opening, remaining_s)]
         if len(openings) < count:
             continue
         within_limit_first = sorted(openings, key=lambda opening: over_limit(node, [opening.gpu]))
@@ -227,7 +252,7 @@ def _reserve(need: Need, node: Node, chosen: Collection[_Opening], is_over_limit
     # A provisional estimate keeps a job away from long-running neighbours, so a backfilled job could come to block it.
     exclusive = any(need.on(gpu).provisional for gpu in gpus)
     blockers = {opening.gpu.uuid: opening.blockers for opening in chosen}
-    return Reservation(need, node, gpus, blockers, free_at, exclusive=exclusive)
+    return Reservation(need, node, gpus, blockers, free_at, exclusive=exclusive, lends_to_short=True)
 
 
 def reserve_within_batch(need: Need, nodes: Iterable[Node], now: float, reserved: Collection[str]) -> list[Reservation]:

@@ -1,7 +1,8 @@
 """A working copy of the cluster, on which a scheduling round places its jobs one after another."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need, SharingRules, need_of
 from gpuqueue.scheduling.ranking import Score, gpu_score, scored_groups
+from gpuqueue.scheduling.short_gpus import Length, ShortGpus, Witnesses
 from gpuqueue.scheduling.snapshot import Share, Snapshot, Waiting
 
 NO_SHARE = Share()
@@ -28,6 +30,11 @@ class Place:
     gpus: tuple[Gpu, ...]
     score: Score = ()
     peers: tuple["Place", ...] = ()  # for a multi-node job, the places of all ranks but the first
+    short_s: float | None = None  # if these are GPUs for short jobs: how long the job may stay
+
+    def claim_on(self, gpu: Gpu, key: str, now: float) -> Claim:
+        """Return the claim that the job would hold on one of these GPUs if it started now."""
+        return claim_for(self.need, gpu, key, now, self.short_s)
 
     @property
     def placement(self) -> Placement:
@@ -44,7 +51,7 @@ class _Vacancies(NamedTuple):
     max_job_mib: float  # no larger job fits on any of them
 
 
-def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
+def claim_for(need: Need, gpu: Gpu, key: str, now: float, short_s: float | None = None) -> Claim:
     """Return the claim that the job would hold on the GPU if it started now."""
     queue, estimate = need.waiting.queue, need.waiting.estimate
     return Claim(
@@ -61,8 +68,9 @@ def claim_for(need: Need, gpu: Gpu, key: str, now: float) -> Claim:
         cores=estimate.cores / max(1, queue.request.gpus),
         spikes=estimate.spikes,
         family=need.family,
-        ends_at=now + estimate.seconds if estimate.seconds else None,
+        ends_at=now + need.waiting.expected_s if need.waiting.expected_s else None,
         limit_at=now + need.waiting.time_limit_s if need.waiting.time_limit_s else None,
+        short_s=short_s,
         expected_ram_mib=host.ram_from_gpu_mib(need, gpu),
     )
 
@@ -75,6 +83,7 @@ class Board:
         self.now, self.limits = snapshot.now, snapshot.limits
         self.nodes = {node.id: node for node in sorted(snapshot.nodes, key=lambda node: (node.id != home, node.name))}
         self.shares = dict(snapshot.shares)
+        self.short_gpus, self._other_nodes = ShortGpus(snapshot), snapshot.other_nodes
         live_gpus = (gpu for node in snapshot.nodes if node.state != "offline" for gpu in node.gpus)
         probes = {claim.key: claim for gpu in live_gpus for claim in gpu.claims if claim.measuring}.values()
         self._probe_counts = Counter(claim.family for claim in probes)
@@ -96,6 +105,7 @@ class Board:
         self._sizes: dict[object, tuple[int, list[int]]] = {}
         self._vacancies: dict[str, dict[SharingRules, _Vacancies]] = {key: {} for key in self.nodes}
         self._places: dict[Need, dict[str, Place | None]] = defaultdict(dict)
+        self._kept_short: dict[Need, frozenset[str]] = {}
 
     def _kinds_covered(self, family: str) -> set[str]:
         """Return the waiting kinds of a family that need no probe of their own, since enough related probes run."""
@@ -165,25 +175,47 @@ class Board:
             return [mismatch] * len(node.gpus)
         on_node, user = self.node_obstacle(need, node), need.request.user
         vacancies = self._vacancies_on(need.sharing_rules(self.kinds_in_probe), node)
+        kept = self.kept_short(need)
+        barred = kept if kept and self.short_gpus.length_of(need) is Length.LONG else ()
         found = []
         for gpu, sharing in zip(node.gpus, vacancies.obstacles, strict=True):
             limit = Obstacle.LIMIT if self.over_limit(user, [gpu]) else None
             room = None if fit.has_room(need, gpu) else Obstacle.ROOM
-            found.append(min(filter(None, (fit.gpu_mismatch(need, gpu), on_node, limit, room, sharing)), default=None))
+            short = Obstacle.SHORT_GPU if gpu.uuid in barred else None
+            met = (fit.gpu_mismatch(need, gpu), on_node, limit, room, sharing, short)
+            found.append(min(filter(None, met), default=None))
         return found
 
     def reserved_uuids(self) -> set[str]:
         """Return the GPUs whose reservation applies to all users."""
         return {uuid for uuid, reservation in self._reservations.items() if reservation.for_all_users}
 
-    def _may_use(self, need: Need, gpu: Gpu) -> bool:
+    def kept_short(self, need: Need) -> frozenset[str]:
+        """Return the GPUs that are kept for short jobs, which this job may not take as an ordinary one."""
+        if not (self.short_gpus.count and need.request.gpus):
+            return frozenset()
+        if need not in self._kept_short:
+            reserved = {uuid for uuid in self.reserved_uuids() if self._reservations[uuid].applies_to(need)}
+            self._kept_short[need] = self.short_gpus.kept_from(need, self._cluster(), reserved)
+        return self._kept_short[need]
+
+    def witnesses(self, request: Request, taken: Collection[str], reserved: Collection[str] = ()) -> Witnesses:
+        """Return the GPUs that are left for short jobs once a job has `taken` those as an ordinary one."""
+        return self.short_gpus.witnesses(request.user, request.pool, self._cluster(), taken, reserved)
+
+    def _cluster(self) -> list[Node]:
+        return [*self.nodes.values(), *(node for node in self._other_nodes if node.id not in self.nodes)]
+
+    def _may_use(self, need: Need, gpu: Gpu, short_s: float | None) -> bool:
         """Return whether the job suits the GPU, fits in its memory, and respects the limit and any reservation."""
         if fit.gpu_mismatch(need, gpu) or not fit.has_room(need, gpu) or self.over_limit(need.request.user, [gpu]):
+            return False
+        if not short_s and gpu.uuid in self.kept_short(need):
             return False
         reservation = self._reservations.get(gpu.uuid)
         if not reservation or not reservation.applies_to(need):
             return True
-        return reservation.allows_backfill(gpu, claim_for(need, gpu, "next", self.now))
+        return reservation.allows_backfill(gpu, claim_for(need, gpu, "next", self.now, short_s))
 
     def _host_is_reserved(self, need: Need, node: Node) -> bool:
         """Return whether the node would lack cores, host memory or a port for the job, after its reservations."""
@@ -196,24 +228,42 @@ class Board:
 
     def _place_on(self, need: Need, node: Node, rules: SharingRules) -> Place | None:
         """Return the best place for one rank of the job on this node, if it fits there."""
-        count, user = need.request.gpus, need.request.user
         if self._host_reservations and self._host_is_reserved(need, node):
             return None
-        if not count:
+        if not need.request.gpus:
             return None if self.node_obstacle(need, node) else Place(need, node, (), (-node.free[CPUS.key],))
         vacancies = self._vacancies_on(rules, node)
         if vacancies.max_job_mib < need.smallest_mib or self.node_obstacle(need, node):
             return None
-        if count == 1:
-            for score, _, gpu in sorted([(gpu_score(need, gpu), n, gpu) for n, gpu in enumerate(vacancies.gpus)]):
-                if self._may_use(need, gpu):
-                    return Place(need, node, (gpu,), score)
+        ordinary = self._best_group(need, node, vacancies.gpus, None)
+        if not self.short_gpus.count or (length := self.short_gpus.length_of(need)) is Length.LONG:
+            return ordinary
+        if short := self._best_group(need, node, vacancies.gpus, self.short_gpus.time_s):
+            # A trial may be for nothing, so any ordinary place is better. A short job loses nothing.
+            short = replace(short, score=(math.inf, *short.score)) if length is Length.UNKNOWN else short
+        return min(filter(None, (ordinary, short)), key=lambda place: place.score, default=None)
+
+    def _best_group(self, need: Need, node: Node, vacant: list[Gpu], short_s: float | None) -> Place | None:
+        """Return the best of a node's `vacant` GPUs for the job: as an ordinary one, or only for `short_s`.
+
+        Of equal places, that on the node with fewest idle GPUs wins, which leaves the emptier nodes to wide jobs.
+        """
+        if len(vacant) < need.request.gpus:
+            return None
+        user, idle = need.request.user, sum(map(fit.is_idle, node.gpus))
+        if need.request.gpus == 1:
+            for score, _, gpu in sorted([(gpu_score(need, gpu), n, gpu) for n, gpu in enumerate(vacant)]):
+                if self._may_use(need, gpu, short_s):
+                    return Place(need, node, (gpu,), (*score, idle), short_s=short_s)
+            return None
+        open_gpus = [gpu for gpu in vacant if self._may_use(need, gpu, short_s)]
+        if len(open_gpus) < need.request.gpus:
             return None
         suitable = [gpu for gpu in node.gpus if not fit.gpu_mismatch(need, gpu)]
-        open_gpus = [gpu for gpu in vacancies.gpus if self._may_use(need, gpu)]
         own_uuids = () if self.limits.gpus_for(user) is None else self.share(user).jobs_on
         groups = scored_groups(need, open_gpus, suitable, own_uuids)
-        places = (Place(need, node, tuple(group), score) for score, group in groups if not self.over_limit(user, group))
+        allowed = ((score, tuple(group)) for score, group in groups if not self.over_limit(user, group))
+        places = (Place(need, node, group, (*score, idle), short_s=short_s) for score, group in allowed)
         return min(places, key=lambda place: place.score, default=None)
 
     def best_place(self, need: Need) -> Place | None:
@@ -244,10 +294,12 @@ class Board:
         self._charge_user(place)
         if place.need.is_probe:
             self._count_probe(place.need)
+        if self.short_gpus.count:  # a start on one node can change which GPUs are kept on another
+            self._forget_places()
 
     def _add_claims(self, place: Place) -> None:
         """Add the job to its node, and to every other node that offers the same GPUs."""
-        claims = {gpu.uuid: claim_for(place.need, gpu, f"planned-{len(gpu.claims)}", self.now) for gpu in place.gpus}
+        claims = {gpu.uuid: place.claim_on(gpu, f"planned-{len(gpu.claims)}", self.now) for gpu in place.gpus}
         sharing = {place.node.id, *(node_id for uuid in claims for node_id in self._nodes_by_gpu[uuid])}
         for node_id in sharing:
             node = self.nodes[node_id]
@@ -299,4 +351,8 @@ class Board:
             self._host_reservations[reservation.node.id].append(reservation)
         if reservation.for_all_users:
             self._reserved_by_user[reservation.need.request.user].append(reservation)
+        self._forget_places()
+
+    def _forget_places(self) -> None:
         self._places.clear()
+        self._kept_short.clear()

@@ -61,6 +61,7 @@ class Obstacle(IntEnum):
     UNPROVEN_ESTIMATE = auto()
     PROBE_RUNNING = auto()
     BUSY = auto()
+    SHORT_GPU = auto()  # it is kept for short jobs
 
 
 def card_sizes(request: Request, nodes: Iterable[Node]) -> list[list[int]]:
@@ -115,8 +116,7 @@ def node_mismatch(request: Request, node: Node) -> Obstacle | None:
         return Obstacle.POOL
     if request.node_names and node.name not in request.node_names:
         return Obstacle.NODE_NAME
-    runs_for_user = request.user != "root" if node.user is None else request.user == node.user
-    if not runs_for_user:
+    if not node.serves(request.user):
         return Obstacle.USER
     if node.name in request.avoid:
         return Obstacle.AVOIDED

@@ -104,6 +104,11 @@ class Need:
         return self.waiting.queue.request
 
     @property
+    def width(self) -> int:
+        """Return the number of its GPUs, on all its nodes."""
+        return self.request.gpus * self.request.ranks
+
+    @property
     def whole(self) -> bool:
         """Return whether the job needs each of its GPUs to itself."""
         return self.request.whole or self.request.alone or self.scales_with_card

@@ -1,16 +1,22 @@
 """Runs one scheduling round: from a snapshot of the cluster, it decides which jobs start and where."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain
 
 from gpuqueue.model.gpus import Gpu
+from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import backfill, fit, host, multinode, order
 from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.need import Need
+from gpuqueue.scheduling.short_gpus import Witnesses
 from gpuqueue.scheduling.snapshot import Snapshot
+from gpuqueue.scheduling.wide_jobs import WideJobs
 
 MAX_PLANNED = 128  # starts in one round; each start triggers another round, so a longer plan would be made again
 
@@ -26,13 +32,32 @@ class Decisions:
 
 def decide(snapshot: Snapshot, home: str = "") -> Decisions:
     """Return which jobs start where, and which GPUs are reserved. `home` is the id of the node whose worker asks."""
-    return _Round(snapshot, home).run()
+    scheduling = _Round(snapshot, home)
+    return scheduling.run() if scheduling.has_place_for_any() else scheduling.decisions
 
 
 def has_work_for(snapshot: Snapshot, node_id: str) -> bool:
-    """Return whether any waiting job fits on the node. It looks at no other node, so it is cheap."""
-    board = Board(replace(snapshot, nodes=[node for node in snapshot.nodes if node.id == node_id]))
+    """Return whether any waiting job fits on the node. It looks at no other node, so it is cheap.
+
+    It therefore cannot tell which GPUs are kept for short jobs, and takes none to be.
+    """
+    nodes = [node for node in snapshot.nodes if node.id == node_id]
+    board = Board(replace(snapshot, nodes=nodes, limits=replace(snapshot.limits, short_gpus=0)))
     return any(board.best_place(board.need(waiting)) for waiting in snapshot.startable())
+
+
+def room_to_go_on(snapshot: Snapshot, request: Request, uuids: Collection[str]) -> Witnesses | None:
+    """Return the GPUs left for short jobs if a job on trial keeps its own, or None if it may not keep them.
+
+    It may if they are reserved for no waiting job, and enough others are spare once those jobs have had their turn.
+    """
+    scheduling = _Round(snapshot, "")
+    scheduling.run()
+    scheduling.make_reservations()
+    reserved = scheduling.board.reserved_uuids()
+    witnesses = scheduling.board.witnesses(request, uuids, reserved)
+    has_room = witnesses.wanted == snapshot.limits.short_gpus and reserved.isdisjoint(uuids)
+    return witnesses if has_room or not snapshot.limits.short_gpus else None
 
 
 class _Round:
@@ -46,7 +71,7 @@ class _Round:
         self.pending = {user: order.sort_needs(needs, board.kinds_in_probe) for user, needs in by_user.items()}
         self.user_keys = {user: self._user_key(user) for user in self.pending}
         self.paused_batches = {waiting.queue.batch for waiting in snapshot.waiting if waiting.paused_s}
-        self.starving = [front for needs in self.pending.values() if (front := self._starving_front(needs))]
+        self.wide_jobs = WideJobs(snapshot, list(chain.from_iterable(self.pending.values())))
         self.started: Counter[Need] = Counter()
         self.started_by_batch: Counter[int] = Counter()
         # Each with whether it is starving. Its reservation is worked out only once a later job finds a place.
@@ -55,6 +80,15 @@ class _Round:
         self.decisions = Decisions()
         # Other jobs have been preempted for these, so they go first.
         self.preemptors = [need for needs in self.pending.values() for need in needs if self._reserve_preempted(need)]
+
+    @cached_property
+    def starving(self) -> list[Need]:
+        """Return the users' front jobs that are starving, and have yet to be tried in this round."""
+        return [front for needs in self.pending.values() if (front := self._starving_front(needs))]
+
+    def has_place_for_any(self) -> bool:
+        """Return whether any job fits anywhere. In a full cluster, this spares a round most of its work."""
+        return any(map(self.board.best_place, chain.from_iterable(self.pending.values())))
 
     def run(self) -> Decisions:
         # Room only shrinks during a round, so a queue that finds no place is not tried again.
@@ -102,13 +136,17 @@ class _Round:
         if self.preemptors:
             return self.preemptors.pop()
         user = min(self.user_keys, key=self.user_keys.__getitem__)
-        first, share = self.pending[user][0], self.board.share
 
         def urgency(need: Need) -> order.SortKey:
             return (need in self.starving, *order.size_key(need), need.waiting.waited_s)
 
-        rivals = [need for need in self.starving if not order.beats_reservation(share(user), share(need.request.user))]
+        first, rivals = self.pending[user][0], [need for need in self.starving if self._may_pass(need, user)]
         return max([first, *rivals], key=urgency) if rivals else first
+
+    def _may_pass(self, starving: Need, user: str) -> bool:
+        """Return whether a starving job may go before the user who is next by fair share."""
+        is_beaten = order.beats_reservation(self.board.share(user), self.board.share(starving.request.user))
+        return not is_beaten or self.wide_jobs.passes_fair_share(starving)
 
     def _try_start(self, need: Need) -> bool:
         """Place the next job of the queue, and return whether there was a place for it."""
@@ -118,7 +156,7 @@ class _Round:
             return False
         place = multinode.place_all_ranks(self.board, need)
         if place and self.to_reserve:
-            self._make_reservations()
+            self.make_reservations()
             place = multinode.place_all_ranks(self.board, need)
         if not place:
             self._consider_reserving(need, is_starving)
@@ -164,7 +202,7 @@ class _Round:
                 self._add(Reservation(need, node, gpus, {gpu.uuid: room.stopping for gpu in gpus}, exclusive=True))
         return bool(nodes)
 
-    def _make_reservations(self) -> None:
+    def make_reservations(self) -> None:
         for need, is_starving in self.to_reserve:
             for reservation in self._reservations_for(need, is_starving):
                 self._add(reservation)
@@ -173,6 +211,9 @@ class _Round:
     def _reservations_for(self, need: Need, is_starving: bool) -> list[Reservation]:
         board = self.board
         nodes, reserved = board.nodes.values(), board.reserved_uuids()
+        kept_short = board.kept_short(need)
+        if need.width == 1:
+            reserved |= kept_short
         if not is_starving:
             return backfill.reserve_within_batch(need, nodes, board.now, reserved)
         if any(backfill.can_reuse(need, reservation) for reservation in self.decisions.reservations):
@@ -181,7 +222,12 @@ class _Round:
         def over_limit(node: Node, gpus: Iterable[Gpu]) -> bool:
             return board.over_limit(need.request.user, gpus) or bool(board.over_host_limit(need, node))
 
-        return backfill.reserve_for_starving(need, nodes, board.now, reserved, over_limit)
+        remaining_s = partial(self.wide_jobs.remaining_s, need)
+        found = backfill.reserve_for_starving(need, nodes, board.now, reserved, over_limit, remaining_s)
+        if any(uuid in kept_short for reservation in found for uuid in reservation.blockers):
+            # The job also waits for some other GPU to take over the short jobs, which go on here meanwhile.
+            return [replace(reservation, free_at=math.inf) for reservation in found]
+        return found
 
     def _add(self, reservation: Reservation) -> None:
         self.board.reserve(reservation)

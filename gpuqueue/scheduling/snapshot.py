@@ -42,6 +42,13 @@ class Waiting:
     time_limit_s: float | None = None  # its first job's time limit, or else the lab's default
     batch_running: int = 0  # how many jobs of its batch run
     head_kind: str = ""  # its first job's kind, which a queue that is not placed by an estimate does not have
+    head_s: float | None = None  # the time that jobs of that kind have taken
+    restarts_cleanly: bool = False  # see `Spec`; it is read for its first job, and only if the lab has short GPUs
+
+    @property
+    def expected_s(self) -> float | None:
+        """Return how long its first job should run, by history."""
+        return self.estimate.seconds or self.head_s
 
     def is_capped(self, planned: int = 0) -> bool:
         """Return whether its batch is at its `--max-running` limit, once `planned` more jobs have started."""
@@ -76,6 +83,7 @@ class Snapshot:
     limits: Limits = field(default_factory=Limits)
     now: float = 0
     cut: bool = False  # more queues wait than were read
+    other_nodes: Sequence[Node] = ()  # the rest of the cluster, if only `nodes` are tried; they count for short GPUs
 
     def is_too_long(self, waiting: Waiting) -> bool:
         """Return whether the queue's first job asks for more time than the lab allows."""

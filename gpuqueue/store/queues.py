@@ -11,7 +11,7 @@ from gpuqueue.memory import relatives
 from gpuqueue.memory.estimates import Estimate
 from gpuqueue.memory.relatives import Program
 from gpuqueue.model import codec
-from gpuqueue.model.jobs import Queue, Request
+from gpuqueue.model.jobs import Queue, Request, Spec
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.signature import Signature
 from gpuqueue.model.text import printable
@@ -39,6 +39,7 @@ class _StoredQueue(Reply):
     time_limit_s: float | None = None
     batch_running: int = 0
     head_kind: str = ""
+    spec: str = ""  # its first job's, if the lab has short GPUs
 
 
 class _WaitingReply(Reply):
@@ -72,6 +73,11 @@ def definition(queue: Queue) -> dict[str, Any]:
 @lru_cache(maxsize=1024)
 def _parse(doc: str) -> Queue:
     return codec.loads_or(Queue(0, Request("", pool=DAMAGED)), doc)  # no worker takes from that one
+
+
+@lru_cache(maxsize=256)
+def _restarts_cleanly(spec: str) -> bool:
+    return codec.loads_or(Spec("", "", restart="never"), spec).restarts_cleanly
 
 
 def _estimate(text: str) -> Estimate:
@@ -110,6 +116,8 @@ def _waiting(stored: _StoredQueue) -> Waiting:
         time_limit_s=stored.time_limit_s,
         batch_running=stored.batch_running,
         head_kind=stored.head_kind,
+        head_s=estimate.seconds,
+        restarts_cleanly=_restarts_cleanly(stored.spec),
     )
 
 

@@ -3,15 +3,15 @@
 import math
 import time
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import fit
-from gpuqueue.scheduling.board import Place
+from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.placement import MAX_PLANNED, decide, has_work_for
 from gpuqueue.scheduling.snapshot import Snapshot
-from gpuqueue.store import drains, gathering, messages, nodes, queues
+from gpuqueue.store import drains, gathering, messages, nodes, queues, short_gpus
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.node.access import Access
 from gpuqueue.worker.node.inventory import Inventory
@@ -66,6 +66,10 @@ class Dispatcher:
             self._preempter.act(self._with_others(self._own_snapshot(0), refresh=False))
         return started or self._refusals.of_waiting != before
 
+    def cluster(self) -> Snapshot:
+        """Return the whole cluster as it is now, with the first page of its queues."""
+        return self._with_others(self._own_snapshot(0), refresh=True)
+
     def _dispatch_page(self, page: int, for_others: bool) -> bool:
         snapshot, started = self._own_snapshot(page), False
         home = snapshot.nodes[0].id
@@ -83,13 +87,13 @@ class Dispatcher:
             if for_others and len(starts) == MAX_PLANNED:  # there may be work for all
                 for node in whole.nodes[1:]:
                     messages.tell(self._store, node.id, "look")
-            self._gather([place for place in starts if place.peers])
+            self._gather([place for place in starts if place.peers], whole)
             starts = [place for place in starts if not place.peers]
             ours = [place for place in starts if place.node.id == home]
             theirs = {place.node.id: place.need.waiting.head for place in starts if place.node.id != home}
             # A node that has work of its own wakes nobody, or a large batch would have every node wake every other.
             self._leave_to_others(theirs, wake=for_others or not ours, could_take=useful)
-            started = self._start_all(ours)
+            started = self._start_all(ours, whole)
         self._search.after(page, snapshot, started)
         return started
 
@@ -138,17 +142,31 @@ class Dispatcher:
         if theirs and could_take:
             self._again(AGAIN_S)
 
-    def _gather(self, wide: Sequence[Place]) -> None:
+    def _gather(self, wide: Sequence[Place], cluster: Snapshot) -> None:
         """Call the nodes of each job across nodes. One that has to wait for its nodes is not passed by the next."""
-        for first in wide:
+        for first, leaves_enough in zip(wide, self._leaving_short_gpus(wide, cluster), strict=True):
             plan = [replace(place.placement, address=place.node.address) for place in (first, *first.peers)]
-            if not gathering.begin(self._store, first.need.waiting.name, plan):
+            if not leaves_enough or not gathering.begin(self._store, first.need.waiting.name, plan):
                 self._again(AGAIN_S)
                 return
 
-    def _start_all(self, places: Sequence[Place]) -> bool:
+    def _leaving_short_gpus(self, places: Sequence[Place], cluster: Snapshot) -> Iterator[bool]:
+        """Yield, just before each start, whether it still leaves enough GPUs for short jobs, as Redis sees it."""
+        if not cluster.limits.short_gpus:
+            yield from (True for _ in places)
+            return
+        board = Board(cluster)
+        for place in places:
+            uuids = [gpu.uuid for rank in (place, *place.peers) for gpu in rank.gpus]
+            is_ordinary = bool(uuids) and not place.short_s
+            witnesses = board.witnesses(place.need.request, uuids)
+            yield not is_ordinary or short_gpus.take_ordinary(self._store, uuids, witnesses)
+            board.take(place)
+
+    def _start_all(self, places: Sequence[Place], cluster: Snapshot) -> bool:
+        leaves_enough = self._leaving_short_gpus(places, cluster)
         for count, place in enumerate(places[:MAX_STARTS]):
-            if self._refusals.problem or not self._start(place):
+            if self._refusals.problem or not next(leaves_enough) or not self._start(place):
                 self._again(AGAIN_S)  # the plan no longer holds
                 return count > 0
             if place.need.request.stagger_s:

@@ -13,7 +13,7 @@ from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.jobs import Placement
 from gpuqueue.model.ranks import rank_of
 from gpuqueue.scheduling import fit, host
-from gpuqueue.scheduling.board import Place, claim_for
+from gpuqueue.scheduling.board import Place
 from gpuqueue.security.keyring import NoAnswer
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import attempts, jobs, keys
@@ -114,7 +114,7 @@ class Starter:
         def claim_on(gpu: Gpu) -> Claim | None:
             if fit.gpu_mismatch(need, gpu) or fit.gpu_full(need, place.node, gpu, now):
                 return None
-            return replace(claim_for(need, gpu, key, now), pid=pid, resources=resources)
+            return replace(place.claim_on(gpu, key, now), pid=pid, resources=resources)
 
         try:
             pid, uuids = self._spare.ready(), [gpu.uuid for gpu in place.gpus]

@@ -28,6 +28,7 @@ local function describe(name, queue)
     kept = has_kept_room(queue) and queue.kept,
     gave_way = gave_way ~= false,
     time_limit_s = time_limit_of({time_limit = time_limit}, reply.limits),
+    spec = tonumber(reply.limits.short_gpus or 0) > 0 and public_spec(head),
     batch_running = call('HGET', 'gq:batch:' .. queue.batch, 'running'),
   }
 end
