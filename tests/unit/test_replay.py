@@ -5,8 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.packing import sweep
-from benchmarks.replay import check, simulation, trace, whole_gpus, workload
-from benchmarks.replay.__main__ import main, turnaround
+from benchmarks.replay import check, simulation, summary, trace, whole_gpus, workload
+from benchmarks.replay.__main__ import main
+from benchmarks.replay.results import SHORT_LANE, Turnaround, turnaround
 from benchmarks.replay.simulation import Simulation
 from benchmarks.replay.workload import SimulatedJob
 from examples.train import shared_speed
@@ -26,12 +27,12 @@ def job(number, seconds=HOUR, at=0, user="ann", gpus=1, mib=22000, util=100, kin
 
 
 @pytest.mark.parametrize("mix", workload.MIXES)
-def test_a_made_up_trace_gives_the_same_four_results_each_time_and_loses_no_job(mix):
+def test_a_made_up_trace_gives_the_same_results_each_time_and_loses_no_job(mix):
     first, again = (CliRunner().invoke(main, ["--gpus", "8", "--mix", mix, "--json"]).stdout for _ in range(2))
     found = json.loads(first)
-    assert first == again and list(found) == ["floor", "whole_gpus", "gpuqueue", "resumable"]
+    assert first == again and list(found) == ["floor", "whole_gpus", "gpuqueue", "resumable", "short_lane"]
     for one in found.values():
-        assert list(one) == ["mean_hours", "p95_hours", "lost"]
+        assert list(one) == ["mean_hours", "p95_hours", "lost", "short_wait_hours", "wide_wait_hours"]
         assert one["lost"] == 0 and one["mean_hours"] >= found["floor"]["mean_hours"] > 0
 
 
@@ -48,8 +49,8 @@ def test_a_made_up_trace_gives_the_same_four_results_each_time_and_loses_no_job(
 )
 def test_two_jobs_on_one_gpu_take_turns_however_the_trace_was_saved(tmp_path, content):
     found = json.loads(replay(tmp_path, content, "--start", "2017-10-09").stdout)
-    assert found["floor"] == {"mean_hours": 1.5, "p95_hours": 2, "lost": 0}
-    assert found["gpuqueue"] == found["whole_gpus"] == {"mean_hours": 1.75, "p95_hours": 2.5, "lost": 0}
+    assert found["floor"] == Turnaround(1.5, 2, 0, 0, 0)._asdict()
+    assert found["gpuqueue"] == found["whole_gpus"] == found["short_lane"] == Turnaround(1.75, 2.5, 0, 0, 0)._asdict()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,45 @@ def test_a_resumable_job_gives_way_and_pays_for_its_save_and_its_restart():
     jobs = [job(1, 10 * HOUR), job(2, 10 * HOUR, at=1), job(3, at=HOUR, user="bob")]
     ends = Simulation(workload.nodes_of(2), resumable=True).play(jobs)
     assert ends == {1: 10 * HOUR, 2: 11 * HOUR + 1 + simulation.SAVE_S + simulation.RESUME_S, 3: 2 * HOUR + 60}
+
+
+def test_the_waits_are_those_of_short_one_gpu_jobs_and_of_jobs_on_eight_gpus():
+    jobs = [job(1, 360), job(2, 600), job(3, 360, gpus=2), job(4, gpus=8)]
+    found = turnaround(jobs, {1: 2 * HOUR + 360, 2: 9 * HOUR, 3: 9 * HOUR, 4: 4 * HOUR})
+    assert (found.short_wait_hours, found.wide_wait_hours) == (2, 3)
+
+
+def test_a_long_job_loses_its_trial_once_and_a_short_one_gets_through():
+    jobs = [job(1, 10 * HOUR), job(2, 10 * HOUR, at=1), job(3, 300, at=2)]
+    cluster = Simulation(workload.nodes_of(2), limits=SHORT_LANE)
+    assert cluster.play(jobs) == {1: 10 * HOUR, 2: 20 * HOUR, 3: 901} and cluster.restarts == {"outlasted": 1}
+
+
+def test_a_job_on_trial_goes_on_if_an_ordinary_gpu_has_come_free_and_a_later_job_does_not_take_that():
+    jobs = [job(1, 300), job(2, HOUR, at=1), job(3, HOUR, at=2)]
+    assert Simulation(workload.nodes_of(2), limits=SHORT_LANE).play(jobs)[2] == HOUR + 1
+
+
+@pytest.mark.parametrize(("gpus", "width"), [(2, 2), (3, 2), (10, 8), (16, 8)])
+def test_a_stream_of_trials_does_not_starve_a_wide_job(gpus, width):
+    first = [job(number, 2 * HOUR, user="bob") for number in range(1, gpus)]
+    stream = [job(100 + number, 500, at=200 * number, user="eve") for number in range(1, 150)]
+    wide = job(50, at=1, gpus=width)
+    ends = Simulation(workload.nodes_of(gpus), limits=SHORT_LANE).play([*first, wide, *stream])
+    assert len(ends) == len(first) + len(stream) + 1 and ends[wide.id] < stream[-1].submitted_at
+
+
+def test_the_summary_takes_the_geometric_mean_of_times_and_the_ratio_of_mean_waits():
+    own, baseline = [Turnaround(4, 0, 0, 1, 9), Turnaround(1, 0, 0, 2, 3)], [Turnaround(1, 0, 0, 3, 4)] * 2
+    assert summary.compare(own, baseline) == pytest.approx((2, 4, 0.5, 1.5))
+
+
+def test_the_summary_replays_each_start_on_each_number_of_gpus(tmp_path):
+    (path := tmp_path / "trace.csv").write_text(TRACE)
+    flags = f"--trace {path} --start 2017-10-09 --gpus 1 --gpus 2 --row floor --processes 1"
+    lines = [line.split() for line in CliRunner().invoke(summary.main, flags).stdout.splitlines()]
+    assert [line[1:5] for line in lines[1:3]] == [["1", "1000", "whole_gpus", "1.75"], ["1", "1000", "floor", "1.50"]]
+    assert lines[-1][:3] == ["floor", "0.93", "1.00"]
 
 
 def test_the_packing_sweep_is_predicted_between_its_lower_bound_and_one_job_per_gpu():

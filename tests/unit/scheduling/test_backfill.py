@@ -3,7 +3,19 @@ from dataclasses import replace
 import pytest
 
 from gpuqueue.memory.estimates import Estimate
-from tests.unit.scheduling.world import GIB, MINUTE, NOW, STARVING_S, gpu, jobs, measured, node, running, starts
+from tests.unit.scheduling.world import (
+    GIB,
+    MINUTE,
+    NOW,
+    OVERDUE_S,
+    STARVING_S,
+    gpu,
+    jobs,
+    measured,
+    node,
+    running,
+    starts,
+)
 
 HOUR = 60 * MINUTE
 LARGE = jobs(10, 20, batch=2, waited_s=STARVING_S)
@@ -58,6 +70,16 @@ def test_a_job_that_ends_in_time_may_backfill(seconds, expected):
     assert starts(cluster, LARGE, jobs(20, measured(6, seconds=seconds), batch=3)) == expected
 
 
+@pytest.mark.parametrize("blocker", [{"left_s": 600}, {"limit_at": NOW + 600}, {"left_s": -9, "limit_at": NOW + 600}])
+@pytest.mark.parametrize(("limit_s", "expected"), [(600, ["20@a:0"]), (601, []), (None, [])])
+def test_a_job_whose_time_limit_ends_in_time_may_backfill(blocker, limit_s, expected):
+    assert starts(node(gpu(24, running(12, **blocker))), LARGE, replace(LIGHT, time_limit_s=limit_s)) == expected
+
+
+def test_a_job_with_declared_memory_backfills_by_the_history_of_its_kind():
+    assert starts(node(gpu(24, running(12, left_s=600))), LARGE, replace(LIGHT, head_s=500)) == ["20@a:0"]
+
+
 def test_nothing_backfills_a_gpu_that_is_reserved_for_a_provisional_estimate():
     unproven = jobs(10, Estimate(seen_mib=12 * GIB), batch=2, waited_s=STARVING_S)
     assert starts(node(gpu(24, running(12))), unproven, jobs(20, 1, batch=3)) == []
@@ -65,35 +87,63 @@ def test_nothing_backfills_a_gpu_that_is_reserved_for_a_provisional_estimate():
 
 def test_idle_gpus_are_reserved_for_a_job_that_needs_several():
     cluster = node(gpu(), gpu(24, running(12)), gpu(24, running(6), running(6)))
-    pair = jobs(10, 20, gpus=2, batch=2, waited_s=STARVING_S)
+    pair = jobs(10, 20, gpus=2, batch=2, waited_s=OVERDUE_S)
     assert starts(cluster, pair, replace(LIGHT, count=9)) == ["20@a:2"]
 
 
 @pytest.mark.parametrize(
     ("blocker", "waited_h", "expected"),
     [
-        (running(20, age_s=59 * MINUTE), 1, []),
+        (running(20, age_s=59 * MINUTE), 3, ["20@a:0"]),
+        (running(20, age_s=59 * MINUTE), 4, []),
         (running(20, age_s=5 * HOUR), 9, ["20@a:0"]),
         (running(20, age_s=5 * HOUR), 10, []),
-        (running(20, age_s=5 * HOUR, left_s=MINUTE), 1, []),
-        (running(20, age_s=5 * HOUR, left_s=-MINUTE), 1, ["20@a:0"]),
+        (running(20, age_s=5 * HOUR, left_s=MINUTE), 1, ["20@a:0"]),
+        (running(20, age_s=5 * HOUR, left_s=MINUTE), 4, []),
+        (running(20, age_s=5 * HOUR, left_s=-MINUTE), 4, ["20@a:0"]),
+        (running(20, age_s=5 * HOUR, left_s=MINUTE, batch=LIGHT.queue.batch), 1, []),
+        (running(20, age_s=5 * HOUR, limit_at=NOW + HOUR), 1, []),
+        (running(20, age_s=5 * HOUR, limit_at=NOW + 1.5 * HOUR), 2, ["20@a:0"]),
+        (running(20, age_s=5 * HOUR, limit_at=NOW + 1.5 * HOUR), 3, []),
     ],
 )
-def test_a_gpu_stands_idle_behind_a_long_job_only_after_a_wait_in_proportion(blocker, waited_h, expected):
+def test_a_gpu_stands_idle_only_behind_a_job_that_ends_soon_or_after_a_wait_in_proportion(blocker, waited_h, expected):
     pair = jobs(10, 20, gpus=2, batch=2, waited_s=waited_h * HOUR)
     assert starts(node(gpu(), gpu(24, blocker)), pair, LIGHT) == expected
 
 
+@pytest.mark.parametrize(("batches", "overdue_h"), [(1, 4), (2, 28), (14, 316), (50, 316)])
+def test_each_batch_that_waits_makes_a_wide_job_overdue_a_day_later_up_to_a_bound(batches, overdue_h):
+    cluster, others = node(gpu(), gpu(24, running(20))), [jobs(20 + n, 20, batch=3 + n) for n in range(batches)]
+    assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=overdue_h * HOUR - 1), *others) == ["20@a:0"]
+    assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=overdue_h * HOUR), *others) == []
+
+
+def test_an_overdue_job_passes_fair_share_unless_its_user_runs_a_wide_job_already():
+    def first(waited_s, *claims):
+        cluster = node(gpu(), gpu(), *(gpu(24, claim) for claim in claims))
+        return starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=waited_s), jobs(30, 20, user="u2", batch=4))[0]
+
+    assert first(STARVING_S, running(20), running(20)) == "30@a:0"
+    assert first(OVERDUE_S, running(20), running(20)) == "10@a:0,1"
+    assert first(OVERDUE_S, *[running(20)] * 2) == "30@a:0"
+
+
+def test_a_job_takes_an_idle_gpu_on_the_fullest_node_and_leaves_the_empty_one_to_wide_jobs():
+    cluster = [node(gpu(), gpu()), node(gpu(24, running(20)), gpu(), name="b")]
+    assert starts(cluster, LIGHT, home="a") == ["20@b:1"]
+
+
 def test_the_node_with_fewest_gpus_left_to_wait_for_is_reserved():
     cluster = [node(*[gpu(24, running(12, age_s=600)) for _ in "01"]), node(gpu(), gpu(24, running(20)), name="b")]
-    assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=STARVING_S), LIGHT) == ["20@a:0"]
+    assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=OVERDUE_S), LIGHT) == ["20@a:0"]
 
 
 @pytest.mark.parametrize(("nodes", "expected"), [((), ["20@b:0"]), (("b",), [])])
 def test_a_second_node_is_reserved_only_for_a_multi_gpu_job_that_cannot_reuse_the_first(nodes, expected):
     cluster = [node(gpu(), gpu(24, running(20, user="u4")), name=name) for name in "ab"]
-    older = jobs(10, 20, gpus=2, user="u2", batch=2, waited_s=2 * STARVING_S)
-    younger = jobs(11, 20, gpus=2, user="u3", batch=4, waited_s=STARVING_S, node_names=nodes)
+    older = jobs(10, 20, gpus=2, user="u2", batch=2, waited_s=2 * OVERDUE_S)
+    younger = jobs(11, 20, gpus=2, user="u3", batch=4, waited_s=OVERDUE_S, node_names=nodes)
     assert starts(cluster, older, younger, LIGHT) == expected
 
 
@@ -127,7 +177,8 @@ def test_a_node_is_reserved_whole_for_a_job_that_is_short_of_host_memory():
 def test_at_the_limit_a_users_lighter_jobs_wait_for_their_starving_one_but_other_users_do_not():
     cluster = [node(gpu(24, running(2)), gpu()), node(gpu(24, running(2)), name="b")]
     pair = jobs(10, 20, gpus=2, batch=2, waited_s=STARVING_S)
-    assert starts(cluster, pair, LIGHT, THEIRS, max_gpus=2, served_at={"u2": NOW}) == ["30@a:1"]
+    theirs = replace(THEIRS, time_limit_s=600)
+    assert starts(cluster, pair, LIGHT, theirs, max_gpus=2, served_at={"u2": NOW}) == ["30@a:1"]
 
 
 def test_a_job_larger_than_the_limit_holds_nothing_up():

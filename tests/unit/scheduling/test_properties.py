@@ -225,8 +225,9 @@ def test_an_endless_stream_of_lighter_jobs_starves_no_job(rng):
         sim.submit(jobs(10 + number, size, 10**6, user, batch=2 + number))
     sim.run(lambda: False, longest_s)
     size = rng.choice([20, measured(20), Estimate(seen_mib=12 * GIB), None])
-    sim.submit(jobs(1, size, gpus=rng.choice([1, 1, 2]), whole=rng.random() < 0.2))
-    assert sim.run(lambda: 1 not in sim.queues, 40 * MINUTE + 4 * longest_s)
+    wide = rng.choice([False, False, True])  # it may have to be overdue, behind two batches
+    sim.submit(jobs(1, size, gpus=1 + wide, whole=rng.random() < 0.2))
+    assert sim.run(lambda: 1 not in sim.queues, 40 * MINUTE + 4 * longest_s + 28 * HOUR * wide)
 
 
 @examples(40)

@@ -10,7 +10,6 @@ from gpuqueue.model.jobs import Queue, Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import Resources
 from gpuqueue.model.rules import Limits
-from gpuqueue.scheduling.board import claim_for
 from gpuqueue.scheduling.placement import decide
 from gpuqueue.scheduling.snapshot import UNKNOWN, Share, Snapshot, Waiting
 
@@ -18,6 +17,7 @@ GIB = 1024
 NOW = 100_000.0
 MINUTE = 60
 STARVING_S = 31 * MINUTE
+OVERDUE_S = 4 * 60 * MINUTE  # while one batch of one-GPU jobs waits
 _numbers = itertools.count(1)
 
 
@@ -112,7 +112,7 @@ class Simulation:
             one, key = self.queues.pop(place.need.waiting.head)[0], f"run-{next(_numbers)}"
             if one.count > 1:
                 self.submit(replace(one, count=one.count - 1))
-            claims = {card.uuid: claim_for(place.need, card, key, self.now) for card in place.gpus}
+            claims = {card.uuid: place.claim_on(card, key, self.now) for card in place.gpus}
             taken = {uuid: [replace(claim, used_mib=claim.reserved_mib)] for uuid, claim in claims.items()}
             self._change(lambda card, taken=taken: [*card.claims, *taken.get(card.uuid, ())])
             self.ends[key] = self.now + self.seconds(one)
