@@ -12,7 +12,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.rules import Limits
 from gpuqueue.scheduling.short_gpus import MAX_OUTLASTED
 from gpuqueue.scheduling.snapshot import UNKNOWN, KeptRoom, Share, Snapshot, Waiting
-from gpuqueue.scheduling.wide_jobs import MAX_BATCHES
+from gpuqueue.scheduling.wide_jobs import CROWD_BATCHES, MAX_BATCHES
 
 
 @dataclass
@@ -74,19 +74,19 @@ class Backlog:
         running = {claim.kind for node in nodes for gpu in node.gpus for claim in gpu.claims}
         waiting = []
         oldest: dict[object, float] = {}
-        narrow_batches: set[int] = set()
+        narrow: dict[str, set[int]] = defaultdict(set)  # the batches of one-GPU jobs, by user
         outlasted: Counter[str] = Counter()
         for line in sorted(self._lines.values(), key=lambda line: line.queue.batch):
             queue = line.queue
             kind = queue.kind if queue.signature or queue.kind in running or queue.kind in self.estimates else ""
             likeness = (queue.request, kind, line.kept, line.ids[0] in self._gave_way)
-            is_counted = (queue.request.gpus == 1 and len(narrow_batches) < MAX_BATCHES) or (
-                queue.request.outlasted and outlasted[kind] < MAX_OUTLASTED
-            )
+            request = queue.request
+            has_few = len(narrow[request.user]) < CROWD_BATCHES or sum(map(len, narrow.values())) < MAX_BATCHES
+            is_counted = (request.gpus == 1 and has_few) or (request.outlasted and outlasted[kind] < MAX_OUTLASTED)
             if likeness not in oldest or line.since < oldest[likeness] or is_counted:
                 oldest[likeness] = min(line.since, oldest.get(likeness, line.since))
-                narrow_batches |= {queue.batch} if queue.request.gpus == 1 else set()
-                outlasted[kind] += queue.request.outlasted
+                narrow[request.user] |= {queue.batch} if request.gpus == 1 else set()
+                outlasted[kind] += request.outlasted
                 waiting.append(self._waiting(line, now))
         return Snapshot(nodes, waiting, dict(self._shares), self._limits, now)
 

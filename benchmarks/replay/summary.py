@@ -41,7 +41,7 @@ def compare(results: Sequence[Turnaround], baseline: Sequence[Turnaround]) -> Co
 @click.option("--trace", "path", required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--start", "starts", metavar="DATE", multiple=True, default=STARTS, show_default=True)
 @click.option("--gpus", "sizes", type=click.IntRange(1), multiple=True, default=GPUS, show_default=True)
-@click.option("--seed", type=int, default=1000, show_default=True, help="The first sample's; the others count up.")
+@click.option("--seed", type=int, default=5000, show_default=True, help="The first sample's; the others count up.")
 @click.option("--mix", type=click.Choice(list(workload.MIXES)), default="large", show_default=True)
 @click.option("--row", "names", type=click.Choice(list(SCHEDULERS)), multiple=True, default=("gpuqueue", "short_lane"))
 @click.option("--processes", type=click.IntRange(1), help="Default: one for each core.")

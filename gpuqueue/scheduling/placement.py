@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
 
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.jobs import Request
@@ -65,13 +64,11 @@ class _Round:
 
     def __init__(self, snapshot: Snapshot, home: str) -> None:
         self.board = board = Board(snapshot, home)
-        by_user: dict[str, list[Need]] = defaultdict(list)
-        for waiting in sorted(snapshot.startable(), key=lambda waiting: waiting.head):  # so ties go to the older job
-            by_user[waiting.queue.request.user].append(board.need(waiting))
-        self.pending = {user: order.sort_needs(needs, board.kinds_in_probe) for user, needs in by_user.items()}
-        self.user_keys = {user: self._user_key(user) for user in self.pending}
+        oldest_first = sorted(snapshot.startable(), key=lambda waiting: waiting.head)  # so ties go to the older job
+        self.needs = [board.need(waiting) for waiting in oldest_first]
+        self.wide_jobs = WideJobs(snapshot, self.needs)
+        self._line_up(need for need in self.needs if not self.wide_jobs.goes_last(need))
         self.paused_batches = {waiting.queue.batch for waiting in snapshot.waiting if waiting.paused_s}
-        self.wide_jobs = WideJobs(snapshot, list(chain.from_iterable(self.pending.values())))
         self.started: Counter[Need] = Counter()
         self.started_by_batch: Counter[int] = Counter()
         # Each with whether it is starving. Its reservation is worked out only once a later job finds a place.
@@ -81,6 +78,14 @@ class _Round:
         # Other jobs have been preempted for these, so they go first.
         self.preemptors = [need for needs in self.pending.values() for need in needs if self._reserve_preempted(need)]
 
+    def _line_up(self, needs: Iterable[Need]) -> None:
+        """Make these the jobs that are to be tried, each user's in their order."""
+        by_user: dict[str, list[Need]] = defaultdict(list)
+        for need in needs:
+            by_user[need.request.user].append(need)
+        self.pending = {user: order.sort_needs(own, self.board.kinds_in_probe) for user, own in by_user.items()}
+        self.user_keys = {user: self._user_key(user) for user in self.pending}
+
     @cached_property
     def starving(self) -> list[Need]:
         """Return the users' front jobs that are starving, and have yet to be tried in this round."""
@@ -88,9 +93,15 @@ class _Round:
 
     def has_place_for_any(self) -> bool:
         """Return whether any job fits anywhere. In a full cluster, this spares a round most of its work."""
-        return any(map(self.board.best_place, chain.from_iterable(self.pending.values())))
+        return any(map(self.board.best_place, self.needs))
 
     def run(self) -> Decisions:
+        self._try_pending()
+        self._line_up(filter(self.wide_jobs.goes_last, self.needs))
+        self._try_pending()
+        return self.decisions
+
+    def _try_pending(self) -> None:
         # Room only shrinks during a round, so a queue that finds no place is not tried again.
         while self.user_keys and len(self.decisions.starts) < MAX_PLANNED:
             need = self._next()
@@ -104,7 +115,6 @@ class _Round:
                 self.user_keys[user] = self._user_key(user)
             else:
                 del self.user_keys[user]
-        return self.decisions
 
     def _user_key(self, user: str) -> order.SortKey:
         return (*order.fair_share_key(self.board.share(user)), self.pending[user][0].waiting.head)

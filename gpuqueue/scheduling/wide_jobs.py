@@ -1,8 +1,8 @@
 """Decides when a job on several GPUs may hold other jobs back.
 
-GPUs that are kept for such a job stand idle until the last of them is free. Where nobody knows when that will be, it
-may take days, and every job that waits pays for them. So that is risked only for an *overdue* job, and the more
-batches wait, the later a job is overdue. The figures are tuned on `benchmarks.replay`.
+The GPUs that such a job waits for stand idle until the last of them is free, which may take days, and its start keeps
+them from many other jobs. So until it is *overdue* it gives way to a crowd, and reserves only GPUs that are known to
+come free. The more batches wait, the later it is overdue. The figures are tuned on `benchmarks.replay`.
 """
 
 import math
@@ -15,8 +15,9 @@ from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.snapshot import Snapshot
 
 OVERDUE_S = 4 * 3600  # while one batch of one-GPU jobs waits
-OVERDUE_PER_BATCH_S = 24 * 3600  # for each further one
+OVERDUE_PER_BATCH_S = 12 * 3600  # for each further one
 MAX_BATCHES = 14  # no more are counted, so that every job is overdue in the end
+CROWD_BATCHES = 4  # of other users' one-GPU jobs
 
 
 class WideJobs:
@@ -24,12 +25,19 @@ class WideJobs:
 
     def __init__(self, snapshot: Snapshot, needs: Sequence[Need]) -> None:
         self._snapshot = snapshot
-        narrow = {need.waiting.queue.batch for need in needs if need.width == 1 and need.eligible_gpus}
+        narrow = {one.waiting.queue.batch: one.request.user for one in needs if one.width == 1 and one.eligible_gpus}
+        self._narrow_batches = Counter(narrow.values())  # by user
         self._overdue_s = OVERDUE_S + OVERDUE_PER_BATCH_S * max(0, min(len(narrow), MAX_BATCHES) - 1)
         self._sweeps = {waiting.queue.batch for waiting in snapshot.waiting}
 
     def is_overdue(self, need: Need) -> bool:
         return need.width > 1 and need.waiting.waited_s >= self._overdue_s
+
+    def goes_last(self, need: Need) -> bool:
+        """Return whether the job gets only the GPUs that all other jobs leave, since a crowd of them waits."""
+        if need.request.gpus < 2 or need.request.ranks > 1 or need.waiting.kept or self.is_overdue(need):
+            return False
+        return self._narrow_batches.total() - self._narrow_batches[need.request.user] >= CROWD_BATCHES
 
     def passes_fair_share(self, need: Need) -> bool:
         """Return whether the job goes before any user's turn. Each user has one such job at a time."""

@@ -144,7 +144,7 @@ def test_the_summary_replays_each_start_on_each_number_of_gpus(tmp_path):
     (path := tmp_path / "trace.csv").write_text(TRACE)
     flags = f"--trace {path} --start 2017-10-09 --gpus 1 --gpus 2 --row floor --processes 1"
     lines = [line.split() for line in CliRunner().invoke(summary.main, flags).stdout.splitlines()]
-    assert [line[1:5] for line in lines[1:3]] == [["1", "1000", "whole_gpus", "1.75"], ["1", "1000", "floor", "1.50"]]
+    assert [line[1:5] for line in lines[1:3]] == [["1", "5000", "whole_gpus", "1.75"], ["1", "5000", "floor", "1.50"]]
     assert lines[-1][:3] == ["floor", "0.93", "1.00"]
 
 

@@ -112,11 +112,26 @@ def test_a_gpu_stands_idle_only_behind_a_job_that_ends_soon_or_after_a_wait_in_p
     assert starts(node(gpu(), gpu(24, blocker)), pair, LIGHT) == expected
 
 
-@pytest.mark.parametrize(("batches", "overdue_h"), [(1, 4), (2, 28), (14, 316), (50, 316)])
-def test_each_batch_that_waits_makes_a_wide_job_overdue_a_day_later_up_to_a_bound(batches, overdue_h):
+@pytest.mark.parametrize(("batches", "overdue_h"), [(1, 4), (2, 16), (14, 160), (50, 160)])
+def test_each_batch_that_waits_makes_a_wide_job_overdue_later_up_to_a_bound(batches, overdue_h):
     cluster, others = node(gpu(), gpu(24, running(20))), [jobs(20 + n, 20, batch=3 + n) for n in range(batches)]
     assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=overdue_h * HOUR - 1), *others) == ["20@a:0"]
     assert starts(cluster, jobs(10, 20, gpus=2, batch=2, waited_s=overdue_h * HOUR), *others) == []
+
+
+@pytest.mark.parametrize(
+    ("batches", "user", "waited_h", "first"), [(3, "u2", 1, 10), (4, "u2", 1, 20), (4, "u1", 1, 10), (4, "u2", 40, 10)]
+)
+def test_a_wide_job_lets_a_crowd_of_other_users_batches_go_first_until_it_is_overdue(batches, user, waited_h, first):
+    crowd = [jobs(20 + n, 20, user=user, batch=3 + n) for n in range(batches)]
+    pair = jobs(10, 20, gpus=2, batch=2, waited_s=waited_h * HOUR)
+    assert starts(node(gpu(), gpu()), pair, *crowd)[0].startswith(f"{first}@")
+
+
+def test_a_wide_job_gets_the_gpus_that_a_crowd_cannot_use():
+    crowd = [jobs(20 + n, 20, user="u2", batch=3 + n, node_names=("b",)) for n in range(4)]
+    cluster = [node(gpu(), gpu()), node(gpu(), name="b")]
+    assert starts(cluster, jobs(10, 20, gpus=2, batch=2), *crowd) == ["20@b:0", "10@a:0,1"]
 
 
 def test_an_overdue_job_passes_fair_share_unless_its_user_runs_a_wide_job_already():

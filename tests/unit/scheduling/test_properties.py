@@ -227,7 +227,17 @@ def test_an_endless_stream_of_lighter_jobs_starves_no_job(rng):
     size = rng.choice([20, measured(20), Estimate(seen_mib=12 * GIB), None])
     wide = rng.choice([False, False, True])  # it may have to be overdue, behind two batches
     sim.submit(jobs(1, size, gpus=1 + wide, whole=rng.random() < 0.2))
-    assert sim.run(lambda: 1 not in sim.queues, 40 * MINUTE + 4 * longest_s + 28 * HOUR * wide)
+    assert sim.run(lambda: 1 not in sim.queues, 40 * MINUTE + 4 * longest_s + 16 * HOUR * wide)
+
+
+@examples(6)
+@given(RANDOMS)
+def test_a_crowd_that_never_ends_starves_no_wide_job(rng):
+    sim = Simulation([node(*[gpu(24)] * 4)], lambda _: rng.uniform(1, 9) * HOUR)
+    sim.submit(*(jobs(10 + n, 20, 10**6, rng.choice(USERS), batch=2 + n) for n in range(rng.choice([5, 20]))))
+    sim.run(lambda: False, HOUR)
+    sim.submit(jobs(1, 20, gpus=rng.choice([2, 4])))
+    assert sim.run(lambda: 1 not in sim.queues, 8 * 24 * HOUR, step_s=6 * HOUR)
 
 
 @examples(40)
