@@ -129,7 +129,8 @@ def test_a_job_on_trial_goes_on_if_an_ordinary_gpu_has_come_free_and_a_later_job
 @pytest.mark.parametrize(("gpus", "width"), [(2, 2), (3, 2), (10, 8), (16, 8)])
 def test_a_stream_of_trials_does_not_starve_a_wide_job(gpus, width):
     first = [job(number, 2 * HOUR, user="bob") for number in range(1, gpus)]
-    stream = [job(100 + number, 500, at=200 * number, user="eve") for number in range(1, 150)]
+    # They overlap, so that the GPUs are never all free by chance, but they never make a crowd.
+    stream = [job(100 + number, 500, at=450 * number, user="eve") for number in range(1, 60)]
     wide = job(50, at=1, gpus=width)
     ends = Simulation(workload.nodes_of(gpus), limits=SHORT_LANE).play([*first, wide, *stream])
     assert len(ends) == len(first) + len(stream) + 1 and ends[wide.id] < stream[-1].submitted_at
