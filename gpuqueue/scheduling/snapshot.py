@@ -42,6 +42,13 @@ class Waiting:
     time_limit_s: float | None = None  # its first job's time limit, or else the lab's default
     batch_running: int = 0  # how many jobs of its batch run
     head_kind: str = ""  # its first job's kind, which a queue that is not placed by an estimate does not have
+    head_s: float | None = None  # the time that jobs of that kind have taken
+    restarts_cleanly: bool = False  # see `Spec`; it is read for its first job, and only if the lab has short GPUs
+
+    @property
+    def expected_s(self) -> float | None:
+        """Return how long its first job should run, by history."""
+        return self.estimate.seconds or self.head_s
 
     def begins_in_s(self, now: float) -> float:
         """Return the time until its `--begin`, or 0 if that has come."""
@@ -80,6 +87,7 @@ class Snapshot:
     limits: Limits = field(default_factory=Limits)
     now: float = 0
     cut: bool = False  # more queues wait than were read
+    other_nodes: Sequence[Node] = ()  # the rest of the cluster, if only `nodes` are tried; they count for short GPUs
 
     def is_too_long(self, waiting: Waiting) -> bool:
         """Return whether the queue's first job asks for more time than the lab allows."""
