@@ -47,6 +47,7 @@ NO_ROOM = {
     Obstacle.ROOM: "full",
     Obstacle.JOB_COUNT: "at job limit",
     Obstacle.BUSY: "compute full",
+    Obstacle.SHORT_GPU: "for short jobs",
 }
 
 Document = dict[str, Any]

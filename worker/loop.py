@@ -44,6 +44,7 @@ from gpuqueue.worker.reporting.reporter import Reporter
 from gpuqueue.worker.running.attempts import LiveAttempts
 from gpuqueue.worker.running.launcher import Launcher
 from gpuqueue.worker.running.spare import Spare
+from gpuqueue.worker.running.trials import Trials
 from gpuqueue.worker.running.updates import Updates
 from gpuqueue.worker.starting.dispatcher import Dispatcher
 from gpuqueue.worker.starting.gatherer import Gatherer
@@ -106,6 +107,9 @@ class Worker:
             self._node,
             lambda place: starter.start(place, heartbeat.redis_run),
             self._advertise,
+        )
+        self._trials = Trials(
+            store, folder, live, access, self._dispatcher.cluster, lambda: self._reporter.send_traces(at_once=True)
         )
         self._key_setup = KeySetup(store, folder, access)
         self._updates = Updates(store, live, access)
@@ -218,7 +222,7 @@ class Worker:
         if self._redis_error:
             log.info("Redis is back")
             self._redis_error = ""
-        due_at = 0 if self.live.outbox else min(self._dispatcher.due_at, self._beat_due_at)
+        due_at = 0 if self.live.outbox else min(self._dispatcher.due_at, self._trials.due_at, self._beat_due_at)
         return min(self.inventory.monitor.poll_s, due_at - time.monotonic())
 
     def _sync(self) -> None:
@@ -229,7 +233,7 @@ class Worker:
         if "cleaned" in messages:
             in_background(self._cleanup.delete_snapshots)
         urgent = self._reporter.send_outbox()
-        if self._gatherer.take_news():
+        if self._gatherer.take_news() | self._trials.end_due():
             self.inventory.look()
             urgent = True
         self._reporter.send_progress()

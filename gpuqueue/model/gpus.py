@@ -74,11 +74,15 @@ class Claim:
         """Return whether it is on the GPUs for short jobs, and its time limit would let it outstay its time there."""
         return self.short_s is not None and (self.limit_at or math.inf) > self.since + self.short_s
 
+    @property
+    def leaves_by(self) -> float:
+        """Return when its time limit, or its time on the GPUs for short jobs, is up. That may be infinity."""
+        return min(self.limit_at or math.inf, self.since + self.short_s if self.short_s else math.inf)
+
     def end_after(self, now: float) -> float:
         """Return when it should have left its GPU, or infinity. History counts only until it has been outrun."""
         expected_at = self.ends_at if self.ends_at and self.ends_at > now else math.inf
-        short_at = self.since + self.short_s if self.short_s else math.inf
-        return max(now, min(expected_at, short_at, self.limit_at or math.inf))
+        return max(now, min(expected_at, self.leaves_by))
 
     @property
     def untaken_mib(self) -> int:

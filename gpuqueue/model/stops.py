@@ -16,9 +16,7 @@ class StopReason(StrEnum):
     PREEMPT = "preempt"  # it gave way to another job
     REQUEUE = "requeue"
     ORDER = "order"  # it has seen the wrong files, and is to run again
-    OUTLASTED = (
-        "outlasted"  # it was on trial on the GPUs for short jobs, and no ordinary GPU was free at the short time
-    )
+    OUTLASTED = "outlasted"  # its trial on a GPU for short jobs is over, and no ordinary GPU is free
     IDLE = "idle"
     PEER = "peer"  # another rank of its job has failed, or has been stopped
 

@@ -88,6 +88,7 @@ class Blockers:
     def _fits(self, need: Need, node: Node) -> bool:
         # Most GPUs lack the memory, and that is the cheapest thing to check.
         gpus = [gpu for gpu in node.gpus if fit.has_room(need, gpu) and not fit.gpu_mismatch(need, gpu)]
+        gpus = [gpu for gpu in gpus if gpu.uuid not in self._board.barred_short(need)]
         if len(gpus) < need.request.gpus or fit.node_obstacle(need, node):
             return False
         return sum(not fit.gpu_full(need, node, gpu, self._board.now) for gpu in gpus) >= need.request.gpus

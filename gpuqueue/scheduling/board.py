@@ -175,9 +175,7 @@ class Board:
             return [mismatch] * len(node.gpus)
         on_node, user = self.node_obstacle(need, node), need.request.user
         vacancies = self._vacancies_on(need.sharing_rules(self.kinds_in_probe), node)
-        kept = self.kept_short(need)
-        barred = kept if kept and self.short_gpus.length_of(need) is Length.LONG else ()
-        found = []
+        barred, found = self.barred_short(need), []
         for gpu, sharing in zip(node.gpus, vacancies.obstacles, strict=True):
             limit = Obstacle.LIMIT if self.over_limit(user, [gpu]) else None
             room = None if fit.has_room(need, gpu) else Obstacle.ROOM
@@ -198,6 +196,11 @@ class Board:
             reserved = {uuid for uuid in self.reserved_uuids() if self._reservations[uuid].applies_to(need)}
             self._kept_short[need] = self.short_gpus.kept_from(need, self._cluster(), reserved)
         return self._kept_short[need]
+
+    def barred_short(self, need: Need) -> frozenset[str]:
+        """Return the GPUs that are kept for short jobs, if this job may not even be tried on them."""
+        kept = self.kept_short(need)
+        return kept if kept and self.short_gpus.length_of(need) is Length.LONG else frozenset()
 
     def witnesses(self, request: Request, taken: Collection[str], reserved: Collection[str] = ()) -> Witnesses:
         """Return the GPUs that are left for short jobs once a job has `taken` those as an ordinary one."""

@@ -52,6 +52,7 @@ class _Simulation:
         self.attempt_ends = {attempt.key: attempt.end.at for attempt in running}
         self.planned: list[tuple[Place, float]] = []  # the planned starts, each with its end
         self.ends: dict[int, list[End]] = defaultdict(list)  # of each job that runs or has been planned, by batch
+        self.tried: set[str] = set()  # the queues whose trial on a short GPU is taken to prove their jobs long
         claimed_for_s: dict[int, float] = defaultdict(float)
         for attempt in {attempt.job or attempt.key: attempt for attempt in running}.values():  # one rank of each
             if attempt.batch is not None:
@@ -110,6 +111,8 @@ class _Simulation:
                 waited_s = min(waited_s, max(0, now - (waiting.queue.request.begin_at or -math.inf)))
                 left, paused_s = waiting.count - len(starts), max(0, free_at - now)
                 running = self._running(waiting.queue.batch, now)
+                if waiting.name in self.tried:
+                    waiting = replace(waiting, restarts_cleanly=False)
                 queues.append(replace(waiting, count=left, waited_s=waited_s, paused_s=paused_s, batch_running=running))
         return queues
 
@@ -117,8 +120,11 @@ class _Simulation:
         return sum(end.at > now for end in self.ends[batch])
 
     def _start(self, place: Place, now: float) -> None:
-        queue, limit_s = place.need.waiting.queue, place.need.waiting.time_limit_s
-        end = expected_end(now, self.times.seconds(queue.kind, queue.batch), limit_s and now + limit_s, now)
+        waiting, queue = place.need.waiting, place.need.waiting.queue
+        limit_s = min(waiting.time_limit_s or math.inf, place.short_s or math.inf)
+        end = expected_end(now, self.times.seconds(queue.kind, queue.batch), now + limit_s, now)
+        if place.short_s and end.is_limit:
+            self.tried.add(waiting.name)
         self.planned.append((place, end.at))
         self.result.starts[place.need.waiting.name].append(now)
         self.ends[queue.batch].append(end)

@@ -46,6 +46,7 @@ TEXTS = {
     ),
     Obstacle.PROBE_RUNNING: "waits while {probes} is measured",
     Obstacle.BUSY: "{where} has room, but its compute is full ({util}%)",
+    Obstacle.SHORT_GPU: "{where} is kept for jobs that end within {short_time}",
 }
 MULTI_GPU_TEXTS = {
     Obstacle.DEVICE: "needs {gpus} on one node; no worker offers that many of GPU {devices}",
@@ -97,16 +98,12 @@ def describe(board: Board, need: Need, obstacle: Obstacle, node: Node, gpu: Gpu 
         amount_free=resource.figure(max(0, node.free[resource.key])),
         needs="needs" if need.mib else "its memory is not yet known, so it needs",
         wanted=format_size(fit.required_room_mib(need, gpu)),
-        room=format_room(gpu.room_mib),
+        room=format_size(gpu.room_mib * 10 // 1024 * 102.4),  # rounded down, so a job of that size fits
         probes=_probes_for(board, need) if obstacle is Obstacle.PROBE_RUNNING else "",
+        short_time=format_duration(board.limits.short_time_s),
         jobs=plural(len(gpu.claims), "job"),
         util=min(100, max(gpu.util or 0, fit.expected_util(gpu))),
     )
-
-
-def format_room(mib: int, unit: str = " GiB") -> str:
-    """Return a size that is rounded down, so that a job of that size fits."""
-    return format_size(mib * 10 // 1024 * 102.4, unit)
 
 
 def limit_scope(limits: Limits, user: str, resource: Resource | None = None) -> str:

@@ -45,16 +45,22 @@ def has_work_for(snapshot: Snapshot, node_id: str) -> bool:
     return any(board.best_place(board.need(waiting)) for waiting in snapshot.startable())
 
 
+def board_after_round(snapshot: Snapshot) -> Board:
+    """Return the cluster as one more job would find it: after the starts and all the reservations that are due."""
+    scheduling = _Round(snapshot, "")
+    scheduling.run()
+    scheduling.make_reservations()
+    return scheduling.board
+
+
 def room_to_go_on(snapshot: Snapshot, request: Request, uuids: Collection[str]) -> Witnesses | None:
     """Return the GPUs left for short jobs if a job on trial keeps its own, or None if it may not keep them.
 
     It may if they are reserved for no waiting job, and enough others are spare once those jobs have had their turn.
     """
-    scheduling = _Round(snapshot, "")
-    scheduling.run()
-    scheduling.make_reservations()
-    reserved = scheduling.board.reserved_uuids()
-    witnesses = scheduling.board.witnesses(request, uuids, reserved)
+    board = board_after_round(snapshot)
+    reserved = board.reserved_uuids()
+    witnesses = board.witnesses(request, uuids, reserved)
     has_room = witnesses.wanted == snapshot.limits.short_gpus and reserved.isdisjoint(uuids)
     return witnesses if has_room or not snapshot.limits.short_gpus else None
 

@@ -1,29 +1,29 @@
 """Explains why a job is waiting, like the Reason column of `squeue`, but with figures."""
 
-from bisect import bisect_left
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from gpuqueue.memory.estimates import Estimate
 from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.units import format_clock, format_duration, format_ids, plural
 from gpuqueue.scheduling import fit, host, multinode
+from gpuqueue.scheduling.advice import Advice
 from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.blockers import Blockers, name_jobs, name_outsider
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need
-from gpuqueue.scheduling.obstacle_texts import describe, format_room, limit_scope, resource_at_issue
+from gpuqueue.scheduling.obstacle_texts import describe, limit_scope, resource_at_issue
 from gpuqueue.scheduling.placement import Decisions, decide
 from gpuqueue.scheduling.run_times import RunTimes
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 
-MIN_MEM_ADVISED_MIB = 1024  # CUDA itself takes half of that
+MIN_BACKFILL_S = 300  # a shorter gap is not worth a change of time limit
 NO_WORKER = "no worker is up; start one on each GPU server with `gpuqueue worker`"
 
 
@@ -46,6 +46,7 @@ class Reasons:
     def __init__(self, snapshot: Snapshot, times: RunTimes | None = None) -> None:
         self.snapshot, self._times = snapshot, times or RunTimes()
         self.board = Board(snapshot)
+        self._advice = Advice(snapshot, self.board)
 
     @cached_property
     def _decisions(self) -> Decisions:
@@ -59,22 +60,11 @@ class Reasons:
     def _blockers(self) -> Blockers:
         return Blockers(self.board, self._times.running(self.snapshot))
 
-    @cached_property
-    def _after_round(self) -> Board:
-        """Return the board as a new job would find it: after the starts and reservations that are due."""
-        board = Board(self.snapshot)
-        for place in (*self._decisions.starts, *self._decisions.deferred):
-            board.take(place)
-        for reservation in self._decisions.reservations:
-            board.reserve(reservation)
-        return board
-
     def why(self, waiting: Waiting) -> str:
         """Return why the queue's next job is waiting: who is in its way, what it lacks, and what would help."""
         if begins_in_s := waiting.begins_in_s(now := self.snapshot.now):
-            return "; ".join(
-                filter(None, [f"not before {format_clock(now + begins_in_s, now)}", self.lasting(waiting)])
-            )
+            begin = f"not before {format_clock(now + begins_in_s, now)}"
+            return "; ".join(filter(None, [begin, self.lasting(waiting)]))
         text, obstacle = self._explain(waiting)
         if not obstacle or obstacle < Obstacle.LIMIT or obstacle is Obstacle.PROBE_RUNNING:
             return text
@@ -84,36 +74,15 @@ class Reasons:
             return f"{text}; the first to end should be {first}" if first else text
         if who := self._who_blocks(need):
             text = f"waits for {who}: {text}"
-        if mib := self._mem_that_starts_now(need):
-            text += f". With `--mem {format_room(mib, 'G')}` or less it would start now"
-        return text
+        return ". ".join([text, *self._advice.sentences(need, obstacle)])
 
     def _who_blocks(self, need: Need) -> str:
         """Return a phrase for the jobs in the way or, if no job's end would help, for what is outside the queue."""
         if attempts := self._blockers.for_room(need):
             return name_jobs(attempts, self.board.now)
         obstacle, _, _, gpu = self._closest_of(need, self.snapshot.nodes)
-        return name_outsider(gpu) if gpu and obstacle >= Obstacle.OUTSIDERS else ""  # those before are the host's
-
-    def _mem_that_starts_now(self, need: Need) -> int | None:
-        """Return the largest `--mem` with which the job would start now, unless it has been seen to need more."""
-        waiting, request = need.waiting, need.request
-        if not request.gpus or request.mem_mib is not None or need.whole:
-            return None
-        least_mib = max(MIN_MEM_ADVISED_MIB, need.peak_mib, need.min_card_mib)
-
-        def starts_with(mib: int, board: Board) -> bool:
-            queue = replace(waiting.queue, request=replace(request, mem_mib=mib), kind="", signature=None)
-            estimate = Estimate(ram_mib=waiting.estimate.ram_mib)
-            declared = Waiting(queue, estimate=estimate, time_limit_s=waiting.time_limit_s)
-            return multinode.place_all_ranks(board, board.need(declared)) is not None
-
-        # The first check is there since it needs no scheduling round.
-        if not starts_with(least_mib, self.board) or not starts_with(least_mib, board := self._after_round):
-            return None
-        rooms = {gpu.room_mib for node in board.nodes.values() for gpu in node.gpus}
-        sizes = sorted(mib for mib in {least_mib, *rooms} if mib >= least_mib)
-        return sizes[bisect_left(sizes, True, key=lambda mib: not starts_with(mib, board)) - 1]
+        is_about_its_use = Obstacle.OUTSIDERS <= obstacle <= Obstacle.BUSY
+        return name_outsider(gpu) if gpu and is_about_its_use else ""
 
     def lasting(self, waiting: Waiting) -> str | None:
         """Return why the job waits, if it cannot start until someone acts."""
@@ -149,7 +118,9 @@ class Reasons:
             return text, Obstacle.UNAVAILABLE
         if limit_miss := self._only_limit_blocks(need):
             obstacle, _, node, gpu = limit_miss
-        elif obstacle >= Obstacle.ROOM and need.sharing_rules(self.board.kinds_in_probe).waits_for_probe:
+        elif (
+            Obstacle.ROOM <= obstacle <= Obstacle.BUSY and need.sharing_rules(self.board.kinds_in_probe).waits_for_probe
+        ):
             obstacle = Obstacle.PROBE_RUNNING  # the probe has all the room, so a figure would mislead
         return describe(self.board, need, obstacle, node, gpu), obstacle
 
@@ -236,8 +207,7 @@ class Reasons:
         reserved_for = reservation.need.waiting.head
         if reservation.applies_to(need):
             if any(gpu.uuid in reservation.blockers for gpu in place.gpus):
-                where = f"{node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
-                return f"the room on {where} is kept for job {reserved_for}"
+                return self._kept_text(reservation)
             if node.id == place.node.id and reservation.reserves_host:
                 later = with_host_reserved(reservation.need, place.node)
                 if port := host.taken_port(need.request, later):
@@ -248,6 +218,14 @@ class Reasons:
         if counts_for_user and place.gpus and self.board.over_limit(user, [*reservation.gpus, *place.gpus]):
             return f"what the lab's limit allows its user is kept for job {reserved_for}"
         return None
+
+    def _kept_text(self, reservation: Reservation) -> str:
+        where = f"{reservation.node.name}:{','.join(str(gpu.index) for gpu in reservation.gpus)}"
+        text, now = f"the room on {where} is kept for job {reservation.need.waiting.head}", self.board.now
+        if not now + MIN_BACKFILL_S < reservation.free_at < math.inf:
+            return text
+        advice = "With a `--time-limit` that ends before then, this one may run first"
+        return f"{text}, which should start at {format_clock(reservation.free_at, now)}. {advice}"
 
     def _closest_of(self, need: Need, nodes: Iterable[Node]) -> _Miss:
         return max((self._closest_miss(need, node) for node in nodes), key=_Miss.closeness)

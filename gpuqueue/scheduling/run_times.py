@@ -67,7 +67,7 @@ class RunTimes:
         for node in live:
             for claim in (claim for gpu in node.gpus for claim in gpu.claims):
                 if claim.batch is not None:
-                    end = expected_end(claim.since, self.seconds(claim.kind, claim.batch), claim.limit_at, now)
+                    end = expected_end(claim.since, self.seconds(claim.kind, claim.batch), claim.leaves_by, now)
                     found[claim.key] = RunningAttempt(
                         claim.key, claim.job, claim.user, node.id, claim.since, end, claim.batch
                     )

@@ -85,6 +85,7 @@ class ShortGpus:
             return frozenset()
         has_choice = len(unclaimed) > self.count
         kept = _least_useful_first(need, nodes, unclaimed)[: self.count] if has_choice else list(unclaimed)
+        kept += [gpu.uuid for gpu in spare if gpu.uuid not in unclaimed][: self.count - len(kept)]
         if len(spare) < self.count:
             held = sorted((gpu for gpu in gpus if not _is_spare(gpu)), key=self._emptied_key)
             kept += [gpu.uuid for gpu in held[: self.count - len(spare)]]

@@ -286,7 +286,7 @@ class VictimSearch:
                 full = {gpu.uuid for gpu in node.gpus if self._is_full(node, gpu, victims.for_gpus)}
                 freed = replace(freed, gpus=tuple(replace(g, free_mib=0) if g.uuid in full else g for g in freed.gpus))
             nodes.append(freed)
-        return replace(after, nodes=nodes)
+        return replace(after, nodes=nodes, other_nodes=[by_id.get(node.id, node) for node in self.snapshot.nodes])
 
     def _is_full(self, node: Node, gpu: Gpu, stopped: Keys) -> bool:
         freed = gpu_without(gpu, ranks_of(self.candidates, stopped))

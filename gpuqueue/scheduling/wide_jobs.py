@@ -27,11 +27,11 @@ class WideJobs:
         self._snapshot = snapshot
         narrow = {one.waiting.queue.batch: one.request.user for one in needs if one.width == 1 and one.eligible_gpus}
         self._narrow_batches = Counter(narrow.values())  # by user
-        self._overdue_s = OVERDUE_S + OVERDUE_PER_BATCH_S * max(0, min(len(narrow), MAX_BATCHES) - 1)
+        self.overdue_s = OVERDUE_S + OVERDUE_PER_BATCH_S * max(0, min(len(narrow), MAX_BATCHES) - 1)
         self._sweeps = {waiting.queue.batch for waiting in snapshot.waiting}
 
     def is_overdue(self, need: Need) -> bool:
-        return need.width > 1 and need.waiting.waited_s >= self._overdue_s
+        return need.width > 1 and need.waiting.waited_s >= self.overdue_s
 
     def goes_last(self, need: Need) -> bool:
         """Return whether the job gets only the GPUs that all other jobs leave, since a crowd of them waits."""

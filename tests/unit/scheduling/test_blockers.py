@@ -10,7 +10,7 @@ from gpuqueue.model.resources import Resources
 from gpuqueue.model.units import format_clock
 from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.run_times import RunTimes
-from tests.unit.scheduling.world import GIB, NOW, gpu, jobs, measured, node, running, snapshot, starts
+from tests.unit.scheduling.world import GIB, NOW, STARVING_S, gpu, jobs, measured, node, running, snapshot, starts
 
 HOUR = 3600
 
@@ -130,3 +130,35 @@ def test_mem_is_not_advised_where_it_would_not_help(card, waiting):
 def test_mem_is_not_advised_for_room_that_another_job_is_about_to_take():
     ahead = replace(jobs(8, 19.5, user="ann", batch=2), waited_s=5)
     assert "--mem" not in why(node(gpu(80, job(1, 60))), jobs(9), ahead)
+
+
+def test_the_advised_mem_leaves_a_starving_job_its_room():
+    starving = jobs(8, 70, user="ann", batch=2, waited_s=STARVING_S)
+    assert "`--mem 9.7G`" in why(node(gpu(80, job(1, 60))), jobs(9), starving)
+
+
+def test_a_long_job_waits_for_an_ordinary_job_and_not_for_one_on_a_short_gpu():
+    cluster = node(gpu(24, job(1, limit_s=9 * HOUR)), gpu(24, job(2, short_s=900)))
+    assert why(cluster, jobs(9, 20), short_gpus=1).startswith("waits for job 1 (")
+    short = replace(jobs(9, 20), time_limit_s=60)
+    assert why(cluster, short, short_gpus=1).startswith(f"waits for job 2 (u1's, until {clock(890)} at the latest)")
+
+
+def test_a_job_that_is_kept_off_an_idle_short_gpu_is_told_how_to_use_it():
+    assert why(node(gpu(24, job(1)), gpu()), jobs(9, 20), short_gpus=1) == (
+        "waits for job 1 (u1's, with no known end): a:1 is kept for jobs that end within 15m. "
+        "With such a `--time-limit` it would start there"
+    )
+
+
+def test_a_wide_job_is_told_how_long_a_crowd_goes_first():
+    crowd = [jobs(n, 20, user="ann", batch=n) for n in range(10, 14)]
+    text = why(node(gpu(24, job(1)), gpu(24, job(2))), jobs(9, 20, gpus=2, waited_s=HOUR), *crowd)
+    assert text.endswith(f"they go first until {clock(39 * HOUR)}")
+
+
+def test_a_job_is_told_which_time_limit_would_fill_the_gap_before_a_reservation():
+    cluster, wide = node(gpu(24, job(1, limit_s=HOUR)), gpu()), jobs(8, 20, gpus=2, waited_s=STARVING_S)
+    late = jobs(9, 20, batch=2)
+    assert f"kept for job 8, which should start at {clock(HOUR)}. With a `--time-limit`" in why(cluster, late, wide)
+    assert starts(cluster, wide, replace(late, time_limit_s=HOUR - 60)) == ["9@a:1"]

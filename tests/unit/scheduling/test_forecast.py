@@ -122,3 +122,11 @@ def test_a_wide_job_has_its_start_though_most_of_the_clusters_jobs_end_before_th
     cluster = [node(*(card(16 * index + n) for index in range(8)), name=f"n{n}") for n in range(1, 17)]
     wide = replace(jobs(9, 20, gpus=8), name="wide")
     assert forecast(snapshot(cluster, wide), RunTimes()).starts == {"wide": [NOW + 60 * (16 * 7 + 1)]}
+
+
+def test_a_trial_frees_its_gpu_at_the_short_time_and_the_rest_of_its_sweep_is_not_counted_on():
+    cluster = node(gpu(24, running(20, limit_at=NOW + 9000)), gpu(24))
+    sweep = replace(jobs(1, 20, 2, batch=2), name="sweep", restarts_cleanly=True)
+    test = replace(jobs(3, 20, batch=3), name="test", time_limit_s=60)
+    found = forecast(snapshot(cluster, sweep, test, short_gpus=1), RunTimes())
+    assert found.starts == {"sweep": [NOW, NOW + 9000], "test": [NOW + 900]}

@@ -95,6 +95,11 @@ def test_short_jobs_share_a_short_gpu_and_a_long_one_does_not_join_them():
     assert starts(cluster, jobs(10, 4), with_own_limit(jobs(20, 4, 2, batch=2), 60)) == ["20@a:1*"] * 2
 
 
+def test_a_long_job_does_not_join_its_users_earlier_trial_on_the_last_spare_gpu():
+    cluster = node(full(), gpu(24, running(2, short_s=SHORT_S, job=1)))
+    assert starts(cluster, jobs(20, 10, batch=2)) == []
+
+
 def test_in_a_lab_that_is_full_already_the_gpu_that_empties_first_takes_no_more_long_jobs():
     cluster = node(gpu(24, running(4, left_s=9000)), gpu(24, running(4, left_s=2000)))
     assert starts(cluster, jobs(20, 4, 9)) == ["20@a:0"] * 2
