@@ -1,6 +1,5 @@
 """The states of an attempt on a worker, and all that the worker knows about it."""
 
-import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -148,8 +147,8 @@ class LiveAttempt(AttemptRecord):
         if self.idle_s >= FLAG_IDLE_S:
             return f"holds GPU memory, but has not computed for {format_duration(self.idle_s)}"
         if self.claim.short_s and self.claim.is_on_trial and self.spec.restarts_cleanly and self.state == Running():
-            until = time.strftime("%H:%M %Z", time.localtime(self.claim.since + self.claim.short_s))
-            return f"on trial for {format_duration(self.claim.short_s)}, until {until}; then it needs an ordinary GPU"
+            # It names no time of day, since the reader's zone may not be this node's.
+            return f"on trial for its first {format_duration(self.claim.short_s)}; then it needs an ordinary GPU"
         return MEASURING if self.claim.measuring else ""
 
     @property

@@ -170,10 +170,7 @@ def _detail(attempt: LiveAttempt, how: Cause | StopReason) -> str:
         StopReason.REQUEUE: attempt.stop_detail or "requeued",
         StopReason.ORDER: f"stopped to run again: {attempt.stop_detail or 'it had seen the wrong files'}",
         StopReason.PEER: f"stopped with its other ranks: {attempt.stop_detail or 'one had ended'}",
-        StopReason.OUTLASTED: (
-            f"ran for over {format_duration(attempt.claim.short_s or 0)} on a GPU for short jobs, "
-            "and starts again on an ordinary one"
-        ),
+        StopReason.OUTLASTED: attempt.stop_detail or "outlasted its trial on a GPU for short jobs",
         StopReason.IDLE: f"held GPU memory without computing for {format_duration(attempt.spec.idle_limit_s or 0)}",
         Cause.LOST: f"{attempt.placement.node} restarted, or the job's supervisor was killed",
     }

@@ -42,7 +42,10 @@ class Advice:
             yield f"While so many one-GPU jobs wait, they go first until {format_clock(overdue_at, now)}"
         if gib := self._most_gib_that_starts(need):
             yield f"With `--mem {gib:.1f}G` or less it would start now"
-        if obstacle is Obstacle.SHORT_GPU and need.request.ranks == 1 and not need.request.outlasted:
+        if need.request.outlasted:
+            if self._board.barred_short(need):
+                yield "It has outlasted its trial, and so waits for an ordinary GPU"
+        elif obstacle is Obstacle.SHORT_GPU and need.request.ranks == 1:
             yield "With such a `--time-limit` it would start there"
 
     def _most_gib_that_starts(self, need: Need) -> float | None:

@@ -162,13 +162,17 @@ def _openings_by_node(
                 yield node, sorted(openings, key=lambda opening: opening.wait)
 
 
+def fits_once_jobs_end(need: Need, node: Node, gpu: Gpu, now: float) -> bool:
+    """Return whether the job would fit on the GPU beside what is there from outside the queue."""
+    return not fit.gpu_full(need, node, _without_claims(gpu, {claim.key for claim in _expected_to_end(gpu)}), now)
+
+
 def could_fit_later(need: Need, nodes: Iterable[Node], now: float) -> bool:
     """Return whether the job would fit on enough nodes once gpuqueue's own jobs there had ended."""
     count, names = need.request.gpus, set()
 
     def has_enough(node: Node, group: list[Gpu]) -> bool:
-        emptied = (_without_claims(gpu, {claim.key for claim in _expected_to_end(gpu)}) for gpu in group)
-        fitting = (gpu for gpu in emptied if not fit.gpu_full(need, node, gpu, now))
+        fitting = (gpu for gpu in group if fits_once_jobs_end(need, node, gpu, now))
         return len(list(islice(fitting, count))) == count
 
     for node in nodes:

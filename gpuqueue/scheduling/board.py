@@ -202,6 +202,10 @@ class Board:
         kept = self.kept_short(need)
         return kept if kept and self.short_gpus.length_of(need) is Length.LONG else frozenset()
 
+    def could_run_without(self, need: Need, uuids: Collection[str]) -> bool:
+        """Return whether the job could ever start on other GPUs than these, with the nodes that are up now."""
+        return self.short_gpus.could_run_without(need, self._cluster(), uuids)
+
     def witnesses(self, request: Request, taken: Collection[str], reserved: Collection[str] = ()) -> Witnesses:
         """Return the GPUs that are left for short jobs once a job has `taken` those as an ordinary one."""
         return self.short_gpus.witnesses(request.user, request.pool, self._cluster(), taken, reserved)

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from gpuqueue.model.gpus import Gpu
-from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Node
 from gpuqueue.scheduling import backfill, fit, host, multinode, order
 from gpuqueue.scheduling.backfill import Reservation
 from gpuqueue.scheduling.board import Board, Place
 from gpuqueue.scheduling.need import Need
-from gpuqueue.scheduling.short_gpus import Witnesses
-from gpuqueue.scheduling.snapshot import Snapshot
+from gpuqueue.scheduling.short_gpus import NO_WITNESSES, Witnesses
+from gpuqueue.scheduling.snapshot import Snapshot, Waiting
 from gpuqueue.scheduling.wide_jobs import WideJobs
 
 MAX_PLANNED = 128  # starts in one round; each start triggers another round, so a longer plan would be made again
@@ -53,16 +52,21 @@ def board_after_round(snapshot: Snapshot) -> Board:
     return scheduling.board
 
 
-def room_to_go_on(snapshot: Snapshot, request: Request, uuids: Collection[str]) -> Witnesses | None:
+def room_to_go_on(snapshot: Snapshot, job: Waiting, uuids: Collection[str]) -> Witnesses | None:
     """Return the GPUs left for short jobs if a job on trial keeps its own, or None if it may not keep them.
 
-    It may if they are reserved for no waiting job, and enough others are spare once those jobs have had their turn.
+    It may if they are reserved for no waiting job, and enough others are spare once those jobs have had their turn. It
+    needs no others if it could run nowhere else, since it would only start again where it is.
     """
+    if not snapshot.limits.short_gpus:
+        return NO_WITNESSES
     board = board_after_round(snapshot)
     reserved = board.reserved_uuids()
-    witnesses = board.witnesses(request, uuids, reserved)
-    has_room = witnesses.wanted == snapshot.limits.short_gpus and reserved.isdisjoint(uuids)
-    return witnesses if has_room or not snapshot.limits.short_gpus else None
+    if not reserved.isdisjoint(uuids):
+        return None
+    if (witnesses := board.witnesses(job.queue.request, uuids, reserved)).wanted == snapshot.limits.short_gpus:
+        return witnesses
+    return None if board.could_run_without(board.need(job), uuids) else NO_WITNESSES
 
 
 class _Round:

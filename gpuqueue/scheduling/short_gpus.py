@@ -8,14 +8,15 @@ free.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
 from gpuqueue.model.gpus import Claim, Gpu
 from gpuqueue.model.nodes import Node
-from gpuqueue.scheduling import fit
-from gpuqueue.scheduling.need import Need
+from gpuqueue.scheduling import backfill, fit
+from gpuqueue.scheduling.need import STARVATION_S, Need
 from gpuqueue.scheduling.snapshot import Snapshot
 
 MAX_OUTLASTED = 3  # once this many jobs of a kind wait after a trial, no more are tried, whatever their batch
@@ -35,6 +36,9 @@ class Witnesses(NamedTuple):
 
     seen_at: dict[str, float]  # by UUID, the time of the advert that showed the GPU to be spare
     wanted: int  # how many of them must still be
+
+
+NO_WITNESSES = Witnesses({}, 0)  # for a job that need leave no GPU spare
 
 
 class ShortGpus:
@@ -64,6 +68,8 @@ class ShortGpus:
             return Length.SHORT
         if waiting.gave_way or (queue.batch, queue.kind) in self._proved_long or need.request.outlasted:
             return Length.LONG
+        if queue.time_limit_s and not waiting.restarts_cleanly:
+            return Length.LONG  # its history may be that of a quick test, and nothing could then take the GPU back
         if (waiting.expected_s or math.inf) <= self.time_s:
             return Length.SHORT
         # A lone job is tried whatever its kind's history, since it may be a quick test of a long training.
@@ -89,13 +95,32 @@ class ShortGpus:
         if len(spare) < self.count:
             held = sorted((gpu for gpu in gpus if not _is_spare(gpu)), key=self._emptied_key)
             kept += [gpu.uuid for gpu in held[: self.count - len(spare)]]
-        return frozenset(kept if _could_run_without(need, nodes, kept) else ())
+        return frozenset(kept if self.could_run_without(need, nodes, kept) else ())
+
+    def could_run_without(self, need: Need, nodes: Sequence[Node], uuids: Collection[str]) -> bool:
+        """Return whether the job could start on other GPUs than these, once the queue's jobs there had ended."""
+        wanted, names = need.request.gpus, set()
+        for node in _serving(need.request.user, need.request.pool, nodes):
+            others = _suitable(need, node, (gpu for gpu in node.gpus if gpu.uuid not in uuids))
+            within_reach = (gpu for gpu in others if not self._is_shut_out(need, node, gpu))
+            if len(list(islice(within_reach, wanted))) == wanted:
+                names.add(node.name)
+            if len(names) == need.request.ranks:
+                return True
+        return False
+
+    def _is_shut_out(self, need: Need, node: Node, gpu: Gpu) -> bool:
+        """Return whether use by hand keeps the job off the GPU, however long it waits."""
+        if not _is_used_by_hand(gpu):
+            return False
+        starving = replace(need, waiting=replace(need.waiting, waited_s=STARVATION_S))
+        return not backfill.fits_once_jobs_end(starving, node, gpu, self._now)
 
     def _emptied_key(self, gpu: Gpu) -> tuple[bool, float, int, str]:
         """Return a sort key that is lower for a GPU that should be spare sooner. It only falls while nothing joins."""
         claims = [claim for claim in gpu.claims if not claim.short_s]
-        may_stay_for_weeks = gpu.outsiders or any(claim.batch is None for claim in claims)
-        return may_stay_for_weeks, max((one.end_after(self._now) for one in claims), default=0), len(claims), gpu.uuid
+        last_end = max((claim.end_after(self._now) for claim in claims), default=0)
+        return _is_used_by_hand(gpu), last_end, len(claims), gpu.uuid
 
     def witnesses(
         self, user: str, pool: str, nodes: Sequence[Node], taken: Collection[str], reserved: Collection[str] = ()
@@ -127,6 +152,11 @@ def _is_spare(gpu: Gpu) -> bool:
     return not gpu.outsiders and all(claim.short_s for claim in gpu.claims)
 
 
+def _is_used_by_hand(gpu: Gpu) -> bool:
+    """Return whether an outside process or a `gpuqueue pick` has the GPU. These may stay for weeks."""
+    return gpu.outsiders or any(claim.batch is None for claim in gpu.claims)
+
+
 def _goes_before(claim: Claim, need: Need) -> bool:
     """Return whether a job on trial is ahead of this one in their user's line, and so is owed the next ordinary GPU."""
     is_earlier = claim.user == need.request.user and (claim.job or math.inf) < need.waiting.head
@@ -151,14 +181,3 @@ def _least_useful_first(need: Need, nodes: Sequence[Node], uuids: Collection[str
         for position, gpu in enumerate(gpus):
             use[gpu.uuid] = (2 if position < needed else 1, len(gpus), node.name)
     return sorted(use, key=lambda uuid: (use[uuid], uuid))
-
-
-def _could_run_without(need: Need, nodes: Sequence[Node], uuids: Collection[str]) -> bool:
-    wanted, names = need.request.gpus, set()
-    for node in nodes:
-        others = _suitable(need, node, (gpu for gpu in node.gpus if gpu.uuid not in uuids))
-        if len(list(islice(others, wanted))) == wanted:
-            names.add(node.name)
-        if len(names) == need.request.ranks:
-            return True
-    return False

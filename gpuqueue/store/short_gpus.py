@@ -12,8 +12,3 @@ def take_ordinary(store: Store, uuids: Sequence[str], witnesses: Witnesses) -> b
     """Note that an ordinary job takes these GPUs. Return False instead if too few of the witnesses are still spare."""
     spare, wanted = witnesses
     return store.script("take_ordinary", bool, uuids=list(uuids), spare=spare, wanted=wanted, keep_s=KEEP_S)
-
-
-def take_anyway(store: Store, uuids: Sequence[str]) -> None:
-    """Note that a job which cannot be stopped has made these GPUs ordinary ones."""
-    take_ordinary(store, uuids, Witnesses({}, 0))

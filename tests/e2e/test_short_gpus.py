@@ -64,4 +64,4 @@ def test_a_running_job_shows_that_it_is_on_trial_once_its_limit_no_longer_ends_i
     job = Gated(lab, "test").submit(time_limit="10m", **WHOLE).started()
     assert "on trial" not in job.job.reason
     lab.run("update", job.id, "--time-limit", "1d")
-    until(lambda: "on trial for 15m, until" in job.job.reason)
+    until(lambda: "on trial for its first 15m" in job.job.reason)

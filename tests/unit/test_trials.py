@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from gpuqueue.attempts import trials
-from gpuqueue.attempts.events import Promoted, SpecChanged
-from gpuqueue.attempts.live import LiveAttempt, Running
+from gpuqueue.attempts.events import Exited, Promoted, SpecChanged
+from gpuqueue.attempts.live import Listing, LiveAttempt, Running
 from gpuqueue.attempts.outcomes import Ending, RunConditions, judge
 from gpuqueue.attempts.step import step
 from gpuqueue.model.gpus import Claim
@@ -39,6 +39,18 @@ def test_only_a_job_that_is_undone_or_may_run_twice_is_stopped(options, may_stop
 
 def test_a_job_that_has_run_on_for_long_while_its_worker_was_away_is_not_stopped():
     assert trials.may_stop(ON_TRIAL, now=1900) and not trials.may_stop(ON_TRIAL, now=1901)
+
+
+def test_a_job_that_redis_has_lost_is_not_stopped():
+    assert not trials.may_stop(replace(ON_TRIAL, listing=Listing.FOREIGN), now=1000)
+
+
+def test_a_job_says_why_it_stops_even_if_a_restarted_worker_has_promoted_it_meanwhile():
+    stopping, _ = step(ON_TRIAL, trials.stop_request(ON_TRIAL), 1000)
+    assert stopping.note.startswith("is stopping: ran for over 15m")
+    promoted, _ = step(replace(stopping, state=Running()), Promoted(), 1001)
+    ended, _ = step(promoted, Exited(902, 0, StopReason.OUTLASTED), 1002)
+    assert ended.state.ending.detail.startswith("ran for over 15m")
 
 
 def test_a_trial_has_no_end_once_the_job_is_promoted_or_its_limit_ends_it_in_time():

@@ -31,14 +31,27 @@ def load(folder: Path) -> LiveAttempt | None:
 
 
 def rebuild(key: str, job: Record, queue: Queue, gpus: Sequence[Gpu]) -> LiveAttempt:
-    """Return an attempt that Redis lists on this node. What its meter had seen is gone, so it teaches nothing."""
+    """Return an attempt that Redis lists on this node. What its meter had seen is gone, so it teaches nothing.
+
+    Only its claim in the ledger knows of a trial, or of the lab's default time limit. Without that, it has neither.
+    """
     rank, started_at = rank_of(job.run, key), job.started_at or 0
     placement = job.placements[rank]
     own = [gpu for gpu in gpus if gpu.uuid in placement.uuids]
     card_mib = min((gpu.total_mib or 0 for gpu in own), default=0)
     whole = job.mem_mib is None or queue.request.whole or queue.request.alone
-    anew = Claim(key, job.user, job.mem_mib or card_mib, since=started_at, whole=whole, job=job.id, batch=job.batch)
-    anew = dataclasses.replace(anew, resources=placement.resources)
+    anew = Claim(
+        key,
+        job.user,
+        job.mem_mib or card_mib,
+        since=started_at,
+        whole=whole,
+        job=job.id,
+        batch=job.batch,
+        kind=queue.kind,
+        limit_at=started_at + job.spec.time_limit_s if job.spec.time_limit_s else None,
+        resources=placement.resources,
+    )
     claim = next((claim for gpu in own for claim in gpu.claims if claim.key == key), anew)
     return LiveAttempt(
         key=key,
@@ -56,7 +69,7 @@ def rebuild(key: str, job: Record, queue: Queue, gpus: Sequence[Gpu]) -> LiveAtt
         mem_mib=job.mem_mib,
         source=job.mem_source,
         card_mib=card_mib,
-        limit_s=job.spec.time_limit_s,
+        limit_s=job.spec.time_limit_s or (claim.limit_at - claim.since if claim.limit_at else None),
         teaches=False,
         state=Running(),
     )

@@ -10,9 +10,9 @@ from gpuqueue.attempts.events import Promoted
 from gpuqueue.attempts.live import LiveAttempt
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.environment import WATCH_LIBRARY
-from gpuqueue.model.stops import StopReason, StopRequest
 from gpuqueue.model.text import printable
 from gpuqueue.scheduling.placement import room_to_go_on
+from gpuqueue.scheduling.short_gpus import NO_WITNESSES
 from gpuqueue.scheduling.snapshot import Snapshot
 from gpuqueue.security.seal import SealError
 from gpuqueue.store import jobs, short_gpus
@@ -47,24 +47,21 @@ class Trials:
         """End the trials whose time is up, and return whether there were any."""
         due = [attempt for attempt in self._live.under_way() if trials.ends_at(attempt) <= time.time()]
         for attempt in due:
-            if self._takes_ordinary_gpus(attempt):
-                self._promote(attempt, "an ordinary GPU is free")
-            elif why := self._why_not_stop(attempt):
-                short_gpus.take_anyway(self._store, attempt.placement.uuids)
-                self._promote(attempt, why)
-            else:
-                self._live.apply(attempt.key, StopRequest(StopReason.OUTLASTED))
+            if why := self._keep_gpus(attempt):
+                log.info("job %d goes on after the short time: %s", attempt.job_id, printable(why))
+            self._live.apply(attempt.key, Promoted() if why else trials.stop_request(attempt))
+            self._live.save_now(attempt.key)
         return bool(due)
 
-    def _takes_ordinary_gpus(self, attempt: LiveAttempt) -> bool:
+    def _keep_gpus(self, attempt: LiveAttempt) -> str:
+        """Take the attempt's GPUs as ordinary ones, and return why it goes on. Return "" if it has to stop."""
         uuids = attempt.placement.uuids
-        witnesses = room_to_go_on(self._cluster(), attempt.queue.request, uuids)
-        return witnesses is not None and short_gpus.take_ordinary(self._store, uuids, witnesses)
-
-    def _promote(self, attempt: LiveAttempt, why: str) -> None:
-        log.info("job %d goes on after the short time: %s", attempt.job_id, printable(why))
-        self._live.apply(attempt.key, Promoted())
-        self._live.save_now(attempt.key)
+        witnesses = room_to_go_on(self._cluster(), trials.as_waiting(attempt), uuids)
+        if witnesses and short_gpus.take_ordinary(self._store, uuids, witnesses):
+            return "an ordinary GPU is free" if witnesses.wanted else "no GPU is kept from it any more"
+        if why := self._why_not_stop(attempt):
+            short_gpus.take_ordinary(self._store, uuids, NO_WITNESSES)
+        return why
 
     def _why_not_stop(self, attempt: LiveAttempt) -> str:
         """Return why a stop would cost the job its work or its clean start, or "" if it would not."""

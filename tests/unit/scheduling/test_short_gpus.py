@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 
-from gpuqueue.model.jobs import Request
 from gpuqueue.model.nodes import Resumable
 from gpuqueue.model.rules import DrainOrder, Limits
 from gpuqueue.scheduling.board import Board
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.placement import decide, has_work_for, room_to_go_on
 from gpuqueue.scheduling.preemption import preempt
+from gpuqueue.scheduling.reasons import Reasons
 from tests.unit.scheduling.test_properties import RANDOMS, any_snapshot, examples
 from tests.unit.scheduling.world import MINUTE, NOW, OVERDUE_S, STARVING_S, gpu, jobs, measured, node, running, snapshot
 
@@ -60,6 +60,7 @@ def test_long_jobs_leave_that_many_gpus_in_the_whole_cluster(short_gpus, started
         (replace(UNKNOWN, time_limit_s=86400), True),
         (with_own_limit(UNKNOWN, SHORT_S + 1), False),
         (with_own_limit(replace(UNKNOWN, head_s=60), 86400), True),
+        (with_own_limit(replace(LONG, head_s=60), 86400), False),
         (replace(UNKNOWN, head_s=86400), True),
         (replace(UNKNOWN, head_s=86400, count=2), False),
         (replace(UNKNOWN, gave_way=True), False),
@@ -183,7 +184,48 @@ def test_an_ordinary_gpu_is_left_to_a_job_on_trial_only_by_those_behind_it_in_it
 )
 def test_a_job_on_trial_goes_on_if_another_gpu_can_take_over(other, waiting, short_gpus, goes_on):
     seen = snapshot(node(other, on_trial(job=5)), *waiting, short_gpus=short_gpus)
-    assert bool(room_to_go_on(seen, Request("u1"), ["a:1"])) == goes_on
+    assert bool(room_to_go_on(seen, jobs(5, 20), ["a:1"])) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("cluster", "job", "waiting", "goes_on"),
+    [
+        ([node(full(), on_trial())], jobs(5, 20, devices=(1,)), [], True),
+        ([node(full(), on_trial())], jobs(5, 20, devices=(1,)), [replace(PAIR, waited_s=OVERDUE_S)], False),
+        ([node(gpu(problem="lost"), on_trial())], jobs(5, 20), [], True),
+        ([node(gpu(outside_gib=20), on_trial())], jobs(5, 20), [], True),
+        ([node(gpu(8), on_trial()), node(full(), name="b", state="offline")], jobs(5, 20), [], True),
+        ([node(gpu(8, running(8)), on_trial()), node(full(), name="b")], jobs(5, 20), [], False),
+        ([node(gpu(8, running(8)), on_trial()), node(full(), name="b", state="draining")], jobs(5, 20), [], True),
+    ],
+)
+def test_a_job_on_trial_is_not_stopped_only_to_start_again_on_the_same_gpu(cluster, job, waiting, goes_on):
+    assert bool(room_to_go_on(snapshot(cluster, *waiting, short_gpus=1), job, ["a:1"])) == goes_on
+
+
+@pytest.mark.parametrize(
+    ("cluster", "waiting", "expected"),
+    [
+        (node(gpu(outside_gib=20), gpu()), LONG, ["20@a:1"]),
+        (node(gpu(24, running(20, batch=None)), gpu()), LONG, ["20@a:1"]),
+        (node(gpu(outside_gib=1), gpu(), avoid_outsiders=True), LONG, ["20@a:1"]),
+        (node(gpu(outside_gib=20), gpu(), gpu()), PAIR, ["10@a:1,2"]),
+        (node(gpu(24, running(20), outside_gib=1), gpu()), LONG, []),
+        (node(gpu(outside_gib=1, busy=True), gpu()), LONG, []),
+    ],
+)
+def test_a_job_does_not_wait_for_use_by_hand_to_end_while_the_short_gpu_is_idle(cluster, waiting, expected):
+    assert starts(cluster, waiting) == expected
+
+
+def test_a_job_that_has_outlasted_its_trial_is_told_so_whether_or_not_the_short_gpu_is_idle():
+    def is_told(short_gpu, waiting, short_gpus=1):
+        seen = snapshot(node(full(), short_gpu), waiting, short_gpus=short_gpus)
+        return "outlasted its trial" in Reasons(seen).why(waiting)
+
+    assert is_told(gpu(), outlasted(20, 2)) and is_told(on_trial(), outlasted(20, 2))
+    assert not is_told(full(), outlasted(20, 2), short_gpus=0)
+    assert not is_told(on_trial(), with_own_limit(outlasted(20, 2), 60))
 
 
 def test_a_worker_that_looks_at_its_own_node_alone_does_not_take_its_gpu_for_the_short_one():
@@ -211,5 +253,6 @@ def test_ordinary_jobs_that_any_gpu_suits_never_take_the_last_spare_gpus(rng):
     board = Board(seen)
     for place in decide(seen).starts:
         board.take(place)
-    usable = sum(not card.problem for one in nodes if one.state == "up" for card in one.gpus)
+    cards = [card for one in nodes if one.state == "up" for card in one.gpus if not (card.problem or card.outsiders)]
+    usable = sum(all(claim.batch is not None for claim in card.claims) for card in cards)
     assert usable <= count or spare(board.nodes.values()) >= min(count, spare(nodes))
