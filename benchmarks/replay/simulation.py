@@ -159,8 +159,8 @@ class Simulation:
     def _end_trial(self, one: Execution) -> None:
         if trials.ends_at(attempt := one.attempt) <= self.now:
             cluster = self._backlog.snapshot(self._nodes(), self.now)
-            goes_on = room_to_go_on(cluster, attempt.queue.request, attempt.placement.uuids)
-            self._apply(one, Promoted() if goes_on else StopRequest(StopReason.OUTLASTED))
+            goes_on = room_to_go_on(cluster, trials.as_waiting(attempt), attempt.placement.uuids)
+            self._apply(one, Promoted() if goes_on else trials.stop_request(attempt))
             self._prompted = True
 
     def _apply(self, one: Execution, event: Event) -> None:

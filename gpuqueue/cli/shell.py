@@ -100,7 +100,7 @@ def _wait_for_turn(client: Client, job: Job, ticket: str) -> Attachment | Job:
         if job.state == JobState.RUNNING and (attachment := placeholder.attach(ticket)):
             return attachment
         if reason and reason != told and time.monotonic() - told_at >= EXPLAIN_EVERY_S:
-            say(f"Job {job.id} waits: {reason}")
+            say(f"Job {job.id} is queued: {reason}")
             told, told_at = reason, time.monotonic()
 
 
