@@ -49,7 +49,7 @@ def test_a_build_with_no_kernels_for_a_card_leaves_that_model_to_other_programs(
     lab.add("a", "24G,12G")
     busy = Gated(lab).submit(mem="20G").started()
     ids = lab.submit(seeds(3, "--new-build"))
-    until(lambda: {lab.client.job(job).reason[:5] for job in ids} == {"needs"} and lab.client.job(ids[0]).attempts)
+    until(lambda: all("most room is" in lab.client.job(job).reason for job in ids) and lab.client.job(ids[0]).attempts)
     assert states(lab, lab.submit(seeds(1), "--mem", "2G", "-d", 1)) == {"succeeded"}
     busy.end()
     assert states(lab, ids) == {"succeeded"} and sum(lab.client.job(job).attempts for job in ids) == 4

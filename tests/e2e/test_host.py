@@ -19,11 +19,11 @@ def test_a_reservation_holds_through_a_restart_of_its_worker(lab, offer, asked, 
     lab.add("a", "24G,24G,24G", offer)
     ids = lab.submit(f"{HELD}\n" * 3, "--mem=1G", "--lines", asked)
     until(lambda: all(lab.client.job(job).pid for job in ids[:2]))
-    until(lambda: lab.client.job(ids[2]).reason == reason)
+    until(lambda: lab.client.job(ids[2]).reason.endswith(reason))
     lab.end_worker("a")
     lab.add("a", None, offer)
     assert [lab.client.job(job).state for job in ids] == ["running", "running", "queued"]
-    assert lab.client.job(ids[2]).reason == reason
+    assert lab.client.job(ids[2]).reason.endswith(reason)
     (lab.work / "go").touch()
     lab.run("wait", *ids)
     assert lab.run("logs", ids[0]).stdout == ("threads=4\n" if "cpus" in asked else "threads=\n")
@@ -39,7 +39,7 @@ def test_two_workers_on_one_machine_share_its_cores(lab):
     (first,) = lab.submit(HELD, "--gpus=0", "--cpus=3", "--node=a", env={"OMP_NUM_THREADS": 1})
     until(lambda: lab.node("b")["free_cpus"] == 1)
     (second,) = lab.submit(HELD, "--gpus=0", "--cpus=2", "--node=b")
-    assert lab.client.job(second).reason == "needs 2 cores; b has 1 free"
+    assert lab.client.job(second).reason.endswith("needs 2 cores; b has 1 free")
     (lab.work / "go").touch()
     lab.run("wait", first, second)
     assert lab.run("logs", first).stdout == "threads=1\n"

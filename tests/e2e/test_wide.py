@@ -18,7 +18,7 @@ def lab(lab):
 def test_all_ranks_start_together_and_the_job_ends_with_the_last(lab):
     before = Gated(lab, "before").submit(exclusive=True, node="b").started()
     wide = Wide(lab, cpus=1, ram="100M", output="out.log")
-    until(lambda: wide.job.reason.startswith("needs 2 nodes, and has room on 1: "))
+    until(lambda: "needs 2 nodes, and has room on 1: " in wide.job.reason)
     assert (wide.attempts, reserved_mib(lab, "a")) == ([[], []], 0)
     before.end()
     assert wide.started().job.places == [{"node": "a", "devices": [0]}, {"node": "b", "devices": [0]}]
