@@ -66,7 +66,7 @@ def test_killing_the_command_frees_the_gpu(lab):
 def test_a_waiting_shell_says_why_and_ctrl_c_cancels_it(lab):
     lab.add("a")
     shell = lab.start("shell", "--mem", "30G", env=SH)
-    until(lambda: "Job 1 waits" in lab.log("login"))
+    until(lambda: "Job 1 is queued" in lab.log("login"))
     assert "30.0 GiB" in lab.log("login")
     shell.send_signal(signal.SIGINT)
     assert shell.wait() == 130
