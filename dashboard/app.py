@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException
 from gpuqueue.client import Client, logs, usage
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
-from gpuqueue.dashboard import actions, documents, metrics
+from gpuqueue.dashboard import actions, documents, metrics, overview
 from gpuqueue.dashboard.guard import Guard, problem
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, OlderWorkers, Unreachable
 from gpuqueue.model.spreadsheet import jobs_csv, usage_csv
@@ -87,8 +87,8 @@ def create_app(client: Client, token: str) -> Flask:
         return Response(metrics.exposition(client), content_type=metrics.CONTENT_TYPE)
 
     @app.get("/internal/overview")
-    def overview() -> Response:
-        return _for_page(documents.overview(client))
+    def cluster_overview() -> Response:
+        return _for_page(overview.document(client))
 
     @app.get("/internal/batches")
     def batch_list() -> Response:

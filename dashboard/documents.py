@@ -1,54 +1,29 @@
 """Builds the JSON that the page reads. Each document's size is bounded, however many jobs wait or print."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from gpuqueue.client import Client, jobs, logs
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
-from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.descriptions import (
     format_options,
-    free_resources,
     host_use,
     memory_source,
     undelivered_notes,
     undo_notes,
 )
-from gpuqueue.model.gpus import Gpu
-from gpuqueue.model.jobs import Job
-from gpuqueue.model.nodes import Node
-from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.states import ACTIONS, ACTIVE_STATES, DISPLAY_ORDER, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.model.units import format_ids
 from gpuqueue.model.usage import DAY_S, Figure, GpuState, Report, Sums, hours
-from gpuqueue.scheduling.fit import Obstacle, is_idle
-from gpuqueue.scheduling.room import Room
 
 MAX_RUNNING_LISTED = 2000
 MAX_LISTED_CHARS = 400
 MAX_LOG_BYTES = 256 * 1024
-# The page's words for each obstacle that would keep the user's next job off a GPU. Others are shown by name.
-NO_ROOM = {
-    Obstacle.POOL: "private run",
-    Obstacle.USER: "not my worker",
-    Obstacle.REFUSED: "stepped aside",
-    Obstacle.UNAVAILABLE: "closed",
-    Obstacle.CORES_BUSY: "cores full",
-    Obstacle.LIMIT: "my GPU limit",
-    Obstacle.HOST_LOW: "no " + " or ".join(resource.label for resource in RESOURCES if resource.is_measured),
-    Obstacle.OUTSIDERS: "used by hand",
-    Obstacle.NOT_EMPTY: "taken",
-    Obstacle.ROOM: "full",
-    Obstacle.JOB_COUNT: "at job limit",
-    Obstacle.BUSY: "compute full",
-    Obstacle.SHORT_GPU: "for short jobs",
-}
 
 Document = dict[str, Any]
 
@@ -60,57 +35,6 @@ def printable_json(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: printable_json(item) for key, item in value.items()}
     return list(map(printable_json, value)) if isinstance(value, list | tuple) else value
-
-
-def _why_no_room(room: Room) -> str:
-    if room.kept_for is not None:
-        return f"kept for job {room.kept_for}"
-    return NO_ROOM.get(room.obstacle, room.obstacle.name.lower().replace("_", " ")) if room.obstacle else ""
-
-
-def _gpu(gpu: Gpu, room: Room, unknown: Sequence[tuple[Job, Sequence[int]]]) -> Document:
-    parts = shares.split(gpu)
-    return {
-        "index": gpu.index,
-        "name": gpu.name,
-        "problem": gpu.problem,
-        "parent": gpu.parent,
-        "sliced": gpu.sliced,
-        "total_mib": gpu.total_mib,
-        "util": gpu.util,
-        "split": parts._asdict() if parts else None,
-        "in_use": not is_idle(gpu),
-        "my_room_mib": room.mib,
-        "why_no_room": _why_no_room(room),
-        "jobs": [
-            {"id": c.job, "user": c.user, "used_mib": c.used_mib, "reserved_mib": c.reserved_mib}
-            for c in sorted(gpu.claims, key=lambda claim: claim.since)
-            if c.job is not None
-        ],
-        "unknown": [{"id": job.id, "user": job.user} for job, devices in unknown if gpu.index in devices],
-        "outsiders": sorted({user for user, _ in shares.outsiders(gpu)}),
-    }
-
-
-def _notes(node: Node) -> list[str]:
-    notes = [f"stepped aside: {node.problem}"] if node.problem else list(node.refusals.values())[:3]
-    notes += [node.drain.describe("draining")] if node.drain else []
-    return notes + [f"GPU {gpu.index} {gpu.drain.describe('is drained')}" for gpu in node.gpus if gpu.drain]
-
-
-def _node(node: Node, room: Mapping[str, Room], unknown: Sequence[Job]) -> Document:
-    # The jobs that have a rank on this node.
-    claimed = {claim.job for gpu in node.gpus for claim in gpu.claims if node.state != "offline"}
-    places = ((job, place) for job in unknown if job.id not in claimed for place in job.places)
-    here = [(job, place["devices"]) for job, place in places if place["node"] == node.name]
-    return {
-        "name": node.name,
-        "state": node.state,
-        "seen_at": node.seen_at,
-        "notes": _notes(node),
-        "free": free_resources(node),
-        "gpus": [_gpu(gpu, room[gpu.uuid], here) for gpu in node.gpus],
-    }
 
 
 def states_module() -> str:
@@ -127,24 +51,6 @@ def states_module() -> str:
         },
     }
     return "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in exports.items())
-
-
-def overview(client: Client) -> Document:
-    """Return the nodes, the counts of jobs, and who uses what."""
-    view = View(client.connection)
-    nodes, room, unknown = view.nodes(), view.my_room(), view.unknown_jobs()
-    users, unknown_of = shares.by_user(nodes), Counter(job.user for job in unknown)
-    holdings = {name: users.get(name, shares.Holdings()) for name in sorted({*users, *unknown_of})}
-    return {
-        "now": view.roster.now,
-        "counts": view.counts(),
-        "limits": asdict(view.roster.limits),
-        "nodes": [_node(node, room, unknown) for node in nodes],
-        "users": [
-            asdict(held) | {"name": name, "gpus": len(held.gpus), "jobs": len(held.jobs), "unknown": unknown_of[name]}
-            for name, held in holdings.items()
-        ],
-    }
 
 
 def batch_list(client: Client, first: int, count: int) -> Document:
