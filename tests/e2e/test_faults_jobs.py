@@ -22,12 +22,22 @@ def test_cancel_ends_a_child_that_detaches_and_ignores_term_before_its_memory_is
     assert [one.state for one in lab.client.wait([job, following], timeout=30)] == ["cancelled", "succeeded"]
 
 
-def test_what_a_job_leaves_behind_is_ended_and_the_log_says_so(lab):
+def test_what_a_failed_job_leaves_behind_is_ended_and_the_log_says_so(lab):
     lab.add("a")
-    (job,) = lab.client.wait(lab.client.submit(["bash", "-c", f"{STUBBORN}; {HOLDS}"], mem="20G"), timeout=30)
-    assert job.state == "succeeded" and not alive(lab.started("--stray")["pid"])
-    assert job.reason == "it left processes behind, which were ended"
+    (job,) = lab.client.wait(lab.client.submit(["bash", "-c", f"{STUBBORN}; {HOLDS}; exit 3"], mem="20G"), timeout=30)
+    assert job.state == "failed" and not alive(lab.started("--stray")["pid"])
+    assert job.reason.endswith("it left processes behind, which were ended")
     assert "ending the processes that the job left behind" in lab.client.logs(job)
+
+
+def test_a_job_waits_for_what_its_script_left_at_work_and_fails_with_it(lab):
+    lab.add("a")
+    (lab.work / "late.py").write_text("import time\ntime.sleep(3)\nraise SystemExit('diverged')\n")
+    (lab.work / "all.sh").write_text("nohup python train.py --seconds 3 &\ntail -f /dev/null &\n$1 &\n")
+    good, bad = (lab.client.submit(["bash", "all.sh", last], mem="4G") for last in ("true", "python late.py"))
+    good, bad = lab.client.wait([good, bad], timeout=60)
+    assert (good.state, bad.state, len(lab.events("end"))) == ("succeeded", "failed", 2)
+    assert "python late.py failed in the background" in bad.reason and "diverged" in lab.client.logs(bad)
 
 
 def test_binary_output_and_progress_bars_arrive_as_they_were_written(lab):

@@ -37,6 +37,8 @@ from gpuqueue.worker.watch.watcher import Watcher
 DEADLINE = "GPUQUEUE_DEADLINE"
 # How long a job may hold its GPU while its paths give no answer: at first, and once such a path has answered again.
 FIRST_PATIENCE_S, LATER_PATIENCE_S = 3, 60
+# As under Slurm, such a job does not wait for what it has left in the background.
+END_WITH_THEIR_SHELL = ("sbatch", "srun", "salloc", "shell")
 
 
 def _users_environment(launch: Launch) -> dict[str, str]:
@@ -190,6 +192,7 @@ class Launcher:
             "append": spec.shares_output or attempt.attempt > 1,
             **asdict(self.limits(attempt)),
             "patience_s": LATER_PATIENCE_S if attempt.queue.hung_path else FIRST_PATIENCE_S,
+            "awaits_background": not spec.service and spec.command.partition(" ")[0] not in END_WITH_THEIR_SHELL,
             "segment_bytes": SEGMENT_BYTES,
             "account": account and account._asdict(),
         }

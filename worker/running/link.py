@@ -25,6 +25,8 @@ from gpuqueue.worker.supervision.status import HEADER_BYTES, TAIL_BYTES
 
 STATUS, MESSAGES = "status", "stop"
 LEFT_BEHIND = "it left processes behind, which were ended"
+FAILED_BACKGROUND = "{} failed in the background"
+STALLED_BACKGROUND = "it left {} idle in the background, which may have had work to do: `wait` for that, or `kill` it"
 LEFT_CONTAINER = "it left an idle container running"
 KERNEL_KILLED = "its node ran out of host memory, and the kernel killed it: reserve what it needs with --ram"
 TAKE_NEW_CODE = "undo that, or take it with `gpuqueue update --new-code`"
@@ -113,6 +115,10 @@ class SupervisorLink:
             path = fields.get("waits_for", "")
             return NotBegun(Hindrance.NO_ANSWER if path else Hindrance.DIRECTORY, path)
         warnings = [LEFT_BEHIND] if fields.get("left_behind") else []
+        if name := fields.get("failed_background"):
+            warnings.insert(0, FAILED_BACKGROUND.format(name))
+        if name := fields.get("stalled_background"):
+            warnings = [STALLED_BACKGROUND.format(name)]
         if fields.get("left_container"):
             warnings.append(LEFT_CONTAINER)
         if error := fields.get("output_error"):

@@ -14,6 +14,8 @@ from contextlib import suppress
 from functools import partial
 
 from . import detached, edits, launch, left_files, processes, synced_folder, user_files
+from .background import BackgroundWork
+from .helpers import EndlessLoops
 from .kernel_kills import KernelKills
 from .log import LogWriter
 from .status import TAIL_BYTES, TOUCH_S, Status
@@ -46,6 +48,8 @@ class Supervisor:
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.reading, False)
         self.ringing, self.bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        loops = EndlessLoops(order["cwd"], self.bell)
+        self.background = BackgroundWork(self.status, order["awaits_background"], loops, self.remarks.append)
         path = order["output"] and os.path.join(order["cwd"], order["output"])
         self.copy = OutputCopy(path, self.bell) if path else None
         self.child = 0  # the process that does the work, while this one stands by
@@ -145,7 +149,7 @@ class Supervisor:
         log = LogWriter(self.log_folder, self.segment_bytes)
         touch_at, output = time.monotonic() + 0.2, [self.reading]
         while self.reap():
-            due_at = self.stopping.carry_on()
+            due_at = min(self.stopping.carry_on(), self.background.due_at)
             if self.containers.are_awaited:
                 due_at = min(due_at, time.monotonic() + detached.POLL_S)
             while self.remarks:
@@ -212,24 +216,37 @@ class Supervisor:
     def reap(self) -> bool:
         """Collect the processes that have ended, and return whether any of the job's is left."""
         while True:
-            if self.exited and time.monotonic() < self.doubted_until:
-                self.stopping.stop("shutdown")
+            self.doubt_exit()
             try:
                 # Only a look: should we be killed before the status is saved, our parent can still collect it.
                 ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             except ChildProcessError:
-                self.containers.carry_on()
+                self.settle_exit_code(is_any_left=False)
                 return False
             if not ended:
                 self.containers.look_for_them()
-                self.containers.carry_on()
+                self.settle_exit_code(is_any_left=True)
                 return not self.exited or bool(processes.job_processes())
             exit_code = ended.si_status + (0 if ended.si_code == os.CLD_EXITED else 128)
             if ended.si_pid != self.status.fields["pid"]:
+                self.containers.look_for_them()
                 self.containers.note_end(ended.si_pid, exit_code)
-            elif not self.exited and not self.containers.are_awaited:
+                self.background.note_end(ended.si_pid, exit_code)
+            elif not (self.exited or self.containers.are_awaited or self.background.is_awaited):
                 self.status.save(exit_code=exit_code)
             os.waitpid(ended.si_pid, 0)
+
+    def settle_exit_code(self, is_any_left: bool) -> None:
+        """Give the job its exit code, once neither a container nor work in the background is awaited."""
+        self.containers.carry_on()
+        self.background.carry_on(is_any_left)
+        self.containers.carry_on()  # a container's failure counts only once there is an exit code to replace
+        self.doubt_exit()
+
+    def doubt_exit(self) -> None:
+        """Count the job as stopped by a shutdown if it has exited after a TERM to this process."""
+        if self.exited and time.monotonic() < self.doubted_until:
+            self.stopping.stop("shutdown")
 
     def pass_on(self, log: LogWriter) -> bool:
         """Move some of the job's output to its log. Return False at the output's end."""

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import stat
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -19,6 +20,7 @@ KEEPER, KEEPER_LEFT_BEHIND = "gpuqueue-keeper", "gpuqueue-left"
 # What a keeper is sent at the end of the job's shell, in place of TERM, and in place of KILL.
 SHELL_ENDED, END_SOFTLY, KILL_ALL = range(signal.SIGRTMAX - 3, signal.SIGRTMAX)
 ENGINE_MARK = 2**61
+PF_EXITING = 4
 
 
 def adopt_orphans() -> None:
@@ -119,6 +121,9 @@ class JobProcess:
             return os.readlink(f"/proc/{self.pid}/fd/{fd}")
         return ""
 
+    def open_targets(self) -> list[str]:
+        return [self._target(fd) for fd in self._open_files()]
+
     def _pipe(self, fd: int) -> str | None:
         return target if (target := self._target(fd)).startswith("pipe:") else None
 
@@ -160,6 +165,26 @@ class JobProcess:
     def cpu_s(self) -> float:
         """Return its CPU time, with that of the children that it has collected."""
         return sum(map(int, self._stat.rpartition(")")[2].split()[11:15])) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def written_bytes(self) -> int:
+        """Return how much it has written to files, pipes and the like, with the children that it has collected."""
+        return int(b"".join(_read(self.pid, "io").partition(b"wchar:")[2].split()[:1]) or 0)
+
+    @property
+    def age_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def wants_to_run(self) -> bool:
+        """Return whether it computes, or waits only for a core or a disk."""
+        return self._fields.get("State", "").startswith(("R", "D"))
+
+    @property
+    def is_dying(self) -> bool:
+        """Return whether it has been killed or is exiting. Freeing a GPU's memory can take seconds."""
+        flags = int("".join(self._stat.rpartition(")")[2].split()[6:7]) or 0)
+        return bool(flags & PF_EXITING) or any(self._in_mask("ShdPnd", n) for n in (signal.SIGKILL, signal.SIGTERM))
 
     @property
     def command_line(self) -> str:
@@ -215,7 +240,7 @@ class JobProcess:
         """Return whether the process only carries others: it serves a mount, as of an image, or runs a container."""
         if not self.handles(signal.SIGTERM):
             return False
-        return self.name in APPTAINER or any(self._target(fd) == "/dev/fuse" for fd in self._open_files())
+        return self.name in APPTAINER or "/dev/fuse" in self.open_targets()
 
     @property
     def is_shell(self) -> bool:

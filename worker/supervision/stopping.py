@@ -78,7 +78,8 @@ class StopSequence:
         if "stopped" in self._fields:
             self._term_at = min(self._term_at, now if exited or "abrupt" in self._fields else self._warning_ends_at)
         elif exited:
-            self._term_at = min(self._term_at, now + LINGER_S)
+            has_lingered = "awaits_background" in self._fields
+            self._term_at = min(self._term_at, now if has_lingered else now + LINGER_S)
         elif now >= self._warn_at():
             self._warn()
         if now >= self._term_at:

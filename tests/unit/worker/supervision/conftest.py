@@ -33,6 +33,7 @@ ORDER = {
     "segment_bytes": 2**20,
     "watch": None,
     "awaits_snapshots": False,
+    "awaits_background": True,
 }
 
 

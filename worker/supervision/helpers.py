@@ -1,0 +1,140 @@
+"""Tells the helpers that a job leaves behind, such as monitors and servers, from the programs that do its work."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from functools import partial
+
+from .processes import JobProcess
+from .user_files import Errand
+
+# These only show what others do, for ever, and some of them compute enough to look busy.
+HOST_MONITORS = ("top", "htop", "vmstat", "iostat", "mpstat", "pidstat", "sar", "dstat")
+MONITORS = (*HOST_MONITORS, "nvidia-smi", "dcgmi", "gpustat", "nvitop", "nvtop", "tail", "watch", "tensorboard")
+WRAPPERS = ("timeout", "time")
+FILTERS = ("grep", "egrep")  # they exit with 1 if no line has matched
+MAX_SCRIPT_BYTES = 1 << 18
+MAX_NAME_CHARS = 60
+LISTENING, ACCEPTS_CONNECTIONS = "0A", 0x10000  # a TCP socket's state, and a Unix socket's flag
+LOOP_WORD = re.compile(r"(?:^|[;&|({])\s*(do|done)(?=[\s;&|<>)]|$)", re.MULTILINE)
+FOR_EVER = re.compile(r"\b(?:while\s+(?:true|:|sleep\s[^;&|\n]+|\[+ (?:1|true) \]+|\(\( ?1 ?\)\))|until\s+false)\s*$")
+WAY_OUT = re.compile(r"\b(?:break|exit|return|exec)\b")
+IN_BACKGROUND = re.compile(r"(?:^|;|(?<=&\s))\s*((?:[^;&\n]|&&|[<>|]&|&>)++)&", re.MULTILINE)
+COMPOUND = re.compile(r"^(?:done|fi|esac|eval|source|\.|\$\S+)(?!\S)|^[}\"]|^[^(]*\)|^\(|&&|\|\|")
+FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|^\s*([\w-]+)\s*\(\)", re.MULTILINE)
+SLEEP = re.compile(r"\bsleep\s+([^\s;&|)]+)")
+
+
+def _script_of(process: JobProcess) -> str:
+    """Return the script or module that an interpreter runs, or nothing."""
+    words = process.command_line.split("\0")[1:]
+    if not (process.is_shell or process.name.startswith("python")) or "-c" in words:
+        return ""
+    return next((word for word in words if not word.startswith("-")), "")
+
+
+def shown_name(process: JobProcess) -> str:
+    """Return a name for the process without its arguments, since the whole lab reads it."""
+    name, script = "a container" if process.is_keeper else process.name, os.path.basename(_script_of(process))
+    return (script if script.startswith(name) else f"{name} {script}".strip())[:MAX_NAME_CHARS]
+
+
+def programs(tree: list[JobProcess]) -> list[JobProcess]:
+    """Return the processes of a tree that have only shells and wrappers above them."""
+    carriers = {tree[0].parent}
+    for process in tree:
+        if process.parent in carriers and (process.is_shell or process.name in WRAPPERS):
+            carriers.add(process.pid)
+    return [process for process in tree if process.parent in carriers and process.pid not in carriers]
+
+
+def are_monitors(tree: list[JobProcess]) -> bool:
+    """Return whether the tree has only monitors and what reads their output, or is a `sleep` that leads nowhere."""
+    found = programs(tree)
+    monitors = [one for one in found if one.name in MONITORS or _script_of(one).partition(".main")[0] in MONITORS]
+    readers = [one for one in found if one.reads and one not in monitors]
+    return tree[0].name == "sleep" or (bool(monitors) and len(monitors) + len(readers) == len(found) > 0)
+
+
+def status_is_no_verdict(process: JobProcess) -> bool:
+    """Return whether a process's exit code says nothing of the job's work."""
+    return process.is_keeper or process.name in (*MONITORS, *FILTERS, "conmon")
+
+
+def _sockets(process: JobProcess, table: str) -> list[list[str]]:
+    """Return the process's rows in one of the kernel's tables of sockets."""
+    own = {target[8:-1] for target in process.open_targets() if target.startswith("socket:")}
+    with suppress(OSError), open(f"/proc/{process.pid}/net/{table}", errors="replace") as rows:
+        column = 6 if table == "unix" else 9
+        return [row for row in map(str.split, rows if own else ()) if own.intersection(row[column : column + 1])]
+    return []
+
+
+def listens(process: JobProcess) -> bool:
+    """Return whether the process is a server."""
+    if any(row[3] == LISTENING for row in _sockets(process, "tcp") + _sockets(process, "tcp6")):
+        return True
+    return any(int(row[3], 16) & ACCEPTS_CONNECTIONS for row in _sockets(process, "unix"))
+
+
+def may_await_work(process: JobProcess) -> bool:
+    """Return whether a process that looks idle may be waiting for a GPU, another machine or a container."""
+    has_connection = bool(_sockets(process, "tcp") or _sockets(process, "tcp6"))
+    return process.is_keeper or has_connection or "/dev/nvidia-uvm" in process.open_targets()
+
+
+def _count_background_shells(script: str) -> int:
+    """Return how many of the script's `&` start code of its own, and not just a program."""
+    functions = {"".join(names) for names in FUNCTION.findall(script)}
+    commands = IN_BACKGROUND.findall(script.replace("\\\n", " "))
+    return sum(bool(COMPOUND.search(command) or functions.intersection(command.split())) for command in commands)
+
+
+def endless_sleeps(script: str) -> set[str]:
+    """Return what `sleep` is given in the script's loops that never end, and nowhere else in its background."""
+    script = re.sub(r"(?:^|\s)#.*", "", script)
+    starts: list[int | None] = []  # of the loops that are open, if they have no condition
+    spans = []
+    for word in LOOP_WORD.finditer(script):
+        if word[1] == "do":
+            head = FOR_EVER.search(script, max(0, word.start() - 100), word.start())
+            starts.append(head.start() if head else None)
+        elif starts and (start := starts.pop()) is not None and not WAY_OUT.search(script, start, word.end()):
+            spans.append(range(start, word.end()))
+    sleeps: dict[bool, set[str]] = {True: set(), False: set()}
+    for sleep in SLEEP.finditer(script):
+        sleeps[any(sleep.start() in span for span in spans)].add("$" if "$" in sleep[1] else sleep[1].strip("'\""))
+    return sleeps[True] - sleeps[False] if _count_background_shells(script) > len(spans) else sleeps[True]
+
+
+def _read_endless_sleeps(shell: JobProcess, job_folder: str) -> set[str]:
+    if not (script := _script_of(shell)):
+        return endless_sleeps(shell.command_line.replace("\0", "\n"))
+    for folder in (f"/proc/{shell.pid}/cwd", job_folder):
+        if os.path.isfile(path := os.path.join(folder, script)):
+            with open(path, errors="replace") as file:
+                return endless_sleeps(file.read(MAX_SCRIPT_BYTES))
+    return set()
+
+
+class EndlessLoops:
+    """Finds loops such as `while true; do …; sleep 5; done`.
+
+    From outside, one looks like a sweep that pauses between its runs, so the shell's script is read.
+    """
+
+    def __init__(self, job_folder: str, bell: int) -> None:
+        self._job_folder, self._bell = job_folder, bell
+        self._readings: dict[str, Errand] = {}
+
+    def is_in_one(self, tree: list[JobProcess]) -> bool:
+        """Return whether all that the tree does now is to sleep in such a loop."""
+        found = programs(tree)
+        shell = next((process for process in tree if found and process.pid == found[0].parent), None)
+        if len(found) != 1 or found[0].name != "sleep" or not shell:
+            return False
+        if (line := shell.command_line) not in self._readings:
+            self._readings[line] = Errand(partial(_read_endless_sleeps, shell, self._job_folder), self._bell)
+        return not {"$", *found[0].command_line.split("\0")[1:2]}.isdisjoint(self._readings[line].result or ())
