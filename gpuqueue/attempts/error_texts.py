@@ -40,10 +40,24 @@ HOST_MEMORY = _any(
 # CUDA's own error does not say whose memory ran out, so the line of code that raised it decides.
 PINS_HOST_MEMORY = _any(r"pin_memory(?! ?= ?false)|pinned|host_?(alloc|register)")
 NAMES_THE_GPU = _any(r"tried to allocate")
-# These exceptions name no cause. If the job has just printed that it is out of GPU memory, that is the cause.
+CUDA = _any(r"(\b|_)(cuda|cudnn|cublas|cusolver|cusparse|cufft|nccl|hip)(?!:\d|\.[a-z]|[ ']*(and|device))")
+# These errors name no cause. If the job has just printed that it is out of GPU memory, that is the cause.
 VAGUE = _any(
     r"(failed|unable) to (create|load|init|alloc|run|launch)|initialization failed|llama_decode returned",
-    r"internalerror|unknownerror|internal:|\b(cuda|cudnn|cublas|nccl)",
+    r"internalerror|unknownerror|internal:",
+    CUDA.pattern,
+)
+# Native code that checks a call prints this and exits. Only then does C flush what it had printed before.
+FAILED_CALL = _any(r"\b(cuda|hip|cumem)\w*[ _(].{0,40}(error|fail)|_status_|\.cu\b|cudaerror|gpuassert")
+# With these a search for a batch size gives up.
+NOTHING_FITS = _any(r"\b(no|not|even|cannot)\b.{0,40}\b(fits?|batch.size|memory)\b|giving up")
+ABOUT_MEMORY = _any(r"memory|allocat|\d ?[mg]i?b\b|(smaller|lower|reduc\w+|decreas\w+).{0,20}batch")
+
+# After one of these, every CUDA call of the process fails, in words that mislead.
+KERNEL_ASSERTION = re.compile(r"([^\s/\\]+:\d+):.*block: \[[\d,]+\], thread: \[[\d,]+\] (Assertion .* failed)")
+STICKY_ERRORS = _any(
+    r"device-side assert triggered|illegal memory access|misaligned address|an illegal instruction was",
+    r"cuda_?error_?(assert|illegal_?(address|instruction))",
 )
 
 # Cards and nodes
@@ -93,7 +107,14 @@ CURES_WHEN_ALONE = {
 
 # Telling the cause from the noise around it
 
-SURVIVABLE = _any(r"warn", r"\bw(\d{4})? ", r"\b(skipping|retrying|halving|reducing|falling back)", r"not a failure")
+# A program says that it goes on after an error. Advice to its user, as in "try reducing", says no such thing.
+GOES_ON = _any(
+    r"(?<!try )(?<!by )(?<!consider )(?<!not )\b(skipping|retrying|halving|reducing|lowering|ignoring|continuing)",
+    r"(?<!while )(?<!when )\btrying\b(?! to)|\bwill (re)?try\b|falling back|going on|carrying on|not a failure",
+    r"\bstarting (afresh|fresh|anew|over|from)",
+)
+# With these a program logs an exception that it does not mean to get past.
+GIVES_UP = _any(r"\b(fatal|unhandled|uncaught|crashed)\b")
 # Exceptions that only report that another process or thread failed.
 ECHOES = _any(
     r"childfailederror|signalexception|processraisedexception|processexitedexception|calledprocesserror",
@@ -107,14 +128,41 @@ CLEAN_UP_FRAMES = _any(r", in (_run_finalizers|_exit_function|_exitfunc|_run_exi
 CLOSING = _any(
     r"^wandb:(?! error)|^set the environment variable hydra_full_error|^error conda\.cli|^srun: ",
     r"torch[./]distributed[./]elastic|\[launch\.py:|destroy_process_group|resource_tracker|^warnings\.warn",
-    r"^[\W_]*$|^traceback \(most",
+    r"^[\W_]*$|^\++ ",  # rules, and bash's `set -x`
 )
-# A message with one of these words is a likelier cause than the lines around it.
-TELLING = _any(
-    r"error(?!\W{0,3}\d\.)|fatal|fail|abort|\bfault|killed|invalid",  # but not a metric, as in error=0.3
-    r"cannot|can't|could not|unable|not found|no such|no space|denied",
+# A line that has nothing but these words, paths and figures says only that the job ends, and not why.
+SAYS_NO_CAUSE = _any(
+    r"(fail|exit|abort|crash|stop|terminat|quit|error|exception)\w*|fatal|critical|died|bye|goodbye",
+    r"an?|the|to|of|in|on|at|for|with|by|due|during|while|and|is|was|has|been|see|check|now|above|details|utc",
+    r"job|run|running|script|program|process|command|train|training|experiment|main|task|rank|stage|seed|logs?",
+    r"code|status|non|zero|returned|occurred|encountered|caught|uncaught|unhandled|unexpected|executing|overrides",
+    r"mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|[ecmp][sd]t|ces?t|gmt|am|pm|real|user|sys",
 )
+# What a program or its wrapper does on the way out, however the work has ended.
+WINDS_DOWN = _any(
+    r"\b(finish(ed|ing)|done|ended|end time|completed?|clean(ing|ed)? ?up|shut(ting)? ?down|clos(ed|ing))\b",
+    r"\b(elapsed|took|duration|total time|sav(ed|ing)|(upload|sync|remov|releas|destroy)(ed|ing))\b",
+)
+LOGGER_PREFIX = _any(
+    r"^.{0,60}?\b(debug|info|warning|error|critical)([: ][\w.]+:| *\| \S+ - | +\[?[\w.]+:\d+\]|\]| - )"
+)
+# How torchrun, DeepSpeed, `subprocess` and `spawn` say that a signal ended their child.
+CHILD_SIGNAL = re.compile(
+    r"(?:exitcode *:|return code =) -(\d{1,2})\b|(?:died with <Signals\.|with signal )(SIG[A-Z]+)"
+)
+KILLED_CHILD = _any(r"\bkilled\b|sigkill|(exit ?code|return code)\D{0,4}-9\b")  # as a data loader's death is reported
 PROGRESS = _any(
     r"\d%\||\d ?(it/s|s/it)|\[=*>?\.*\] - |━",
     r"^\W{0,3}(train\w* )?(epoch|step|iter\w*|batch)\W{0,3}\d|loss\W{1,4}\d",
 )
+_TROUBLE = _any(
+    r"error|fatal|fail|abort|\bfault|killed|invalid",
+    r"cannot|can't|could not|unable|not found|no such|no space|denied",
+    CARD_ERRORS.pattern,
+    NO_KERNEL.pattern,
+)
+_HARMLESS = _any(r"error\W{0,3}\d\.|\b(0|no|without) (fail|error)\w*|(fail|error)\w*[:=] ?0\b")  # metrics, and counts
+
+
+def reads_like_error(lower: str) -> bool:
+    return bool(_TROUBLE.search(_HARMLESS.sub("", lower)))

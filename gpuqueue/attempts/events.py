@@ -130,6 +130,7 @@ class Exited:
     watched: bool = True  # False if it ended while no worker ran
     supervisor_got_term: bool = False  # as every process does at a shutdown
     lost_service: str = ""  # how its tunnel found the service that it uses to be gone
+    kernel_killed: bool = False  # the kernel has just killed a process, maybe one of its own, for lack of memory
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Ending:
     detail: str = ""  # why, in words, unless the command ended by itself
     tail: bytes = b""  # the end of its output
     warning: str = ""  # what its user should know, even if it succeeded
+    kernel_killed: bool = False  # the kernel has just killed a process, maybe one of its own, for lack of memory
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,9 @@ def _by_rule(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: Ru
 def _after_error(failed: Verdict, job_id: int, spec: Spec, ending: Ending, where: RunConditions) -> Verdict:
     request = failed.request
     tail, exit_code = ending.tail.decode(errors="replace"), ending.exit_code or 0
-    diagnosis = diagnose(tail, exit_code, shared=not where.alone, ran_cuda=bool(where.peak_mib))
+    diagnosis = diagnose(
+        tail, exit_code, shared=not where.alone, ran_cuda=bool(where.peak_mib), kernel_killed=ending.kernel_killed
+    )
     failed = replace(failed, failure="exit", reason=diagnosis.reason)
     if diagnosis.oom and request.gpus:
         verdict, may_fit = _after_oom(replace(failed, failure="oom"), diagnosis, where)

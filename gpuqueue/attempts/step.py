@@ -127,7 +127,7 @@ def _after_exit(attempt: LiveAttempt, exited: Exited) -> Outcome:
     exit_code = 1 if attempt.findings.is_refused and exited.exit_code == 0 else exited.exit_code
     if how is StopReason.SERVED:
         exit_code = None  # it tells only how the server takes TERM
-    return _end(unsure, Ending(how, exited.seconds, exit_code, detail, exited.tail, warning))
+    return _end(unsure, Ending(how, exited.seconds, exit_code, detail, exited.tail, warning, exited.kernel_killed))
 
 
 def _unasked_end(attempt: LiveAttempt, exited: Exited, signal: str) -> Cause | StopReason:

@@ -301,3 +301,43 @@ def test_a_failure_that_the_jobs_environment_causes_comes_with_its_cure():
 def test_a_faulty_card_and_a_build_without_kernels_are_told_from_the_programs_own_errors(tail, kind):
     found = diagnose(tail, 1)
     assert (found.card_error, found.no_kernel) == (kind == "card_error", kind == "no_kernel")
+
+
+@pytest.mark.parametrize(
+    ("tail", "exit_code"),
+    [
+        (traceback(TORCH_OOM), 137),
+        (steps(3) + torchrun(-9), 1),
+        ("fit.sh: line 2: 71 Killed    python fit.py\n", 1),
+        (traceback("RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed."), 1),
+    ],
+    ids=["itself", "a rank", "under a wrapper", "a data loader"],
+)
+def test_host_memory_is_blamed_only_if_the_kernel_has_killed_something(tail, exit_code):
+    found = diagnose(tail, exit_code, kernel_killed=True)
+    assert found.reason.startswith("killed by SIGKILL: its node ran out of host memory") and not found.oom
+    assert "host memory" not in diagnose(tail, exit_code).reason
+
+
+def test_a_kill_by_the_kernel_explains_no_job_that_ended_otherwise():
+    assert diagnose("Killed 3 stale loaders\n" + traceback(BUG), 1, kernel_killed=True).reason == BUG
+
+
+@pytest.mark.parametrize("exit_code", [1, 134, 139])
+def test_a_lack_of_memory_that_is_passed_up_in_other_words_stays_the_cause(exit_code):
+    tail = (
+        "alloc_buffer: allocating 900.00 MiB on device 0: cudaMalloc failed: out of memory\n"
+        "llama_model_load: error loading model: unable to allocate backend buffer\n"
+        "srv    operator(): cleaning up before exit...\nmain: exiting due to model loading error\n"
+    )
+    assert diagnose(tail, exit_code).requested_mib == 900
+
+
+def test_a_server_whose_engine_ran_out_of_memory_fails_of_that_whatever_it_logs_then():
+    prefix = "(EngineCore_DP0 pid=17) ERROR 09-28 15:47:24 [core.py:718] "
+    tail = f"{prefix}EngineCore encountered a fatal error.\n"
+    tail += traceback(TORCH_OOM, prefix).replace("<module>", "run_engine_core")
+    tail += "INFO 09-28 15:47:24 [logger.py:41] Received request cmpl-1\n"
+    tail += "ERROR 09-28 15:47:24 [async_llm.py:419] AsyncLLM output_handler failed.\n"
+    tail += traceback("vllm.EngineDeadError: EngineCore encountered an issue.", prefix).replace("<module>", "handle")
+    assert diagnose(tail + "INFO:     Shutting down\n", 1).oom

@@ -8,7 +8,6 @@ import fcntl
 import glob
 import json
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -28,10 +27,7 @@ LEFT_BEHIND = "it left processes behind, which were ended"
 FAILED_BACKGROUND = "{} failed in the background"
 STALLED_BACKGROUND = "it left {} idle in the background, which may have had work to do: `wait` for that, or `kill` it"
 LEFT_CONTAINER = "it left an idle container running"
-KERNEL_KILLED = "its node ran out of host memory, and the kernel killed it: reserve what it needs with --ram"
 TAKE_NEW_CODE = "undo that, or take it with `gpuqueue update --new-code`"
-KILLED_STATUS = 128 + 9
-KILLED_CHILD = re.compile(rb"\bKilled\b|SIGKILL|(?:exit ?code|return code)\D{0,4}-9\b")  # a data loader, or a rank
 
 
 def create_status(folder: Path) -> int:
@@ -124,8 +120,6 @@ class SupervisorLink:
         if error := fields.get("output_error"):
             warnings.append(f"its output could not be written to {fields.get('output')} ({error})")
         tail = self._read(fields.get("tail_bytes", 0), HEADER_BYTES)
-        if fields.get("kernel_killed") and (fields["exit_code"] == KILLED_STATUS or KILLED_CHILD.search(tail)):
-            warnings.insert(0, KERNEL_KILLED)
         return Exited(
             fields["seconds"],
             fields.get("exit_code"),
@@ -134,6 +128,7 @@ class SupervisorLink:
             "; ".join(warnings),
             watched,
             supervisor_got_term=fields.get("got_term", False),
+            kernel_killed=fields.get("kernel_killed", False),
         )
 
     def orphans(self, attempt: LiveAttempt) -> list[psutil.Process]:
