@@ -14,6 +14,7 @@ from gpuqueue.config import user_name
 from gpuqueue.devices.containers import attempts_by_root
 from gpuqueue.model.environment import RUN_VARIABLE
 from gpuqueue.model.gpus import Process
+from gpuqueue.model.secrets import without_secrets
 from gpuqueue.model.text import shorten
 
 MAX_COMMAND_CHARS = 200
@@ -54,7 +55,7 @@ class Names:
             # In a container, the host's pid of a GPU process can be the pid of something else here.
             if self._must_hold_driver and holds_driver(pid) is False:
                 return None
-            command = " ".join(process.cmdline()) or process.name()
+            command = without_secrets(process.cmdline()[:MAX_COMMAND_CHARS]) or process.name()
             return Identity(process, user_name(process.uids().real), shorten(command, MAX_COMMAND_CHARS))
         except (psutil.Error, OSError):
             return known  # the driver lists a process for a moment after its end

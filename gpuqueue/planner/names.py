@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from gpuqueue.model.secrets import is_secret_name
 from gpuqueue.model.text import printable, shorten
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role
 from gpuqueue.planner.roles import main_program
-from gpuqueue.planner.secrets import is_secret_name, may_show
+from gpuqueue.planner.secrets import may_show
 from gpuqueue.shell import programs
 from gpuqueue.shell.flags import flag_values
 from gpuqueue.shell.launchers import ASSIGNMENT, unwrap

@@ -4,29 +4,15 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
+from gpuqueue.model.secrets import MIN_CHARS, MIN_UNNAMED_CHARS, URL_WITH_PASSWORD, is_secret_name
 from gpuqueue.model.text import shorten
 from gpuqueue.planner.commands import Draft
 from gpuqueue.planner.quoting import code_in, quote, substitute, variable
 
-SECRET_NAME = re.compile(
-    r"(?:^|[-_.])(?:(?:api|access|auth)?(?:token|key)|secret|password|passwd|pass|credentials?)\d*$|secret|password",
-    re.IGNORECASE,
-)
-# A loop's `key`, or a tokenizer's `eos_token`.
-HARMLESS_NAME = re.compile(r"^-*key$|(?:eos|bos|pad|mask|unk|sep|cls|max|num|sort|input|label|text|metric)[-_]", re.I)
 # Paths with folders, file names and numbers are settings. Addresses and search paths may hold anything.
 SETTING = re.compile(r"[\w+,./ -]{0,60}")
-URL_WITH_PASSWORD = re.compile(r"[\w+.-]+://[^/@\s:]*:[^/@\s]+@")
-MIN_CHARS = 4
-MIN_UNNAMED_CHARS = 12
 MAX_SHOWN_CHARS = 1000
-
-
-@lru_cache(maxsize=4096)
-def is_secret_name(name: str) -> bool:
-    return bool(SECRET_NAME.search(name)) and (name == "KEY" or not HARMLESS_NAME.search(name))
 
 
 def may_show(name: str, value: str, inherited: Mapping[str, str]) -> bool:

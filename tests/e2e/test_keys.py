@@ -150,7 +150,7 @@ def test_a_new_key_takes_over_every_job_and_locks_the_old_one_out(lab):
     assert "again" in lab.run("connect", input=old_line, env=second, code=2).stderr
     lab.run("connect", input=lab.client.invite(me=True), env=second)
     assert [(job.state, job.attempts) for job in lab.client.wait("1-2")] == [("succeeded", 1)] * 2
-    assert lab.client.logs(waiting) == f"{SECRET}\n"
+    assert lab.client.logs(waiting) == "[hidden-from-the-log]\n"
 
 
 @pytest.mark.slow
@@ -199,7 +199,7 @@ def test_a_releases_unsealed_jobs_are_sealed_once_leave_redis_files_and_run(lab,
     assert "sealed 1 stored job" in lab.run("key").stderr
     until(lambda: not is_readable(lab))
     lab.add("a")
-    assert lab.client.wait(1)[0].state == "succeeded" and lab.client.logs(1) == f"{SECRET}\n"
+    assert lab.client.wait(1)[0].state == "succeeded" and lab.client.logs(1) == "[hidden-from-the-log]\n"
     assert lab.client.wait(lab.client.submit(like=1))[0].state == "succeeded"
 
 

@@ -18,6 +18,7 @@ from gpuqueue.model import environment, inheritance, ranks
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.output import output_path
 from gpuqueue.model.resources import CPUS
+from gpuqueue.model.secrets import texts_to_hide
 from gpuqueue.store.connection import Store
 from gpuqueue.worker.folder import WorkerFolder, open_fifo
 from gpuqueue.worker.node import network
@@ -193,6 +194,7 @@ class Launcher:
             **asdict(self.limits(attempt)),
             "patience_s": LATER_PATIENCE_S if attempt.queue.hung_path else FIRST_PATIENCE_S,
             "awaits_background": not spec.service and spec.command.partition(" ")[0] not in END_WITH_THEIR_SHELL,
+            "secrets": texts_to_hide(users_env, launch.private.prelude),
             "segment_bytes": SEGMENT_BYTES,
             "account": account and account._asdict(),
         }

@@ -1,34 +1,21 @@
 """Writes a job's log to the node's own disk, in segments that are named by their offset."""
 
 import os
-import re
 from contextlib import suppress
 
+from .hiding import SecretFilter, without_tokens
 from .status import TAIL_BYTES
 
 SEGMENT_BYTES = 128 * 1024**2
 LATE_SEGMENTS = 3  # how many of the latest segments are kept, besides the first
-HIDDEN = b"[hidden-from-the-log]"
-LINK_TOKEN = rb"([?&](?:access_)?token=)(?:%s)?[\w.~%%+-]+" % re.escape(HIDDEN)
-CONTEXT_BYTES = 64  # more than a token's name and HIDDEN
-
-
-def without_tokens(data: bytes, written: bytes) -> bytes:
-    """Hide the token in a link such as Jupyter prints. The whole lab can read a log, and could sign in with it.
-
-    The link may have begun in what is `written` already.
-    """
-    before = written[-CONTEXT_BYTES:]
-    if b"token=" not in (text := before + data):
-        return data
-    return re.sub(LINK_TOKEN, rb"\1" + HIDDEN, text)[len(before) :]
 
 
 class LogWriter:
     """Writes one attempt's log. Output that cannot be written is dropped: the job matters more than its log."""
 
-    def __init__(self, folder: int, segment_bytes: int) -> None:
+    def __init__(self, folder: int, segment_bytes: int, secrets: list[tuple[str, str]]) -> None:
         self.folder, self.segment_bytes = folder, segment_bytes
+        self._secrets = SecretFilter(secrets)
         self.tail = b""
         self.fd: int | None = None
         self.starts = sorted(int(name[:-4]) for name in os.listdir(folder) if name[:-4].isdigit())
@@ -40,6 +27,12 @@ class LogWriter:
                 self.tail = last.read(TAIL_BYTES)
 
     def write(self, data: bytes) -> None:
+        self._append(self._secrets.pass_on(data))
+
+    def finish(self) -> None:
+        self._append(self._secrets.rest())
+
+    def _append(self, data: bytes) -> None:
         data = without_tokens(data, self.tail)
         self.tail = (self.tail + data)[-TAIL_BYTES:]
         with suppress(OSError):

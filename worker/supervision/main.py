@@ -146,7 +146,7 @@ class Supervisor:
                 return answer
 
     def watch(self) -> None:
-        log = LogWriter(self.log_folder, self.segment_bytes)
+        log = LogWriter(self.log_folder, self.segment_bytes, self.order["secrets"])
         touch_at, output = time.monotonic() + 0.2, [self.reading]
         while self.reap():
             due_at = min(self.stopping.carry_on(), self.background.due_at)
@@ -173,6 +173,7 @@ class Supervisor:
         if self.status.fields.get("exit_code") and not self.stopped:
             self.copy_errors(log)
             self.status.fields["kernel_killed"] = self.kernel_kills.any()
+        log.finish()
         if (watch := self.order["watch"]) and edits.ran_unseen(watch):
             ran_s = time.monotonic() - self.status.fields["started"]
             self.attend(Errand(partial(edits.note_edits, watch, ran_s), self.bell), PATIENCE_S)

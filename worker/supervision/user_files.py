@@ -113,6 +113,7 @@ def new_end(path: str, appended: bool, before: list[int] | None) -> bytes:
     if (now := stamp(path)) and now != before:
         with suppress(OSError), open(path, "rb") as file:
             old_bytes = before[1] if before and appended and before[1] <= now[1] else 0  # or it was emptied first
-            file.seek(max(now[1] - TAIL_BYTES, old_bytes))
-            return file.read(TAIL_BYTES)
+            is_cut = file.seek(max(now[1] - TAIL_BYTES, old_bytes)) > old_bytes
+            end = file.read(TAIL_BYTES)
+            return end.split(None, 1)[-1] if is_cut and end.strip() else end  # its first word may be half a secret
     return b""

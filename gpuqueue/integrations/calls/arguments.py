@@ -19,8 +19,8 @@ from typing import Any
 
 import cloudpickle
 
+from gpuqueue.model.secrets import is_secret_name
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.planner.secrets import is_secret_name
 
 MAX_WORDS = 1000  # an argument with more words than this counts as one value
 MAX_VALUE_CHARS = 500

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from gpuqueue.model.secrets import is_secret_name
 from gpuqueue.planner import addresses, roles
 from gpuqueue.planner.commands import Command, Parts, Role, piped
 from gpuqueue.planner.evaluate import waiting
@@ -13,7 +14,7 @@ from gpuqueue.planner.evaluate.sites import WORD_END, Site, WaitSite, read_frame
 from gpuqueue.planner.evaluate.state import ScriptState, needs_status
 from gpuqueue.planner.evaluate.unknowns import MARK
 from gpuqueue.planner.quoting import quote
-from gpuqueue.planner.secrets import hide_secrets, is_secret_name
+from gpuqueue.planner.secrets import hide_secrets
 from gpuqueue.shell import programs
 from gpuqueue.shell.launchers import unwrap
 

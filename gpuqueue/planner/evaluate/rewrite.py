@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuqueue.model.secrets import is_secret_name
 from gpuqueue.planner.commands import EMPTY, Frame, FrameKind
 from gpuqueue.planner.evaluate import analysis, conditions, loops
 from gpuqueue.planner.evaluate.bash import DO, ask, late
@@ -13,7 +14,6 @@ from gpuqueue.planner.evaluate.conditions import Choice, Leaf
 from gpuqueue.planner.evaluate.sites import WORD_END, ChoiceSite, Site, StageShape, WaitSite, WordShape, round_words
 from gpuqueue.planner.evaluate.waiting import MAY_WAIT, Wait, WaitFinder
 from gpuqueue.planner.quoting import quote
-from gpuqueue.planner.secrets import is_secret_name
 from gpuqueue.shell.location import Location
 from gpuqueue.shell.parser import Parser
 from gpuqueue.shell.tree import (

@@ -30,6 +30,7 @@ ORDER = {
     "warning_signal": "",
     "warning_s": 0,
     "patience_s": 60,
+    "secrets": [],
     "segment_bytes": 2**20,
     "watch": None,
     "awaits_snapshots": False,

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from gpuqueue.worker.supervision.log import without_tokens
+from gpuqueue.worker.supervision.hiding import SecretFilter, without_tokens
+from gpuqueue.worker.supervision.status import TAIL_BYTES
 
 
 def test_a_long_log_keeps_its_start_and_its_end_and_says_what_is_missing(job):
@@ -39,3 +42,23 @@ def test_a_token_is_hidden_however_its_link_is_cut_up(piece_bytes):
     for start in range(0, len(line), piece_bytes):
         written += without_tokens(line[start : start + piece_bytes], written)
     assert written == b"open http://host/lab?token=[hidden-from-the-log] now\n" * 3
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 2, 5, 17, 1000])
+def test_a_secret_is_hidden_however_it_is_cut_up_and_all_else_arrives(piece_bytes):
+    secrets, line = SecretFilter([("", "made-made-up-key"), ("PW=", "admin")]), b"made-made-made-up-key PW=admin admin "
+    stream = line * 3 + b"made-made"
+    pieces = [secrets.pass_on(stream[start : start + piece_bytes]) for start in range(0, len(stream), piece_bytes)]
+    shown = re.sub(rb"m?a?d?\[hidden-from-the-log]", b"*", b"".join(pieces) + secrets.rest())
+    assert shown == b"made-* PW=* admin " * 3 + b"made-made"
+
+
+def test_a_prompt_that_ends_as_a_secret_begins_is_not_held_back():
+    assert SecretFilter([("", "sk-made-up-key")]).pass_on(b"\r12 it/s") == b"\r12 it/s"
+
+
+def test_the_copied_end_of_an_error_file_has_no_half_of_a_secret(job):
+    command = f"(echo made-up-secret-value; yes | head -c {TAIL_BYTES - 14}) > errors; exit 3"
+    job.start(command, error_files=[("errors", False)], secrets=[("", "made-up-secret-value")])
+    job.outcome()
+    assert job.log().endswith("y\n") and "value" not in job.log()
