@@ -4,17 +4,21 @@ A request names each job with the state in which the user saw it, so that a job 
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from gpuqueue.client import Client, actions, retrying
+from gpuqueue import config
+from gpuqueue.client import Client, actions, steering
 from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
-from gpuqueue.model.states import RETRY, STATES, Action
+from gpuqueue.model.outcome import Effect
+from gpuqueue.model.states import ACTIONS, STATES, Action
 from gpuqueue.model.units import format_ids, parse_ranges
 
 MAX_JOBS = 1_000_000
 MAX_RANGES_SHOWN = 12
+MAX_JOBS_TRIED = 1000
 EXPECTED_BODY = 'send {"seen": {"queued": "7,12-40"}}: the ids of the jobs, by the states in which they were seen.'
 
 
@@ -26,7 +30,29 @@ class OthersJobs(GpuqueueError):
         self.owners = owners
 
 
-def preview(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
+def offered(client: Client, view: View, wanted: Filter) -> dict[str, list[str]]:
+    """Return, for each action that would change some job that passes the filter, the states of those jobs."""
+    finder = view.finder(wanted)
+    buttons = {name: action for name, action in ACTIONS.items() if action.has_button}
+    found: dict[str, list[str]] = {}
+    for state in dict.fromkeys(state for action in buttons.values() for state in action.states):
+        meant = {name for name, action in buttons.items() if state in action.states}
+        ids = finder.first_in(state, 1)
+        if ids and not meant <= _available(client, ids):
+            ids = finder.first_in(state, MAX_JOBS_TRIED)
+            if len(ids) < MAX_JOBS_TRIED:  # past that, a button too many is better than one that is missing
+                meant &= _available(client, ids)
+        if ids:
+            for name in meant:
+                found.setdefault(name, []).append(state)
+    return found
+
+
+def _available(client: Client, ids: Iterable[int]) -> set[str]:
+    return {name for names in actions.available(client.connection, ids).values() for name in names}
+
+
+def targets(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
     """Return what an action by filter would touch, for the user to confirm, and the request that then does it."""
     found = actions.targets(client.connection, action, wanted)
     return {
@@ -37,24 +63,38 @@ def preview(client: Client, action: Action, wanted: Filter) -> dict[str, Any]:
     }
 
 
+def preview(client: Client, action: Action, body: object) -> dict[str, Any]:
+    """Return what the user should know before this request is sent: which other jobs it would change."""
+    seen, _ = _parse_request(body)
+    previewed = steering.preview(client.connection, action, Selection.as_seen(seen), force=True)
+    return {"warnings": previewed.expected.warnings(config.user_name())}
+
+
 def apply(client: Client, action: Action, body: object) -> dict[str, Any]:
-    """Act on the jobs that are still as the user saw them. Return which were changed, and which were left alone."""
-    if not isinstance(body, dict):
-        raise InputError(EXPECTED_BODY)
-    seen, force = _parse_seen(body.get("seen")), body.get("force") is True
+    """Act on the jobs that are still as the user saw them. Return what has happened, in sentences."""
+    seen, force = _parse_request(body)
+    me = config.user_name()
+    previewed = steering.preview(client.connection, action, Selection.as_seen(seen), force=True)
     # Asked even of root, who needs no --force on the command line: anyone with the token may be at the page.
-    if not force and (owners := actions.other_owners(client.connection, list(seen))):
+    if not force and (owners := sorted({record.user for record in previewed.records} - {me})):
         raise OthersJobs(owners)
     notes: list[str] = []
-    if action is RETRY:
-        done = retrying.retry(client.connection, Selection.as_seen(seen), None, force, {}, False, notes.append)
-    else:
-        done = getattr(client, action.name)(Selection.as_seen(seen), force=force)
-    left = sorted(seen.keys() - set(done))
-    if not done:
+    outcome = steering.carry_out(client.connection, previewed, note=notes.append)
+    left = sorted(seen.keys() - set(outcome.ids))
+    if not outcome.ids:
         raise GpuqueueError(f"{_why_not(client, left[0], seen[left[0]])}; nothing was changed.")
-    ids, left_ids = format_ids(done, MAX_RANGES_SHOWN), format_ids(left, MAX_RANGES_SHOWN)
-    return {"count": len(done), "ids": ids, "left": left_ids} | ({"notes": notes} if notes else {})
+    lines = outcome.report(me)
+    if left:
+        lines.append(f"Job {format_ids(left, MAX_RANGES_SHOWN)} had changed or did not allow it, and was left alone.")
+    lines += [f"Note: {note}." for note in notes]
+    return {"lines": lines, "is_plain": len(lines) == 1 and all(job.effect is Effect.DONE for job in outcome.jobs)}
+
+
+def _parse_request(body: object) -> tuple[dict[int, list[str]], bool]:
+    """Return the states in which the user saw each job, and whether the request is forced."""
+    if not isinstance(body, dict):
+        raise InputError(EXPECTED_BODY)
+    return _parse_seen(body.get("seen")), body.get("force") is True
 
 
 def _parse_seen(given: object) -> dict[int, list[str]]:

@@ -7,12 +7,11 @@ from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException
 
 from gpuqueue.client import Client, logs, usage
-from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter
 from gpuqueue.dashboard import actions, documents, metrics, overview
 from gpuqueue.dashboard.guard import Guard, problem
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, OlderWorkers, Unreachable
-from gpuqueue.model.spreadsheet import jobs_csv, usage_csv
+from gpuqueue.model.spreadsheet import usage_csv
 from gpuqueue.model.states import ACTIONS
 from gpuqueue.model.usage import Grouping, Report
 
@@ -103,12 +102,12 @@ def create_app(client: Client, token: str) -> Flask:
     def usage_table() -> Response:
         report = _usage(client, Grouping.USER)
         name = f"usage-{report.since}-to-{report.until}.csv"
-        return Response(usage_csv(report), mimetype="text/csv", headers=_saved_as(name))
+        return Response(usage_csv(report, for_spreadsheet=True), mimetype="text/csv", headers=_saved_as(name))
 
     @app.get("/internal/jobs.csv")
     def job_table() -> Response:
-        found = View(client.connection).cluster(_filter(), None).jobs
-        return Response(jobs_csv(found), mimetype="text/csv", headers=_saved_as("jobs.csv"))
+        table = documents.job_table(client, _filter(), request.args.get("ids"), request.args.get("zone"))
+        return Response(table, mimetype="text/csv", headers=_saved_as("jobs.csv"))
 
     @app.get("/internal/jobs")
     def job_list() -> Response:
@@ -138,10 +137,14 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get(f"/internal/targets/{ACTION}")
     def targets(action: str) -> Response:
-        return jsonify(actions.preview(client, ACTIONS[action], _filter()))
+        return jsonify(actions.targets(client, ACTIONS[action], _filter()))
+
+    @app.post(f"/internal/preview/{ACTION}")
+    def preview(action: str) -> Response:
+        return _for_page(actions.preview(client, ACTIONS[action], request.get_json()))
 
     @app.post(f"/internal/{ACTION}")
     def steer(action: str) -> Response:
-        return jsonify(actions.apply(client, ACTIONS[action], request.get_json()))
+        return _for_page(actions.apply(client, ACTIONS[action], request.get_json()))
 
     return app

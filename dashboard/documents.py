@@ -1,13 +1,15 @@
 """Builds the JSON that the page reads. Each document's size is bounded, however many jobs wait or print."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
-from gpuqueue.client import Client, jobs, logs
+from gpuqueue import config
+from gpuqueue.client import Client, actions, jobs, logs, select
 from gpuqueue.client.jobs import View
-from gpuqueue.client.select import Filter
+from gpuqueue.client.select import Filter, searched_id
+from gpuqueue.dashboard import actions as page_actions
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.descriptions import (
     format_options,
@@ -16,9 +18,10 @@ from gpuqueue.model.descriptions import (
     undelivered_notes,
     undo_notes,
 )
+from gpuqueue.model.spreadsheet import jobs_csv
 from gpuqueue.model.states import ACTIONS, ACTIVE_STATES, DISPLAY_ORDER, ENDED_STATES, WAITING_STATES
 from gpuqueue.model.text import printable, shorten
-from gpuqueue.model.units import format_ids
+from gpuqueue.model.units import format_ids, parse_ranges
 from gpuqueue.model.usage import DAY_S, Figure, GpuState, Report, Sums, hours
 
 MAX_RUNNING_LISTED = 2000
@@ -45,7 +48,7 @@ def states_module() -> str:
         "WAITING": WAITING_STATES,
         "ENDED": ENDED_STATES,
         "ACTIONS": {
-            name: {"label": name.capitalize(), "done": action.past_tense, "states": action.states}
+            name: {"label": name.capitalize(), "states": action.states}
             for name, action in ACTIONS.items()
             if action.has_button
         },
@@ -65,24 +68,50 @@ def job_list(client: Client, wanted: Filter, limit: int) -> Document:
     view = View(client.connection)
     active = sum(count for state, count in view.counts().items() if state in ACTIVE_STATES)
     ids, truncated = view.find(wanted, limit + min(MAX_RUNNING_LISTED, active))
+    available = actions.available(client.connection, ids)
     listed = [
-        job.to_json() | {"command": shorten(job.command, MAX_LISTED_CHARS)} for job in view.read(ids, max_after=0)
+        job.to_json() | {"command": shorten(job.command, MAX_LISTED_CHARS), "actions": available.get(job.id, [])}
+        for job in view.read(ids, max_after=0)
     ]
     batch = view.batches(jobs.read_batches(client.connection, [] if wanted.batch is None else [wanted.batch]))
+    # The buttons for all that pass take only my own jobs, unless the filter names a user or a batch.
+    steered = wanted if wanted.user or batch else replace(wanted, user=config.user_name())
+    if wanted == Filter():
+        offered = {}
+    elif truncated:
+        offered = page_actions.offered(client, view, steered)
+    else:
+        offered = _offered_for([job for job in listed if steered.user in (None, job["user"])])
     return {
         "now": view.roster.now,
         "jobs": listed,
         "truncated": truncated,
+        "first": searched_id(wanted.text),
+        "offered": offered,
         "batch": batch[0].to_json() if batch else None,
     }
+
+
+def _offered_for(listed: Sequence[Document]) -> dict[str, list[str]]:
+    """Return what `actions.offered` does, for a list that is whole."""
+    states = {name: {job["state"] for job in listed if name in job["actions"]} for name in ACTIONS}
+    return {name: sorted(some) for name, some in states.items() if some and ACTIONS[name].has_button}
+
+
+def job_table(client: Client, wanted: Filter, ticked: str | None, zone: str | None) -> bytes:
+    """Return a CSV file of the ticked jobs, or else of all that pass the filter. Its dates are in the viewer's zone."""
+    view = View(client.connection)
+    ids = select.existing(client.connection, parse_ranges([ticked])) if ticked else view.find(wanted, None)[0]
+    return jobs_csv(view.read(ids), zone or "UTC", for_spreadsheet=True)
 
 
 def one_job(client: Client, job_id: str) -> Document:
     """Return a job with its ended attempts, and the memory samples of the one that runs."""
     job = client.job(job_id)
+    available = actions.available(client.connection, [job.id])
     return {
         "now": View(client.connection).roster.now,
-        "job": job.to_json() | {"after": format_ids(job.after, 10)},
+        "job": job.to_json() | {"after": format_ids(job.after, 10), "actions": available.get(job.id, [])},
         "attempts": [asdict(attempt) for attempt in client.attempts(job)],
         "memory_source": memory_source(job.mem_source),
         "options": format_options(jobs.options(client.connection, job.id)),

@@ -11,21 +11,31 @@ const NOTICE_MS = 6000;
 const ENDING = "A running job is stopped, and loses what it has not saved.";
 
 let noticeTimer;
+let isActing = false; // while a question is being prepared, a further click must not open a second one
 
-function notify(text, kind = "") {
-  const box = document.getElementById("notice");
-  render(html`<p class=${kind}><${Prose} text=${text} /></p>`, box);
+const closeNotice = () => render(null, document.getElementById("notice"));
+
+// A notice that says more than "done" stays until it is closed.
+function notify(lines, { kind = "", stays = false } = {}) {
+  render(
+    html`<p class="notice ${kind}">
+      ${lines.map((line) => html`<span><${Prose} text=${line} /></span>`)}
+      ${stays && html`<button onClick=${closeNotice}>Close</button>`}
+    </p>`,
+    document.getElementById("notice"),
+  );
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => render(null, box), NOTICE_MS);
+  if (!stays) noticeTimer = setTimeout(closeNotice, NOTICE_MS);
 }
 
-function confirmed(question, detail, yes) {
+function confirmed(question, detail, yes, warnings = []) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.setAttribute("aria-label", question);
   render(
     html`<form method="dialog">
       <h2>${question}</h2>
       <p>${detail}</p>
+      ${warnings.length > 0 && html`<p class="why held">${warnings.map((line) => html`<span>${line}</span>`)}</p>`}
       <div class="buttons"><button value="" autofocus>Go back</button><button value="yes" class="danger">${yes}</button></div>
     </form>`,
     dialog,
@@ -58,42 +68,49 @@ function targetOf(jobs) {
 
 const named = (count, ids) => (count === 1 ? `job ${ids}` : plural(count, "job"));
 
+async function post(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  return (await ask(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+}
+
 async function send(action, seen) {
-  const post = (force) =>
-    ask(action, {
-      method: "POST",
-      headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ seen, force }),
-    });
-  return post(false).catch(async (error) => {
+  return post(action, { seen }).catch(async (error) => {
     if (!error.owners) throw error;
     const { label } = ACTIONS[action];
     const me = session.user;
     const detail = `This touches the work of ${error.owners.join(", ")}. It is recorded on the job as done by ${me}.`;
-    return (await confirmed(`${label} someone else's work?`, detail, `${label} anyway`)) && post(true);
+    const isMeant = await confirmed(`${label} someone else's work?`, detail, `${label} anyway`);
+    return isMeant && post(action, { seen, force: true });
   });
 }
 
 // `which` is {jobs}, as they are on the screen, or a {filter}, whose jobs the server names first.
 async function act(action, { jobs, filter }) {
-  const { label, done } = ACTIONS[action];
+  if (isActing) return;
+  isActing = true;
+  closeNotice();
   try {
     const { counts, ids, seen } = jobs
       ? targetOf(jobs)
       : await (await ask(`targets/${action}?${query(filter)}`)).json();
     const count = sum(Object.values(counts), (n) => n);
-    if (!count) return notify(`No such job is left to ${action}.`);
-    const what = `${label} ${named(count, ids)}`;
+    if (!count) {
+      notify([`No such job is left to ${action}.`]);
+      return;
+    }
+    const { warnings } = await post(`preview/${action}`, { seen });
+    const what = `${ACTIONS[action].label} ${named(count, ids)}`;
     const stops = action === "cancel" && (filter || ACTIVE.some((state) => counts[state]));
     const detail = `Job ${ids}: ${countsText(counts)}. ${stops ? ENDING : ""}`;
-    if ((action === "cancel" || count > 1 || filter) && !(await confirmed(`${what}?`, detail, what))) return undefined;
-    const reply = await (await send(action, seen))?.json?.();
-    const left = reply?.left ? ` Job ${reply.left} had changed or did not allow it, and was left alone.` : "";
-    const notes = (reply?.notes ?? []).map((note) => ` Note: ${note}.`).join("");
-    return reply && notify(`${done} ${named(reply.count, reply.ids)}.${left}${notes}`);
+    const asks = action === "cancel" || count > 1 || filter || warnings.length > 0;
+    if (asks && !(await confirmed(`${what}?`, detail, what, warnings))) return;
+    isActing = false;
+    const reply = await send(action, seen);
+    if (reply) notify(reply.lines, { stays: !reply.is_plain });
   } catch (error) {
-    return notify(error.message, "bad");
+    notify([error.message], { kind: "bad" });
   } finally {
+    isActing = false;
     refreshNow();
   }
 }
@@ -101,21 +118,27 @@ async function act(action, { jobs, filter }) {
 const button = (action, text, which, disabled) =>
   html`<button class="action ${action}" disabled=${disabled} onClick=${() => act(action, which)}>${text}</button>`;
 
-// A button for each action that applies to some of `jobs`. They have no keys, so that the focus stays where Hold turns
-// into Release.
-export function Actions({ jobs, disabled }) {
+// Someone chose to cancel the cancelled jobs, so among several jobs their retry has a button of its own.
+const isByState = (action) => action === "retry";
+
+// A button for each action that would change some of `jobs`. They have no keys, so that the focus stays where Hold
+// turns into Release.
+export function Actions({ jobs, disabled, several }) {
   return Object.entries(ACTIONS).flatMap(([action, { label, states }]) => {
-    const some = jobs.filter((job) => states.includes(job.state));
-    return some.length ? button(action, label, { jobs: some }, disabled) : [];
+    const some = jobs.filter((job) => job.actions.includes(action));
+    const groups =
+      several && isByState(action)
+        ? states.map((state) => [`${label} ${state}`, some.filter((job) => job.state === state)])
+        : [[label, some]];
+    return groups.flatMap(([text, group]) => (group.length ? button(action, text, { jobs: group }, disabled) : []));
   });
 }
 
-// The same for all jobs that pass `filter`, which are in the states `present`. Someone chose to cancel the cancelled
-// jobs, so their retry has a button of its own.
-export function FilterActions({ filter, present, noun }) {
+// The same for all jobs that pass `filter`. `offered` has the states in which each action would change one of them.
+export function FilterActions({ filter, offered, noun }) {
   return Object.entries(ACTIONS).flatMap(([action, { label, states }]) => {
-    const some = states.filter((state) => present.includes(state));
-    if (action === "retry")
+    const some = states.filter((state) => offered[action]?.includes(state));
+    if (isByState(action))
       return some.map((state) => button(action, `${label} ${state}`, { filter: { ...filter, state } }));
     return some.length ? button(action, `${label} ${noun}`, { filter }) : [];
   });

@@ -31,7 +31,7 @@ function Batch({ batch, now }) {
       )}
     </div>
     <span class="detail">
-      <span>#${batch.id} ${batch.user}${setbacks.map((state) => html`, <span class="toned ${state}">${number(counts[state])} ${state}</span>`)}</span>
+      <span>#${batch.id} <button class="link user" title="Show their jobs" onClick=${() => showJobs({ user: batch.user })}>${batch.user}</button>${setbacks.map((state) => html`, <span class="toned ${state}">${number(counts[state])} ${state}</span>`)}</span>
       <span>${outlook(batch, now)}</span>
     </span>
   </li>`;

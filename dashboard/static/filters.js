@@ -10,6 +10,7 @@ const TABS = {
   "": "All",
   [ACTIVE.join()]: "Running",
   [WAITING.join()]: "Waiting",
+  held: "Held",
   ...Object.fromEntries(["failed", ...ENDED].map((state) => [state, state[0].toUpperCase() + state.slice(1)])),
 };
 const PERIODS = {

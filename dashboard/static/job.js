@@ -19,7 +19,7 @@ function Outputs({ paths }) {
 
 function Facts({ job, attempts, now, options, memory_source: source, host_use: hostUse, undone }) {
   const facts = {
-    User: job.user,
+    User: html`<button class="link" title="Show their jobs" onClick=${() => showJobs({ user: job.user })}>${job.user}</button>`,
     Batch: html`<button class="link" title="Show its jobs" onClick=${() => showJobs({ batch: job.batch })}>${job.batch}</button>`,
     Where:
       place(job) ||

@@ -4,10 +4,11 @@ import { Actions, FilterActions } from "./actions.js";
 import { Download } from "./download.js";
 import { Filters } from "./filters.js";
 import { isRefusal, useLive } from "./live.js";
-import { jobLink, query } from "./route.js";
+import { jobLink, narrow, query } from "./route.js";
 import { session } from "./signin.js";
 import { ENDED, STATES } from "./states.js";
 import {
+  clock,
   countsText,
   duration,
   gib,
@@ -18,6 +19,7 @@ import {
   place,
   plural,
   ranFor,
+  ranges,
   State,
   size,
   startsAbout,
@@ -27,6 +29,7 @@ import {
 } from "./ui.js";
 
 const LIMITS = [100, 300, 1000];
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const CAN_HOVER = matchMedia("(hover: hover)").matches; // on a touch screen, what was last tapped stays hovered
 
 // What runs, then what waits, then the latest to end.
@@ -34,10 +37,11 @@ const rank = (job) => (ENDED.includes(job.state) ? STATES.length : STATES.indexO
 const byUrgency = (a, b) => rank(a) - rank(b) || b.finished_at - a.finished_at || a.id - b.id;
 
 // While someone points at a row, is on one by keyboard or has selected text, the rows of one filter keep their places.
-function useOrder(jobs, body, filter) {
+// The job with the id `first`, which a search for that number names, stands above all others.
+function useOrder(jobs, body, filter, first) {
   const places = useRef(new Map());
   const placedFor = useRef(filter);
-  const sorted = jobs.toSorted(byUrgency);
+  const sorted = jobs.toSorted((a, b) => (b.id === first) - (a.id === first) || byUrgency(a, b));
   const attended =
     body?.querySelector(":focus-visible") || (CAN_HOVER && body?.matches(":hover")) || holdsSelection(body);
   if (attended && placedFor.current === filter) {
@@ -63,28 +67,27 @@ const Row = ({ job, now, chosen, toggle, outdated }) => html`<tr class=${chosen 
     <a href=${jobLink(job.id)} title=${job.command}>${job.name || job.command}</a>
     ${job.reason && job.state !== "held" && html`<span class="reason ${job.state}"><${Prose} text=${job.reason} /></span>`}
   </td>
-  <td class="user">${job.user}</td>
+  <td class="user"><button class="link" title="Show only this user's jobs" onClick=${() => narrow({ user: job.user })}>${job.user}</button></td>
+  <td class="batch"><button class="link" title="Show only the jobs of batch ${job.batch}" onClick=${() => narrow({ batch: job.batch })}>${job.batch}</button></td>
   <td class="place">${place(job)}</td>
   <td class="memory">${memory(job)}</td>
   <td class="util">${job.util == null ? "" : `${job.util}%`}</td>
   <td class="time" title=${startsAbout(job, now)}>
     ${job.expected_start_at ? html`<span class="detail">in ~${duration(job.expected_start_at - now)}</span>` : ranFor(job, now)}
   </td>
+  <td class="ended">${job.finished_at && clock(job.finished_at)}</td>
   <td class="actions"><${Actions} jobs=${[job]} disabled=${outdated} /></td>
 </tr>`;
 
 // Actions on all jobs that pass the filter, listed or not. Without a user or a batch, they take only my own.
-function Toolbar({ filter, jobs, batch, truncated }) {
+function Toolbar({ filter, batch, offered }) {
   const me = session.user;
   const wanted = { ...filter, user: filter.user || (batch ? "" : me) };
-  const may = (state) => !filter.state || filter.state.split(",").includes(state);
-  const listed = (state) => jobs.some((job) => job.state === state && (batch || job.user === wanted.user));
-  const present = STATES.filter((state) => may(state) && (truncated ? !batch || batch.counts[state] : listed(state)));
   const wholeBatch = batch && query(filter) === query({ batch: filter.batch });
   const about = wholeBatch
     ? `Batch ${batch.id} of ${batch.user}: ${countsText(batch.counts)}`
     : `All ${wanted.user === me ? "my" : `${wanted.user || batch.user}'s`} jobs that match`;
-  const buttons = FilterActions({ filter: wanted, present, noun: wholeBatch ? "batch" : "all" });
+  const buttons = FilterActions({ filter: wanted, offered, noun: wholeBatch ? "batch" : "all" });
   return (batch || buttons.length > 0) && html`<div class="toolbar"><span>${about}</span>${buttons}</div>`;
 }
 
@@ -96,7 +99,7 @@ export function JobList({ filter, counts, paused }) {
   const refused = isRefusal(error);
   const outdated = answered !== asked || Boolean(error); // the rows may be those of an earlier filter
   const body = useRef();
-  const jobs = useOrder(refused ? [] : (data?.jobs ?? []), body.current, answered);
+  const jobs = useOrder(refused ? [] : (data?.jobs ?? []), body.current, answered, data?.first);
 
   const [ids, setIds] = useState(new Set());
   useLayoutEffect(() => setIds(new Set()), [asked]);
@@ -112,6 +115,7 @@ export function JobList({ filter, counts, paused }) {
     setEntered(null);
   });
 
+  const exported = query({ ...filter, ids: ranges(chosen.map((job) => job.id)), zone: ZONE });
   const more = LIMITS.find((n) => n > limit);
   return html`<section id="jobs" class="panel joblist" tabindex="-1" aria-label="Jobs" aria-busy=${answered !== asked}>
     <header><h2>Jobs</h2><${Filters} filter=${filter} counts=${counts} onEnter=${setEntered} /></header>
@@ -120,9 +124,10 @@ export function JobList({ filter, counts, paused }) {
       <thead><tr>
         <th class="choose"><input type="checkbox" aria-label="Select all listed" checked=${chosen.length > 0}
           indeterminate=${chosen.length > 0 && chosen.length < jobs.length} onChange=${toggleAll} /></th>
-        <th class="id">ID</th><th class="status">State</th><th>Name</th><th class="user">User</th><th class="place">Where</th>
+        <th class="id">ID</th><th class="status">State</th><th>Name</th><th class="user">User</th>
+        <th class="batch">Batch</th><th class="place">Where</th>
         <th class="memory">Memory</th><th class="util" title="Mean use of its GPUs' compute">Compute</th>
-        <th class="time">Time</th><th class="actions" aria-label="Actions"></th>
+        <th class="time">Time</th><th class="ended">Ended</th><th class="actions" aria-label="Actions"></th>
       </tr></thead>
       <tbody ref=${body}>
         ${jobs.map((job) => html`<${Row} key=${job.id} job=${job} now=${data.now} chosen=${ids.has(job.id)} toggle=${() => toggle(job)} outdated=${outdated} />`)}
@@ -134,13 +139,14 @@ export function JobList({ filter, counts, paused }) {
       html`<footer>
       ${data.truncated ? `The list is cut to ${plural(jobs.length, "job")}; search and filters look at all.` : plural(jobs.length, "job")}
       ${data.truncated && more && html`<button onClick=${() => setLimit(more)}>Show more</button>`}
-      <${Download} path="jobs.csv" query=${asked}>Download as CSV<//>
+      <${Download} path="jobs.csv" query=${exported}>Download ${chosen.length > 0 && `${number(chosen.length)} selected `}as CSV<//>
     </footer>`
     }
     ${
       chosen.length > 0 &&
       html`<div class="chosen-bar" role="group" aria-label="Selected jobs">
-      <b>${number(chosen.length)} selected</b><${Actions} jobs=${chosen} disabled=${outdated} /><button onClick=${toggleAll}>Clear</button>
+      <b>${number(chosen.length)} selected</b><${Actions} jobs=${chosen} disabled=${outdated} several />
+      <${Download} path="jobs.csv" query=${exported}>CSV<//><button onClick=${toggleAll}>Clear</button>
     </div>`
     }
   </section>`;

@@ -33,10 +33,23 @@ function takeLinkedToken() {
 async function firstState() {
   const linked = takeLinkedToken();
   // A space in a link's token was a `+`, or else was pasted along with it.
-  for (const secret of [linked?.replaceAll(" ", "+"), linked?.trim(), localStorage[STORED]]) {
-    if (await signIn(secret)) return "in";
-  }
+  if (await signInWithAny([linked?.replaceAll(" ", "+"), linked?.trim(), localStorage[STORED]])) return "in";
   return linked === null ? "out" : "wrong";
+}
+
+// What a pasted text may mean: the token itself, or the one in a link, which may come with the words printed around it.
+function tokensIn(text) {
+  const linked = /[?&]token=([^&#\s]+)/.exec(text)?.[1];
+  if (!linked) return [text.trim()];
+  const decoded = (token) => new URLSearchParams(`token=${token.replaceAll("+", "%2B")}`).get("token");
+  return [decoded(linked), decoded(linked.replace(/[>)"'`.,]+$/, "")), text.trim()];
+}
+
+async function signInWithAny(secrets) {
+  for (const secret of new Set(secrets)) {
+    if (await signIn(secret)) return true;
+  }
+  return false;
 }
 
 // Shows its children once the user is signed in, and until then asks for the token.
@@ -46,14 +59,14 @@ export function SignedIn({ children }) {
   if (state === "in") return children;
   const submit = async (event) => {
     event.preventDefault();
-    setState((await signIn(event.target.elements.token.value.trim())) ? "in" : "wrong");
+    setState((await signInWithAny(tokensIn(event.target.elements.token.value))) ? "in" : "wrong");
   };
   return (
     state &&
     html`<form class="panel sign-in" onSubmit=${submit}>
       <h1 class="brand"><img src="static/icon.svg" alt="" />gpuqueue</h1>
-      <p>Open the link that <code>gpuqueue dashboard</code> printed, or give its token.</p>
-      <input type="password" name="token" aria-label="Token" placeholder="Token" required ref=${(box) => box?.focus()} />
+      <p>Open the link that <code>gpuqueue dashboard</code> printed, or paste that link or its token here.</p>
+      <input type="password" name="token" aria-label="Token" placeholder="Link or token" required ref=${(box) => box?.focus()} />
       ${state === "wrong" && html`<p class="bad" role="alert">That is not this dashboard's token.</p>`}
       <button class="primary">Sign in</button>
     </form>`

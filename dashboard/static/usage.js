@@ -108,7 +108,7 @@ export function UseOverTime({ paused }) {
     <header>
       <h2>Use over time</h2>
       <span class="detail">GPU-hours on each day (UTC)</span>
-      <${Download} path="usage.csv" query=${period}>CSV by user<//>
+      ${Boolean(hasUse) && html`<${Download} path="usage.csv" query=${period}>CSV by user<//>`}
       <select aria-label="Period" value=${period} onChange=${({ target }) => setPeriod(target.value)}>
         ${Object.entries(PERIODS).map(([query, label]) => html`<option value=${query}>${label}</option>`)}
       </select>

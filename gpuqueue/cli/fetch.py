@@ -8,7 +8,6 @@ from contextlib import contextmanager
 import click
 from rich.filesize import decimal
 
-from gpuqueue import config
 from gpuqueue.cli.common import (
     batch_option,
     json_option,
@@ -21,7 +20,6 @@ from gpuqueue.cli.common import (
 )
 from gpuqueue.client import Client, fetching, jobs, select
 from gpuqueue.client.fetching.report import Fetched, OnProgress, Progress
-from gpuqueue.errors import InputError
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import plural, spans_of
 
@@ -74,11 +72,9 @@ def _selection(
     """Return the jobs that were named or, with a filter, those of mine among them that `ls` would list."""
     if state is None and text is None:
         return select.required(client.connection, ids, batch)
-    if any(value is not None and not value.replace(",", " ").strip() for value in (state, text)):
-        raise InputError("--state or --search is empty, so nothing was fetched.\nGive it a value, or leave it out.")
-    spans = select.resolve(client.connection, ids, batch).spans
-    listed = jobs.View(client.connection).cluster(select.Filter(state, config.user_name(), text=text), None).jobs
-    found = [job.id for job in listed if not spans or any(job.id in span for span in spans)]
+    wanted = select.for_a_change(select.Filter(state, text=text), mine=True)
+    listed, _ = jobs.View(client.connection).find(wanted, None)
+    found = select.resolve(client.connection, ids, batch).narrow(listed)
     if not found:
         say_notes(["no job of yours passes the filter."])
     return select.Selection(spans_of(found))

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from gpuqueue.cli.common import Between, filter_options, json_option, print_json, say, with_client
+from gpuqueue.cli.csv_output import check_one_form, csv_options, print_csv
 from gpuqueue.cli.render.cluster import cluster_lines
 from gpuqueue.cli.render.table import terminal_width
 from gpuqueue.client import Client, jobs
-from gpuqueue.errors import InputError
 from gpuqueue.model.descriptions import format_options, undelivered_notes
 from gpuqueue.model.states import JobState
 
@@ -23,19 +23,18 @@ UNSAFE_ESCAPES = re.compile(rb"\x1b(?!\[[0-9;]*[mKA])|\xc2[\x80-\x9f]|[\x05\x0e\
 @click.option("-a", "--all", "whole", is_flag=True, help="Do not cut a long list.")
 @filter_options
 @json_option
-@click.option("--csv", "as_csv", is_flag=True, help="Print the jobs as CSV, for a spreadsheet.")
+@csv_options
 @with_client
-def ls(client: Client, whole: bool, as_json: bool, as_csv: bool, **filters: Any) -> None:
+def ls(client: Client, whole: bool, as_json: bool, csv_form: str | None, **filters: Any) -> None:
     """List nodes, GPUs and jobs."""
-    if as_json and as_csv:
-        raise InputError("--json and --csv are two forms of one list.\nGive one of the two.")
+    check_one_form(csv_form, as_json)
     cluster = client.cluster(**filters, limit=None) if whole else client.cluster(**filters)
     if as_json:
         print_json(cluster.to_json())
-    elif as_csv:
+    elif csv_form:
         from gpuqueue.model.spreadsheet import jobs_csv
 
-        click.echo(jobs_csv(cluster.jobs), nl=False)
+        print_csv(jobs_csv(cluster.jobs, for_spreadsheet=csv_form == "spreadsheet"), csv_form)
         if cluster.truncated:
             say(f"Note: the list is cut to {len(cluster.jobs)} jobs; --all gives the rest.")
     else:

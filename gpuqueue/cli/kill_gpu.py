@@ -131,7 +131,7 @@ def _cancel(claim: Claim, url: str | None) -> str | None:
         try:
             if jobs.has_attempt(client.connection, claim.job, claim.key):
                 client.cancel([claim.job])
-                click.echo(f"Cancelled job {claim.job}.")
+                click.echo(f"Stopping job {claim.job}, to be cancelled.")
                 return None
         except GpuqueueError as error:
             if place != private_url():

@@ -1,5 +1,6 @@
 """`gpuqueue cancel`, `retry`, `requeue`, `update`, `hold`, `release` and `priority`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import click
 from gpuqueue import config
 from gpuqueue.cli.common import (
     batch_option,
+    confirm,
+    folded,
     job_option,
     json_option,
     print_json,
@@ -16,15 +19,16 @@ from gpuqueue.cli.common import (
     search_option,
     state_option,
     with_client,
+    yes_option,
 )
-from gpuqueue.client import Client, actions, select, wait
-from gpuqueue.errors import InputError, WaitTimeout
+from gpuqueue.client import Client, actions, select, steering
+from gpuqueue.client.select import Selection
+from gpuqueue.errors import InputError
 from gpuqueue.model.options import SETTINGS, Until
-from gpuqueue.model.states import ACTIVE_STATES, CANCEL, HOLD, RELEASE, RETRY, UPDATE, Action, JobState
-from gpuqueue.model.units import format_ids, plural, spans_of
-
-FILTERS = {"state": "--state", "user": "--user", "text": "--search"}
-CANCEL_WAIT_S = 2  # most jobs end on TERM by then, and `ls` shows it
+from gpuqueue.model.outcome import LOSES_WORK, MAX_REASONS_SHOWN, Outcome, summary
+from gpuqueue.model.states import ACTIVE_STATES, CANCEL, HOLD, RELEASE, REQUEUE, RETRY, UPDATE, Action, JobState
+from gpuqueue.model.text import printable
+from gpuqueue.model.units import format_ids
 
 
 def action_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,6 +43,12 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     return state_option(user(search_option(command)))
 
 
+def preview_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --dry-run and --yes, for an action that can change other jobs than those that it is given."""
+    dry_run = click.option("--dry-run", is_flag=True, help="Only say which jobs would change.")
+    return dry_run(yes_option(command))
+
+
 def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options of `submit` that a stored job can be given."""
     for key, option in reversed(SETTINGS.items()):
@@ -48,62 +58,106 @@ def changeable_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _apply(
+def _steer(
     client: Client,
     action: Action,
     ids: Sequence[str],
     batch: int | None,
-    act: Callable[..., list[int]] | None = None,
+    state: str | None,
+    user: str | None,
+    text: str | None,
     **options: Any,
-) -> list[int]:
+) -> None:
     """Apply an action to the jobs that were named or, with a filter, to those of them that `ls` would list."""
-    act = act or getattr(client, action.name)
-    filters = {name: options.pop(name) for name in FILTERS}
-    if all(value is None for value in filters.values()):
-        return act(ids, batch=batch, **options)
-    for name, value in filters.items():
-        if value is not None and not value.replace(",", " ").strip():  # as from a variable that is not set
-            raise InputError(f"{FILTERS[name]} is empty, so nothing was changed.\nGive it a value, or leave it out.")
-    spans = select.resolve(client.connection, ids, batch).spans
-    user = filters["user"] or (None if spans else config.user_name())
-    wanted = select.Filter(filters["state"], user, text=filters["text"])
-    targets = actions.targets(client.connection, action, wanted)
-    found = [job_id for job_id in targets if not spans or any(job_id in span for span in spans)]
-    if not found:
-        whose = f" of {wanted.user}" if wanted.user else ""
-        say(f"Note: no job{whose} passes the filter in a state that `{action.name}` changes.")
-        return []
-    done = act(select.Selection.as_seen(dict.fromkeys(found, actions.target_states(action, wanted))), **options)
-    if changed := set(found) - set(done):
-        say(f"Note: job {format_ids(changed, 10)} changed meanwhile or allows no {action.name}; see `gpuqueue ls`")
-    return done
+    store, wanted = client.connection, select.Filter(state, user, text=text)
+    if wanted == select.Filter():
+        outcome = _carry_out(client, action, select.required(store, ids, batch), **options)
+        _note_skipped(ids, outcome.ids, "was in no state for that")
+    else:
+        named = select.resolve(store, ids, batch)
+        wanted = select.for_a_change(wanted, mine=not named.spans)
+        found = named.narrow(actions.targets(store, action, wanted))
+        selection = Selection.as_seen(dict.fromkeys(found, actions.target_states(action, wanted)))
+        outcome = _carry_out(client, action, selection, **options)
+        if not found:
+            whose = f" of {wanted.user}" if wanted.user else ""
+            say(f"Note: no job{whose} passes the filter in a state that `{action.name}` changes.")
+        elif left := set(found) - set(outcome.ids):
+            say(f"Note: job {format_ids(left, 10)} changed meanwhile or allows no {action.name}; see `gpuqueue ls`")
+
+
+def _carry_out(
+    client: Client,
+    action: Action,
+    selection: Selection,
+    force: bool,
+    as_json: bool,
+    dry_run: bool = False,
+    yes: bool = False,
+    same_code: bool = False,
+    only: bool = False,
+    **changes: Any,
+) -> Outcome:
+    """Name the other jobs that will change, apply the action, and print what has happened."""
+    store, me = client.connection, config.user_name()
+
+    def look_ahead() -> steering.Preview:
+        return steering.preview(store, action, selection, force, only, new_after=changes.get("after") is not None)
+
+    previewed = look_ahead()
+    outcome = previewed.expected
+    if dry_run:
+        lines = [summary(f"Would {action.name}", outcome.ids), *outcome.warnings(me)]
+    else:
+        for warning in outcome.warnings(me):
+            say(warning)
+        if not (yes or force or as_json) and _deserves_a_question(outcome):
+            confirm("Go ahead?", yes)
+            previewed = look_ahead()
+        outcome = steering.carry_out(store, previewed, changes, same_code, _note)
+        lines = outcome.report(me)
+    if as_json:
+        print_json(outcome.to_json())
+    else:
+        click.echo("\n".join(part for line in lines for part in folded(printable(line), sys.stdout)))
+    return outcome
+
+
+def _deserves_a_question(expected: Outcome) -> bool:
+    """Return whether someone else's job would change or a running one be stopped, and a person is there to answer."""
+    if not any(change.user != config.user_name() or change.effect in LOSES_WORK for change in expected.others):
+        return False
+    from gpuqueue.cli.prompt import is_typed_at_a_prompt
+
+    return is_typed_at_a_prompt()
 
 
 def _note(text: str) -> None:
     say_notes([text])
 
 
-def _report(verb: str, done: Sequence[int], given: Sequence[str], as_json: bool) -> None:
+def _note_skipped(given: Sequence[str], done: Sequence[int], why: str) -> None:
     if skipped := {int(word) for word in given if word.isdigit()} - set(done):
-        say(f"Note: job {format_ids(skipped, 10)} was in no state for that; see `gpuqueue ls`")
+        say(f"Note: job {format_ids(skipped, 10)} {why}; see `gpuqueue ls`")
+
+
+def _report(verb: str, done: Sequence[int], as_json: bool) -> None:
     if as_json:
         print_json({"ids": list(done)})
     else:
-        listed = f": {format_ids(done, 10)}" if done else ""
-        click.echo(f"{verb} {plural(len(done), 'job')}{listed}.")
+        click.echo(summary(verb, done))
 
 
 @click.command()
 @filter_options
+@preview_options
 @action_options
-def cancel(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
-    """End jobs: 7, 12-40, --batch B or a filter. A running job's processes get TERM, then KILL."""
-    done = _apply(client, CANCEL, ids, **options)
-    try:
-        wait.until_ended(client.connection, spans_of(done), CANCEL_WAIT_S)
-    except WaitTimeout:
-        say("Note: some have not ended yet. They get KILL shortly, or when their node returns.")
-    _report(CANCEL.past_tense, done, ids, as_json)
+def cancel(client: Client, ids: Sequence[str], **options: Any) -> None:
+    """End jobs: 7, 12-40, --batch B or a filter. A running job's processes get TERM, then KILL.
+
+    The jobs that need them are cancelled too, and are named.
+    """
+    _steer(client, CANCEL, ids, **options)
 
 
 @click.command()
@@ -112,43 +166,38 @@ def cancel(client: Client, ids: Sequence[str], as_json: bool, **options: Any) ->
 @click.option("--only", is_flag=True, help="Not my jobs that used their results; those are marked as stale.")
 @changeable_options
 @filter_options
+@preview_options
 @action_options
-def retry(client: Client, ids: Sequence[str], failed: bool, batch: int | None, as_json: bool, **options: Any) -> None:
+def retry(client: Client, ids: Sequence[str], failed: bool, **options: Any) -> None:
     """Queue ended jobs again, under the same ids. A range or a batch leaves out those that succeeded.
 
     They keep their options, except those that are given here, as for `update`. My jobs that needed their success, or
     have read their files, run again after them.
     """
-    from gpuqueue.client import retrying
-
-    def act(
-        ids: select.Ids, force: bool, same_code: bool, only: bool, batch: int | None = None, **given: Any
-    ) -> list[int]:
-        return retrying.retry(client.connection, ids, batch, force, given, same_code, _note, only)
-
     if failed:
         if options["state"] is not None:
             raise InputError("--failed is short for --state failed.\nGive one of the two.")
         options["state"] = JobState.FAILED
-    _report(RETRY.past_tense, _apply(client, RETRY, ids, batch, act, **options), () if failed else ids, as_json)
+    _steer(client, RETRY, ids, **options)
 
 
 @click.command()
 @click.option("--node", metavar="NODE", help="The resumable jobs on this drained node.")
+@preview_options
 @action_options
-def requeue(client: Client, ids: Sequence[str], node: str | None, as_json: bool, **options: Any) -> None:
+def requeue(client: Client, ids: Sequence[str], batch: int | None, node: str | None, **options: Any) -> None:
     """Stop running jobs, with their --signal and --grace, and queue them again. It uses up no retry."""
-    done = client.requeue(ids, node=node, **options)
-    if skipped := {int(word) for word in ids if word.isdigit()} - set(done):
-        say(f"Note: job {format_ids(skipped, 10)} is not running, or is being cancelled; see `gpuqueue ls`")
-    if node and (staying := {job.id for job in client.jobs(state=",".join(ACTIVE_STATES), node=node)} - set(done)):
-        say(f"Note: job {format_ids(staying, 10)} is not resumable, and stays. To start it afresh, requeue it by id.")
-    if as_json:
-        print_json({"ids": done})
-    elif done:
-        click.echo(f"Stopping {plural(len(done), 'job')}, to be queued again: {format_ids(done, 10)}.")
+    selection = actions.to_requeue(client.connection, select.resolve(client.connection, ids, batch), node)
+    done: Sequence[int] = ()
+    if selection.spans:
+        done = _carry_out(client, REQUEUE, selection, **options).ids
+    elif options["as_json"]:
+        print_json(Outcome(REQUEUE, done).to_json())
     else:
         click.echo(f"No resumable job runs on {node}.")
+    _note_skipped(ids, done, "is not running, or is being cancelled")
+    if node and (staying := {job.id for job in client.jobs(state=",".join(ACTIVE_STATES), node=node)} - set(done)):
+        say(f"Note: job {format_ids(staying, 10)} is not resumable, and stays. To start it afresh, requeue it by id.")
 
 
 @click.command()
@@ -167,23 +216,27 @@ def update(
     updated = update_jobs(client.connection, ids, batch, force, options, new_code, _note)
     if updated.left_running:
         say(f"Note: job {format_ids(updated.left_running, 10)} was left as it is: it cannot take that while it runs")
-    _report(UPDATE.past_tense, updated.ids, (), as_json)
+    _report(UPDATE.past_tense, updated.ids, as_json)
+    if options.get("after") is not None:
+        for job in steering.cancelled_by_dependency(client.connection, updated.ids)[:MAX_REASONS_SHOWN]:
+            say(f"Note: job {job.id} is now cancelled: {job.reason}")
 
 
 @click.command()
 @filter_options
 @action_options
-def hold(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
+def hold(client: Client, ids: Sequence[str], **options: Any) -> None:
     """Keep waiting jobs from starting, until `release`."""
-    _report(HOLD.past_tense, _apply(client, HOLD, ids, **options), ids, as_json)
+    _steer(client, HOLD, ids, **options)
 
 
 @click.command()
 @filter_options
+@preview_options
 @action_options
-def release(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -> None:
+def release(client: Client, ids: Sequence[str], **options: Any) -> None:
     """Let held jobs start."""
-    _report(RELEASE.past_tense, _apply(client, RELEASE, ids, **options), ids, as_json)
+    _steer(client, RELEASE, ids, **options)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})  # so that N can be negative
@@ -191,4 +244,6 @@ def release(client: Client, ids: Sequence[str], as_json: bool, **options: Any) -
 @action_options
 def priority(client: Client, number: int, ids: Sequence[str], as_json: bool, **options: Any) -> None:
     """Reorder my waiting jobs. Higher goes first; the default is 0."""
-    _report(f"Gave priority {number} to", client.set_priority(number, ids, **options), ids, as_json)
+    done = client.set_priority(number, ids, **options)
+    _note_skipped(ids, done, "was in no state for that")
+    _report(f"Gave priority {number} to", done, as_json)

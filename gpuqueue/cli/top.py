@@ -51,7 +51,7 @@ class Screen:
 
     def lines(self, width: int, height: int) -> list[str]:
         cluster = self.cluster
-        listed = job_lines(by_urgency(cluster.jobs), cluster.now, width)
+        listed = job_lines(by_urgency(cluster), cluster.now, width)
         if cluster.truncated:
             listed.append(line([("The list is cut; `gpuqueue ls --all` is whole.", "dim")], width))
         body = [*node_lines(cluster.nodes, width), "", *listed]

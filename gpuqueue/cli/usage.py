@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import click
 
 from gpuqueue.cli.common import json_option, print_json, with_client
+from gpuqueue.cli.csv_output import check_one_form, csv_options, print_csv
 from gpuqueue.cli.render.table import Column, table_lines
 from gpuqueue.client import Client
 from gpuqueue.client import usage as lab_usage
-from gpuqueue.errors import InputError
 from gpuqueue.model.resources import RESOURCES
 from gpuqueue.model.spreadsheet import usage_csv
 from gpuqueue.model.usage import Grouping, Report
@@ -37,18 +37,17 @@ IN_USE_NOTE = "IN USE is the share of the GPUs' time online with a job or outsid
     default=Grouping.USER.value,
     help="A row for each user (the default), node or model of GPU.",
 )
-@click.option("--csv", "as_csv", is_flag=True, help="Print the rows as CSV, for a spreadsheet.")
+@csv_options
 @json_option
 @with_client
-def usage(client: Client, by: str, as_csv: bool, as_json: bool, **period: str | None) -> None:
+def usage(client: Client, by: str, csv_form: str | None, as_json: bool, **period: str | None) -> None:
     """Show the hours of GPUs, memory and cores that were used, and those that were wasted. Days are in UTC."""
-    if as_json and as_csv:
-        raise InputError("--json and --csv are two forms of one report.\nGive one of the two.")
+    check_one_form(csv_form, as_json)
     report = lab_usage.report(client.connection, Grouping(by), **period)
     if as_json:
         print_json(report.to_json())
-    elif as_csv:
-        click.echo(usage_csv(report), nl=False)
+    elif csv_form:
+        print_csv(usage_csv(report, for_spreadsheet=csv_form == "spreadsheet"), csv_form)
     else:
         click.echo("\n".join(_lines(report)))
 

@@ -15,7 +15,7 @@ from gpuqueue.client import actions, jobs, select, wait
 from gpuqueue.client.select import Filter, Id, Ids
 from gpuqueue.errors import InputError
 from gpuqueue.model.jobs import Attempt, Cluster, Job
-from gpuqueue.model.states import CANCEL, HOLD, RELEASE, Action
+from gpuqueue.model.states import CANCEL, HOLD, RELEASE, REQUEUE, Action
 from gpuqueue.store.connection import Store
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Client:
     ) -> list[Job]:
         """Return every job that passes the filters, in order of id."""
         found = self.cluster(state=state, user=user, batch=batch, node=node, text=text, since=since, limit=None)
-        return list(found.jobs)
+        return sorted(found.jobs, key=lambda job: job.id)
 
     def wait(self, ids: Ids, *, timeout: float | None = None) -> list[Job]:
         """Return the jobs once all have ended, well or not.
@@ -232,7 +232,8 @@ class Client:
         self, ids: Ids = (), *, batch: int | None = None, node: str | None = None, force: bool = False
     ) -> list[int]:
         """Stop running jobs gracefully, and queue them again. `node` takes the resumable jobs of a drained node."""
-        return actions.requeue(self.connection, select.resolve(self.connection, ids, batch), node, force)
+        selection = actions.to_requeue(self.connection, select.resolve(self.connection, ids, batch), node)
+        return actions.apply(self.connection, REQUEUE, selection, force) if selection.spans else []
 
     def hold(self, ids: Ids = (), *, batch: int | None = None, force: bool = False) -> list[int]:
         """Keep queued jobs from starting."""

@@ -1,7 +1,7 @@
 """Applies an action, such as cancel or hold, to the jobs that allow it. `model/states.py` says which those are."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuqueue import config
@@ -10,30 +10,35 @@ from gpuqueue.client.jobs import View
 from gpuqueue.client.select import Filter, Selection
 from gpuqueue.errors import GpuqueueError, InputError
 from gpuqueue.model.jobs import Request
-from gpuqueue.model.states import RELEASE, REQUEUE, RETRY, Action, JobState, stored_states
+from gpuqueue.model.states import ACTIONS, CANCEL, ENDED_STATES, RELEASE, RETRY, Action, JobState, stored_states
+from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_ids, spans_of
 from gpuqueue.store import actions as stored_actions
-from gpuqueue.store import jobs, messages, nodes
+from gpuqueue.store import jobs, links, messages, nodes
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 
 NEEDED_A_SUCCESS = "did not succeed"  # how `why_unmeetable` in lua/lib/dependencies.lua ends such a reason
 
 
-def apply(
-    store: Store,
-    action: Action,
-    selection: Selection,
-    force: bool,
-    change: Callable[[Request], Request] | None = None,
-) -> list[int]:
-    """Apply an action, and return the ids of the jobs that it applied to. `change` gives a job its new request.
+def apply(store: Store, action: Action, selection: Selection, force: bool) -> list[int]:
+    """Apply an action, and return the ids of the jobs that it applied to.
 
     It is an error if no job allowed it, unless the user saw them in a list: then they have only changed since.
     """
-    if action in (RELEASE, RETRY):
-        store.catch_up()  # these end a batch's halt, so `--fail-fast` must first have held all its jobs
-    records = candidates(store, action, selection, force)
+    if action is RELEASE:
+        store.catch_up()  # it ends a batch's halt, so `--fail-fast` must first have held all its jobs
+    return apply_to(store, action, selection, candidates(store, action, selection, force))
+
+
+def apply_to(
+    store: Store,
+    action: Action,
+    selection: Selection,
+    records: Sequence[Record],
+    change: Callable[[Request], Request] | None = None,
+) -> list[int]:
+    """Do as `apply` does, for the selection's `candidates`. `change` gives a job its new request."""
     refused = set(stored_actions.apply(store, action.name, records, config.user_name(), change, selection.seen))
     allowed = [record for record in records if record.id not in refused]
     if not allowed and selection.seen is None:
@@ -68,6 +73,11 @@ def refusal(store: Store, action: Action, refused: Sequence[int]) -> GpuqueueErr
             else:
                 advice = "To run it anyway, submit it again without that dependency."
             return GpuqueueError(f"job {record.id} stays cancelled: {record.reason}.\n{advice}")
+        if action is RETRY and record.state in ENDED_STATES:
+            return GpuqueueError(
+                f"job {record.id} stays {record.state}: a job that it waits for has not ended as it needs.\n"
+                f"Retry that job first; `gpuqueue show {record.id}` names it."
+            )
         return GpuqueueError(
             f"job {record.id} is in the state {record.state}.\n`{action.name}` is for {action.applies_to}."
         )
@@ -75,13 +85,11 @@ def refusal(store: Store, action: Action, refused: Sequence[int]) -> GpuqueueErr
     return GpuqueueError(f"none of these jobs is {' or '.join(states)}.\nSee `gpuqueue ls`.")
 
 
-def requeue(store: Store, selection: Selection, node: str | None, force: bool) -> list[int]:
-    """Ask for the selected jobs, or else a drained node's resumable ones, to be stopped and queued again."""
+def to_requeue(store: Store, selection: Selection, node: str | None) -> Selection:
+    """Return the selected jobs, or else a drained node's resumable ones. Of those there may be none."""
     if bool(selection.spans) == (node is not None):
         raise InputError("name either jobs or a node.\nGive ids, such as 7 or 12-40, or --batch B, or --node NODE.")
-    if node is not None:
-        selection = Selection(spans_of(_resumable_on(store, node)))
-    return apply(store, REQUEUE, selection, force) if selection.spans else []
+    return selection if node is None else Selection(spans_of(_resumable_on(store, node)))
 
 
 def _resumable_on(store: Store, name: str) -> list[int]:
@@ -105,9 +113,20 @@ def targets(store: Store, action: Action, wanted: Filter) -> dict[int, str]:
     return dict(view.finder(replace(wanted, state=",".join(states))).everything()) if states else {}
 
 
-def other_owners(store: Store, ids: Sequence[int]) -> list[str]:
-    """Return the users, apart from this one, that these jobs belong to."""
-    return sorted({record.user for record in jobs.read(store, ids)} - {config.user_name()})
+def available(store: Store, ids: Iterable[int]) -> dict[int, list[str]]:
+    """Return the names of the actions that would change each of these jobs, by its id."""
+    return {
+        job.id: [name for name, action in ACTIONS.items() if _would_change(action, job)]
+        for job in links.read(store, ids)
+    }
+
+
+def _would_change(action: Action, job: links.LinkedJob) -> bool:
+    if action is CANCEL and job.stop is StopReason.CANCEL:
+        return False
+    if action is RETRY and job.failure == "dependency":  # it comes back by itself, with the job that it needs
+        return False
+    return job.state in action.states
 
 
 def tell_rank(store: Store, record: Record, rank: int, message: str) -> bool:

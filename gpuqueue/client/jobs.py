@@ -188,9 +188,11 @@ class View:
 
     def cluster(self, wanted: Filter, limit: int | None) -> Cluster:
         ids, truncated = self.find(wanted, limit)
-        listed = self.read(ids)
+        first = select.searched_id(wanted.text)
+        listed = self.read(sorted(ids, key=lambda job_id: job_id != first))
         shown = self.batches(batches.still_open(self._store, MAX_BATCHES_SHOWN))
-        return Cluster(self.nodes(), self.counts(), listed, truncated, self.roster.now, shown, self.roster.limits)
+        now, limits = self.roster.now, self.roster.limits
+        return Cluster(self.nodes(), self.counts(), listed, truncated, now, shown, limits, searched_id=first)
 
     def nodes(self) -> list[Node]:
         """Return the nodes by name. Several people's workers on one server are shown as one node."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuqueue import config
 from gpuqueue.client import actions, batch_options, files, new_code, select, services, update
@@ -13,7 +13,7 @@ from gpuqueue.client.update import Note
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.jobs import Batch, Request
 from gpuqueue.model.options import parse_changes
-from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RELEASE, RETRY, JobState
+from gpuqueue.model.states import ACTIVE_STATES, ENDED_STATES, RELEASE, RETRY, STALE_MARK, JobState
 from gpuqueue.model.units import format_ids
 from gpuqueue.store import actions as stored_actions
 from gpuqueue.store import jobs, reruns
@@ -23,6 +23,21 @@ from gpuqueue.store.jobs import Record
 MAX_IDS_SHOWN = 5
 HAS_RESULTS = (JobState.SUCCEEDED, JobState.FAILED, *ACTIVE_STATES)
 CALL_MODULE = "gpuqueue.integrations.calls"
+
+
+class Plan(NamedTuple):
+    """The jobs that a retry concerns."""
+
+    selection: Selection
+    candidates: Sequence[Record]
+    dependents: Mapping[int, Dependent]  # those whose results came from the ended candidates', by id
+    others: Sequence[Dependent]  # the same without the candidates
+    again: Sequence[Record]  # those of the others that are to run again
+
+
+class Retried(NamedTuple):
+    ids: list[int]  # with those of this user's jobs that run again because of them
+    stale: Sequence[int] = ()
 
 
 def retry(
@@ -35,14 +50,32 @@ def retry(
     note: Note,
     only: bool = False,
 ) -> list[int]:
-    """Give ended jobs these options and, unless `same_code`, the code as it is now. Then queue them again.
+    """Plan a retry and carry it out. Return the ids of the jobs, and of this user's that run again because of them."""
+    selection = select.required(store, ids, batch)
+    store.catch_up()  # a retry ends a batch's halt, so `--fail-fast` must first have held all its jobs
+    planned = plan(store, selection, actions.candidates(store, RETRY, selection, force), only)
+    retried = carry_out(store, planned, options, same_code, note)
+    if retried.stale:
+        note(f"job {format_ids(retried.stale, MAX_IDS_SHOWN)} used the old results, and is marked as stale")
+    return retried.ids
 
-    Return their ids, and those of this user's jobs that run again because of them.
-    """
-    changes, selection = parse_changes(options), select.required(store, ids, batch)
-    ended = [record for record in actions.candidates(store, RETRY, selection, force) if record.state in ENDED_STATES]
+
+def plan(store: Store, selection: Selection, candidates: Sequence[Record], only: bool) -> Plan:
+    """Find the jobs that have used the results of these. With `only`, none of them is to run again."""
+    ended = [record for record in candidates if record.state in ENDED_STATES]
     services.check_retried(store, ended)
-    changes, of_batches = batch_options.split(changes)
+    chosen = {record.id for record in ended}
+    found = files.dependents(store, ended, lambda one: only or _runs_again(one) or one.record.state not in HAS_RESULTS)
+    others = [one for job_id, one in sorted(found.items()) if job_id not in chosen]
+    again = [] if only else [one.record for one in others if _runs_again(one)]
+    return Plan(selection, candidates, found, others, again)
+
+
+def carry_out(store: Store, planned: Plan, options: Mapping[str, Any], same_code: bool, note: Note) -> Retried:
+    """Give the ended jobs these options and, unless `same_code`, the code as it is now. Then queue them again."""
+    selection, records, found, others, again = planned
+    ended = [record for record in records if record.state in ENDED_STATES]
+    changes, of_batches = batch_options.split(parse_changes(options))
     numbers = {record.batch for record in ended}
     batch_options.check(store, numbers, of_batches)
     if changes:
@@ -50,30 +83,28 @@ def retry(
         update.change_jobs(store, ended, {record.id: changes for record in ended}, named, RETRY)
         ended = jobs.read(store, [record.id for record in ended])
     batch_options.apply(store, numbers, of_batches)
-    chosen = {record.id for record in ended}
-    found = files.dependents(store, ended, lambda one: only or _runs_again(one) or one.record.state not in HAS_RESULTS)
-    others = [one for job_id, one in sorted(found.items()) if job_id not in chosen]
     revived = [
         one.record for one in others if one.record.failure == "dependency" and one.record.user == config.user_name()
     ]
-    again = [] if only else [one.record for one in others if _runs_again(one)]
     if not same_code:  # the later jobs must not run the old code after the new
         renewed = [record for record in (*ended, *revived, *again) if record.state in ENDED_STATES]
         new_code.give(store, renewed, ENDED_STATES, note)
-    running_again = chosen | {record.id for record in again}
+    running_again = {record.id for record in (*ended, *again)}
     waits = {job_id: sorted(one.writers) for job_id, one in found.items() if one.writers and job_id in running_again}
     reruns.add_gates(store, waits, "it reads their files")
-    done = actions.apply(store, RETRY, selection, force, _afresh)
-    if not done:
-        return done
+    records = jobs.read(store, [record.id for record in records])  # they may be in other queues by now
+    records = [record for record in records if record.state in RETRY.states or record.id in selection.named]
+    if not (done := actions.apply_to(store, RETRY, selection, records, _afresh)):
+        return Retried(done)
     named_ids = format_ids(done, MAX_IDS_SHOWN)
-    _run_again(store, again, f"job {named_ids}, whose results it uses, was retried")
+    running_again -= set(_run_again(store, again, f"job {named_ids}, whose results it uses, was retried"))
     staying = (one.record for one in others if one.record.id not in running_again)
-    if stale := [record.id for record in staying if record.state in (JobState.SUCCEEDED, *ACTIVE_STATES)]:
-        reruns.mark_stale(store, stale, f"it is stale: job {named_ids} ran again after it")
-        note(f"job {format_ids(stale, MAX_IDS_SHOWN)} used the old results, and is marked as stale")
-    followers = jobs.read(store, [record.id for record in (*revived, *again)])
-    return sorted({*done, *(record.id for record in followers if record.state not in ENDED_STATES)})
+    stale = [record.id for record in staying if record.state in (JobState.SUCCEEDED, *ACTIVE_STATES)]
+    reruns.mark_stale(store, stale, f"{STALE_MARK}: job {named_ids} ran again after it")
+    # A job that was refused for want of its service has come back with it since.
+    refused = {record.id for record in records if record.state == JobState.CANCELLED}.difference(done)
+    followers = jobs.read(store, [*refused, *(record.id for record in (*revived, *again))])
+    return Retried(sorted({*done, *(record.id for record in followers if record.state not in ENDED_STATES)}), stale)
 
 
 def resume(store: Store, batch: Batch, same_code: bool, note: Note) -> None:
@@ -106,10 +137,11 @@ def _afresh(request: Request) -> Request:
     return replace(request, avoid=())
 
 
-def _run_again(store: Store, records: Sequence[Record], why: str) -> None:
+def _run_again(store: Store, records: Sequence[Record], why: str) -> list[int]:
+    """Stop or queue these jobs, and return the ids of those that cannot run again."""
     for record in records:
         if record.state in ACTIVE_STATES:
             rerun = reruns.Rerun(record.id, record.attempt, why)
             reruns.run_again(store, [rerun], record.batch, record.placements[0].worker, cause="restart")
     ended = jobs.read(store, [record.id for record in records if record.state in ENDED_STATES])
-    stored_actions.apply(store, RETRY.name, ended, config.user_name(), _afresh)
+    return stored_actions.apply(store, RETRY.name, ended, config.user_name(), _afresh)

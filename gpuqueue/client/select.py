@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from gpuqueue import config
 from gpuqueue.errors import InputError
 from gpuqueue.model.jobs import Batch, Job
 from gpuqueue.model.nodes import Node
@@ -42,6 +43,10 @@ class Selection:
         """Select jobs that the user has seen in a list, each only while it is in one of the states given for it."""
         stored = {job_id: stored_states(shown) for job_id, shown in states.items()}
         return cls(spans_of(states), frozenset(states), stored)
+
+    def narrow(self, ids: Iterable[int]) -> list[int]:
+        """Return those of the ids that are selected, or all of them if nothing is."""
+        return [job_id for job_id in ids if not self.spans or any(job_id in span for span in self.spans)]
 
 
 Id = int | str | Job | range
@@ -138,6 +143,23 @@ class Filter:
         return (self.state or "").lower().replace(",", " ").split()
 
 
+def for_a_change(wanted: Filter, mine: bool) -> Filter:
+    """Check the filter of a command that changes something. With `mine`, its user is this one by default.
+
+    An empty value is an error: it may come from a variable that is not set, and would let every job pass.
+    """
+    for flag, value in (("--state", wanted.state), ("--user", wanted.user), ("--search", wanted.text)):
+        if value is not None and not value.replace(",", " ").strip():
+            raise InputError(f"{flag} is empty, so nothing was changed.\nGive it a value, or leave it out.")
+    return replace(wanted, user=wanted.user or config.user_name()) if mine else wanted
+
+
+def searched_id(text: str | None) -> int | None:
+    """Return the id that a search for a lone number may mean. That job is listed first."""
+    word = "#" + _normalized(text or "").strip()
+    return int(word[1:]) if SEARCHED_ID.fullmatch(word) else None
+
+
 class Search:
     """The words of a `--search`, which must all be there. `#12` picks job 12, and a lone number also finds that job."""
 
@@ -146,13 +168,14 @@ class Search:
             raise InputError(f"the search is too long.\nKeep it to {MAX_SEARCH_CHARS:,} characters.")
         words = _normalized(text).split()
         self.ids = {int(word[1:]) for word in words if SEARCHED_ID.fullmatch(word)}
+        self.lone_id = searched_id(text)
         self._words = [word for word in words if not SEARCHED_ID.fullmatch(word)]
 
     def matches(self, job_id: int, text: str) -> bool:
         if self.ids and job_id not in self.ids:
             return False
         text = _normalized(text)
-        return all(word in text for word in self._words) or self._words == [str(job_id)]
+        return all(word in text for word in self._words) or job_id == self.lone_id
 
 
 def _normalized(text: str) -> str:
@@ -189,8 +212,21 @@ class JobFinder:
     def up_to(self, limit: int) -> tuple[list[int], bool]:
         """Return at most `limit` ids, and whether there are more.
 
-        Running jobs go first. The front of the queue and the latest jobs to end share the rows that are left.
+        Running jobs go first. The front of the queue and the latest jobs to end share the rows that are left. A job
+        that a search names by its number is never cut: it gets a further row.
         """
+        ids, is_cut = self._most_urgent(limit)
+        lone_id = self._search.lone_id if self._search else None
+        is_left_out = is_cut and lone_id not in ids
+        if is_left_out and lone_id and lone_id in self._span and any(self._find(STATES, only=lone_id)):
+            ids = sorted([*ids, lone_id])
+        return ids, is_cut
+
+    def first_in(self, state: str, count: int) -> list[int]:
+        """Return the ids of the first jobs that pass and are in this state."""
+        return self._first([state], count)
+
+    def _most_urgent(self, limit: int) -> tuple[list[int], bool]:
         if len(first := self._first(STATES, limit + 1)) <= limit:
             return first, False
         running = self._first(ACTIVE_STATES, limit)
@@ -213,12 +249,13 @@ class JobFinder:
         return sorted(ended_at, key=lambda job_id: (ended_at[job_id], job_id), reverse=True)
 
     def _find(
-        self, states: Sequence[str], order: jobs.Order = "oldest", expect: int = jobs.SCAN_STEP
+        self, states: Sequence[str], order: jobs.Order = "oldest", expect: int = jobs.SCAN_STEP, only: int = 0
     ) -> Iterator[tuple[int, str]]:
         if not (states := [state for state in states if state in self._states]):
             return
         step = jobs.SCAN_STEP if self._search else expect
-        scanned = jobs.scan(self._store, stored_states(states), self._span, order, step, **self._filters)
+        span = range(only, only + 1) if only else self._span
+        scanned = jobs.scan(self._store, stored_states(states), span, order, step, **self._filters)
         shown = ((job_id, shown_state(self._roster, job_id, state)) for job_id, state in scanned)
         found = ((job_id, state) for job_id, state in shown if state in states)
         if not self._search:

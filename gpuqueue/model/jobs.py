@@ -258,6 +258,7 @@ class Cluster:
     now: float
     batches: Sequence[Batch] = field(default_factory=list)  # the batches that have not ended
     limits: Limits = field(default_factory=Limits)
+    searched_id: int | None = None  # the job that the search names by its number, which is listed first
 
     def to_json(self) -> dict[str, Any]:
         return {

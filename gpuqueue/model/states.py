@@ -70,6 +70,7 @@ OPEN_STATES = WAITING_STATES + ACTIVE_STATES
 DISPLAY_ORDER = ACTIVE_STATES + WAITING_STATES + ENDED_STATES
 
 FAIL_FAST_MARK = " (--fail-fast)"  # ends the `hold_reason` of a job that its batch's failures have held
+STALE_MARK = "it is stale"  # starts the reason of a job that has used the results of one that was then retried
 
 
 class Action(NamedTuple):

@@ -227,7 +227,7 @@ def test_an_action_needs_the_own_page_good_input_and_force_for_another_users_job
         assert web.post("hold", order).json()["owners"] == ["vision"]
     assert lab.client.cluster().counts["queued"] == 2
 
-    assert web.post("hold", both | {"force": True}).json() == {"count": 2, "ids": "1-2", "left": ""}
+    assert web.post("hold", both | {"force": True}).json() == {"lines": ["Held 2 jobs: 1-2."], "is_plain": True}
     assert lab.client.job(theirs).forced.startswith("hold by ")
 
 
@@ -238,7 +238,10 @@ def test_an_action_leaves_alone_a_job_that_has_changed_since_the_user_saw_it(lab
     worker.finish(worker.start_next(), "failed")
     refusal = web.post("retry", {"seen": {"failed": f"{done}"}})
     assert refusal.status == 409 and "is now in the state succeeded" in refusal.json()["error"]
-    assert web.post("retry", {"seen": {"failed": f"{done}-{failed}"}}).json() == {"count": 1, "ids": "2", "left": "1"}
+    assert web.post("retry", {"seen": {"failed": f"{done}-{failed}"}}).json()["lines"] == [
+        "Requeued 1 job: 2.",
+        "Job 1 had changed or did not allow it, and was left alone.",
+    ]
     assert worker.states([done, failed]) == ["succeeded", "queued"]
 
 

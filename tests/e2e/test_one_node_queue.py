@@ -94,7 +94,7 @@ def test_kill_gpu_cancels_the_job_of_a_run_and_not_the_labs_job_of_that_number(l
     lab.submit(LONG)
     run = lab.start("run", "--", "python", "train.py", "--seconds", 600)
     lab.started()
-    assert "Cancelled job 1" in lab.run("kill-gpu", 0, "--yes").stdout
+    assert "Stopping job 1" in lab.run("kill-gpu", 0, "--yes").stdout
     assert run.wait() == 1
     assert lab.client.job(1).state == "queued"
 
@@ -104,5 +104,5 @@ def test_kill_gpu_cancels_a_job_that_strayed_onto_the_gpu_and_waits_for_its_end(
     add_worker(lab)
     lab.client.submit(["python", "-c", STRAY, "--seconds", "600"], devices=0, retries=3, env=lab.env)
     until(lambda: box.gpus()[1]["processes"])
-    assert "Cancelled job 1" in lab.run("kill-gpu", 1, "--yes").stdout
+    assert "Stopping job 1" in lab.run("kill-gpu", 1, "--yes").stdout
     assert not alive(lab.started()["pid"])

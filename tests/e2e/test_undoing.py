@@ -152,9 +152,17 @@ def train_and_score(lab, project):
     return ids
 
 
+def retried(lab, job):
+    """Retry a job. Return the ids that it applied to, and its effect on other jobs, which a dry run must foresee."""
+    foreseen, done = lab.json("retry", job, "--dry-run"), lab.json("retry", job)
+    before, after = ({one["id"]: one["effect"] for one in document["others"]} for document in (foreseen, done))
+    assert before == after
+    return done["ids"], after
+
+
 def test_a_retry_runs_the_jobs_again_that_have_read_its_files(lab, project):
     train, score, _ = train_and_score(lab, project)
-    assert lab.json("retry", train)["ids"] == [train, score]
+    assert retried(lab, train) == ([train, score], {score: "queued"})
     lab.run("wait", score)
     assert project.texts("score.txt", "other.txt") == ["second", "first"]
 
@@ -173,7 +181,7 @@ def test_a_retry_stops_a_job_that_is_running_on_the_old_results(lab, project):
     train, score = lab.submit("set -e\npython fit.py value.txt model.pt\npython score.py", "--mem=1G")
     project.hear("read")
     (lab.work / "value.txt").write_text("second")
-    assert lab.json("retry", train)["ids"] == [train, score]
+    assert retried(lab, train) == ([train, score], {score: "restarted"})
     lab.run("wait", score)
     assert project.texts("score.txt") == ["second"]
 
@@ -201,7 +209,8 @@ def test_a_retry_does_not_stop_a_running_job_that_has_only_read_its_files(lab, p
     (viewer,) = lab.submit("python notebook.py", "--mem=1G")
     project.hear("read")
     until(lambda: viewer in dependents(lab.client.connection, jobs.read(lab.client.connection, [train]), bool))
-    assert viewer not in lab.json("retry", train)["ids"]
+    ids, effects = retried(lab, train)
+    assert viewer not in ids and effects[viewer] == "stale"
     project.say("go")
     assert "it is stale" in lab.run("wait", viewer).stdout
 

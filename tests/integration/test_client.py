@@ -99,7 +99,7 @@ def test_a_range_or_a_batch_never_reruns_a_success(lab):
     lab.client.submit_script(SWEEP.format(3), mem="1G")
     for state in ("succeeded", "failed", "failed"):
         worker.finish(worker.start_next(), state)
-    assert lab.json("retry", "--failed", "1-2", "--mem", "4G") == {"ids": [2]}
+    assert lab.json("retry", "--failed", "1-2", "--mem", "4G")["ids"] == [2]
     assert lab.client.retry(batch=1) == [3] and lab.client.retry(1) == [1]
     assert [job.mem_mib for job in lab.client.jobs()] == [1024, 4096, 1024]
 

@@ -1,4 +1,4 @@
-"""Finding out what happened overnight, and stored_actions by a filter."""
+"""Finding out what happened overnight, and acting by a filter."""
 
 import csv
 import io
@@ -7,6 +7,8 @@ import pytest
 
 from gpuqueue.client.select import Selection
 from tests.by_hand import ByHand, lines, submit
+
+DATE_COLUMNS = ["submitted", "started", "finished", "expected_start", "time_zone"]
 
 
 def listed(lab, *flags):
@@ -61,9 +63,45 @@ def test_csv_has_the_json_fields_and_no_formula(lab):
     for name in names:
         lab.client.submit(["true"], name=name, priority=-1)
     rows = list(csv.DictReader(io.StringIO(lab.run("ls", "--csv").stdout)))
-    assert list(rows[0]) == list(lab.json("show", 1))
+    assert list(rows[0])[: -len(DATE_COLUMNS)] == list(lab.json("show", 1))
     assert [row["name"] for row in rows] == [*(f"'{name}" for name in names[:-1]), names[-1]]
     assert (rows[0]["priority"], rows[0]["exit_code"]) == ("-1", "")
+
+
+def test_csv_has_each_time_as_a_local_date_too(lab):
+    (job,) = submit(lab, lines(1))
+    lab.redis.hset("gq:batch:1", "submitted", 1_800_000_000.5)
+    (row,) = csv.DictReader(io.StringIO(lab.run("ls", "--csv", env={"TZ": "JST-9"}).stdout))
+    assert (row["id"], row["submitted_at"]) == (str(job), "1800000000.5")
+    assert [row[name] for name in DATE_COLUMNS] == ["2027-01-15 17:00:00", "", "", "", "JST"]
+
+
+def test_only_the_form_for_a_spreadsheet_has_a_byte_order_mark_and_guards_what_looks_like_a_figure(lab):
+    figures, words = (
+        ["007", "1e-4", "3-4", "1/2", "12:30", "5%", "March 3", "TRUE"],
+        ["gpu1", "lr=1e-4", "größe", "may"],
+    )
+    for name in (*figures, *words):
+        lab.client.submit(["true"], name=name)
+
+    def names(flag):
+        return [row["name"] for row in csv.DictReader(io.StringIO(lab.run("ls", flag).stdout))]
+
+    assert names("--csv") == [*figures, *words] and names("--spreadsheet") == [*(f"'{n}" for n in figures), *words]
+    for command, heading in (("ls", "id,"), ("usage", "user,")):
+        assert lab.run(command, "--csv").stdout.startswith(heading)
+        assert lab.run(command, "--spreadsheet").stdout.startswith(f"\ufeff{heading}")
+
+
+def test_a_search_for_a_number_lists_that_job_first_even_if_the_list_is_cut(lab):
+    submit(lab, "for n in $(seq 70); do python train.py --batch-size 64 --seed s$n; done")
+    lab.client.cancel(64)
+    lab.client.hold(range(1, 64))
+    assert listed(lab, "--search", "64")[:2] == [64, 1]
+    assert [job.id for job in lab.client.cluster(text="66", limit=0).jobs] == [66]
+    rows = [line.split()[0] for line in lab.run("ls", "--search", "64").stdout.splitlines() if "seed=" in line]
+    assert rows[0] == "64" and lab.client.jobs(text="64")[0].id == 1
+    assert 64 not in listed(lab, "--search", "64", "--state", "held")
 
 
 def test_a_filter_steers_my_jobs_that_ls_would_list(lab, monkeypatch):

@@ -127,15 +127,15 @@ def node_lines(nodes: Sequence[Node], width: int) -> list[str]:
     return table_lines(columns, rows, width)
 
 
-def by_urgency(jobs: Sequence[Job]) -> list[Job]:
-    """Return running jobs first, then waiting ones, then ended ones from the latest back."""
+def by_urgency(cluster: Cluster) -> list[Job]:
+    """Return the job that was searched for, then running jobs, waiting ones, and ended ones from the latest back."""
 
     def rank(job: Job) -> tuple[int, float, int]:
         if job.state in ENDED_STATES:
             return len(DISPLAY_ORDER), -(job.finished_at or 0), job.id
         return DISPLAY_ORDER.index(JobState(job.state)), 0, job.id
 
-    return sorted(jobs, key=rank)
+    return sorted(cluster.jobs, key=lambda job: (job.id != cluster.searched_id, rank(job)))
 
 
 def _memory(job: Job) -> str:
@@ -220,7 +220,7 @@ def limit_lines(cluster: Cluster, width: int) -> list[str]:
 
 
 def cluster_lines(cluster: Cluster, width: int) -> list[str]:
-    jobs = job_lines(by_urgency(cluster.jobs), cluster.now, width)
+    jobs = job_lines(by_urgency(cluster), cluster.now, width)
     if cluster.truncated:
         jobs.append(line([(f"The list is cut to {len(cluster.jobs)} jobs; --all shows the rest.", "dim")], width))
     if jobs:

@@ -78,7 +78,7 @@ def test_jobs_are_found_and_steered_and_another_users_only_after_a_second_questi
     button(page, "script").click()
     button(page, "Hold batch").click()
     button(dialog, "Hold 150 jobs").click()
-    expect(page.get_by_role("status")).to_have_text("Held 150 jobs.")
+    expect(page.get_by_role("status")).to_contain_text("Held 150 jobs: ")
 
 
 def test_updates_and_an_outage_leave_scroll_focus_and_selection_alone(lab, web, page):

@@ -46,3 +46,16 @@ def test_a_link_to_a_job_is_followed_after_signing_in(lab, web, browser):
         page.get_by_label("Token").fill(web.token)
         page.keyboard.press("Enter")
         expect(page.locator("#job")).to_contain_text("the-one-in-the-link")
+
+
+def test_the_token_box_takes_the_whole_printed_line_but_no_other_link(lab, web, browser):
+    printed = next(line for line in lab.log("web").splitlines() if "?token=" in line)
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(web.origin)
+        page.get_by_label("Token").fill(f"{web.origin}/?token=%zz")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_be_visible()
+        page.get_by_label("Token").fill(printed)
+        page.keyboard.press("Enter")
+        expect(page.locator(".top")).to_be_visible()
