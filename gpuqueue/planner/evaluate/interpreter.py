@@ -81,7 +81,7 @@ def evaluate(
             evaluate(call, cwd, env, Notes(), Sweep(sweep.values), dry_run=True, set_up=SetUp())
 
     with tempfile.TemporaryDirectory(prefix="gpuqueue-") as folder:
-        state = ScriptState(os.path.join(os.path.realpath(folder), "root"), env, notes, sweep, dry_run)
+        state = ScriptState(os.path.join(os.path.realpath(folder), "root"), cwd, env, notes, sweep, dry_run)
         exported = {name: value for name, value in state.inherited.items() if name != GPU_VARIABLE}
         state.rehearse, state.set_up = rehearse, set_up
         evaluation = Evaluation(state, Sources(folder, bool(sweep.values), notes), Location(call.source, 1))
@@ -100,6 +100,8 @@ def evaluate(
                 runs.append(without_pacing(without_printed(items)))
         except RecursionError:
             raise evaluation.place.error("the script is nested too deeply.", "Flatten it.") from None
+        if not dry_run:
+            state.clock.keep()
         launch_lines = [item.place.line for item in runs[0] if isinstance(item, Draft) and _is_plain_launch(item)]
         only_launches = len(launch_lines) == len(runs[0]) and launch_lines == evaluation.sources.top_lines
         return Evaluated(runs, only_launches and "#SBATCH" not in call.text, evaluation.said, state.looks)

@@ -44,6 +44,7 @@ class Counts:
 
     questions: int = 0
     jobs: int = 0
+    launches: int = 0
     sleeps: int = 0
 
 

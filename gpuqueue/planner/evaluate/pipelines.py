@@ -229,6 +229,7 @@ def defer(state: ScriptState, site: Site, question: Question, job: Draft) -> str
     if job.role is not Role.PRINT:
         state.disk.jobs.append(state.scopes.as_written(job))
         state.counts.jobs += not state.scopes.chain
+        state.counts.launches += job.role is Role.LAUNCH
         state.last = None if site.background else job
     if state.counts.jobs > MAX_JOBS:
         raise too_many_jobs(site.place)

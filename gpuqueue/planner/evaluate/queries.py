@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuqueue.model.text import shorten
 from gpuqueue.planner import paths, roles
 from gpuqueue.planner.commands import Command, Draft, Role, piped
-from gpuqueue.planner.evaluate import analysis
+from gpuqueue.planner.evaluate import analysis, clock
 from gpuqueue.planner.evaluate.bash import STAND_IN, Question
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE
 from gpuqueue.planner.evaluate.doubts import CONTENT_TEST
@@ -34,6 +34,9 @@ def query(state: ScriptState, site: Site, question: Question, commands: Sequence
         check_query(state, site, question, command)
     if question.in_query:
         state.note_queries(site)
+        commands[0] = state.clock.pinned(commands[0], state.counts.launches)
+        if state.clock.is_ahead and commands[0].words[:1] == ["date"]:
+            state.notes.add("date", site.place, clock.NOTE)
     name = commands[0].words[0] if commands[0].words else ""
     if name == "pwd" and state.disk.is_pretended(question.cwd):
         commands = [Command(["echo", question.cwd], (), commands[0].redirects), *commands[1:]]

@@ -12,6 +12,7 @@ from gpuqueue.planner import paths
 from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Frame, FrameKind, Parts, Role, piped
 from gpuqueue.planner.evaluate.background import Background
 from gpuqueue.planner.evaluate.bash import LATE, Question, exported, late
+from gpuqueue.planner.evaluate.clock import Clock
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE, Disk
 from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest, seen_by_test
 from gpuqueue.planner.evaluate.looks import Looks
@@ -44,7 +45,9 @@ PUT_BACK = ("LD_PRELOAD", "CUDA_DEVICE_ORDER")
 
 
 class ScriptState:
-    def __init__(self, shadow: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool) -> None:
+    def __init__(
+        self, shadow: str, cwd: str, env: Mapping[str, str], notes: Notes, sweep: Sweep, dry_run: bool
+    ) -> None:
         self.shadow = shadow
         self.inherited = users_own(env) | {name: env[name] for name in PUT_BACK if name in env}
         # The script may read these and does not export them: the submitter's choice of GPUs, and what describes the
@@ -62,6 +65,7 @@ class ScriptState:
         self.dump = b""
         self.env: Mapping[str, str | None] = EMPTY
         self.counts = Counts()
+        self.clock = Clock(cwd)
         self.looks = Looks()
         self.promised: dict[int, int] = {}  # by site, the jobs that the lists around it are sure to make
         self.has_pretended = False
