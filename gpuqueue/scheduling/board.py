@@ -184,6 +184,9 @@ class Board:
             found.append(min(filter(None, met), default=None))
         return found
 
+    def reservation_on(self, gpu: Gpu) -> Reservation | None:
+        return self._reservations.get(gpu.uuid)
+
     def reserved_uuids(self) -> set[str]:
         """Return the GPUs whose reservation applies to all users."""
         return {uuid for uuid, reservation in self._reservations.items() if reservation.for_all_users}
@@ -224,28 +227,33 @@ class Board:
             return True
         return reservation.allows_backfill(gpu, claim_for(need, gpu, "next", self.now, short_s))
 
-    def _host_is_reserved(self, need: Need, node: Node) -> bool:
-        """Return whether the node would lack cores, host memory or a port for the job, after its reservations."""
+    def host_reservation_against(self, need: Need, node: Node) -> Reservation | None:
+        """Return the reservation after which the node would lack cores, host memory or a port for the job."""
         for reservation in self._host_reservations.get(node.id, ()):
             if reservation.applies_to(need):
                 node = with_host_reserved(reservation.need, node)
                 if fit.node_full(need, node):
-                    return True
-        return False
+                    return reservation
+        return None
 
-    def _place_on(self, need: Need, node: Node, rules: SharingRules) -> Place | None:
-        """Return the best place for one rank of the job on this node, if it fits there."""
-        if self._host_reservations and self._host_is_reserved(need, node):
+    def may_start_on(self, need: Need, node: Node, gpu: Gpu) -> bool:
+        """Return whether a job on one GPU could start on this one."""
+        return self._place_on(need, node, need.sharing_rules(self.kinds_in_probe), only=gpu) is not None
+
+    def _place_on(self, need: Need, node: Node, rules: SharingRules, only: Gpu | None = None) -> Place | None:
+        """Return the best place for one rank of the job on this node, or on `only` one of its GPUs, if it fits."""
+        if self._host_reservations and self.host_reservation_against(need, node):
             return None
         if not need.request.gpus:
             return None if self.node_obstacle(need, node) else Place(need, node, (), (-node.free[CPUS.key],))
         vacancies = self._vacancies_on(rules, node)
         if vacancies.max_job_mib < need.smallest_mib or self.node_obstacle(need, node):
             return None
-        ordinary = self._best_group(need, node, vacancies.gpus, None)
+        vacant = [gpu for gpu in vacancies.gpus if gpu.uuid == only.uuid] if only else vacancies.gpus
+        ordinary = self._best_group(need, node, vacant, None)
         if not self.short_gpus.count or (length := self.short_gpus.length_of(need)) is Length.LONG:
             return ordinary
-        if short := self._best_group(need, node, vacancies.gpus, self.short_gpus.time_s):
+        if short := self._best_group(need, node, vacant, self.short_gpus.time_s):
             # A trial may be for nothing, so any ordinary place is better. A short job loses nothing.
             short = replace(short, score=(math.inf, *short.score)) if length is Length.UNKNOWN else short
         return min(filter(None, (ordinary, short)), key=lambda place: place.score, default=None)

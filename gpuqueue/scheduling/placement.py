@@ -52,6 +52,18 @@ def board_after_round(snapshot: Snapshot) -> Board:
     return scheduling.board
 
 
+def board_at_turn(snapshot: Snapshot, job: Waiting, with_reservations: bool = True) -> Board:
+    """Return the cluster as a new job would find it: after the starts and reservations of those that go before it.
+
+    A round makes the last of those reservations only once the job has found a place without them.
+    """
+    scheduling = _Round(replace(snapshot, waiting=[*snapshot.waiting, job]), "")
+    scheduling.try_pending(until=job)
+    if with_reservations:
+        scheduling.make_reservations()
+    return scheduling.board
+
+
 def room_to_go_on(snapshot: Snapshot, job: Waiting, uuids: Collection[str]) -> Witnesses | None:
     """Return the GPUs left for short jobs if a job on trial keeps its own, or None if it may not keep them.
 
@@ -106,15 +118,18 @@ class _Round:
         return any(map(self.board.best_place, self.needs))
 
     def run(self) -> Decisions:
-        self._try_pending()
+        self.try_pending()
         self._line_up(filter(self.wide_jobs.goes_last, self.needs))
-        self._try_pending()
+        self.try_pending()
         return self.decisions
 
-    def _try_pending(self) -> None:
+    def try_pending(self, until: Waiting | None = None) -> None:
+        """Try the jobs that are lined up, and stop early at the turn of the queue `until`."""
         # Room only shrinks during a round, so a queue that finds no place is not tried again.
         while self.user_keys and len(self.decisions.starts) < MAX_PLANNED:
             need = self._next()
+            if need.waiting is until:
+                return
             user = need.request.user
             needs = self.pending[user]
             if not self._try_start(need) or self.started[need] == need.waiting.count:

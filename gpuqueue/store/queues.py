@@ -161,9 +161,12 @@ def _read(store: Store, own: Node | None = None, **arguments: Any) -> tuple[dict
     )
 
 
-def snapshot(store: Store, own: Node | None = None, page: int = 0) -> Snapshot:
-    """Return one page of the queues that have ready jobs. The snapshot lists no node but `own`."""
-    return _read(store, own, page=page)[1]
+def snapshot(store: Store, own: Node | None = None, page: int = 0, with_shares: bool = False) -> Snapshot:
+    """Return one page of the queues that have ready jobs. The snapshot lists no node but `own`.
+
+    While no job waits, the users' shares are read only if `with_shares` asks for them.
+    """
+    return _read(store, own, page=page, with_shares=with_shares)[1]
 
 
 def by_name(store: Store, names: Collection[str]) -> dict[str, Waiting]:

@@ -57,7 +57,7 @@ for _, name in ipairs(names) do
     reply.queues[#reply.queues].users = queue.service and describe_users(queue.service)
   end
 end
-if #names > 0 then
+if #names > 0 or args.with_shares then
   for user, served_at in pairs(read_hash('gq:served')) do
     reply.shares[user] = {served_at = served_at, jobs_on = read_hash('gq:share:' .. user)}
     if next(resource_limits(user, reply.limits)) then reply.shares[user].reserved = reserved_by(user) end

@@ -1,9 +1,10 @@
 import pytest
 
 from gpuqueue.memory.estimates import Estimate
+from gpuqueue.model.rules import DrainOrder
 from gpuqueue.scheduling.fit import directory_key
 from gpuqueue.scheduling.reasons import Reasons
-from tests.unit.scheduling.world import GIB, STARVING_S, gpu, jobs, measured, node, running, snapshot, starts
+from tests.unit.scheduling.world import GIB, NOW, STARVING_S, gpu, jobs, measured, node, running, snapshot, starts
 
 FREE = node(gpu())
 SMALL = jobs(1, 2)
@@ -159,3 +160,24 @@ def test_a_job_that_names_a_model_is_told_that_its_cards_are_sliced():
     reasons = Reasons(snapshot(cards, whole, pair))
     assert reasons.never(whole).startswith("needs a whole card of the model 'h100', and a:0 is cut into MIG slices")
     assert reasons.never(pair) == "needs 2 GPUs on one node; too few are of the model 'h100'"
+
+
+@pytest.mark.parametrize(
+    ("drained", "start"),
+    [
+        (node(gpu(), drain=DrainOrder("", NOW + 7200, 7200)), "a has room, but drains in 2h00m ("),
+        (node(gpu(drain=DrainOrder("", NOW + 7200, 7200))), "a:0 has room, but drains in 2h00m ("),
+        (node(gpu(), drain=DrainOrder("new fan"), state="draining"), "a has room, but is drained: new fan. "),
+    ],
+)
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_drain_is_named_first_where_it_keeps_a_job_from_the_only_room(drained, start, ranks):
+    others = [node(gpu(12, running(10)), name="b"), *[node(gpu(), name="c")] * (ranks - 1)]
+    why, lasting, _ = reasons_for([drained, *others], jobs(2, 10, ranks=ranks))
+    assert why.startswith(start) and why.endswith("most room is 1.7 GiB on b:0") and not lasting
+    assert ("`--time-limit`" in why) == ("drains in" in why)
+
+
+def test_a_drain_is_not_named_where_there_would_be_no_room_without_it():
+    drained = node(gpu(24, running(20)), drain=DrainOrder("", NOW + 7200, 7200))
+    assert "drain" not in reasons_for([drained, node(gpu(12, running(10)), name="b")], jobs(2, 10))[0]
