@@ -8,7 +8,7 @@ from werkzeug.exceptions import HTTPException
 
 from gpuqueue.client import Client, logs, usage
 from gpuqueue.client.select import Filter
-from gpuqueue.dashboard import actions, documents, metrics, overview
+from gpuqueue.dashboard import actions, documents, metrics, overview, zones
 from gpuqueue.dashboard.guard import Guard, problem
 from gpuqueue.errors import GpuqueueError, InputError, NewerFormat, OlderWorkers, Unreachable
 from gpuqueue.model.spreadsheet import usage_csv
@@ -64,6 +64,7 @@ def create_app(client: Client, token: str) -> Flask:
     app.register_error_handler(GpuqueueError, _error_response)
     app.register_error_handler(HTTPException, lambda error: problem(error.description, error.code))
     Guard(token).protect(app)
+    zones.follow_viewer(app)
 
     @app.get("/")
     def page() -> Response:
@@ -87,7 +88,7 @@ def create_app(client: Client, token: str) -> Flask:
 
     @app.get("/internal/overview")
     def cluster_overview() -> Response:
-        return _for_page(overview.document(client))
+        return _for_page(overview.document(client, request.args.get("user")))
 
     @app.get("/internal/batches")
     def batch_list() -> Response:

@@ -8,7 +8,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gpuqueue.client import Client
-from gpuqueue.client.jobs import NODE_STATES, View
+from gpuqueue.client.jobs import View
+from gpuqueue.client.shown_nodes import NODE_STATES
 from gpuqueue.dashboard import shares
 from gpuqueue.errors import GpuqueueError
 from gpuqueue.model.gpus import Gpu

@@ -7,7 +7,8 @@ import { JobPage } from "./job.js";
 import { JobList } from "./joblist.js";
 import { onKey } from "./keys.js";
 import { useFresh } from "./live.js";
-import { useRoute } from "./route.js";
+import { useRoomUser } from "./room.js";
+import { query, useRoute } from "./route.js";
 import { SignedIn, session } from "./signin.js";
 import { Tiles, Users } from "./summary.js";
 import { clock, html, number, Prose, render, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
@@ -41,7 +42,8 @@ const outage = (error) => (error.stale ? "Stale" : error.status === 503 ? "Redis
 
 function App() {
   const { job, attempt, ...filter } = useRoute();
-  const { data, error } = useFresh("overview");
+  const [roomUser, chooseUser] = useRoomUser();
+  const { data, error } = useFresh(`overview?${query({ user: roomUser })}`);
   const [theme, nextTheme] = useTheme();
   const status = error ? outage(error) : data ? "Live" : "Connecting";
   const counts = data && `${number(data.counts.running)} running, ${number(data.counts.queued)} queued`;
@@ -59,7 +61,7 @@ function App() {
     </header>
     <main class=${error ? "stale" : ""}>
       <div class="cluster" hidden=${Boolean(job)}>
-        ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} /><${Users} ...${data} />`}
+        ${data && html`<${Tiles} ...${data} /><${Gpus} ...${data} chooseUser=${chooseUser} /><${Users} ...${data} />`}
         <${Batches} paused=${Boolean(job)} />
         <${JobList} filter=${filter} counts=${data?.counts} paused=${Boolean(job)} />
         <${UseOverTime} paused=${Boolean(job)} />

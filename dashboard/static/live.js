@@ -12,10 +12,13 @@ const GONE = "The dashboard does not answer. Is `gpuqueue dashboard` still runni
 const FROZEN = "The dashboard or Redis has stopped answering.";
 const SIGNED_OUT = "The dashboard has a new token, or this sign-in is too old. Reload this page to give the token.";
 
+// The server writes the times inside its sentences in this zone.
+const timeZone = () => `${Intl.DateTimeFormat().resolvedOptions().timeZone} ${-new Date().getTimezoneOffset()}`;
+
 // Failures carry `status` (0 if nothing answered) and the fields of the reply.
 export async function ask(path, options = {}) {
   const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), options.signal].filter(Boolean));
-  const headers = { ...options.headers, ...authorization() };
+  const headers = { ...options.headers, ...authorization(), "Time-Zone": timeZone() };
   const reply = await fetch(`internal/${path}`, { ...options, headers, signal }).catch(() => null);
   if (reply?.ok) return reply;
   const fields = (await reply?.json().catch(() => null)) ?? {};

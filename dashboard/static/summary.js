@@ -1,13 +1,9 @@
 // The headline figures, and who uses what.
 
+import { bestOffer, upTo, whyNoRoom } from "./room.js";
 import { showJobs } from "./route.js";
 import { ACTIVE, WAITING } from "./states.js";
-import { duration, html, jobGpus, number, percent, plural, roomGib, size, sum } from "./ui.js";
-
-const usable = (nodes) =>
-  nodes.flatMap((node) =>
-    node.state === "offline" ? [] : node.gpus.filter((gpu) => gpu.split).map((gpu) => ({ ...gpu, node })),
-  );
+import { duration, html, jobGpus, number, percent, plural, roomGib, size } from "./ui.js";
 
 const Tile = ({ label, value, unit, detail, state }) => html`<${state ? "button" : "div"} class="panel tile"
   onClick=${state && (() => showJobs({ state }))}>
@@ -16,22 +12,33 @@ const Tile = ({ label, value, unit, detail, state }) => html`<${state ? "button"
   <span class="detail">${detail}</span>
 <//>`;
 
+// What the headline counts a GPU as.
+function countedAs(gpu) {
+  if (["silent", "broken"].includes(gpu.condition) || !gpu.split || gpu.node.state === "offline") return "unavailable";
+  if (gpu.in_use) return "in use";
+  if (["kept", "drained"].includes(gpu.condition)) return gpu.condition;
+  return gpu.offers.length ? "idle" : "not for me";
+}
+
+function MostRoom({ gpus }) {
+  const best = bestOffer(gpus);
+  if (!best)
+    return html`<${Tile} label="Most room" value="–" detail=${whyNoRoom(gpus) || "no GPU would take my job now"} />`;
+  const detail = [`on ${best.gpu.node.name}:${best.gpu.index}`, upTo(best)].filter(Boolean).join(", ");
+  return html`<${Tile} label="Most room" value=${roomGib(best.mib)} unit="GiB" detail=${detail} />`;
+}
+
 export function Tiles({ nodes, counts }) {
-  const gpus = usable(nodes);
-  const unused = gpus.filter((gpu) => !gpu.in_use);
-  const idle = unused.filter((gpu) => gpu.my_room_mib).length;
-  const away = sum(nodes, (node) => jobGpus(node).length) - gpus.length;
-  const others = { "not for me": unused.length - idle, unavailable: away };
-  const [best] = gpus.filter((gpu) => gpu.my_room_mib).sort((a, b) => b.my_room_mib - a.my_room_mib);
+  const gpus = nodes.flatMap((node) => jobGpus(node).map((gpu) => ({ ...gpu, node })));
+  const count = (use) => gpus.filter((gpu) => countedAs(gpu) === use).length;
+  const rest = ["idle", "kept", "not for me", "drained", "unavailable"].filter((use) => use === "idle" || count(use));
+  const withJobs = gpus.filter((gpu) => gpu.jobs.length && gpu.node.state !== "offline");
   return html`<div class="tiles">
-    <${Tile} label="GPUs in use" value=${number(gpus.length - unused.length)} unit="of ${number(gpus.length + away)}"
-      detail="${number(idle)} idle${Object.entries(others)
-        .map(([what, n]) => (n ? `, ${number(n)} ${what}` : ""))
-        .join("")}" />
-    <${Tile} label="Most room" value=${best ? roomGib(best.my_room_mib) : "–"} unit=${best && "GiB"}
-      detail=${best ? `on ${best.node.name}:${best.index}` : "no GPU would take my job now"} />
+    <${Tile} label="GPUs in use" value=${number(count("in use"))} unit="of ${number(gpus.length)}"
+      detail=${rest.map((use) => `${number(count(use))} ${use}`).join(", ")} />
+    <${MostRoom} gpus=${gpus} />
     <${Tile} label="Running" value=${number(counts.running)} state=${ACTIVE.join()}
-      detail=${counts.unknown ? `and ${number(counts.unknown)} unknown` : `on ${plural(gpus.filter((gpu) => gpu.jobs.length).length, "GPU")}`} />
+      detail=${counts.unknown ? `and ${number(counts.unknown)} unknown` : `on ${plural(withJobs.length, "GPU")}`} />
     <${Tile} label="Queued" value=${number(counts.queued)} detail="and ${number(counts.held)} held" state=${WAITING.join()} />
     <${Tile} label="Failed" value=${number(counts.failed)} detail="${number(counts.succeeded)} succeeded" state="failed" />
   </div>`;

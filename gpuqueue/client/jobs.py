@@ -1,6 +1,5 @@
 """Reads jobs, batches and nodes. It changes nothing."""
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -9,9 +8,9 @@ from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from gpuqueue import config
 from gpuqueue.client import select
 from gpuqueue.client.select import Filter, Id, JobFinder
+from gpuqueue.client.shown_nodes import shown_nodes
 from gpuqueue.errors import InputError
 from gpuqueue.model.descriptions import why_held
 from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Queue, Sample
@@ -26,13 +25,12 @@ from gpuqueue.scheduling.reasons import Reasons
 from gpuqueue.scheduling.room import Room, room_for
 from gpuqueue.scheduling.run_times import RunTimes
 from gpuqueue.scheduling.snapshot import Snapshot, Waiting
-from gpuqueue.store import batches, jobs, labels, nodes, queues
+from gpuqueue.store import batches, jobs, keys, labels, nodes, queues
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import GateState, Record
 
 MAX_AFTER_SHOWN = 100  # of the jobs that a listed job waits for
 MAX_BATCHES_SHOWN = 20
-NODE_STATES = ("up", "draining", "offline")
 
 
 def one(store: Store, job: Id) -> Job:
@@ -161,7 +159,7 @@ class View:
 
     @cached_property
     def _snapshot(self) -> Snapshot:
-        return services.assess_all(replace(queues.snapshot(self._store), nodes=self.roster.nodes))
+        return services.assess_all(replace(queues.snapshot(self._store, with_shares=True), nodes=self.roster.nodes))
 
     @cached_property
     def _run_times(self) -> RunTimes:
@@ -181,7 +179,7 @@ class View:
     def _used_mib(self) -> dict[str, int]:
         """Return the most memory that each attempt uses on any of its GPUs, by the attempt's key."""
         used: dict[str, int] = defaultdict(int)
-        for gpu in (gpu for node in self.roster.nodes if node.state != "offline" for gpu in node.gpus):
+        for gpu in (gpu for node in self.nodes() if node.state != "offline" for gpu in node.gpus):
             for claim in gpu.claims:
                 used[claim.key] = max(used[claim.key], claim.used_mib)
         return dict(used)
@@ -196,20 +194,16 @@ class View:
 
     def nodes(self) -> list[Node]:
         """Return the nodes by name. Several people's workers on one server are shown as one node."""
-        by_name: dict[str, list[Node]] = defaultdict(list)
-        for node in sorted(self.roster.nodes, key=lambda node: (NODE_STATES.index(node.state), -node.seen_at)):
-            by_name[node.name].append(node)
-        merged = []
-        for name in sorted(by_name, key=_natural_sort_key):
-            best, *others = by_name[name]
-            live = [node for node in others if node.state != "offline"]
-            gpus = {gpu.uuid: gpu for node in (*live, best) for gpu in node.gpus}
-            merged.append(replace(best, gpus=tuple(sorted(gpus.values(), key=lambda gpu: gpu.index))))
-        return merged
+        return shown_nodes(self.roster.nodes)
 
-    def my_room(self) -> dict[str, Room]:
-        """Return what this user's next job could get on each GPU, by the GPU's UUID."""
-        return room_for(config.user_name(), self._snapshot)
+    def room_for(self, user: str) -> dict[str, Room]:
+        """Return what the user's next job could get on each GPU, by the GPU's UUID."""
+        return room_for(user, self._snapshot)
+
+    def members(self) -> set[str]:
+        """Return the users whom the lab knows: by their key, their jobs or their worker."""
+        with_workers = (node.user for node in self.roster.nodes if node.user)
+        return {*keys.read(self._store), *self._snapshot.shares, *with_workers}
 
     def counts(self, spans: Sequence[range] = (jobs.EVERY_ID,)) -> dict[str, int]:
         """Return how many of these jobs are in each state."""
@@ -381,8 +375,3 @@ class View:
 def _has_forecast(batch: Batch) -> bool:
     """Return whether the batch is open, and its end depends only on jobs that are queued or known to run."""
     return not (batch.finished_at or batch.counts[JobState.UNKNOWN] or batch.counts[JobState.HELD])
-
-
-def _natural_sort_key(name: str) -> list[int | str]:
-    """Return a key that sorts gpu2 before gpu10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterable
-from datetime import datetime, time, timedelta
+from contextvars import ContextVar
+from datetime import datetime, time, timedelta, tzinfo
 
 from gpuqueue.errors import InputError
 
@@ -12,6 +13,8 @@ SECONDS_PER = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 NUMBER = r"(\d{1,12}(?:\.\d*)?|\.\d+)"
 MAX_SECONDS = 3650 * SECONDS_PER["d"]
 MAX_MIB = 1024**3
+# The reader's time zone, where that is not this machine's, as for a viewer of the dashboard.
+CLOCK_ZONE: ContextVar[tzinfo | None] = ContextVar("CLOCK_ZONE", default=None)
 
 
 def parse_size(text: str) -> int:
@@ -116,10 +119,10 @@ def format_duration(seconds: float) -> str:
 
 
 def format_clock(at: float, now: float) -> str:
-    """Return a time that is to come, in the local zone: `18:00`, `Fri 18:00` or, if it is far off, with its date."""
+    """Return a time that is to come, in the reader's zone: `18:00`, `Fri 18:00` or, if far off, with its date."""
     left_s = at - now
     form = "%H:%M" if left_s < 20 * 3600 else "%a %H:%M" if left_s < 6 * SECONDS_PER["d"] else "%Y-%m-%d %H:%M"
-    return datetime.fromtimestamp(at).strftime(form)
+    return datetime.fromtimestamp(at, CLOCK_ZONE.get()).strftime(form)
 
 
 def plural(count: int, noun: str) -> str:

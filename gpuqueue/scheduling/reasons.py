@@ -10,13 +10,13 @@ from gpuqueue.model import ports
 from gpuqueue.model.gpus import Gpu
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.resources import RESOURCES
-from gpuqueue.model.rules import DrainOrder
 from gpuqueue.model.units import format_clock, format_duration, format_ids, plural
 from gpuqueue.scheduling import fit, host, multinode
 from gpuqueue.scheduling.advice import Advice
 from gpuqueue.scheduling.backfill import Reservation, with_host_reserved
 from gpuqueue.scheduling.blockers import Blockers, name_jobs, name_outsider
 from gpuqueue.scheduling.board import Board, Place
+from gpuqueue.scheduling.drains import Drains
 from gpuqueue.scheduling.fit import Obstacle
 from gpuqueue.scheduling.need import Need
 from gpuqueue.scheduling.obstacle_texts import describe, limit_scope, resource_at_issue
@@ -47,7 +47,7 @@ class Reasons:
     def __init__(self, snapshot: Snapshot, times: RunTimes | None = None) -> None:
         self.snapshot, self._times = snapshot, times or RunTimes()
         self.board = Board(snapshot)
-        self._advice = Advice(snapshot, self.board)
+        self._advice, self._drains = Advice(snapshot, self.board), Drains(snapshot)
 
     @cached_property
     def _decisions(self) -> Decisions:
@@ -56,14 +56,6 @@ class Reasons:
     @cached_property
     def _without_limit(self) -> Board:
         return Board(replace(self.snapshot, limits=self.snapshot.limits.without_users_limits()))
-
-    @cached_property
-    def _without_drains(self) -> Board | None:
-        """Return the cluster as it would be without drains, or None if it has none."""
-        nodes = self.snapshot.nodes
-        if not any(node.drain or any(gpu.drain for gpu in node.gpus) for node in nodes):
-            return None
-        return Board(replace(self.snapshot, nodes=list(map(_undrained, nodes))))
 
     @cached_property
     def _blockers(self) -> Blockers:
@@ -85,26 +77,9 @@ class Reasons:
             return f"{text}; the first to end should be {first}" if first else text
         if who := self._who_blocks(need):
             text = f"waits for {who}: {text}"
-        if drain := self._drain_in_the_way(need):
+        if drain := self._drains.in_the_way_of(need):
             text = f"{drain}. Elsewhere: {text}"
         return ". ".join([text, *self._advice.sentences(need, obstacle)])
-
-    def _drain_in_the_way(self, need: Need) -> str:
-        """Return a sentence on the drain that keeps the job from a place, if it would have one without drains."""
-        if not self._without_drains or not (found := multinode.place_all_ranks(self._without_drains, need)):
-            return ""
-        orders: list[tuple[str, DrainOrder]] = []
-        for place in (found, *found.peers):
-            node, uuids = self.board.nodes[place.node.id], {gpu.uuid for gpu in place.gpus}
-            orders += [(node.name, node.drain)] if node.drain else []
-            orders += [(f"{node.name}:{gpu.index}", gpu.drain) for gpu in node.gpus if gpu.drain and gpu.uuid in uuids]
-        if not orders:
-            return ""
-        where, order = min(orders, key=lambda named: named[1].left_s)
-        text = f"{where} has room, but {order.describe('is drained')}"
-        if order.left_s < MIN_BACKFILL_S:
-            return text
-        return f"{text}. With a `--time-limit` that ends before then, it would start there"
 
     def _who_blocks(self, need: Need) -> str:
         """Return a phrase for the jobs in the way or, if no job's end would help, for what is outside the queue."""
@@ -284,11 +259,6 @@ class Reasons:
         # Enough GPUs are open, but they are of different models, or together they exceed the GPU limit.
         over = self.board.over_limit(need.request.user, [gpu for obstacle, gpu in found if not obstacle])
         return blocked[0] if blocked and not over else _Miss(Obstacle.LIMIT, (0,), node)
-
-
-def _undrained(node: Node) -> Node:
-    state = "up" if node.drain and node.state == "draining" and not node.problem else node.state
-    return replace(node, state=state, drain=None, gpus=tuple(replace(gpu, drain=None) for gpu in node.gpus))
 
 
 def _available(need: Need, obstacle: Obstacle, node: Node, gpu: Gpu | None = None) -> tuple[int, ...]:
