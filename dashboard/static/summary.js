@@ -14,7 +14,8 @@ const Tile = ({ label, value, unit, detail, state }) => html`<${state ? "button"
 
 // What the headline counts a GPU as.
 function countedAs(gpu) {
-  if (["silent", "broken"].includes(gpu.condition) || !gpu.split || gpu.node.state === "offline") return "unavailable";
+  if (gpu.node.condition === "off") return "drained";
+  if (["silent", "broken"].includes(gpu.condition) || !gpu.split) return "unavailable";
   if (gpu.in_use) return "in use";
   if (["kept", "drained"].includes(gpu.condition)) return gpu.condition;
   return gpu.offers.length ? "idle" : "not for me";
