@@ -200,6 +200,10 @@ class Board:
             self._kept_short[need] = self.short_gpus.kept_from(need, self._cluster(), reserved)
         return self._kept_short[need]
 
+    def keep_short_as_from(self, need: Need, other: Need) -> None:
+        """Keep from a job the same short GPUs as from another, which spares a look at the whole cluster."""
+        self._kept_short[need] = self.kept_short(other)
+
     def barred_short(self, need: Need) -> frozenset[str]:
         """Return the GPUs that are kept for short jobs, if this job may not even be tried on them."""
         kept = self.kept_short(need)

@@ -93,7 +93,10 @@ class _Trials:
 
     def _need(self, mib: int, time_limit_s: float | None) -> Need:
         if (mib, time_limit_s) not in self._needs:
-            self._needs[mib, time_limit_s] = self.board.need(new_job(self._user, mib, time_limit_s))
+            self._needs[mib, time_limit_s] = need = self.board.need(new_job(self._user, mib, time_limit_s))
+            # An offer holds for all smaller jobs too, and no more GPUs are kept from a large job than from those.
+            for board in filter(None, (self.board, self._unreserved)):
+                board.keep_short_as_from(need, self._needs.get((1, time_limit_s), need))
         return self._needs[mib, time_limit_s]
 
     def obstacles(self, node: Node) -> list[Obstacle | None]:
@@ -128,7 +131,8 @@ class _Trials:
     def _starts(self, need: Need, node: Node, gpu: Gpu) -> bool:
         if not self.board.may_start_on(need, node, gpu):
             return False
-        return not self._unreserved or self._unreserved.best_place(need) is not None
+        before = self._unreserved
+        return not before or before.may_start_on(need, node, gpu) or before.best_place(need) is not None
 
     def _largest_mib(self, node: Node, gpu: Gpu, time_limit_s: float | None) -> int:
         """Return the size up to which every job with this time limit, or a shorter one, would start on the GPU."""
