@@ -1,7 +1,5 @@
 """Builds the advert, in which a worker tells the cluster about its node."""
 
-import os
-import re
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,7 +14,6 @@ from gpuqueue.worker.node.holdings import holding_of
 
 MAX_PROCESSES = 32  # per GPU
 ROOM_STEP_MIB = 128
-PYTHON_TARGET = re.compile(r"(?:-u )?(-m [\w.]+|[^-\s]\S*)")  # the module or the script that Python runs
 
 
 def advert(
@@ -58,11 +55,8 @@ def _advertised(gpu: Gpu) -> Gpu:
 
 
 def _without_arguments(process: Process) -> Process:
-    """Return a process with only its program and script. Arguments may hold secrets, and an advert is public."""
-    if not process.command:
+    """Return a job's process without its arguments. They may hold secrets by now, and an advert is public."""
+    if not process.claim or not process.command:
         return process
     program, *rest = process.command.split() or [""]
-    script = [word for word in rest[:2] if word.endswith(".py") and not word.startswith("-")]
-    if os.path.basename(program).startswith("python") and (named := PYTHON_TARGET.match(" ".join(rest))):
-        script = [named[1]]
-    return replace(process, command=" ".join([program, *script]))
+    return replace(process, command=" ".join([program, *[word for word in rest[:2] if word.endswith(".py")]]))
