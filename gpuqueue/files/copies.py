@@ -57,13 +57,26 @@ def conflicts_of(history: History, job_id: int, is_apart: IsApart) -> list[Confl
         for folder in history.related(paths.folder_of(path)) if use.changed else ():
             for reader in later(folder, set(history.listers(folder))):
                 found.update(_of_listing(history, reader, own))
-        for entry in history.below(path) if use.clears else ():
+        for entry in _cleared_by(history, path) if use.clears else ():
             for writer in earlier(entry):
                 found.update(_of_clearing(own, writer))
-        for folder in paths.folders_above(path) if use.changed else ():
-            for clearer in later(folder, history.clearers(folder)):
+        for cleared in _clearing(history, path) if use.changed else ():
+            for clearer in later(cleared, history.clearers(cleared)):
                 found.update(_of_clearing(clearer, own))
     return sorted(found)
+
+
+def _cleared_by(history: History, cleared: str) -> Iterator[str]:
+    """Yield the known paths that go with a deleted one. If a shell's pattern matches nothing, `rm` gets it as it is."""
+    if not (top := paths.above_wildcards(cleared)):
+        return history.below(cleared)
+    return (path for path in history.below(top) if paths.is_under_match(path, cleared))
+
+
+def _clearing(history: History, path: str) -> Iterator[str]:
+    """Yield the folders and the shell's patterns whose deletion takes a path with it."""
+    yield from paths.folders_above(path)
+    yield from (pattern for pattern in history.cleared_patterns if paths.is_under_match(path, pattern))
 
 
 def _of_sight(history: History, reader: Touch, writer: Touch) -> Iterator[Conflict]:
@@ -104,9 +117,10 @@ def _unseen(writer: Touch) -> Touch:
 
 
 def _cannot_be_joined(later: Touch, earlier: Touch) -> bool:
-    """Return whether a job has changed a file in place, as a database does, without the other's changes in it."""
+    """Return whether a job has, or may have, changed a file in place without the other's changes in it."""
     is_result = later.use.exists and earlier.use.exists and not databases.is_journal(later)
-    return is_result and later.use.is_updated and later.use.added_bytes != 0
+    may_lack_rows = later.use.unseen_digest not in (UNKNOWN, earlier.use.unseen_digest)
+    return is_result and (may_lack_rows or (later.use.is_updated and later.use.added_bytes != 0))
 
 
 def clashes(history: History, is_apart: IsApart) -> Iterator[tuple[int, int, str]]:

@@ -68,6 +68,7 @@ class History:
         self.awaited: set[int] = set()  # the jobs that were undone or retried, and have not started again
         self.rewritten: set[str] = set()  # the paths with several writers that have changed since this was emptied
         self.old: dict[str, set[OldVersion]] = defaultdict(set)  # by path
+        self.cleared_patterns: set[str] = set()  # those of a shell that a job has tried to delete
         self._ids: list[int] = []
         self._ends: list[tuple[float, int]] = []
         self._users: dict[str, _Users] = {}
@@ -104,6 +105,7 @@ class History:
                 users.listers.add(run.id)
             if use.clears:
                 users.clearers.add(run.id)
+                self.cleared_patterns.update([path] if paths.above_wildcards(path) else [])
             if use.changed:
                 users.changers.add(run.id)
             if use.rewrote:

@@ -6,6 +6,7 @@ A pattern is a path whose last names are `*`, as in `/data/*/*.jpg`, or one that
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from gpuqueue.shell.tokens import split_commands, unquote
 
@@ -106,3 +107,17 @@ def shown(path: str, cwd: str) -> str:
 def is_vague(path: str) -> bool:
     """Return whether this is a pattern that may or may not stand for a given file which fits it."""
     return is_pattern(path) and not path.endswith(BELOW)
+
+
+def above_wildcards(path: str) -> str:
+    """Return the folder above the first wildcard of a shell's pattern, or nothing for any other path."""
+    return folder_of(path[: wildcard.start()]) if (wildcard := re.search(r"[*?]", path)) else ""
+
+
+def is_under_match(path: str, pattern: str) -> bool:
+    """Return whether a shell's pattern matches the path, or a folder above it."""
+    names, wanted = path.split("/"), pattern.split("/")
+    return len(names) >= len(wanted) and all(
+        name == one or (fnmatchcase(name, one) and name.startswith(".") == one.startswith("."))
+        for name, one in zip(names, wanted, strict=False)
+    )

@@ -10,7 +10,7 @@ RECORD = re.compile(rb"([A-Za-z]) (\d{1,19}) (-?\d{1,15}) (\d{1,20}) ([^\0]*)\0"
 
 
 class Use(StrEnum):
-    """What a record says. watch.h has the same letters, but for the last three, which are the supervisor's."""
+    """What a record says. watch.h has the same letters, but for the last four, which are the supervisor's."""
 
     LOOK = "S"
     READ = "R"
@@ -33,6 +33,7 @@ class Use(StrEnum):
     SET_ASIDE = "E"
     EDITED = "D"  # a frozen file's live twin differed at the end
     EDITED_MEANWHILE = "N"  # the same, and it was changed while the job ran
+    MAYBE_APPENDED = "O"  # a table that was made unseen; its stamp has a digest in place of a time
     LEFT = "F"  # how the attempt has left a file that it changed
 
 

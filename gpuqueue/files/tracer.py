@@ -56,6 +56,8 @@ class Tracer:
                 self._change(record, at)
             elif record.use == Use.RENAMED:
                 self._follow_rename(record, at)
+            elif record.use == Use.MAYBE_APPENDED and (use := self._uses.get(record.path)):
+                use.unseen_digest = UNKNOWN if paths.is_log(record.path) else record.stamp.changed_ns
             elif record.use == Use.LEFT and (use := self._uses.get(record.path)) and use.changed:
                 use.left = record.stamp
             if len(self._uses) > SHRINK_AT:

@@ -65,6 +65,7 @@ class FileUse:
     was_gone: bool = False  # the job has deleted it at some time
     digest: int = UNKNOWN  # of what it wrote last
     versions: int = 0  # how often it wrote other bytes than the time before
+    unseen_digest: int = UNKNOWN  # of a table that it has begun unseen, and so perhaps by appending
     closed: Stamp | None = None  # when it last closed the file
     left: Stamp | None = None  # when its attempt ended
     is_watched: bool = True  # False where reads are not recorded
@@ -159,6 +160,7 @@ def merged(one: FileUse, other: FileUse) -> FileUse:
         old_bytes=first.old_bytes,
         old_mode=first.old_mode,
         digest=rewriter.digest,
+        unseen_digest=rewriter.unseen_digest,
         versions=first.versions + second.versions - bool(is_same),
     )
 

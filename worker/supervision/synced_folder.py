@@ -17,6 +17,7 @@ import json
 import os
 import stat
 import time
+import zlib
 from contextlib import suppress
 
 from .left_files import A_LINK, CHANGES, NO_FILE
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 
 FILE, LINK, FOLDER = "file", "link", "folder"
 MAKE, MAKE_LINK, WRITE, UPDATE, APPEND, DELETE = b"C", b"Y", b"W", b"P", b"A", b"X"  # as in gpuqueue/files/records.py
+MAYBE_APPENDED = b"O"
+SAMPLE_BYTES, MAX_SAMPLED = 1 << 16, 2000  # a trace names fewer files than that
+DATABASE_START = b"SQLite format 3\0"
 NEVER_OUTPUTS = (".venv", "__pycache__")  # these hold the folder's own path, and the next job makes them again
 
 
@@ -92,7 +96,7 @@ def wrap_up(synced: dict[str, Any], watch_folder: str, shared_output: str) -> No
     changed = [path for path, stamp in now.items() if stamp != given.get(path) and stamp != [FOLDER]]
     prepared_ns = os.stat(synced["record"]).st_ctime_ns
     with open(f"{watch_folder}/changes", "r+b") as changes:
-        seen = _letters_by_path(changes.read())
+        seen, made = _letters_by_path(changes.read()), []
         for path in (*deleted, *changed):
             whole, old = f"{top}/{path}", given.get(path)
             is_from_earlier_attempt = path in now and os.lstat(whole).st_ctime_ns < prepared_ns
@@ -102,6 +106,10 @@ def wrap_up(synced: dict[str, Any], watch_folder: str, shared_output: str) -> No
             if letter := _missing_letter(letters, old, now.get(path), is_appended=whole == shared_output):
                 letters.add(letter)
                 changes.write(_change(letter, whole, old))
+                made += [whole] if letter == MAKE else []
+        for whole in made[:MAX_SAMPLED]:
+            if digest := _digest_of_table(whole):
+                changes.write(_change(MAYBE_APPENDED, whole, [FILE, 0, digest]))
     for path, stamp in now.items():
         if stamp == given.get(path) and seen.get(f"{top}/{path}", set()) - {APPEND, UPDATE}:
             given[path] = without_time(stamp)  # `mv` or `cp -p` has replaced it with one of the same size and time
@@ -124,6 +132,17 @@ def wrap_up(synced: dict[str, Any], watch_folder: str, shared_output: str) -> No
 
         for folder in rebuilt:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _digest_of_table(path: str) -> int:
+    """Return a digest of a file that a program may have opened in order to add to it: lines of text, or a database."""
+    with suppress(OSError), open(path, "rb") as file:
+        start, size = file.read(SAMPLE_BYTES), os.fstat(file.fileno()).st_size
+        file.seek(max(0, size - SAMPLE_BYTES))
+        end = file.read(SAMPLE_BYTES)
+        if start.startswith(DATABASE_START) or (end.endswith(b"\n") and b"\0" not in start):
+            return (size % 2**30 << 32 | zlib.crc32(start + end)) << 1
+    return 0
 
 
 def _letter_of_unseen(path: str, record: dict[str, Any]) -> bytes:

@@ -111,13 +111,14 @@ class Source:
         """Return whether what it has done to a file rests on the version in its own copy of the project."""
         use = self.inside.get(path)
         is_updated = use.is_updated and not use.rewrote if use else self.has_gaps and path not in self.deleted
+        is_updated |= bool(use and use.unseen_digest)
         names = (path, *(folder + paths.BELOW for folder in paths.folders_above(path)))
         return self.spec.sync and (is_updated or any(name in self.reworked for name in names))
 
     def digest(self, path: str) -> int:
         """Return the digest of a file that it has written whole, if that is known."""
         use = self.inside.get(path, UNUSED)
-        return UNKNOWN if use.added else use.digest
+        return UNKNOWN if use.added else use.digest or use.unseen_digest
 
     def has_picked(self, path: str) -> bool:
         """Return whether it would have written under another name, had it seen a file at this path."""

@@ -194,6 +194,12 @@ open("scratch", "w").write(open("download").read() + sys.argv[-1])
 os.rename("scratch", f"out{sys.argv[-1]}")
 open("table", "a").write(sys.argv[-1])
 """
+UNSEEN_ROW = """import ctypes, os, sys
+for name, text in ((b"table", sys.argv[-1]), (b"same-download", "data")):
+    flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if name == b"table" else 0)
+    openat = {"x86_64": 257, "aarch64": 56}[os.uname().machine]
+    os.write(ctypes.CDLL("libc.so.6").syscall(openat, -100, name, flags, 0o644), f"{text}\\n".encode())
+"""
 UNSEEN_APPEND = """
 import ctypes, os, platform, sys
 openat = {"x86_64": 257, "aarch64": 56}[platform.machine()]
@@ -219,6 +225,27 @@ def test_rounds_that_need_each_other_give_what_bash_would(lab, project, program,
     lab.run("wait", "--batch", 1)
     lab.run("fetch", *ids)
     assert {name: project.read(name) for name in files} == files
+
+
+@pytest.mark.slow
+def test_the_rows_of_a_table_that_each_round_begins_unseen_are_all_kept(lab, project):
+    project.write({"fit.py": UNSEEN_ROW})
+    lab.add("a")
+    ids = project.script(ROUNDS)
+    lab.run("wait", "--batch", 1)
+    lab.run("fetch", *ids)
+    assert project.read("table") == "1\n2\n3\n"
+
+
+@pytest.mark.slow
+def test_a_table_that_jobs_side_by_side_begin_unseen_is_named_to_a_later_job_and_by_fetch(lab, project):
+    project.write({"fit.py": UNSEEN_ROW})
+    lab.add("a")
+    ids = project.script("python fit.py 1 &\npython fit.py 2 &\nwait\ncat table > all\n")
+    lab.run("wait", "--batch", 1, code=1)
+    assert "jobs 1 and 2 have each made a table" in lab.client.job(ids[-1]).reason
+    fetched = lab.run("fetch", 1, 2, code=1)
+    assert "table" in fetched.stdout + fetched.stderr
 
 
 def test_rounds_that_share_only_a_download_and_a_table_run_once(lab, project, two_nodes):
@@ -254,6 +281,9 @@ def test_each_rank_gets_all_the_shards_of_a_job_across_nodes(lab, project, two_n
     [
         ({}, "os.system('rm -rf out')", ["b"]),
         ({"out/old": ""}, "shutil.rmtree('out')", ["b"]),
+        ({}, "os.system('mkdir -p out; rm out/[a-z]*')", ["b"]),
+        ({}, "os.system('rm -rf ou*')", ["b"]),
+        ({}, "os.system('rm -f out/*.pt')", ["a", "b"]),
         ({}, "os.path.exists('out')", ["a", "b"]),
     ],
 )
