@@ -44,7 +44,7 @@ def main(path=PICTURE):
         lab.start_redis()
         fill(lab)
         web = Dashboard(lab)
-        page = launch(playwright).new_page(viewport={"width": 1360, "height": 1120})
+        page = launch(playwright).new_page(viewport={"width": 1360, "height": 1250})
         page.goto(f"{web.origin}/?token={web.token}")
         for part in (".gpu", "tbody tr", "[data-batch]"):
             expect(page.locator(part).first).to_be_visible(timeout=30_000)
