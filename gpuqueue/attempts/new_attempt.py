@@ -9,8 +9,14 @@ from gpuqueue.scheduling.board import Place
 
 
 def wanted_mib(place: Place) -> int | None:
-    """Return the memory that the job is shown to need at this place, or None if it is yet to be measured."""
-    return place.need.on(place.gpus[0]).mib if place.gpus else place.need.mib
+    """Return the memory that the job is shown to have at this place, or None if it is yet to be measured.
+
+    A declared size is shown as it was given. A margin or a raise counts only as far as there is room for it.
+    """
+    mib = place.need.on(place.gpus[0]).mib if place.gpus else place.need.mib
+    if mib is None or place.need.source == "declared":
+        return mib
+    return min([mib, *(gpu.room_mib for gpu in place.gpus)])
 
 
 def new_attempt(

@@ -16,7 +16,7 @@ from gpuqueue.model.descriptions import why_held
 from gpuqueue.model.jobs import Attempt, Batch, Cluster, Job, Queue, Sample
 from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import Options
-from gpuqueue.model.states import STATES, STORED_STATES, WAITING_STATES, JobState, stored_states
+from gpuqueue.model.states import STATES, STORED_STATES, JobState, stored_states
 from gpuqueue.model.stops import StopReason
 from gpuqueue.model.units import format_duration, format_ids, plural
 from gpuqueue.scheduling import services
@@ -275,14 +275,13 @@ class View:
     def _job(self, record: Record, waiting: Waiting, gates: Sequence[GateState], max_after: int | None) -> Job:
         request, state = waiting.queue.request, select.shown_state(self.roster, record.id, record.state)
         mem_mib, mem_source = record.mem_mib, record.mem_source
-        waits = state in WAITING_STATES
-        if waits or not record.attempt:
+        if not (has_started := record.has_started):
             need = self._reasons.board.need(waiting)
-            mem_mib, mem_source = need.mib, need.source
-        placements = () if waits else record.placements
+            mem_mib, mem_source = need.shown_mib, need.source
+        placements = record.placements if has_started else ()
         placement = placements[0] if placements else None
         resources: Mapping[str, Any] = placement.resources if placement else request.asked
-        latest = record.latest
+        latest = record.latest if has_started else None
         members = chain.from_iterable(span for gate in gates for span in gate.members)
         return Job(
             id=record.id,
@@ -294,20 +293,20 @@ class View:
             state=state.value,
             reason=self._reason(record, state, waiting, gates),
             failure=record.failure,
-            exit_code=None if waits else record.exit_code,
+            exit_code=record.exit_code if has_started or state == JobState.FAILED else None,
             priority=request.priority,
             after=sorted(set(islice(members, max_after))),
             gpus=request.gpus,
             mem_mib=mem_mib,
             mem_source=mem_source,
-            peak_mib=record.peak_mib,
+            peak_mib=record.peak_mib if has_started else None,
             used_mib=self._used_mib.get(record.run) if state == JobState.RUNNING else None,
             node=placement.node if placement else None,
             host=placement.host if placement else None,
             devices=list(placement.devices) if placement else [],
             attempts=record.attempt,
             submitted_at=record.submitted_at or 0,
-            started_at=None if waits else record.started_at,
+            started_at=record.started_at if has_started else None,
             finished_at=record.finished_at,
             forced=record.forced,
             util=latest.util if latest else None,
@@ -319,7 +318,7 @@ class View:
             nodes=request.ranks,
             places=[{"node": one.node, "devices": list(one.devices)} for one in placements],
             peak_ram_mib=latest.peak_ram_mib if latest else None,
-            code=record.code(0 if waits else record.attempt),
+            code=record.code(record.attempt if has_started else 0),
             snapshot=record.spec.snapshot_root or None,
             **resources,
         )

@@ -45,6 +45,7 @@ class Need:
     peak_mib: int = 0  # the most that its kind has been seen to use
     excluded_models: frozenset[str] = frozenset()  # GPU models for which its program has no kernels
     mean_card_mib: int = 0  # the mean size of the cards that it may use
+    largest_mib: int = 0  # the size of the largest of them
     _by_card: dict[tuple[str, int | None], "Need"] = field(default_factory=dict, init=False)
 
     def on(self, gpu: Gpu) -> "Need":
@@ -77,6 +78,13 @@ class Need:
             provisional=on_model.provisional,
             peak_mib=on_model.peak_mib,
         )
+
+    @property
+    def shown_mib(self) -> int | None:
+        """Return the memory that the job is shown to wait for. A margin or a raise ends at the size of a card."""
+        if self.mib is None or not self.min_card_mib <= self.largest_mib < self.mib or self.source == "declared":
+            return self.mib
+        return self.largest_mib or self.mib
 
     @cached_property
     def smallest_mib(self) -> int:
@@ -214,4 +222,5 @@ def need_of(
         peak_mib=estimate.peak_mib,
         excluded_models=excluded_models,
         mean_card_mib=sum(sizes) // max(1, len(sizes)),
+        largest_mib=largest_mib,
     )

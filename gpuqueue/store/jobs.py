@@ -61,6 +61,7 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
     submitted_at: float | None = _stored_as("submitted", None)
     started_at: float | None = _stored_as("started", None)
     finished_at: float | None = _stored_as("finished", None)
+    ended_waiting: bool = False  # it ended while it waited, so its start and its figures are an earlier attempt's
     begin_at: float | None = None  # its `--begin`, while it is queued
     stop: StopReason | None = None  # why its running attempt has been asked to stop
     stop_detail: str = ""
@@ -83,6 +84,11 @@ class Record(msgspec.Struct, kw_only=True, dict=True, eq=False):
     def blocked(self) -> bool:
         """Return whether it is held or waits for other jobs."""
         return self.rq_status == "deferred"
+
+    @property
+    def has_started(self) -> bool:
+        """Return whether an attempt has begun since the job last waited."""
+        return bool(self.attempt) and self.state not in WAITING_STATES and not self.ended_waiting
 
     @property
     def gates(self) -> list[str]:

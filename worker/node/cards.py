@@ -200,4 +200,5 @@ def _keys(attempt: LiveAttempt) -> frozenset[str]:
 
 def _has_started_up(job: Record, now: float) -> bool:
     until = now if job.state == JobState.RUNNING else job.finished_at
-    return job.state == JobState.SUCCEEDED or bool(until and job.started_at and until - job.started_at > LAUNCH_S)
+    ran_s = until - job.started_at if until and job.started_at and job.has_started else 0
+    return job.state == JobState.SUCCEEDED or ran_s > LAUNCH_S

@@ -142,7 +142,8 @@ class Reporter:
             self._learn(attempt)
         succeeded = verdict.state == JobState.SUCCEEDED
         if succeeded and attempt.is_sound_measurement and attempt.claim.measuring:
-            attempt = replace(attempt, mem_mib=Estimate((attempt.meter.peak_mib,)).mib, source="probe")
+            mem_mib = min(Estimate((attempt.meter.peak_mib,)).mib or 0, attempt.card_mib)
+            attempt = replace(attempt, mem_mib=mem_mib or None, source="probe")
         if self._tracing.send_last(attempt):
             self._order.check(attempt)
         if verdict.state != JobState.QUEUED:

@@ -60,7 +60,8 @@ def _attempt(attempt: Attempt) -> str:
     outcome = attempt.reason or attempt.outcome
     code = f", code {attempt.code}" if attempt.code else ""
     nodes = " and ".join(placement.node for placement in attempt.placements)
-    return f"{attempt.number}. on {nodes}, {format_duration(attempt.seconds)}{code}: {outcome}"
+    peak = f", peak {format_size(attempt.peak_mib)}" if attempt.peak_mib else ""
+    return f"{attempt.number}. on {nodes}, {format_duration(attempt.seconds)}{peak}{code}: {outcome}"
 
 
 def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
@@ -74,7 +75,7 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Options": options,
         "Code": job.code or "",
         "Snapshot": job.snapshot or "",
-        "Unchecked": attempts[-1].unchecked if attempts and job.finished_at else "",
+        "Unchecked": attempts[-1].unchecked if attempts and ran else "",
         "User": job.user,
         "Batch": str(job.batch),
         "Priority": str(job.priority or ""),
@@ -94,7 +95,7 @@ def job_lines(job: Job, attempts: Sequence[Attempt], options: str) -> list[str]:
         "Started": _when(job.started_at),
         "Ended": _when(job.finished_at) + ran,
         "Forced": job.forced or "",
-        "Attempts": "\n".join(map(_attempt, attempts)) if job.attempts > 1 or not job.finished_at else "",
+        "Attempts": "\n".join(map(_attempt, attempts)) if job.attempts > 1 or not ran else "",
     }
     lines = [f"Job {job.id}: {paint(job.state, state_colour(job.state))}{f' ({job.failure})' if job.failure else ''}"]
     for label, value in fields.items():

@@ -160,11 +160,11 @@ class Row:
 
     @property
     def nodes(self) -> list[str]:
-        return [] if self.state == "PENDING" else [placement.node for placement in self.record.placements]
+        return [placement.node for placement in self.record.placements] if self.started_at else []
 
     @property
     def started_at(self) -> float | None:
-        return None if self.state == "PENDING" else self.record.started_at
+        return None if self.state == "PENDING" or self.record.ended_waiting else self.record.started_at
 
     @property
     def ended_at(self) -> float | None:

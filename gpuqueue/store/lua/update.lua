@@ -27,7 +27,9 @@ for i, row in ipairs(args.rows) do
     write_job(job, {revision = row.revision + 1, description = row.description, needs = row.needs})
     if job.user ~= args.user then write_job(job, {forced = args.forced}) end
     if row.queue ~= job.origin then
-      move(job, job.state, {origin = define_queue(args.queues[row.queue]), status = job.status, finished = job.finished})
+      move(job, job.state, {
+        origin = define_queue(args.queues[row.queue]), status = job.status, finished = job.finished,
+        ended_waiting = job.ended_waiting or false})
     end
     if row.needs then
       if row.new_gate then call('RPUSH', 'gq:gate:' .. row.new_gate .. ':waiters', job.id) end

@@ -22,6 +22,8 @@ local function move(job, state, fields)
   local old_state = job.state
   if job.status == 'queued' then set_ready(job, false) else leave_registry(job) end
   fields.state, fields.status = state, fields.status or STATES[state].rq_status
+  -- An attempt that ends a job brings its own time.
+  if fields.ended_waiting == nil then fields.ended_waiting = STATES[state].ended and not fields.finished and 1 end
   fields.finished = STATES[state].ended and (fields.finished or now) or false
   write_job(job, fields)
   if fields.origin then register_queue(job.origin) end
