@@ -55,11 +55,17 @@ def config_file() -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}.\nFix the file (TOML, in UTF-8), or remove it.") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.\nFix that, or remove it.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"cannot read {path}: it is not in UTF-8.\nSave it as UTF-8.") from None
+    except ValueError as error:
+        from gpuqueue.toml_errors import explain
+
+        raise InputError(f"cannot read {path}: {explain(text, str(error))}") from None
 
 
 def _files() -> list[dict[str, Any]]:

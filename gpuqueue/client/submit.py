@@ -103,8 +103,9 @@ def set_address() -> str:
 
 def default_options() -> dict[str, Any]:
     """Return the checked `[defaults]` of the config file."""
+    given = config.table("defaults")
     try:
-        return parse_settings(config.table("defaults"))
+        return parse_settings(given)
     except InputError as error:
         raise InputError(f"[defaults] in the config file: {error}") from None
 
