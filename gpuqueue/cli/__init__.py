@@ -13,30 +13,30 @@ from gpuqueue import __version__
 from gpuqueue.cli.encoding import tolerate_missing_characters
 from gpuqueue.errors import GpuqueueError
 
-# Each command's module and summary, by its section in `--help`.
+# Each command's module and summary, by its section in `--help`. What is used most comes first.
 COMMANDS = {
-    "Run jobs": {
-        "run": ("run", "Run a script's jobs on this machine, with no set-up."),
+    "Every day": {
         "submit": ("submit", "Queue a script's jobs, or one command."),
-        "shell": ("shell", "Wait for a GPU, and open a shell on it."),
-        "slurm": ("slurm", "Write sbatch, squeue and the rest of Slurm's commands."),
-    },
-    "Watch": {
         "ls": ("inspect", "List nodes, GPUs and jobs."),
-        "show": ("inspect", "Describe one job."),
         "logs": ("inspect", "Print a job's output."),
+        "show": ("inspect", "Describe one job."),
         "wait": ("wait", "Wait until jobs end."),
+        "cancel": ("steer", "End jobs, waiting or running."),
+        "retry": ("steer", "Queue ended jobs again."),
+        "run": ("run", "Run a script's jobs on this machine, with no set-up."),
+    },
+    "Watch and collect": {
         "fetch": ("fetch", "Bring jobs' outputs to this machine."),
         "top": ("top", "Watch the cluster in the terminal."),
         "dashboard": ("dashboard", "Watch the cluster in a browser."),
+        "usage": ("usage", "Show GPU time used and wasted, by user, node or model."),
     },
-    "Get into a running job": {
-        "exec": ("exec", "Run a command or a shell beside it."),
-        "forward": ("forward", "Bring one of its ports to this machine."),
+    "Work by hand": {
+        "shell": ("shell", "Wait for a GPU, and open a shell on it."),
+        "exec": ("exec", "Run a command or a shell beside a running job."),
+        "forward": ("forward", "Bring a port of a running job to this machine."),
     },
     "Steer": {
-        "cancel": ("steer", "End jobs, waiting or running."),
-        "retry": ("steer", "Queue ended jobs again."),
         "requeue": ("steer", "Stop running jobs, and queue them again."),
         "update": ("steer", "Change the options of jobs, waiting or running."),
         "hold": ("steer", "Keep waiting jobs from starting."),
@@ -48,20 +48,22 @@ COMMANDS = {
         "pick": ("pick", "Choose GPUs for a command run by hand."),
         "kill-gpu": ("kill_gpu", "End my processes on a GPU."),
     },
+    "Set up my account": {
+        "connect": ("joining", "Join a lab, with the line that `invite` prints."),
+        "doctor": ("doctor", "Check the set-up, and say what to fix."),
+        "key": ("joining", "Show or replace the key that seals my jobs."),
+        "slurm": ("slurm", "Write sbatch, squeue and the rest of Slurm's commands."),
+    },
     "Run the cluster": {
         "server": ("server", "Run the lab's Redis."),
         "invite": ("joining", "Print the line with which a machine joins the lab."),
-        "connect": ("joining", "Join a lab, with that line."),
         "worker": ("worker", "Offer this machine's GPUs to the queue."),
         "install": ("install", "Run the server, a worker or the dashboard as a service."),
         "drain": ("nodes", "Start no more jobs on a node or a GPU."),
         "resume": ("nodes", "Start jobs on a drained node or GPU again."),
         "forget": ("nodes", "Give up on a dead node and settle its jobs."),
         "clean": ("lab", "Delete old jobs and their logs."),
-        "doctor": ("doctor", "Check the set-up, and say what to fix."),
-        "key": ("joining", "Show or replace the key that seals my jobs."),
         "limit": ("limit", "Show or set the lab's limits."),
-        "usage": ("usage", "Show GPU time used and wasted, by user, node or model."),
     },
 }
 SYNONYMS = {
@@ -136,4 +138,10 @@ def _fail(message: str, status: int) -> None:
 @click.option("--url", metavar="URL", help="The lab's Redis. Default: GPUQUEUE_URL, then the config file.")
 @click.version_option(__version__, prog_name="gpuqueue")
 def main(url: str | None) -> None:
-    """A GPU job queue for research labs."""
+    """A GPU job queue for research labs.
+
+    \b
+    gpuqueue submit -- python train.py    queue one command
+    gpuqueue submit -f jobs.sh            queue each launch of a script
+    gpuqueue COMMAND --help               the options of a command
+    """

@@ -171,6 +171,11 @@ def test_commands_import_only_what_they_need(lab, args, absent):
     assert done.returncode == 0 and "click" in imported and not imported & absent
 
 
+def test_help_lists_the_everyday_commands_first(lab):
+    title, *rows = lab.run("--help").stdout.partition("and exit.\n\n")[2].partition("\n\n")[0].splitlines()
+    assert title == "Every day:" and {"submit", "ls", "logs", "cancel"} <= {row.split()[0] for row in rows}
+
+
 def test_a_narrow_list_keeps_the_ends_of_names_and_reasons(lab):
     worker = ByHand(lab.client)
     lab.client.submit(["true"], name="long " * 30 + "seed=7")
