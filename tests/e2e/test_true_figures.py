@@ -39,8 +39,8 @@ def test_a_job_that_runs_again_after_such_a_cancel_shows_that_run(lab):
 
 def test_a_raise_after_running_out_of_memory_is_never_shown_as_more_than_the_card(lab):
     lab.add("a", "24G")
-    outsider = lab.outsider("a", 0, 1000)
-    job = lab.client.submit(["python", "train.py", "--mib", "30000"], mem="10000M")
+    outsider = lab.outsider("a", 0, 3000)
+    job = lab.client.submit(["sh", "-c", "echo 'CUDA error: out of memory'; exit 1"], mem="10000M")
     until(lambda: (found := lab.client.job(job)).attempts == 2 and found.state == "queued")
     assert 20000 < lab.client.job(job).mem_mib <= CARD_MIB
     outsider.kill()
