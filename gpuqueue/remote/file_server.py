@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gpuqueue.files.paths import ARRIVING
-from gpuqueue.remote.channel import Channel, Message
+from gpuqueue.remote.channel import Channel
 from gpuqueue.remote.file_messages import (
     MAX_PAGE_ENTRIES,
     PIECE_BYTES,
@@ -18,7 +18,7 @@ from gpuqueue.remote.file_messages import (
 )
 
 
-def serve(channel: Channel, request: Message) -> None:
+def serve(channel: Channel) -> None:
     """Answer one `file_client.pull`, until it is done or the channel ends."""
     with suppress(OSError):
         paths: list[str] = []

@@ -61,9 +61,9 @@ def _answer(link: RelayedLink, address: Address, handlers: Mapping[str, Handler]
             channel.send({"error": str(error)})
 
 
-def _serve_files(channel: Channel, request: Message) -> None:
+def _serve_files(channel: Channel, _: Message) -> None:
     channel.send({})
-    file_server.serve(channel, request)
+    file_server.serve(channel)
 
 
 if __name__ == "__main__":

@@ -41,10 +41,10 @@ class Node:
 
     def open(self, request):
         listener = listen("127.0.0.1")
-        threading.Thread(target=self._answer, args=(listener, request), daemon=True).start()
+        threading.Thread(target=self._answer, args=(listener,), daemon=True).start()
         return Channel(SocketLink.connect(*listener.getsockname()), "secret", is_caller=True)
 
-    def _answer(self, listener, request):
+    def _answer(self, listener):
         with listener:
             channel = Channel(SocketLink(listener.accept()[0]), "secret", is_caller=False)
         send, receive = channel.send, channel.receive
@@ -64,13 +64,13 @@ class Node:
 
         channel.send, channel.receive = counting_send, counting_receive
         with suppress(OSError):
-            self.serve(channel, request)
+            self.serve(channel)
         channel.close()
 
     def pretend(self, entries, data=b"evil"):
         """Have the node list these entries, and send `data` for each that is asked for."""
 
-        def serve(channel, _):
+        def serve(channel):
             while "folder" not in channel.receive()[0]:
                 pass
             channel.send({"total_bytes": 0})
