@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import click
 from rich.filesize import decimal
@@ -18,8 +17,9 @@ from gpuqueue.cli.common import (
     state_option,
     with_client,
 )
+from gpuqueue.cli.render.transfer_bar import transfer_bar
 from gpuqueue.client import Client, fetching, jobs, select
-from gpuqueue.client.fetching.report import Fetched, OnProgress, Progress
+from gpuqueue.client.fetching.report import Fetched, Progress
 from gpuqueue.model.text import printable
 from gpuqueue.model.units import plural, spans_of
 
@@ -49,8 +49,10 @@ def fetch(
     """
     selection = _selection(client, ids, batch, state, text)
     try:
-        with _progress_bar() as on_progress:
-            result = fetching.fetch(client.connection, selection, to, on_progress)
+        with transfer_bar() as show:
+            result = fetching.fetch(
+                client.connection, selection, to, lambda now: show(_title(now), now.done_bytes, now.total_bytes)
+            )
     except KeyboardInterrupt:
         say("Stopped. The same command goes on from here.")
         raise
@@ -80,25 +82,8 @@ def _selection(
     return select.Selection(spans_of(found))
 
 
-@contextmanager
-def _progress_bar() -> Iterator[OnProgress]:
-    """Yield a function that shows each job's progress, if standard error is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    figures = bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn(compact=True)
-    columns = "{task.description}", bars.BarColumn(20), *figures
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None, visible=False)
-
-        def show(now: Progress) -> None:
-            name = f"job {now.job}" + (f" ({min(now.jobs_done + 1, now.jobs)} of {now.jobs})" if now.jobs > 1 else "")
-            bar.update(task, description=name, completed=now.done_bytes, total=now.total_bytes or None, visible=True)
-
-        yield show
+def _title(now: Progress) -> str:
+    return f"job {now.job}" + (f" ({min(now.jobs_done + 1, now.jobs)} of {now.jobs})" if now.jobs > 1 else "")
 
 
 def _shown(path: str) -> str:

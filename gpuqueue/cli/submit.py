@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gpuqueue.client.submit import Receipt, Submission
 
 WORDS_AFTER_OPTIONS = {"allow_interspersed_args": False}
+MIN_BAR_BYTES = 1024**2  # less is sent before a bar could be read
 
 
 def job_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -159,7 +160,7 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
       gpuqueue submit --sweep lr=0.1,0.01 -- python train.py --lr {lr}
       gpuqueue submit --like 12 --time-limit 2d -- --epochs 90
     """
-    from gpuqueue.cli.render.sending import sending_bar
+    from gpuqueue.cli.render.transfer_bar import transfer_bar
     from gpuqueue.client import keys
     from gpuqueue.client.submit import publish
 
@@ -168,8 +169,8 @@ def submit(client: "Client", wait: bool, as_json: bool, **arguments: Any) -> Non
     if arguments["dry_run"]:
         show_dry_run(plan(), as_json)
         return
-    with _garbage_collector_paused(), sending_bar() as progress:
-        receipt = publish(client.connection, plan(), progress)
+    with _garbage_collector_paused(), transfer_bar(MIN_BAR_BYTES) as show:
+        receipt = publish(client.connection, plan(), partial(show, "Sending the project"))
     if as_json and not wait:
         say_notes(receipt.notes)
     else:
