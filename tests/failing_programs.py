@@ -131,6 +131,9 @@ SURVIVED_OOMS = {
     "then an exception": Program(
         HALVES + "raise ValueError('found cuda:0 and cpu')", "ValueError: found cuda:0 and cpu"
     ),
+    "then a CUDA error": Program(
+        HALVES + "raise OSError('CUDA error: invalid device')", "OSError: CUDA error: invalid device"
+    ),
     "then a vague exception": Program(
         HALVES + "raise OSError('failed to load labels')", "OSError: failed to load labels"
     ),
@@ -170,6 +173,9 @@ TRUE_OOMS = {
         "sys.exit('CUDA out of memory. Try reducing the batch size')", "CUDA out of memory. Try*"
     ),
     "printed, under a wrapper": wrapped("caught(allocate, print); sys.exit(1)", f"{OOM}*", "sweep over lr"),
+    "under a wrapper that goes on": wrapped(
+        "allocate()", f"OutOfMemoryError: {OOM}*", "seed 3 failed, continuing", "1 of 3 seeds failed"
+    ),
     "after a smaller batch": Program(HALVES + "print('256 fits'); rounds(3); allocate()", f"OutOfMemoryError: {OOM}"),
     "at every batch size": Program(HALVES + "sys.exit('no batch size fits')", "batch size 512: CUDA out of memory*"),
     "with its own stack": Program(

@@ -51,6 +51,7 @@ VAGUE = _any(
 FAILED_CALL = _any(r"\b(cuda|hip|cumem)\w*[ _(].{0,40}(error|fail)|_status_|\.cu\b|cudaerror|gpuassert")
 # With these a search for a batch size gives up.
 NOTHING_FITS = _any(r"\b(no|not|even|cannot)\b.{0,40}\b(fits?|batch.size|memory)\b|giving up")
+WITH_LESS = _any(r"batch|size|smaller|halv|reduc|lower|trying \d|cpu")
 ABOUT_MEMORY = _any(r"memory|allocat|\d ?[mg]i?b\b|(smaller|lower|reduc\w+|decreas\w+).{0,20}batch")
 
 # After one of these, every CUDA call of the process fails, in words that mislead.

@@ -204,7 +204,11 @@ class LastOutput:
     def _note_going_on(self, entry: Entry) -> None:
         """Dismiss an error after which the program at once says that it goes on."""
         suspect = self.message or self.exception
-        if suspect and entry.severity is Severity.DISMISSED and not suspect.work_lines:
+        if not suspect or suspect.work_lines or entry.severity is not Severity.DISMISSED:
+            return
+        # A wrapper goes on too, after its program has died. It then speaks of a failure, and not of a smaller batch.
+        is_cure = texts.WITH_LESS.search(entry.text.lower()) if suspect.oom else entry.kind is not Kind.ERROR
+        if is_cure or suspect.severity is not Severity.FATAL:
             suspect.severity = Severity.DISMISSED
             self._handles_oom |= bool(suspect.oom)
 
@@ -247,7 +251,7 @@ class LastOutput:
         return not is_own and self._is_failing_of_oom() and bool(texts.ABOUT_MEMORY.search(lower))
 
     def _gives_up(self, lower: str) -> bool:
-        return bool(self._is_oom(lower) or texts.NOTHING_FITS.search(lower) or texts.CUDA.search(lower))
+        return bool(self._is_oom(lower) or texts.NOTHING_FITS.search(lower))
 
     def _is_oom(self, lower: str) -> bool:
         found = texts.GPU_OUT_OF_MEMORY.search(lower) or (self._shared and texts.OUT_OF_MEMORY_IF_SHARED.search(lower))

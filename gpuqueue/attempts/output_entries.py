@@ -47,6 +47,7 @@ SIGNAL_NAMES = {
 SIGNAL_REPORT = re.compile(
     rf"(?:.*: line \d+: +\d+ |Fatal Python error: )?({'|'.join(SIGNAL_NAMES)})(?:$|  | \(core| (?=\S*/|python))"
 )
+WORD = re.compile(r"(?<![\w./=-])[^\W\d_]{2,}(?![\w/=-]|\.\w)")  # not a path, a figure or a setting
 FIGURES = re.compile(r"[-+]?\d[\d.,e+-]*|\s+")
 
 
@@ -208,7 +209,7 @@ class _Messages:
         is_prose = line[0].isupper() and (len(line) > PROSE_CHARS or line.endswith("."))
         if not before or texts.GOES_ON.search(lower):
             return False
-        return before.endswith((":", ",")) or is_prose or bool(texts.CUDA.search(lower))
+        return before.endswith((":", ",")) or line.endswith(":") or is_prose or bool(texts.CUDA.search(lower))
 
     def _by_content(self, text: str, level: str) -> Entry:
         lower = text.lower()
@@ -233,5 +234,5 @@ def _only_says_that_it_ends(lower: str) -> bool:
     message = texts.LOGGER_PREFIX.sub("", lower, count=1)
     if texts.WINDS_DOWN.search(message) and not texts.reads_like_error(message):
         return True
-    words = re.findall(r"(?<![\w./=-])[^\W\d_]{2,}(?![\w/=-]|\.\w)", message)  # not paths, figures or settings
+    words = WORD.findall(re.sub(r"\[[^\]]*\]", "", message))
     return all(map(texts.SAYS_NO_CAUSE.fullmatch, words))

@@ -341,3 +341,16 @@ def test_a_server_whose_engine_ran_out_of_memory_fails_of_that_whatever_it_logs_
     tail += "ERROR 09-28 15:47:24 [async_llm.py:419] AsyncLLM output_handler failed.\n"
     tail += traceback("vllm.EngineDeadError: EngineCore encountered an issue.", prefix).replace("<module>", "handle")
     assert diagnose(tail + "INFO:     Shutting down\n", 1).oom
+
+
+@pytest.mark.parametrize(
+    ("heading", "aftermath"),
+    [
+        ("Error executing job with overrides: ['+fast']", "sweep over lr\nnext: evaluation\n"),
+        ("ERROR:root:oops", "BufferAssignment OOM Debugging.\nBufferAssignment stats:\nPeak buffers:\n\tBuffer 1:\n"),
+    ],
+    ids=["hydra under a wrapper", "jax's dump"],
+)
+def test_a_lack_of_memory_that_a_framework_reports_itself_is_the_cause(heading, aftermath):
+    found = diagnose(f"{heading}\n" + traceback(TORCH_OOM).replace("<module>", "fit") + aftermath, 1)
+    assert found.oom and "Buffer" not in found.reason
