@@ -183,7 +183,7 @@ def finish_lost(store: Store, record: Record, rank: int, detail: str, seen_at: f
     attempt = replace(attempt, code=record.code(record.attempt))
     queue = queues.by_name(store, [record.queue_name])[record.queue_name].queue
     verdict = judge(record.id, record.spec, queue.request, record.tally, ending, RunConditions())
-    remark = f"what attempt {record.attempt} wrote after its node's last heartbeat is not known, and was not undone"
+    remark = f"what attempt {record.attempt} did after its node's last heartbeat was checked only in its folders"
     outcome = (verdict, attempt, ending, record.mem_source)
     finish(
         store,

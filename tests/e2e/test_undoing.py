@@ -114,6 +114,22 @@ def test_an_attempt_on_a_forgotten_node_is_undone_by_another_from_what_redis_has
     assert project.texts("out/model", f".gpuqueue/undone/{job}.1/out/model") == ["whole", "half"]
 
 
+def test_a_job_fails_and_names_what_it_wrote_after_a_forgotten_nodes_last_heartbeat(lab, project):
+    (lab.work / "table.txt").write_text("last week\n")
+    project.program("say('up'); hear('go'); print('mine', file=open('table.txt', 'a')); say('row'); hear('never')")
+    (job,) = lab.submit("python fit.py", "--mem=1G")
+    project.hear("up")
+    lab.end_worker("a")
+    project.say("go")
+    project.hear("row")
+    lab.power_off("a")
+    lab.add("b")
+    lab.run("forget", "a", "--yes")
+    lab.run("wait", job, code=1)
+    assert "not restarted: it may have written table.txt after" in lab.client.job(job).reason
+    assert project.texts("table.txt") == ["last week\nmine\n"]
+
+
 def test_thousands_of_files_are_set_aside_and_a_folder_stands_for_them(lab, project):
     project.program(
         "os.makedirs('frames')\nfor i in range(3000):\n    Path(f'frames/{i}.png').write_text('x')\nout_of_memory()"

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from gpuqueue.files import paths, reruns, undoing
 from gpuqueue.files.history import History
-from gpuqueue.files.traces import FileUse, Kind, Run, Undone
+from gpuqueue.files.traces import FileUse, Kind, Run, Span, Undone
+from gpuqueue.files.unheard import SENT_WITHIN_S, Unheard, known_changes
 from gpuqueue.model.output import output_path
 from gpuqueue.model.states import JobState
 from gpuqueue.security.seal import Key
-from gpuqueue.store import batches, jobs, traces
+from gpuqueue.store import batches, jobs, nodes, traces
 from gpuqueue.store.connection import Store
 from gpuqueue.store.jobs import Record
 from gpuqueue.store.traces import JobFiles
@@ -52,6 +53,21 @@ class CleanStart:
         obstacles |= described(plan.obstacles, members)
         return Planned(plan, chosen, obstacles)
 
+    def unheard(self, members: Mapping[int, Record], home: str, until: float) -> list[Unheard]:
+        """Return where to look for the last writes of those jobs whose attempts were on a forgotten node."""
+        up = {node.id for node in nodes.read(self._store).nodes if node.state != "offline"}
+        spans = {}
+        for record in members.values():
+            for last in jobs.attempts(self._store, record.id)[-1:] if record.spec.watch else ():
+                if last.failure == "node_lost" and any(one.worker not in up for one in last.placements):
+                    spans[record.id] = Span(last.started_at + max(0, last.seconds - SENT_WITHIN_S), until)
+        if not spans:
+            return []
+        runs = self._runs_since(min(span.first for span in spans.values()), ())
+        running = jobs.read(self._store, list(jobs.find(self._store, JobState.RUNNING)))
+        known = known_changes(runs, _output_files([*members.values(), *running]))
+        return [Unheard(job_id, _folders(members[job_id], home), span, known) for job_id, span in spans.items()]
+
     def _new_files(self, chosen: Mapping[int, JobFiles], members: Mapping[int, Record]) -> dict[int, set[str]]:
         """Return the files behind the patterns of those jobs whose whole records are still on this node."""
         found = {}
@@ -67,10 +83,10 @@ class CleanStart:
 
     def _standing(self, runs: Collection[Run], members: Collection[int]) -> list[Run]:
         """Return the runs of all other jobs, whoever's they are, that may have met these."""
-        if not runs:
-            return []
-        since = min(run.started_at for run in runs)
-        ids = {*traces.Cursor(since).news(self._store), *jobs.find(self._store, JobState.RUNNING)} - set(members)
+        return self._runs_since(min(run.started_at for run in runs), members) if runs else []
+
+    def _runs_since(self, since: float, left_out: Collection[int]) -> list[Run]:
+        ids = {*traces.Cursor(since).news(self._store), *jobs.find(self._store, JobState.RUNNING)} - set(left_out)
         shared = (files.on_shared_disks() for files in traces.read(self._store, sorted(ids)))
         found = (files.run_of(files.attempts) for files in shared)
         return [run for run in found if run]
@@ -100,6 +116,15 @@ class CleanStart:
                     told = replace(told, places=[*left_in, *told.places])
                 marks.setdefault(job_id, {})[run.attempt] = told if run is files.attempts[-1].run else mark
         traces.mark_undone(self._store, marks)
+
+
+def _folders(record: Record, home: str) -> list[str]:
+    """Return the places on shared disks where a job is expected to write."""
+    spec = record.spec
+    named = paths.named_by(spec.command, spec.cwd, home)
+    if spec.sync:
+        return [path for path in named if not paths.is_inside(path, spec.synced_root)]
+    return [spec.cwd, *named]
 
 
 def _is_result_outside(path: str, use: FileUse) -> bool:

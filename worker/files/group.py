@@ -116,7 +116,9 @@ class GroupUndo:
             plan, chosen, obstacles = self._clean_start.plan(members, misordered)
             if not obstacles:
                 places = {job_id: self._place(record) for job_id, record in members.items()}
-                outcome = mover.run(plan.changes, places, self._account, self._folder.path / f"undo-{self.number}.lock")
+                unheard = self._clean_start.unheard(members, self._home, self._began_at())
+                lock_file = self._folder.path / f"undo-{self.number}.lock"
+                outcome = mover.run(plan.changes, places, unheard, self._account, lock_file)
                 obstacles = described(outcome.obstacles, members)
                 if not obstacles:
                     self._clean_start.mark(members, chosen, outcome, self._companions.histories() if misordered else ())
@@ -132,10 +134,17 @@ class GroupUndo:
             members = {job_id: record for job_id, record in members.items() if job_id not in failures}
         return True
 
+    def _began_at(self) -> float:
+        """Return the time up to which every worker that is up has told of its jobs' writes."""
+        return float(stored.read_group(self._store, self.number).since or 0)
+
+    @property
+    def _home(self) -> str:
+        return to_stored(self._account.home if self._account else str(Path.home()))
+
     def _place(self, record: Record) -> Place:
         """Return where a job's files are set aside. With `--sync`, only those outside its project ever are."""
-        home = to_stored(self._account.home if self._account else str(Path.home()))
-        return Place(home if record.spec.sync else record.spec.cwd, f"{record.id}.{record.attempt}")
+        return Place(self._home if record.spec.sync else record.spec.cwd, f"{record.id}.{record.attempt}")
 
     def _call_for_traces(self, refused: undoing.UndoPlan) -> None:
         """Ask what running jobs have done since a plan was made. One that is in its way can be undone too."""

@@ -79,10 +79,11 @@ local fields = {
 if call('EXISTS', files_key(job.id)) == 1 then
   call('HSET', files_key(job.id), 'end:' .. job.attempt, fields.finished)
   note_new_trace(job.id)
-  local is_restart = state == 'queued' and deciding.undoes and not job.undo and job.stop ~= 'requeue'
-  if is_restart and call('HEXISTS', files_key(job.id), 'changed:' .. job.attempt) == 1 then
-    join_group(job, job.batch, placements_of(job)[1].worker, 'restart')
-  end
+end
+local is_restart = state == 'queued' and deciding.undoes and not job.undo and job.stop ~= 'requeue'
+-- An attempt that was given up has a remark. It may have changed files that no trace tells of.
+if is_restart and (deciding.remark or call('HEXISTS', files_key(job.id), 'changed:' .. job.attempt) == 1) then
+  join_group(job, job.batch, placements_of(job)[1].worker, 'restart')
 end
 if job.undo then call_for_traces(job.undo) end
 if state == 'queued' then
