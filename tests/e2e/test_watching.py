@@ -79,7 +79,8 @@ def test_a_job_with_no_handler_is_killed_too(lab):
 def test_a_job_may_end_its_own_helper_and_leave_another_behind(lab):
     lab.add("a")
     start = "rm -f pid; python fit.py & until [ -e pid ]; do sleep 0.05; done"
-    write(lab.work, {"fit.py": SAVER, "go.sh": f"{start}; env kill $!; wait; {start}"})
+    server = f"import socket\nlistener = socket.create_server(('127.0.0.1', 0))\n{SAVER}"
+    write(lab.work, {"fit.py": server, "go.sh": f"{start}; env kill $!; wait; {start}"})
     assert ended(lab, lab.client.submit(["bash", "go.sh"], gpus=0)).state == "succeeded"
 
 
