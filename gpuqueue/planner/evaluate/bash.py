@@ -25,7 +25,10 @@ POLL_S = 0.1
 MAX_PID = 7_654_000  # Linux's process ids end below it
 DO = 'eval "$__gq_do"'
 FIRST_DESCRIPTOR = 220  # above those that scripts pick for themselves
-LATE = re.compile(r"\x1e(GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES|\?)\x1f")
+# The variables of which each job has its own value. It gets the others of GIVEN_TO_JOBS only if it runs across nodes.
+OF_EACH_JOB = re.compile("GPUQUEUE_[A-Z_]+|MASTER_PORT|MASTER_ADDR|NODE_RANK|CUDA_VISIBLE_DEVICES")
+GIVEN_TO_JOBS = f"{OF_EACH_JOB.pattern}|RANK|WORLD_SIZE|PET_[A-Z_]+"
+LATE = re.compile(rf"\x1e({GIVEN_TO_JOBS}|\?)\x1f")
 # What stands for a container's id, which the script may cut short. The command that prints it writes to /dev/STAND_IN.
 STAND_IN = re.compile(r"(?P<sink>/dev/)?(?P<id>(?P<key>c1d[0-9a-f]{5})e{0,56})")
 FUNCTION = re.compile(r"^(?:function )?(\S+) \(\) \n(.*?)\ndeclare -\w+ \1$", re.M | re.S)

@@ -9,7 +9,7 @@ from typing import Any
 from gpuqueue.model.secrets import is_secret_name
 from gpuqueue.planner.commands import EMPTY, Frame, FrameKind
 from gpuqueue.planner.evaluate import analysis, conditions, loops
-from gpuqueue.planner.evaluate.bash import DO, ask, late
+from gpuqueue.planner.evaluate.bash import DO, GIVEN_TO_JOBS, ask, late
 from gpuqueue.planner.evaluate.conditions import Choice, Leaf
 from gpuqueue.planner.evaluate.sites import WORD_END, ChoiceSite, Site, StageShape, WaitSite, WordShape, round_words
 from gpuqueue.planner.evaluate.waiting import MAY_WAIT, Wait, WaitFinder
@@ -34,20 +34,7 @@ MAX_NESTED_TESTS = 20  # how often the rest of a round may move into the arm of 
 HOLD = "__gq_hold && :; "
 BASH_SOURCE = re.compile(r"(\$\{?#?)BASH_SOURCE\b")
 EVERYWHERE = {"$!": "${__gq_pid}", "${!}": "${__gq_pid}"}
-# The queue sets these for each job, so a launch gets them then, unless the script has set them itself.
-IN_LAUNCHES = EVERYWHERE | {
-    form: f"${{{name}-{late(name)}}}"
-    for name in (
-        "MASTER_PORT",
-        "CUDA_VISIBLE_DEVICES",
-        "MASTER_ADDR",
-        "NODE_RANK",
-        "GPUQUEUE_PORT",
-        "GPUQUEUE_NODES",
-        "GPUQUEUE_NODE_RANK",
-    )
-    for form in (f"${name}", f"${{{name}}}")
-}
+JOB_VARIABLE = re.compile(rf"\$(?:{GIVEN_TO_JOBS})|\$\{{(?:{GIVEN_TO_JOBS})\}}")
 IN_HANDLERS = {"$?": "${__gq_failure:-$?}"}
 
 
@@ -315,10 +302,17 @@ class Rewriter:
                 pieces.append(part if isinstance(part, str) else self.word(part))
         return before, " ".join(pieces)
 
-    def word(self, word: Word, swaps: Mapping[str, str] = EVERYWHERE) -> str:
+    def word(self, word: Word, swaps: Mapping[str, str] = EVERYWHERE, in_launch: bool = False) -> str:
+        def swapped(part: str) -> str:
+            if in_launch and JOB_VARIABLE.fullmatch(part):
+                # The queue sets it for the job, so a launch gets it then, unless the script has set it itself.
+                name = part.strip("${}")
+                return f"${{{name}-{late(name)}}}"
+            return swaps.get(part, part)
+
         text = ""
         for expands, parts in itertools.groupby(word.parts, _expands):
-            code = "".join(swaps.get(p, p) if isinstance(p, str) else self._substitution(p) for p in parts)
+            code = "".join(swapped(p) if isinstance(p, str) else self._substitution(p) for p in parts)
             text += BASH_SOURCE.sub(rf"\1{self.source_variable}", code) if expands and "BASH_S" in code else code
         return text
 
@@ -367,7 +361,7 @@ class Rewriter:
         if isinstance(stage, Function):
             return StageShape(body=":")
         may_launch = isinstance(stage, Simple) and analysis.may_launch(stage)
-        swaps = (IN_LAUNCHES if may_launch else EVERYWHERE) | (IN_HANDLERS if context.is_handler else {})
+        swaps = EVERYWHERE | (IN_HANDLERS if context.is_handler else {})
 
         def slot(word: Word) -> WordShape:
             process = word.parts[0]
@@ -379,7 +373,7 @@ class Rewriter:
                 return WordShape(code=self._substitution(process))
             if word.globs and HOLD not in before:
                 before.insert(0, HOLD)
-            words.extend([self.word(word, swaps), WORD_END])
+            words.extend([self.word(word, swaps, may_launch), WORD_END])
             return WordShape(word.globs)
 
         shape = StageShape()
@@ -388,12 +382,12 @@ class Rewriter:
         else:
             shape.assigns = [re.split(r"\W", word.text)[0] for word in stage.assigns]
             if stage.assigns:
-                assigns = " ".join(self.word(word, swaps) for word in stage.assigns)
+                assigns = " ".join(self.word(word, swaps, may_launch) for word in stage.assigns)
                 before.append(f"{assigns} __gq_keep {' '.join(shape.assigns)} && :; ")
             shape.words = [slot(word) for word in stage.words]
         for redirect in stage.redirects:
             if is_text := redirect.operator.endswith("<<<"):
-                before.append(f"__gq_text={self.word(redirect.target, swaps)} __gq_keep __gq_text && :; ")
+                before.append(f"__gq_text={self.word(redirect.target, swaps, may_launch)} __gq_keep __gq_text && :; ")
             shape.redirects.append((redirect.operator, WordShape() if is_text else slot(redirect.target)))
         return shape
 

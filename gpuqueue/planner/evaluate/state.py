@@ -11,7 +11,7 @@ from gpuqueue.model.inheritance import users_own
 from gpuqueue.planner import paths
 from gpuqueue.planner.commands import EMPTY, Barrier, Command, Draft, Frame, FrameKind, Parts, Role, piped
 from gpuqueue.planner.evaluate.background import Background
-from gpuqueue.planner.evaluate.bash import LATE, Question, exported, late
+from gpuqueue.planner.evaluate.bash import OF_EACH_JOB, Question, exported
 from gpuqueue.planner.evaluate.clock import Clock
 from gpuqueue.planner.evaluate.disk import LATER_ADVICE, Disk
 from gpuqueue.planner.evaluate.doubts import Doubt, Doubts, FileTest, seen_by_test
@@ -55,7 +55,7 @@ class ScriptState:
         self.readable = {
             name: value
             for name, value in env.items()
-            if (name == GPU_VARIABLE if name in self.inherited else not LATE.fullmatch(late(name)))
+            if (name == GPU_VARIABLE if name in self.inherited else not OF_EACH_JOB.fullmatch(name))
         }
         self.notes = notes
         self.sweep = sweep

@@ -1,5 +1,8 @@
 import pytest
 
+from gpuqueue.model import environment, ranks
+from gpuqueue.model.jobs import Placement
+
 TORCHRUN = "torchrun --nproc_per_node 2"
 FILLED = '--machine_rank "$GPUQUEUE_NODE_RANK" --main_process_ip "$MASTER_ADDR" --main_process_port "$MASTER_PORT"'
 
@@ -64,3 +67,16 @@ def test_a_launch_whose_nodes_would_not_train_together_is_refused(desk, script, 
 def test_a_file_step_runs_once_whatever_the_launches_ask_for(desk):
     _, copy = desk.plan("python a.py --out x\ncp x y", options={"nodes": 2}).steps
     assert copy.options["nodes"] == 1
+
+
+def test_every_variable_that_tells_a_rank_its_place_is_left_for_the_job_to_fill_in(desk):
+    given = environment.for_job({}, 1, 1, "key", "0", 20000, 10)
+    given = ranks.for_rank(given, [Placement("a", "w", address="10.0.0.1")] * 2, 1, "name", "")
+    constants = {*environment.UNLESS_SET, environment.TORCHRUN_PATIENCE, "CUDA_DEVICE_ORDER"}
+    for name in {*given, "GPUQUEUE_NODE_NAME", "GPUQUEUE_DEADLINE"} - constants:
+        (command,) = desk.commands(f"for n in 1; do python a.py ${name} > ${{{name}}}.log; done", options={"nodes": 2})
+        assert command.count(name) == 2
+
+
+def test_a_scripts_own_rank_variable_is_filled_in_at_submit(desk):
+    assert desk.commands("RANK=16\npython a.py --lora-rank $RANK") == ["python a.py --lora-rank 16"]
