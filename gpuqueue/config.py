@@ -5,7 +5,7 @@ import pwd
 import socket
 import stat
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,12 +141,26 @@ def timings() -> Timings:
 
 
 def save(changes: Mapping[str, Any], path: Path | None = None) -> Path:
-    """Replace top-level keys of a config file, by default the user's, and return its path."""
-    import tomli_w
+    """Replace top-level keys of a config file, by default the user's, and return its path. Its comments stay."""
+    import tomlkit
 
     path = path or config_file()
-    write_private(path, tomli_w.dumps(read_toml(path) | dict(changes)).encode())
+    wanted = read_toml(path) | dict(changes)
+    document = tomlkit.parse(path.read_text(encoding="utf-8-sig") if path.exists() else "")
+    _make_equal(document, wanted)
+    write_private(path, document.as_string().encode())
     return path
+
+
+def _make_equal(table: MutableMapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Change only the keys that differ, so that the others keep their layout."""
+    for key in table.keys() - wanted.keys():
+        del table[key]
+    for key, value in wanted.items():
+        if isinstance(value, Mapping) and isinstance(table.get(key), MutableMapping):
+            _make_equal(table[key], value)
+        elif table.get(key) != value:
+            table[key] = value
 
 
 def write_private(path: Path, data: bytes) -> None:

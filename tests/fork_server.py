@@ -27,7 +27,7 @@ import psutil
 # Python and the C library read these as they start, so setting them after a fork would have no effect.
 START_UP_VARIABLES = ("PYTHON", "LD_PRELOAD", "LANG", "LC_", "LOCPATH", "TZ")
 # gpuqueue imports these only inside functions.
-LAZY_IMPORTS = ("cryptography.hazmat.primitives.ciphers.aead", "encodings.idna", "rich.live", "rich.table", "tomli_w")
+LAZY_IMPORTS = ("cryptography.hazmat.primitives.ciphers.aead", "encodings.idna", "rich.live", "rich.table", "tomlkit")
 MAX_MESSAGE_BYTES = 2**17
 POLL_S = 0.005
 

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.root, pytest.mark.slow]
 
 # The checkout, or Python itself, may be closed to other users, so they get the code after root has imported it.
 AS_USER = """
-import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, tomli_w
+import importlib, os, pkgutil, pwd, sys, encodings.idna, gpuqueue, rq, tomlkit
 import cryptography.hazmat.primitives.ciphers.aead
 from gpuqueue.store import scripts
 for module in pkgutil.walk_packages(gpuqueue.__path__, "gpuqueue."):

@@ -57,3 +57,23 @@ def test_a_bad_option_still_names_its_table():
     write('[defaults]\nmem = "lots"\n')
     with pytest.raises(InputError, match=r"\[defaults\] in the config file"):
         default_options()
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_saving_a_setting_keeps_the_files_comments(line_end):
+    mine = '# Mine\n[defaults]\nmem = "4G"  # enough for BERT\n\n[profiles.a]\n# narrow\ncols = "id"\nvertical = true\n'
+    write(mine.replace("\n", line_end))
+    config.save({"url": "redis://head"})
+    path = config.save({"profiles": {"a": {"cols": "id,name"}, "b": {"style": "l"}}})
+    assert all(comment in path.read_text() for comment in ("# Mine", "# enough for BERT", "# narrow"))
+    profiles = {"a": {"cols": "id,name"}, "b": {"style": "l"}}
+    assert config.read_toml(path) == {"url": "redis://head", "defaults": {"mem": "4G"}, "profiles": profiles}
+
+
+@pytest.mark.parametrize(
+    "text", ['profiles.a.cols = "id"', 'profiles = {a = {cols = "id"}}', "[profiles.a]\ncols = 'id'"]
+)
+def test_a_setting_is_saved_however_its_table_was_written(text):
+    write(text)
+    changes = {"url": "redis://head", "profiles": {"a": {"cols": "id", "vertical": True}, "b": {"style": "l"}}}
+    assert config.read_toml(config.save(changes)) == changes
