@@ -130,6 +130,7 @@ CLOSING = _any(
     r"^wandb:(?! error)|^set the environment variable hydra_full_error|^error conda\.cli|^srun: ",
     r"torch[./]distributed[./]elastic|\[launch\.py:|destroy_process_group|resource_tracker|^warnings\.warn",
     r"^[\W_]*$|^\++ ",  # rules, and bash's `set -x`
+    r"^\[gpuqueue: .*\]$",  # the queue's own remarks
 )
 # A line that has nothing but these words, paths and figures says only that the job ends, and not why.
 SAYS_NO_CAUSE = _any(

@@ -354,3 +354,8 @@ def test_a_server_whose_engine_ran_out_of_memory_fails_of_that_whatever_it_logs_
 def test_a_lack_of_memory_that_a_framework_reports_itself_is_the_cause(heading, aftermath):
     found = diagnose(f"{heading}\n" + traceback(TORCH_OOM).replace("<module>", "fit") + aftermath, 1)
     assert found.oom and "Buffer" not in found.reason
+
+
+def test_a_remark_of_the_queues_is_not_taken_for_the_jobs_last_words():
+    tail = "diverged: reward is NaN\n\n[gpuqueue: ending the processes that the job has left behind]\n"
+    assert diagnose(tail, 1).reason == "diverged: reward is NaN (exit status 1)"

@@ -6,7 +6,8 @@ server_pids=() server_shell= server_idle_s=30 server_port_wait_s=10
 # Sleeps without starting a program, which a job that is being stopped may not do.
 server_nap() { read -rt "$1" _ <> <(:) || :; }
 
-server_says() { printf '[gpuqueue: %s]\n' "$1" >&2; }
+# What is said without brackets can become the job's reason.
+server_says() { printf 'gpuqueue: %s\n' "$1" >&2; }
 
 # Prints the processes that have these ids, are in their groups, or descend from those.
 server_processes() {
@@ -171,7 +172,7 @@ leave_server() {
         fi
         ((quiet < server_idle_s)) || break
         ((++waited != 60)) ||
-            server_says "the clients are done, but a launch is still at work. If it never ends, let the script kill it."
+            echo "[gpuqueue: the clients are done, but a launch is still at work. If it never ends, let the script kill it.]" >&2
         server_nap 1
     done
     stop_server TERM "$1"
