@@ -99,5 +99,6 @@ def extra_paths(store: Store, code: StoredCode) -> Sequence[str]:
         return ()
 
 
-def new_code_note(jobs: str, changed: Sequence[str]) -> str:
-    return printable(f"{jobs} takes the code as it is now; {some_names(changed)} changed")
+def new_code_note(who_takes: str, changed: Sequence[str]) -> str:
+    """Return the note on changed files. `who_takes` is its subject and verb, such as "jobs 5-7 take"."""
+    return printable(f"{who_takes} the code as it is now; {some_names(changed)} changed")

@@ -71,7 +71,7 @@ def copy_of(
         copy.notes.append("this runs the original's code: its folder cannot be seen from here")
     elif copy.codes and defaults["snapshot"] and copy.options[0].sync == spec.sync:
         changed = code.changes(store, old_code, copy.codes[0], keys.ensure(store).key)
-        copy.notes += [code.new_code_note("the copy", changed)] if changed else []
+        copy.notes += [code.new_code_note("the copy takes", changed)] if changed else []
     return copy
 
 

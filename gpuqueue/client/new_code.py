@@ -142,4 +142,6 @@ class _Renewal:
 
     def report(self) -> None:
         if self._changed:
-            self._note(code.new_code_note(f"job {format_ids(self._changed_jobs, 10)}", list(self._changed)))
+            ids = format_ids(self._changed_jobs, 10)
+            who_takes = f"job {ids} takes" if len(self._changed_jobs) == 1 else f"jobs {ids} take"
+            self._note(code.new_code_note(who_takes, list(self._changed)))

@@ -238,7 +238,7 @@ def test_a_retry_runs_the_fix_and_so_do_the_jobs_that_it_revives(lab):
     third = submit(lab, after=submit(lab, after=first.id).id)
     outputs(lab, third)
     write(lab.work, EDITS)
-    assert "job 1-3 takes the code as it is now; conf.yaml, net.py changed" in lab.run("retry", "--failed").stderr
+    assert "jobs 1-3 take the code as it is now; conf.yaml, net.py changed" in lab.run("retry", "--failed").stderr
     write(lab.work, {"net.py": "broken again"})
     assert outputs(lab, "1-3") == [NEW] * 3
 
