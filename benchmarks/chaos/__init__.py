@@ -1,1 +1,4 @@
-"""Strikes a busy cluster with random faults, and checks the jobs' own records. docs/faults.md has the method."""
+"""Strikes a busy cluster with random faults, and checks the jobs' own records.
+
+docs/reference/measurements.md has the method.
+"""

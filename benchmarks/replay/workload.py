@@ -1,4 +1,7 @@
-"""Makes up what a trace does not say: each job's kind, memory and compute. docs/scheduling.md has the assumptions."""
+"""Makes up what a trace does not say: each job's kind, memory and compute.
+
+docs/reference/measurements.md has the assumptions.
+"""
 
 import random
 from collections.abc import Sequence

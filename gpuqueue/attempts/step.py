@@ -1,4 +1,4 @@
-"""An attempt's life as one pure function. docs/architecture.md has the diagram."""
+"""An attempt's life as one pure function. docs/internals/architecture.md has the diagram."""
 
 from dataclasses import replace
 

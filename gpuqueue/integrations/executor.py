@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Executor(concurrent.futures.Executor):
-    """A `concurrent.futures.Executor` whose calls are jobs. docs/other-tools.md describes it."""
+    """A `concurrent.futures.Executor` whose calls are jobs. docs/python.md describes it."""
 
     def __init__(
         self,

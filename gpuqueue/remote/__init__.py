@@ -1,4 +1,4 @@
-"""The one channel into a running attempt, and what goes through it. docs/architecture.md has the picture.
+"""The one channel into a running attempt, and what goes through it. docs/internals/architecture.md has the picture.
 
 A `channel` is encrypted, and runs over a link. From outside a job that is a `relayed_link`, which a `relay` carries
 through Redis, and `calls` opens it. Between a job's own processes it is a `socket_link`.

@@ -134,7 +134,7 @@ def _read_file(root: Root, path: str, info: os.stat_result) -> SourceFile | None
 
 
 def drop_old_marks(root: Root) -> None:
-    """Delete the marks that jobs have left on files long ago. The library makes them, and docs/storage.md says why."""
+    """Delete the marks that jobs have left on files long ago. docs/internals/storage.md says what they are for."""
     with suppress(OSError), os.scandir(f"{root.real}/.gpuqueue/written") as marks:
         for mark in marks:
             if time.time() - mark.stat().st_mtime > KEEP_MARKS_S:

@@ -72,7 +72,7 @@ class Store:
     """One Redis. It is safe to share between threads. Nothing is sent twice unasked: a lost reply raises `Unreachable`.
 
     A change that reaches more jobs than one script has time for leaves a backlog in Redis, and the store works that
-    off in further calls (docs/storage.md).
+    off in further calls (docs/internals/storage.md).
     """
 
     def __init__(self, url: str | None) -> None:

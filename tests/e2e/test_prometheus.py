@@ -1,4 +1,4 @@
-"""A scrape by a real Prometheus, set up as docs/dashboard.md says."""
+"""A scrape by a real Prometheus, set up as docs/admin.md says."""
 
 import http.client
 import json
@@ -16,7 +16,7 @@ from tests.lab import until
 
 pytestmark = pytest.mark.slow
 
-GUIDE = Path(__file__).parents[2] / "docs" / "dashboard.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "admin.md"
 
 
 def ask(port, query):

@@ -1,4 +1,4 @@
-"""What docs/hosts.md assumes of real drivers. Each test skips a machine of another sort."""
+"""What docs/admin.md assumes of real drivers. Each test skips a machine of another sort."""
 
 import shutil
 

@@ -1,1 +1,1 @@
-"""The rules by which jobs' uses of a file conflict, and their exceptions. docs/order.md lists them."""
+"""The rules by which jobs' uses of a file conflict, and their exceptions. docs/reference/watching.md lists them."""

@@ -1,4 +1,4 @@
-"""Slurm's commands, on top of the client. docs/other-tools.md says how to use them.
+"""Slurm's commands, on top of the client. docs/slurm.md says how to use them.
 
 Each command has a module of its name. `sbatch`, `srun` and `salloc` turn their `options` into an `allocation`, and
 queue jobs whose command is the `runner`: it sets Slurm's variables, runs the script, and delivers signals. `srun`

@@ -10,7 +10,7 @@ from gpuqueue.errors import InputError
 from gpuqueue.integrations.slurm import CLUSTER, VERSION
 from gpuqueue.model.text import printable
 
-SEE_DOCS = "docs/coming-from.md lists what gpuqueue supports."
+SEE_DOCS = "docs/slurm.md lists what gpuqueue supports."
 
 
 class UsageError(InputError):

@@ -43,7 +43,7 @@ def first_difference(queue, expected):
 
 
 def is_excepted(queue, files, job, path, got, wanted):
-    """The exceptions of docs/order.md. Each changes what that job writes, so nothing after it can be compared."""
+    """The manual's exceptions. Each changes what that job writes, so nothing after it can be compared."""
     name, program = path.removeprefix(f"{ROOT}/"), queue.programs[job - 1]
     changes = {target for verb, *names in program if verb not in ("read", "look", "list") for target in names}
 

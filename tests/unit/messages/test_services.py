@@ -11,7 +11,7 @@ from requests.adapters import HTTPAdapter
 
 from gpuqueue.messages import Delivery, Message, services
 
-MANUAL = Path(__file__).parents[3] / "docs" / "messages.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "jobs.md"
 HOSTILE = "@everyone @room @**all** <!channel> <@123> <at>Al</at> <b>bold</b> [here](https://a.example) \\u0040here"
 DISCORD = f"discord://{'1' * 18}/{'t' * 64}"
 ADDRESSES = [

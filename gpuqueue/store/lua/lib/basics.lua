@@ -1,5 +1,5 @@
 -- The files in this folder stand before every script, after constants such as FORMAT and STATES, which come from
--- Python. A script reads its arguments from `args`, and changes a job's state only through `move`. docs/storage.md
+-- Python. A script reads its arguments from `args`, and changes a job's state only through `move`. docs/internals/storage.md
 -- lists the keys.
 local redis_call, call_count = redis.call, 0
 local function call(...)

@@ -1,4 +1,4 @@
--- What a service and its users do to each other. docs/services.md has the rules.
+-- What a service and its users do to each other. docs/scripts.md has the rules.
 
 -- An attempt that has lost its service does not succeed, even if it ends before its worker hears of this.
 local function stop_running_users(service)
