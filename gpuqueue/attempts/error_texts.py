@@ -132,6 +132,7 @@ CLOSING = _any(
     r"^[\W_]*$|^\++ ",  # rules, and bash's `set -x`
     r"^\[gpuqueue: .*\]$",  # the queue's own remarks
 )
+OF_WRAPPER = _any(r"exit|code|status|return|\.(py|sh|log)\b|\b(run|job|seed|task|rank|stage|experiment|see)\b")
 # A line that has nothing but these words, paths and figures says only that the job ends, and not why.
 SAYS_NO_CAUSE = _any(
     r"(fail|exit|abort|crash|stop|terminat|quit|error|exception)\w*|fatal|critical|died|bye|goodbye",

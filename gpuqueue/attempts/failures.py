@@ -128,11 +128,21 @@ def _after_exit(output: LastOutput, exit_code: int) -> tuple[list[str], str]:
         return error.lines, _note_on_exceptions(error, sequel)
     if error:
         return error.lines, f" ({status}{f', then {_aside(sequel)}' if sequel else ''})"
+    if output.last_words and output.last_line != output.last_words and _points_at_something(output.last_line):
+        return [output.last_line], f" ({status}, after {_aside(output.last_words)})"
     if line := output.last_words or output.echo:
         has_news = output.last_words and ":" in output.echo  # torchrun's exception is a bare name
         return [line], f" ({status}{f', then {_aside(output.echo)}' if has_news else ''})"
     last = output.last_logged_error or output.last_line
     return [f"{status}, after: {last}" if last else status], ""
+
+
+def _points_at_something(line: str) -> bool:
+    """Return whether a terse error names a file or a figure, as "error 401" does, and is not a wrapper's report."""
+    lower = texts.LOGGER_PREFIX.sub("", line.lower(), count=1)
+    return bool(
+        texts.reads_like_error(lower) and re.search(r"[\d/]|\w\.\w", lower) and not texts.OF_WRAPPER.search(lower)
+    )
 
 
 def _note_on_exceptions(exception: Suspect, sequel: str) -> str:

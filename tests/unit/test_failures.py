@@ -359,3 +359,13 @@ def test_a_lack_of_memory_that_a_framework_reports_itself_is_the_cause(heading, 
 def test_a_remark_of_the_queues_is_not_taken_for_the_jobs_last_words():
     tail = "diverged: reward is NaN\n\n[gpuqueue: ending the processes that the job has left behind]\n"
     assert diagnose(tail, 1).reason == "diverged: reward is NaN (exit status 1)"
+
+
+@pytest.mark.parametrize("last", ["failed on data/x.csv", "error 401", "ERROR: data/x.csv"])
+def test_a_terse_error_that_names_something_comes_before_the_line_above_it(last):
+    assert diagnose(f"loaded the model\n{last}\n", 1).reason == f"{last} (exit status 1, after loaded the model)"
+
+
+@pytest.mark.parametrize("last", ["train.py failed with exit code 1", "Run 3 failed", "Failed, see logs/3.log"])
+def test_a_wrappers_report_does_not_replace_the_programs_last_words(last):
+    assert diagnose(f"lr must be positive\n{last}\n", 1).reason == "lr must be positive (exit status 1)"
