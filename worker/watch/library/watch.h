@@ -1,5 +1,5 @@
-/* The library that every job gets by LD_PRELOAD. docs/reference/watching.md says what it does, and docs/internals/storage.md describes
- * the folder in which it finds its table and leaves its records.
+/* The library that every job gets by LD_PRELOAD. docs/reference/watching.md says what it does, and
+ * docs/internals/storage.md describes the folder in which it finds its table and leaves its records.
  *
  * Its code runs in signal handlers, between vfork and exec, and on small stacks. So it takes no lock, allocates only
  * where the wrapped call does, keeps no file open, and uses one buffer of PATH_MAX bytes for each path of a call.
