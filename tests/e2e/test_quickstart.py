@@ -28,6 +28,7 @@ def test_the_quickstart_prints_what_it_shows(lab):
     (worker, greeting), *second_terminal = steps()
     lab.spawn("first", "bash", "-c", worker, env=unset, cwd=ROOT)
     until(lambda: all(VARYING.sub("", line) in VARYING.sub("", lab.log("first")) for line in greeting))
+    until(lambda: [node["state"] for node in lab.json("ls", env=unset)["nodes"]] == ["up"])
     script = "".join(f"{command}\necho '{SEPARATOR}'\n" for command, _ in second_terminal)
     lab.spawn("second", "bash", "-c", script, env=unset, cwd=ROOT).wait()
     outputs = lab.log("second").split(f"{SEPARATOR}\n")[:-1]

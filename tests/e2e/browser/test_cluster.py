@@ -97,7 +97,7 @@ def test_sixteen_nodes_fit_one_screen_in_order_and_every_batch_can_be_reached(la
     for first in (11, 21):
         button(page, "Next").click()
         expect(page.locator(f'[data-batch="{first}"]')).to_be_visible()
-    last = page.locator('[data-batch="23"] .link')
+    last = page.locator('[data-batch="23"] .link:not(.user)')
     assert last.evaluate("name => name.scrollWidth <= name.clientWidth")
     last.click()
     expect(page.locator("tbody tr")).to_have_count(1)
