@@ -255,9 +255,21 @@ def test_a_person_at_a_prompt_is_asked_before_anothers_job_goes(lab, worker, cha
     assert "job 4 of vision" in terminal.screen and worker.states([1, 4]) == [state] * 2
 
 
-def test_a_script_on_a_terminal_is_not_asked(lab, worker, chain):
-    (lab.work / "tidy.sh").write_text(f"{shlex.join(map(str, GPUQUEUE))} cancel 1\necho status=$?\n")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash tidy.sh",
+        "./tidy.sh",
+        "{cancel} 1 | cat; echo status=$?",
+        "echo 1 | xargs {cancel}; echo status=$?",
+        "touch -a -d '3 hours ago' $(tty); {cancel} 1; echo status=$?",  # as after `sleep 3h`
+    ],
+)
+def test_what_may_run_unwatched_on_a_terminal_is_not_asked(lab, worker, chain, line):
+    cancel = shlex.join(map(str, [*GPUQUEUE, "cancel"]))
+    (lab.work / "tidy.sh").write_text(f"{cancel} 1\necho status=$?\n")
+    (lab.work / "tidy.sh").chmod(0o755)
     terminal = Terminal(lab, "bash", "--norc", "-i")
-    terminal.type("bash tidy.sh\n")
+    terminal.type(f"{line.format(cancel=cancel)}\n")
     terminal.shows("status=0")
     assert "Go ahead" not in terminal.screen and worker.states([4]) == ["cancelled"]
