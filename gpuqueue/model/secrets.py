@@ -18,6 +18,11 @@ MIN_CHARS = 4
 MIN_UNNAMED_CHARS = 12
 HIDDEN = "[hidden]"
 LIKE_A_PASSWORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")
+# A plain `_KEY` is as often the name of a model, a column or a cache entry, and a `_TOKEN` one of a tokenizer.
+ANY_KEY = re.compile(r"(?!.*(?:api|access|auth|secret|pass|priv|crypt|sign|licen|master|admin)).*_key", re.IGNORECASE)
+WORD = r"(?:[A-Z]?[a-z]{1,14}\d{0,4}[a-z]?|\d{1,4}[A-Za-z]?)"
+WORDS = re.compile(rf"(?>{WORD})(?:[-_./](?>{WORD}))*")
+MARKUP = re.compile(r"<\S+>|\[/?[A-Z_]+\]")
 PATH = re.compile(r"(?!/[A-Za-z\d+/]{39}$)[~.]?/[\w./-]*")  # a key of AWS may begin with a slash too
 ASSIGNMENT = re.compile(r"""(?:^|\s)(\w+)=((?:'[^']*'|"[^"$`]*"|[^\s;'"$`])+)""")
 SETTING = re.compile(r"""(?<![\w.-])(?:([\w.-]+)(?:=|["']: *)|(--?\w[\w.-]*) +(?!-))""")
@@ -35,7 +40,8 @@ def is_secret_name(name: str) -> bool:
 def texts_to_hide(env: Mapping[str, str], prelude: str) -> list[tuple[str, str]]:
     """Return a job's secrets as its output may show them, each as what stands before it and the secret itself.
 
-    A short value, such as `true` or `admin`, could be there by chance, so it counts only after its name.
+    A short value, such as `true` or `admin`, could be there by chance, so it counts only after its name. So does
+    one such as `resnet50-imagenet` under a name that need not be a secret's.
     """
     found: set[tuple[str, str]] = set()
     for name, value in (*env.items(), *_assignments(prelude)):
@@ -43,7 +49,9 @@ def texts_to_hide(env: Mapping[str, str], prelude: str) -> list[tuple[str, str]]
             found |= {(":", f"{password}@"), *(("", text) for text in (password, unquote(password)) if _is_rare(text))}
         if not is_secret_name(name) or len(value) < MIN_CHARS or PATH.fullmatch(value):
             continue
-        if _is_rare(value):
+        if name.upper().endswith("TOKEN") and MARKUP.fullmatch(value):
+            continue
+        if _is_rare(value) and not (ANY_KEY.fullmatch(name) and WORDS.fullmatch(value)):
             lines = filter(_is_rare, map(str.strip, value.splitlines()))
             found |= {("", text) for line in lines for text in (line, quote(line, safe="", errors="replace"))}
         else:

@@ -5,7 +5,14 @@ from gpuqueue.model.secrets import texts_to_hide, without_secrets
 
 def test_settings_under_names_like_those_of_secrets_stay_in_the_log():
     env = {"GOOGLE_APPLICATION_CREDENTIALS": "/home/ann/key.json", "EOS_TOKEN": "<|end_of_text|>", "USE_KEY": "1"}
+    env["STOP_TOKEN"] = "<|endoftext|>"
     assert texts_to_hide(env, "model=resnet50-pretrained") == []
+
+
+@pytest.mark.parametrize("value", ["resnet50-imagenet", "cifar100", "llama3-8b", "observation.images.top"])
+def test_words_under_a_name_that_only_ends_in_key_are_hidden_only_after_it(value):
+    assert {bool(before) for before, _ in texts_to_hide({"CACHE_KEY": value}, "")} == {True}
+    assert ("", value) in texts_to_hide({"CACHE_API_KEY": value}, "")
 
 
 def test_a_short_secret_is_hidden_only_after_its_name():
@@ -19,6 +26,8 @@ def test_a_short_secret_is_hidden_only_after_its_name():
         ("DATABASE_URL", "postgres://ann:made-up-word@db/runs", "made-up-word"),
         ("SSH_KEY", "BEGIN\nmadeupfirstline\nEND", "madeupfirstline"),
         ("AWS_SECRET_ACCESS_KEY", "/made+up" * 5, "%2Fmade%2Bup" * 5),
+        ("WANDB_KEY", "0a1b2c3d" * 5, "0a1b2c3d" * 5),
+        ("OPENAI_KEY", "sk-madeUp0Key1x", "sk-madeUp0Key1x"),
         ("DB_PASSWORD", "hunter22", "hunter22"),
     ],
 )
