@@ -17,8 +17,8 @@ from gpuqueue.planner.commands import Command
 
 # The smallest unit that a format shows. Launches often share an hour or a day under bash too, and scripts count on it.
 UNITS_S = {re.compile(r"%[-_0^#]?[sSTXcr+]"): 1, re.compile(r"%[-_0^#]?[MR]"): 60}
-NAMED_FORMATS = {"-Iseconds": "%S", "--iso-8601=seconds": "%S", "--rfc-3339=seconds": "%S", "-Iminutes": "%M"}
-ZONE_FLAGS = ("-u", "--utc")
+NAMED_FORMAT = re.compile(r"(?:-u?I|--(?:iso|rfc-3)[\w-]*=)([sm])[a-z]*")  # `date` takes -Is for -Iseconds
+ZONE_FLAGS = ("-u", "--utc", "--universal")
 NOTE = "`date` runs at submit. After each launch it gives a later second or minute, so names that use it differ."
 
 
@@ -27,7 +27,9 @@ def _unit_s(words: Sequence[str]) -> int:
     formats = [word for word in words[1:] if word not in ZONE_FLAGS] or ["+%c"]
     if os.path.basename("".join(words[:1])) != "date" or len(formats) > 1 or "%N" in formats[0]:
         return 0
-    text = formats[0] if formats[0].startswith("+") else NAMED_FORMATS.get(formats[0], "")
+    if named := NAMED_FORMAT.fullmatch(formats[0]):
+        return 1 if named[1] == "s" else 60
+    text = formats[0] if formats[0].startswith("+") else ""
     return next((unit_s for pattern, unit_s in UNITS_S.items() if pattern.search(text)), 0)
 
 

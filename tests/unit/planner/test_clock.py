@@ -5,7 +5,7 @@ import time
 import pytest
 
 
-@pytest.mark.parametrize("stamp", ["date +%s", "date -u '+%F_%H-%M'", "date -Iseconds", "date | tr ' ' _"])
+@pytest.mark.parametrize("stamp", ["date +%s", "date -u '+%F_%H-%M'", "date -Is", "date | tr ' ' _"])
 def test_each_round_gets_a_time_of_its_own_and_so_does_the_next_submit(desk, stamp):
     script = f"for seed in 1 2 3; do python train.py --out runs/$({stamp}); done"
     assert len({*desk.commands(script), *desk.commands(script)}) == 6
