@@ -66,6 +66,8 @@ class Leftover:
             return False
         if is_fed:  # it goes on for as long as its writer does, which is judged in its own right
             return True
+        if now >= self.left_at + SERVER_IDLE_S and helpers.are_pool_workers(self.tree):  # nobody hands them tasks
+            return True
         programs = helpers.programs(self.tree)
         if programs and all(map(helpers.listens, programs)):
             has_rested = now >= self.left_at + SERVER_IDLE_S and self.age_s >= YOUNG_S
@@ -96,7 +98,7 @@ class BackgroundWork:
         self._status, self._loops, self._say = status, loops, say
         self._has_begun = not is_wanted
         self._leftovers: dict[int, Leftover] = {}
-        self._announced: set[int] = set()
+        self._announced: set[str] = set()
         self._changed_at = 0.0  # when a process last lost its parent
         self.due_at = NEVER
 
@@ -128,8 +130,8 @@ class BackgroundWork:
             self._conclude(needed)
             return
         for one in needed:
-            if one.needed_at >= one.left_at + LINGER_S and one.tree[0].pid not in self._announced:
-                self._announced.add(one.tree[0].pid)
+            if one.needed_at >= one.left_at + LINGER_S and one.name not in self._announced:
+                self._announced.add(one.name)
                 self._say(f"waiting for {one.name}, which the job left in the background")
         self.due_at = now + POLL_S[now > self._changed_at + SERVER_IDLE_S]
 

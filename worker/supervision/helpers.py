@@ -25,6 +25,13 @@ IN_BACKGROUND = re.compile(r"(?:^|;|(?<=&\s))\s*((?:[^;&\n]|&&|[<>|]&|&>)++)&", 
 COMPOUND = re.compile(r"^(?:done|fi|esac|eval|source|\.|\$\S+)(?!\S)|^[}\"]|^[^(]*\)|^\(|&&|\|\|")
 FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|^\s*([\w-]+)\s*\(\)", re.MULTILINE)
 SLEEP = re.compile(r"\bsleep\s+([^\s;&|)]+)")
+# A time limit of the script's own: `(sleep 1h; kill $$) &`.
+WATCHDOG = re.compile(
+    r"[({]\s*sleep [^;&\n]+(?:(?:;|&&|\n)\s*(?:echo|p?kill|sleep) (?:[^;&|()}\n]|(?<=\w)}|(?<=>)&)++)+"
+)
+WATCHDOG_END = re.compile(r"[;\s]*[)}]")
+# How multiprocessing and joblib start a worker that is not forked, and the processes that serve it.
+POOL_PROCESS = re.compile(r"\0-c\0from (?:multiprocessing|[\w.]*loky)\.|\0-m\0[\w.]*loky\.")
 
 
 def _script_of(process: JobProcess) -> str:
@@ -79,10 +86,22 @@ def listens(process: JobProcess) -> bool:
     return any(int(row[3], 16) & ACCEPTS_CONNECTIONS for row in _sockets(process, "unix"))
 
 
+def _has_connection(process: JobProcess) -> bool:
+    return bool(_sockets(process, "tcp") or _sockets(process, "tcp6"))
+
+
+def are_pool_workers(tree: list[JobProcess]) -> bool:
+    """Return whether a program has started all these to do parts of its work, and none can get more from elsewhere."""
+    return all(
+        (one.is_forked_copy or POOL_PROCESS.search(one.command_line))
+        and not (one.is_shell or one.is_keeper or _has_connection(one))
+        for one in tree
+    )
+
+
 def may_await_work(process: JobProcess) -> bool:
     """Return whether a process that looks idle may be waiting for a GPU, another machine or a container."""
-    has_connection = bool(_sockets(process, "tcp") or _sockets(process, "tcp6"))
-    return process.is_keeper or has_connection or "/dev/nvidia-uvm" in process.open_targets()
+    return process.is_keeper or _has_connection(process) or "/dev/nvidia-uvm" in process.open_targets()
 
 
 def _count_background_shells(script: str) -> int:
@@ -93,10 +112,11 @@ def _count_background_shells(script: str) -> int:
 
 
 def endless_sleeps(script: str) -> set[str]:
-    """Return what `sleep` is given in the script's loops that never end, and nowhere else in its background."""
+    """Return what `sleep` is given in the script's endless loops and watchdogs, and nowhere else in its background."""
     script = re.sub(r"(?:^|\s)#.*", "", script)
     starts: list[int | None] = []  # of the loops that are open, if they have no condition
-    spans = []
+    timers = (timer for timer in WATCHDOG.finditer(script) if WATCHDOG_END.match(script, timer.end()))
+    spans = [range(*timer.span()) for timer in timers if "kill " in timer[0]]
     for word in LOOP_WORD.finditer(script):
         if word[1] == "do":
             head = FOR_EVER.search(script, max(0, word.start() - 100), word.start())
@@ -120,7 +140,7 @@ def _read_endless_sleeps(shell: JobProcess, job_folder: str) -> set[str]:
 
 
 class EndlessLoops:
-    """Finds loops such as `while true; do …; sleep 5; done`.
+    """Finds loops such as `while true; do …; sleep 5; done`, and watchdogs, which only sleep and kill.
 
     From outside, one looks like a sweep that pauses between its runs, so the shell's script is read.
     """

@@ -21,6 +21,7 @@ KEEPER, KEEPER_LEFT_BEHIND = "gpuqueue-keeper", "gpuqueue-left"
 SHELL_ENDED, END_SOFTLY, KILL_ALL = range(signal.SIGRTMAX - 3, signal.SIGRTMAX)
 ENGINE_MARK = 2**61
 PF_EXITING = 4
+PF_FORKNOEXEC = 0x40
 
 
 def adopt_orphans() -> None:
@@ -181,10 +182,19 @@ class JobProcess:
         return self._fields.get("State", "").startswith(("R", "D"))
 
     @property
+    def _flags(self) -> int:
+        return int("".join(self._stat.rpartition(")")[2].split()[6:7]) or 0)
+
+    @property
+    def is_forked_copy(self) -> bool:
+        """Return whether it still runs the program of the process that started it."""
+        return bool(self._flags & PF_FORKNOEXEC)
+
+    @property
     def is_dying(self) -> bool:
         """Return whether it has been killed or is exiting. Freeing a GPU's memory can take seconds."""
-        flags = int("".join(self._stat.rpartition(")")[2].split()[6:7]) or 0)
-        return bool(flags & PF_EXITING) or any(self._in_mask("ShdPnd", n) for n in (signal.SIGKILL, signal.SIGTERM))
+        is_signalled = any(self._in_mask("ShdPnd", number) for number in (signal.SIGKILL, signal.SIGTERM))
+        return is_signalled or bool(self._flags & PF_EXITING)
 
     @property
     def command_line(self) -> str:

@@ -1,9 +1,12 @@
 """What a job's shell leaves in the background."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import time
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -40,6 +43,7 @@ def test_helpers_are_ended_without_being_waited_for(job):
         f'python -Sc "{LISTEN}" &\n'
         "(tail -f /dev/null | grep loss) &\n"
         "sleep 600 &\n"
+        "( sleep 1h; kill $$ ) &\n"
         "watch() {\n  while :\n  do\n    for gpu in 0 1; do date; done\n    sleep $1\n  done\n}\nwatch 60 &\n"
         "until [ -e up ]; do sleep 0.1; done\n"
     )
@@ -84,6 +88,19 @@ def test_an_idle_program_is_a_helper_only_if_it_has_idled_beside_the_job_and_oth
     assert leftover.is_stalled(later) and not leftover.is_stalled(later - 1)
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pools_worker_is_a_helper_once_it_has_idled_without_its_program(method):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        pid = pool.submit(os.getpid).result()
+        until(lambda: not JobProcess(pid).wants_to_run)
+        tree, began = [JobProcess(pid)], time.monotonic()
+        with mock.patch.object(helpers, "_sockets", return_value=[]):  # a fork has those of the tests' runner
+            leftover = background.Leftover(tree, began)
+            for idle_s in (5, background.SERVER_IDLE_S):
+                leftover.look(tree, False, helpers.EndlessLoops("", -1), began + idle_s)
+    assert leftover.needed_at == began + 5
+
+
 @pytest.mark.parametrize(
     ("script", "sleeps"),
     [
@@ -93,6 +110,10 @@ def test_an_idle_program_is_a_helper_only_if_it_has_idled_beside_the_job_and_oth
         ("while true; do free; sleep 5; done &\nsleep 5 && python train.py &", set()),
         ("while sleep 10\ndo\n  free  # no break\ndone &", {"10"}),
         ('while :; do df; sleep "$pause"; done &', {"$"}),
+        ("(sleep 1h && echo late >&2 && kill -9 ${pid} 2>/dev/null) &", {"1h"}),
+        ("{\n  sleep $limit\n  kill $$\n  sleep 9\n  kill -9 $$\n} &", {"$", "9"}),
+        ("(sleep 60; kill $server; python eval.py) &", set()),
+        ("(sleep 60; echo done > flag) &", set()),
         ("while true; do python train.py && break; sleep 5; done &", set()),
         ("for seed in 1 2; do python train.py; sleep 5; done &", set()),
         ("while true; do free; sleep 5; done &\n(sleep 5; python train.py) &", set()),
