@@ -51,8 +51,13 @@ class Leftover:
         while self._work[1][0] < now - PATIENCE_S:
             self._work.popleft()
         self._is_monitor = self._is_monitor or loops.is_in_one(tree)
-        if not (self._is_monitor or helpers.are_monitors(tree) or self._is_idle_helper(is_fed, now)):
+        if not (self._is_monitor or helpers.are_monitors(tree) or self._is_idle_helper(is_fed, loops, now)):
             self.needed_at = now
+
+    def note_lost_reader(self) -> None:
+        """`monitor | tee log & …; kill $!` ends only the reader, and leaves the monitor to die of its next line."""
+        if self.age_s >= YOUNG_S and not self._was_busy and not any(map(helpers.may_await_work, self.tree)):
+            self._is_monitor = True
 
     def _is_idle(self, span_s: float) -> bool:
         """Return whether it has hardly worked in its last `span_s` seconds, or since it was left if that is later."""
@@ -60,7 +65,7 @@ class Leftover:
         before_s = next(earlier_s for at, earlier_s in self._work if at >= now - span_s)
         return work_s - before_s < BUSY_CORES * max(LINGER_S, min(span_s, now - self.left_at))
 
-    def _is_idle_helper(self, is_fed: bool, now: float) -> bool:
+    def _is_idle_helper(self, is_fed: bool, loops: helpers.EndlessLoops, now: float) -> bool:
         if not self._is_idle(SERVER_IDLE_S):
             self._was_busy = True
             return False
@@ -69,7 +74,7 @@ class Leftover:
         if now >= self.left_at + SERVER_IDLE_S and helpers.are_pool_workers(self.tree):  # nobody hands them tasks
             return True
         programs = helpers.programs(self.tree)
-        if programs and all(map(helpers.listens, programs)):
+        if programs and all(helpers.listens(one) or loops.polls_for_ever(one) for one in programs):
             has_rested = now >= self.left_at + SERVER_IDLE_S and self.age_s >= YOUNG_S
             return has_rested or not self._was_busy
         is_companion = self.age_s >= COMPANION_S and not self._was_busy and programs == self.tree[:1]
@@ -156,6 +161,8 @@ class BackgroundWork:
             self._changed_at = now
         self._leftovers = {pid: self._leftovers.get(pid) or Leftover(tree, now) for pid, tree in trees.items()}
         fed = fed_by_others(found)
+        for pid in helpers.without_a_reader(found) & trees.keys() if found else ():
+            self._leftovers[pid].note_lost_reader()
         for pid, leftover in self._leftovers.items():
             if found[pid].is_alive:
                 leftover.look(trees[pid], pid in fed, self._loops, now)

@@ -65,6 +65,13 @@ def are_monitors(tree: list[JobProcess]) -> bool:
     return tree[0].name == "sleep" or (bool(monitors) and len(monitors) + len(readers) == len(found) > 0)
 
 
+def without_a_reader(found: dict[int, JobProcess]) -> set[int]:
+    """Return those of the job's processes whose output goes to a pipe that nobody reads any more."""
+    readers = (*found.values(), JobProcess(os.getpid()))
+    read = {pipe for process in readers for pipe in (process.reads, *process.captured_pipes())}
+    return {pid for pid, process in found.items() if process.writes[0] and process.writes[0] not in read}
+
+
 def status_is_no_verdict(process: JobProcess) -> bool:
     """Return whether a process's exit code says nothing of the job's work."""
     return process.is_keeper or process.name in (*MONITORS, *FILTERS, "conmon")
@@ -129,14 +136,22 @@ def endless_sleeps(script: str) -> set[str]:
     return sleeps[True] - sleeps[False] if _count_background_shells(script) > len(spans) else sleeps[True]
 
 
-def _read_endless_sleeps(shell: JobProcess, job_folder: str) -> set[str]:
-    if not (script := _script_of(shell)):
-        return endless_sleeps(shell.command_line.replace("\0", "\n"))
-    for folder in (f"/proc/{shell.pid}/cwd", job_folder):
-        if os.path.isfile(path := os.path.join(folder, script)):
+def _read_script(process: JobProcess, job_folder: str) -> str:
+    for folder in (f"/proc/{process.pid}/cwd", job_folder):
+        if os.path.isfile(path := os.path.join(folder, _script_of(process))):
             with open(path, errors="replace") as file:
-                return endless_sleeps(file.read(MAX_SCRIPT_BYTES))
-    return set()
+                return file.read(MAX_SCRIPT_BYTES)
+    return ""
+
+
+def _read_endless_sleeps(process: JobProcess, job_folder: str) -> set[str]:
+    """Return the same for the script that a shell or Python runs. `$` stands for a sleep of any length."""
+    if process.name.startswith("python"):
+        from .python_loops import polls_for_ever  # most jobs never need a parser
+
+        return {"$"} if polls_for_ever(_read_script(process, job_folder)) else set()
+    is_inline = not _script_of(process)
+    return endless_sleeps(process.command_line.replace("\0", "\n") if is_inline else _read_script(process, job_folder))
 
 
 class EndlessLoops:
@@ -155,6 +170,13 @@ class EndlessLoops:
         shell = next((process for process in tree if found and process.pid == found[0].parent), None)
         if len(found) != 1 or found[0].name != "sleep" or not shell:
             return False
-        if (line := shell.command_line) not in self._readings:
-            self._readings[line] = Errand(partial(_read_endless_sleeps, shell, self._job_folder), self._bell)
-        return not {"$", *found[0].command_line.split("\0")[1:2]}.isdisjoint(self._readings[line].result or ())
+        return not {"$", *found[0].command_line.split("\0")[1:2]}.isdisjoint(self._sleeps(shell))
+
+    def polls_for_ever(self, program: JobProcess) -> bool:
+        """Return whether the program is a Python script that ends in such a loop."""
+        return program.name.startswith("python") and bool(self._sleeps(program))
+
+    def _sleeps(self, process: JobProcess) -> set[str]:
+        if (line := process.command_line) not in self._readings:
+            self._readings[line] = Errand(partial(_read_endless_sleeps, process, self._job_folder), self._bell)
+        return self._readings[line].result or set()

@@ -12,6 +12,7 @@ import pytest
 
 from gpuqueue.worker.supervision import background, helpers
 from gpuqueue.worker.supervision.processes import JobProcess
+from gpuqueue.worker.supervision.python_loops import polls_for_ever
 from tests.lab import until
 
 GATE = "until [ -e go ]; do sleep 0.1; done"
@@ -38,11 +39,13 @@ def test_a_launcher_that_does_not_wait_for_a_child_that_has_failed_fails(job):
 
 
 def test_helpers_are_ended_without_being_waited_for(job):
+    (job.work / "poll.py").write_text("import time\nwhile True:\n    time.sleep(5)\n")
     (job.work / "all.sh").write_text(
         "exec > >(tee all.log)\n"
         f'python -Sc "{LISTEN}" &\n'
         "(tail -f /dev/null | grep loss) &\n"
         "sleep 600 &\n"
+        "python -S poll.py &\n"
         "( sleep 1h; kill $$ ) &\n"
         "watch() {\n  while :\n  do\n    for gpu in 0 1; do date; done\n    sleep $1\n  done\n}\nwatch 60 &\n"
         "until [ -e up ]; do sleep 0.1; done\n"
@@ -55,6 +58,13 @@ def test_helpers_are_ended_without_being_waited_for(job):
 @pytest.mark.parametrize("command", ["sleep 600 & kill $!", "yes > /dev/null & kill -9 $!", "echo a > >(grep b)"])
 def test_the_exit_code_of_what_the_job_has_dismissed_is_no_failure(job, command):
     job.start(command)
+    assert job.outcome()["exit_code"] == 0
+
+
+@pytest.mark.slow
+def test_a_monitor_whose_reader_the_job_has_killed_is_no_failure(job):
+    monitor = "import time; [(print(n), time.sleep(3)) for n in range(600)]"
+    job.start(f'python -Suc "{monitor}" | tee usage.log & sleep {background.YOUNG_S + 1.2}; kill $!')
     assert job.outcome()["exit_code"] == 0
 
 
@@ -121,3 +131,20 @@ def test_a_pools_worker_is_a_helper_once_it_has_idled_without_its_program(method
 )
 def test_only_a_sleep_that_surely_belongs_to_an_endless_loop_marks_a_monitor(script, sleeps):
     assert helpers.endless_sleeps(script) == sleeps
+
+
+@pytest.mark.parametrize(
+    ("script", "is_endless"),
+    [
+        ("def main():\n with open('a') as f:\n  while 1: sleep(1)\nif __name__ == '__main__': main()", True),
+        ("try:\n while True: time.sleep(1)\nexcept KeyboardInterrupt: pass", True),
+        ("try:\n while True: next(tasks); time.sleep(1)\nexcept StopIteration: pass", False),
+        ("while True:\n if ready(): break\n time.sleep(1)\ntrain()", False),
+        ("def beat():\n while True: time.sleep(1)\nThread(target=beat).start()\ntrain()", False),
+        ("if args.watch:\n while True: time.sleep(1)", False),
+        ("def main(): main()\nmain()", False),
+        ("while True", False),
+    ],
+)
+def test_only_a_python_script_that_surely_polls_for_ever_is_a_monitor(script, is_endless):
+    assert polls_for_ever(script) == is_endless
