@@ -15,6 +15,7 @@ from gpuqueue.store.gathering import GATHER_S
 from tests.lab import Lab, until
 
 # The lab's workers are offline after 3 s, and give up on a reply after 3.5 s.
+MAX_SHOWN_CHARS = 4000  # of the log of a worker that has crashed
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
 BACKLOG = 4 * BATCH_JOBS
 LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that the last one still finds work
@@ -129,5 +130,9 @@ def audit_of(cluster: ChaosCluster, faults: Sequence[Fault]) -> Audit:
     audit.violations += files.violations
     for node in NODES:
         if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
-            audit.violations.append(f"the worker of {node} crashed")
+            log = lab.log(node)
+            last_words = (
+                log[log.find("Traceback") :][:MAX_SHOWN_CHARS] if "Traceback" in log else log[-MAX_SHOWN_CHARS:]
+            )
+            audit.violations.append(f"the worker of {node} crashed: {last_words}")
     return audit

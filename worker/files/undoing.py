@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from subprocess import CalledProcessError
 
 from gpuqueue.devices.threads import in_background
 from gpuqueue.errors import GpuqueueError
@@ -72,7 +73,10 @@ class Undoing:
                 except GpuqueueError:
                     raise
                 except Exception as error:
-                    log.exception("the undo for batch %d went wrong", undo.number)
+                    if isinstance(error, CalledProcessError) and error.returncode < 0:  # as at a shutdown
+                        log.warning("the undo for batch %d was interrupted by a signal", undo.number)
+                    else:
+                        log.exception("the undo for batch %d went wrong", undo.number)
                     if errors == MAX_ERRORS:
                         undo.give_up(error)
                         return
