@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import redis
@@ -42,7 +42,13 @@ def run(client: redis.Redis, name: str, reply_type: type[T], arguments: Mapping[
     """
     given = {key: value for key, value in arguments.items() if value is not None}
     document = json.dumps(given | {"max_calls": MAX_CALLS}, ensure_ascii=False)
-    result = json.loads(client.register_script(_source(name))(args=(document, raw)))
+    script = client.register_script(_source(name))
+    try:
+        answer: Any = client.evalsha(script.sha, 0, document, raw)
+    except redis.exceptions.NoScriptError:
+        # This loads and runs it in one step. Redis could restart between two, and forget the script again.
+        answer = client.eval(_source(name), 0, document, raw)
+    result = json.loads(answer)
     return Result(codec.build(reply_type, result["reply"]), result["has_backlog"])
 
 

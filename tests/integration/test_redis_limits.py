@@ -1,6 +1,7 @@
 """A Redis that is full, and a Redis user who lacks a right."""
 
 import pytest
+import redis
 
 from gpuqueue import Client, GpuqueueError, Unreachable
 from gpuqueue.client import admin, cleaning
@@ -60,3 +61,14 @@ def test_a_user_with_no_right_to_channels_makes_whole_changes_and_is_told_the_ri
     assert not client.jobs() and "&gq:*" in findings(lab, "problem", env=env)
     lab.redis.execute_command("ACL", "SETUSER", "queue", "resetchannels", "&gq:*", "+@pubsub")
     assert "channels" not in findings(lab, "problem", env=env)
+
+
+def test_a_script_runs_although_redis_forgets_it_before_every_call(lab, monkeypatch):
+    evalsha = redis.Redis.evalsha
+
+    def after_a_restart(client, *arguments):
+        lab.redis.script_flush()
+        return evalsha(client, *arguments)
+
+    monkeypatch.setattr(redis.Redis, "evalsha", after_a_restart)
+    assert lab.client.submit(["true"]).state == "queued"
