@@ -15,11 +15,11 @@ from gpuqueue.store.gathering import GATHER_S
 from tests.lab import Lab, until
 
 # The lab's workers are offline after 3 s, and give up on a reply after 3.5 s.
-MAX_SHOWN_CHARS = 4000  # of the log of a worker that has crashed
 OUTAGES_S = (0.1, 0.5, 1, 2, 4, 5)
 BACKLOG = 4 * BATCH_JOBS
 LAST_FAULT_AT = 0.85  # the share of jobs after which no fault starts, so that the last one still finds work
 MAX_EXTRA_JOBS = 100
+MAX_SHOWN_CHARS = 4000  # of the log of a worker that has crashed
 STUCK_S = 60
 TICK_S = 0.05
 HELD_KEYS = ("gq:ended_ranks:*", "gq:gathering:*", "gq:running:*", "gq:share:*", "gq:undoing", "gq:batch:*:undo")
@@ -129,10 +129,9 @@ def audit_of(cluster: ChaosCluster, faults: Sequence[Fault]) -> Audit:
     audit = Audit(cluster.orders, faults, lab.events(), found, attempts, file_counts=files.counts)
     audit.violations += files.violations
     for node in NODES:
-        if "Traceback" in lab.log(node) or (lab.workers[node].poll() is not None and not cluster.broken):
-            log = lab.log(node)
-            last_words = (
-                log[log.find("Traceback") :][:MAX_SHOWN_CHARS] if "Traceback" in log else log[-MAX_SHOWN_CHARS:]
-            )
+        log = lab.log(node)
+        traceback_at = log.find("Traceback")
+        if traceback_at >= 0 or (lab.workers[node].poll() is not None and not cluster.broken):
+            last_words = log[traceback_at:][:MAX_SHOWN_CHARS] if traceback_at >= 0 else log[-MAX_SHOWN_CHARS:]
             audit.violations.append(f"the worker of {node} crashed: {last_words}")
     return audit

@@ -18,7 +18,7 @@ from gpuqueue.model.nodes import Node
 from gpuqueue.model.options import Options
 from gpuqueue.model.states import STATES, STORED_STATES, JobState, stored_states
 from gpuqueue.model.stops import StopReason
-from gpuqueue.model.units import format_duration, format_ids, plural
+from gpuqueue.model.units import format_duration, format_jobs, plural
 from gpuqueue.scheduling import services
 from gpuqueue.scheduling.forecast import MAX_WORK, MAX_WORK_FOR_ONE_JOB, Forecast, forecast
 from gpuqueue.scheduling.reasons import Reasons
@@ -176,6 +176,10 @@ class View:
         return forecast(self._snapshot, self._run_times, self._forecast_work)
 
     @cached_property
+    def _shown_nodes(self) -> list[Node]:
+        return shown_nodes(self.roster.nodes)
+
+    @cached_property
     def _used_mib(self) -> dict[str, int]:
         """Return the most memory that each attempt uses on any of its GPUs, by the attempt's key."""
         used: dict[str, int] = defaultdict(int)
@@ -194,7 +198,7 @@ class View:
 
     def nodes(self) -> list[Node]:
         """Return the nodes by name. Several people's workers on one server are shown as one node."""
-        return shown_nodes(self.roster.nodes)
+        return self._shown_nodes
 
     def room_for(self, user: str) -> dict[str, Room]:
         """Return what the user's next job could get on each GPU, by the GPU's UUID."""
@@ -351,7 +355,7 @@ class View:
         if record.blocked and (gate := next((gate for gate in gates if gate.open), None)):
             size = sum(map(len, gate.members))
             some = f"{gate.open:,} of {plural(size, 'job')}"
-            which = f"job{'s' * (size > 1)} {format_ids(chain(*gate.members))}" if size <= 3 else some
+            which = format_jobs(list(chain(*gate.members))) if size <= 3 else some
             return f"waits for {which} ({gate.reason})"
         if record.blocked and record.spec.uses:
             return self._why_service_is_not_ready(record.spec.uses)

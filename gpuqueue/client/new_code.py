@@ -14,7 +14,7 @@ from gpuqueue.client.jobs import queues_of
 from gpuqueue.errors import Full, GpuqueueError
 from gpuqueue.model.environment import from_stored, to_stored
 from gpuqueue.model.jobs import Spec
-from gpuqueue.model.units import format_ids
+from gpuqueue.model.units import format_ids, format_jobs
 from gpuqueue.planner.plan import Step
 from gpuqueue.security.envelope import Envelopes, Private
 from gpuqueue.security.seal import Key, SealError
@@ -142,6 +142,5 @@ class _Renewal:
 
     def report(self) -> None:
         if self._changed:
-            ids = format_ids(self._changed_jobs, 10)
-            who_takes = f"job {ids} takes" if len(self._changed_jobs) == 1 else f"jobs {ids} take"
+            who_takes = f"{format_jobs(self._changed_jobs, 10)} {'takes' if len(self._changed_jobs) == 1 else 'take'}"
             self._note(code.new_code_note(who_takes, list(self._changed)))

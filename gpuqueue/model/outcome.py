@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuqueue.model.states import Action
 from gpuqueue.model.text import some_names
-from gpuqueue.model.units import format_ids, plural
+from gpuqueue.model.units import format_ids, format_jobs, plural
 
 MAX_RANGES_SHOWN = 10
 MAX_USERS_SHOWN = 8
@@ -121,7 +121,7 @@ def summary(verb: str, ids: Sequence[int]) -> str:
 
 
 def _jobs(ids: Sequence[int]) -> str:
-    return f"job{'s' * (len(ids) > 1)} {format_ids(ids, MAX_RANGES_SHOWN)}"
+    return format_jobs(ids, MAX_RANGES_SHOWN)
 
 
 def _grouped(changes: Iterable[Change]) -> dict[tuple[Effect, str, str], list[int]]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 from datetime import datetime, time, timedelta, tzinfo
 
@@ -100,6 +100,11 @@ def format_ids(ids: Iterable[int], most: int | None = None) -> str:
     spans = spans_of(ids)
     words = [str(span.start) if len(span) == 1 else f"{span.start}-{span[-1]}" for span in spans[:most]]
     return ",".join(words) + (",…" if len(words) < len(spans) else "")
+
+
+def format_jobs(ids: Collection[int], most: int | None = None) -> str:
+    """Return `job 7` or `jobs 7-9`."""
+    return f"job{'s' * (len(ids) > 1)} {format_ids(ids, most)}"
 
 
 def format_size(mib: float, unit: str = " GiB") -> str:

@@ -1,5 +1,6 @@
 """Runs the Lua scripts in lua/, and reads their replies."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import cache
@@ -42,14 +43,19 @@ def run(client: redis.Redis, name: str, reply_type: type[T], arguments: Mapping[
     """
     given = {key: value for key, value in arguments.items() if value is not None}
     document = json.dumps(given | {"max_calls": MAX_CALLS}, ensure_ascii=False)
-    script = client.register_script(_source(name))
     try:
-        answer: Any = client.evalsha(script.sha, 0, document, raw)
+        answer: Any = client.evalsha(_sha(name), 0, document, raw)
     except redis.exceptions.NoScriptError:
         # This loads and runs it in one step. Redis could restart between two, and forget the script again.
         answer = client.eval(_source(name), 0, document, raw)
     result = json.loads(answer)
     return Result(codec.build(reply_type, result["reply"]), result["has_backlog"])
+
+
+@cache
+def _sha(name: str) -> str:
+    """Return the name under which Redis keeps the script."""
+    return hashlib.sha1(_source(name).encode(), usedforsecurity=False).hexdigest()
 
 
 @cache
